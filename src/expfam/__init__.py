@@ -1,0 +1,72 @@
+"""Fast, exact maximum-likelihood fitting of exponential families."""
+
+from expfam._build import build_info
+from expfam.core.compare import Comparison, compare
+from expfam.core.fit import Fit
+from expfam.core.model import Model
+from expfam.core.stats import Stats
+from expfam.data.logsumexp import logsumexp
+from expfam.errors import ConvergenceWarning, DataError, GroupWarning, NoMLEError, TooLargeError
+from expfam.families.bernoulli import Bernoulli
+from expfam.families.beta import Beta
+from expfam.families.binomial import Binomial
+from expfam.families.categorical import Categorical
+from expfam.families.dirichlet import Dirichlet
+from expfam.families.exponential import Exponential
+from expfam.families.gamma import Gamma
+from expfam.families.geometric import Geometric
+from expfam.families.independent import Independent
+from expfam.families.inverse_gamma import InverseGamma
+from expfam.families.inverse_gaussian import InverseGaussian
+from expfam.families.log_normal import LogNormal
+from expfam.families.log_series import LogSeries
+from expfam.families.multinomial import Multinomial
+from expfam.families.multivariate_normal import MultivariateNormal
+from expfam.families.negative_binomial import NegativeBinomial
+from expfam.families.normal import Normal
+from expfam.families.pareto import Pareto
+from expfam.families.point_mass import PointMass
+from expfam.families.poisson import Poisson
+from expfam.families.uniform import Uniform
+from expfam.families.von_mises import VonMises
+from expfam.families.von_mises_fisher import VonMisesFisher
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
+    "Comparison",
+    "ConvergenceWarning",
+    "DataError",
+    "Dirichlet",
+    "Exponential",
+    "Fit",
+    "Gamma",
+    "Geometric",
+    "GroupWarning",
+    "Independent",
+    "InverseGamma",
+    "InverseGaussian",
+    "LogNormal",
+    "LogSeries",
+    "Model",
+    "Multinomial",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "NoMLEError",
+    "Normal",
+    "Pareto",
+    "PointMass",
+    "Poisson",
+    "Stats",
+    "TooLargeError",
+    "Uniform",
+    "VonMises",
+    "VonMisesFisher",
+    "build_info",
+    "compare",
+    "logsumexp",
+]

@@ -1,0 +1,78 @@
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+_Array = np.ndarray
+_Bounds = tuple[float, float, bool]
+
+WIDEST_WITHOUT_BLAS: int
+
+class Gap(IntEnum):
+    SQUARE = 0
+    LOG = 1
+    INVERSE_LOG = 2
+    LOG_BOTH = 3
+    RECIPROCAL = 4
+    LOG_SQUARE = 5
+    COUNT = 6
+    CIRCLE = 7
+
+# packs.pxi, vector_math.pxi, arrays.pxi, tiles.pxi
+def runs_avx2() -> bool: ...
+def instruction_set() -> str: ...
+def vector_math(x: _Array) -> _Array: ...
+def readable(array: _Array) -> bool: ...
+def all_within(values: _Array, bounds: _Bounds) -> bool: ...
+
+# special.pxi
+log_ratio: np.ufunc
+log_shortfall: np.ufunc
+poisson_divergence: np.ufunc
+gamma_peak: np.ufunc
+poisson_peak: np.ufunc
+digamma_gaps: np.ufunc
+digamma_drops: np.ufunc
+resultant: np.ufunc
+
+# gaps.pxi, extremes.pxi, scatter.pxi
+def gaps(
+    kind: int,
+    values: _Array,
+    weights: _Array | None,
+    codes: _Array | None,
+    n_groups: int,
+    bounds: _Bounds,
+) -> _Array: ...
+def pool_gaps(kind: int, parts: _Array, codes: _Array, n_groups: int) -> _Array: ...
+def extremes(
+    values: _Array, weights: _Array | None, codes: _Array | None, n_groups: int, bounds: _Bounds
+) -> _Array: ...
+def scatter(
+    values: _Array, weights: _Array | None, edges: _Array, offsets: _Array | None = None
+) -> tuple[_Array, _Array, _Array, _Array]: ...
+
+# counts.pxi, encode.pxi
+def count_small(values: _Array, weights: _Array | None) -> tuple[_Array, float] | None: ...
+def group_sums(
+    values: _Array, weights: _Array | None, codes: _Array | None, n_groups: int
+) -> _Array: ...
+def group_order(codes: _Array, n_groups: int) -> tuple[_Array, _Array]: ...
+def encode_records(values: _Array) -> tuple[_Array, _Array]: ...
+def encode_dense(values: _Array, least: int, span: int) -> tuple[_Array, _Array] | None: ...
+def encode_objects(values: _Array) -> tuple[_Array, _Array]: ...
+
+# roots.pxi
+solve_gamma_shape: np.ufunc
+solve_digamma: np.ufunc
+solve_beta_shape: np.ufunc
+solve_kappa: np.ufunc
+solve_log_series: np.ufunc
+
+def solve_dirichlet(means: Any, gaps: Any, max_steps: int) -> tuple[_Array, _Array]: ...
+def solve_size(
+    values: _Array, weights: _Array, edges: _Array, means: _Array, starts: _Array, max_steps: int
+) -> tuple[_Array, _Array]: ...
+
+# logsumexp.pxi
+def logsumexp_rows(values: _Array, out: _Array) -> None: ...

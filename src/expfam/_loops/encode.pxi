@@ -1,0 +1,140 @@
+# Numbering the distinct values of a column, in the order in which they first appear.
+# Each function returns the row of each first appearance, and an int32 code for every row.
+
+cdef extern from *:
+    """
+    #define GOLDEN_RATIO_BITS 0x9e3779b97f4a7c15ULL
+    """
+    const uint64_t GOLDEN_RATIO_BITS
+
+
+cdef struct Slot:
+    uint64_t hash
+    int64_t code_plus_one  # 0 while the slot is free
+
+
+cdef inline uint64_t mixed(uint64_t word) noexcept nogil:
+    """A bijection, so records of one word are equal exactly when their hashes are."""
+    word *= GOLDEN_RATIO_BITS
+    return (word ^ (word >> 32)) * GOLDEN_RATIO_BITS
+
+
+cdef inline uint64_t record_hash(const char* record, Py_ssize_t size) noexcept nogil:
+    cdef uint64_t word, state = 0
+    cdef Py_ssize_t i
+    for i in range(size // 8):
+        memcpy(&word, record + 8 * i, 8)
+        state = mixed(state ^ word)
+    if size % 8 == 0:
+        return state
+    word = 0
+    for i in range(size - size % 8, size):
+        word = (word << 8) | <uint8_t>record[i]
+    return mixed(state ^ word)
+
+
+cdef cnp.ndarray rehashed(cnp.ndarray old, int bits):
+    cdef cnp.ndarray table = np.zeros((<Py_ssize_t>1 << bits, 2), np.int64)
+    cdef Slot* slots = <Slot*>cnp.PyArray_DATA(table)
+    cdef const Slot* previous = <Slot*>cnp.PyArray_DATA(old)
+    cdef uint64_t at, mask = (<uint64_t>1 << bits) - 1
+    cdef Py_ssize_t i, n = len(old)
+    with nogil:
+        for i in range(n):
+            if previous[i].code_plus_one:
+                at = previous[i].hash >> (64 - bits)
+                while slots[at].code_plus_one:
+                    at = (at + 1) & mask
+                slots[at] = previous[i]
+    return table
+
+
+cdef tuple new_encoding(cnp.ndarray values):
+    if cnp.PyArray_NDIM(values) != 1 or len(values) > INT32_MAX:
+        raise ValueError("a kernel encodes one column of fewer than 2^31 rows")
+    return np.empty(len(values), np.int32), np.empty(len(values), np.int32)
+
+
+def encode_records(cnp.ndarray values not None):
+    """For any type of fixed width whose values are equal when their bytes are."""
+    first_rows, codes = new_encoding(values)
+    cdef int32_t[::1] firsts = first_rows
+    cdef int32_t[::1] out = codes
+    cdef const char* data = cnp.PyArray_BYTES(values)
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(values), step = cnp.PyArray_STRIDE(values, 0)
+    cdef Py_ssize_t i = 0, found = 0, rows = len(values)
+    cdef cnp.ndarray table = np.zeros((0, 2), np.int64)
+    cdef Slot* slots
+    cdef uint64_t at, hash, mask
+    cdef int bits = 6
+    while i < rows:
+        bits += 2
+        table = rehashed(table, bits)
+        slots, mask = <Slot*>cnp.PyArray_DATA(table), (<uint64_t>1 << bits) - 1
+        with nogil:
+            while i < rows and <uint64_t>found < mask // 3:
+                if size <= 8 and i + 16 < rows:
+                    prefetch(slots + (record_hash(data + (i + 16) * step, size) >> (64 - bits)), 0)
+                hash = record_hash(data + i * step, size)
+                at = hash >> (64 - bits)
+                while slots[at].code_plus_one and (slots[at].hash != hash or (size > 8 and memcmp(
+                    data + i * step, data + firsts[slots[at].code_plus_one - 1] * step, size
+                ))):
+                    at = (at + 1) & mask
+                if not slots[at].code_plus_one:
+                    firsts[found] = i
+                    found += 1
+                    slots[at] = Slot(hash, found)
+                out[i] = slots[at].code_plus_one - 1
+                i += 1
+    return first_rows[:found], codes
+
+
+def encode_dense(cnp.ndarray values not None, int64_t least, Py_ssize_t span):
+    """For integers in [least, least + span), which index a table. None if one lies outside."""
+    first_rows, codes = new_encoding(values)
+    cdef Strided view = strided(values, 1)
+    if view.kind == b"f":
+        raise TypeError("only integers can index a table")
+    cdef int32_t[::1] firsts = first_rows
+    cdef int32_t[::1] out = codes
+    cdef int32_t[::1] table = np.full(span, -1, np.int32)
+    cdef int64_t[TILE] buffer
+    cdef const int64_t* keys
+    cdef uint64_t at
+    cdef Py_ssize_t i, n, start = 0, found = 0
+    cdef bint within = True
+    with nogil:
+        while within and start < view.rows:
+            n = min(<Py_ssize_t>TILE, view.rows - start)
+            keys = load_rows(&view, start, n, &buffer[0])
+            for i in range(n):
+                at = <uint64_t>keys[i] - <uint64_t>least
+                if at >= <uint64_t>span:
+                    within = False
+                    break
+                if table[at] < 0:
+                    table[at] = found
+                    firsts[found] = start + i
+                    found += 1
+                out[start + i] = table[at]
+            start += n
+    return (first_rows[:found], codes) if within else None
+
+
+def encode_objects(cnp.ndarray values not None):
+    """For Python objects of any hashable type."""
+    first_rows, codes = new_encoding(values)
+    cdef int32_t[::1] firsts = first_rows
+    cdef int32_t[::1] out = codes
+    cdef dict seen = {}
+    cdef Py_ssize_t i, found = 0
+    cdef list items = values.tolist()
+    for i in range(len(items)):
+        code = seen.get(items[i])
+        if code is None:
+            code = seen[items[i]] = found
+            firsts[found] = i
+            found += 1
+        out[i] = code
+    return first_rows[:found], codes

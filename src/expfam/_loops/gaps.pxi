@@ -1,0 +1,255 @@
+# The passes that turn rows, or the tables of several parts, into a table of gaps.
+
+cdef enum:
+    SUMS_STEP = 8  # doubles in a Sums
+    # A first guess, the plain mean, a zoom and two refinements; ordinary data need one pass.
+    MAX_PASSES = 6
+
+
+cdef struct GapJob:
+    Gap kind
+    Rows rows
+    const double* parts  # a table to pool, or NULL. Its centres and weights are then the rows.
+
+
+cdef struct TileTerms:
+    double[TILE] centre
+    double[TILE] zoom
+    double[TILE] deviation
+    double[TILE] divergence
+    double[TILE] extra
+
+
+cdef inline void fill_terms(Gap kind, const double* x, Py_ssize_t n, TileTerms* out) noexcept nogil:
+    cdef PackTerms terms
+    cdef Py_ssize_t i = 0
+    while i < n:
+        # Adding -0.0 changes nothing, so the compiler drops the offset.
+        terms = pack_terms(
+            kind, load_upto(x + i, n - i), splat(-0.0), load_upto(&out.centre[i], n - i),
+            load_upto(&out.zoom[i], n - i),
+        )
+        if kind == COUNT:
+            terms.extra = large_poisson_peak(load_upto(x + i, n - i))
+        store_pack(&out.deviation[i], terms.deviation)
+        store_pack(&out.divergence[i], terms.divergence)
+        store_pack(&out.extra[i], terms.extra)
+        i += WIDTH
+
+
+cdef void compute_terms(Gap kind, const double* x, Py_ssize_t n, TileTerms* out) noexcept nogil:
+    # A constant kind in each call gives each a loop of its own, with no branch left in it.
+    cdef Py_ssize_t i
+    if kind == SQUARE:
+        fill_terms(SQUARE, x, n, out)
+    elif kind == LOG_BOTH:
+        fill_terms(LOG_BOTH, x, n, out)
+    elif kind == RECIPROCAL:
+        fill_terms(RECIPROCAL, x, n, out)
+    elif kind == LOG_SQUARE:
+        fill_terms(LOG_SQUARE, x, n, out)
+    elif kind == CIRCLE:
+        fill_terms(CIRCLE, x, n, out)
+    elif kind == COUNT:
+        fill_terms(COUNT, x, n, out)
+        for i in range(n):
+            if 0 <= x[i] < ASYMPTOTIC:
+                out.extra[i] = SMALL_POISSON_PEAKS[<int>x[i]]
+    else:
+        fill_terms(LOG, x, n, out)
+
+
+cdef bint clean_tile(const GapJob* job, Tile* tile, Sums* sums) noexcept nogil:
+    """Screen the tile and put it on the kind's own scale. Say whether that changed it."""
+    cdef bint changed = screen_tile(tile, job.rows.support, <double*>sums, SUMS_STEP)
+    cdef double x
+    cdef Py_ssize_t i
+    if job.parts != NULL:
+        return changed
+    if job.kind == INVERSE_LOG:
+        for i in range(tile.size):
+            tile.x_buffer[i] = 1 / tile.x[i]
+    elif job.kind == CIRCLE and not all_inside(tile.x, tile.size, Support(-1e3, 1e3, False)):
+        for i in range(tile.size):
+            x = tile.x[i]
+            tile.x_buffer[i] = x if fabs(x) <= 1e3 else math.atan2(math.sin(x), math.cos(x))
+    else:
+        return changed
+    tile.x = tile.x_buffer
+    return True
+
+
+cdef inline void clear_sums(Sums* sums, Py_ssize_t n_groups) noexcept nogil:
+    cdef Py_ssize_t g
+    for g in range(n_groups):
+        sums[g].weight = sums[g].missing = sums[g].bad = 0
+        sums[g].deviation = sums[g].divergence = sums[g].extra = 0
+
+
+cdef void find_centres(
+    const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums, Py_ssize_t n_groups
+) noexcept nogil:
+    """Give each group that has no centre its plain mean."""
+    cdef Tile tile
+    cdef Py_ssize_t i, g
+    cdef double w
+    clear_sums(sums, n_groups)
+    while start < stop:
+        read_tile(&job.rows, start, stop, &tile)
+        start += TILE
+        clean_tile(job, &tile, sums)
+        if tile.g == NULL:
+            sums.weight += tile_weight(&tile)
+            sums.deviation += weighted_total(tile.x, tile.w, tile.size)
+            continue
+        for i in range(tile.size):
+            w = 1 if tile.w == NULL else tile.w[i]
+            sums[tile.g[i]].weight += w
+            sums[tile.g[i]].deviation += w * tile.x[i]
+    for g in range(n_groups):
+        if isnan(sums[g].centre) and sums[g].weight > 0:
+            sums[g].centre = sums[g].deviation / sums[g].weight
+            if job.kind == LOG_BOTH:
+                sums[g].centre = lesser(job.rows.support.high, sums[g].centre)
+
+
+cdef void add_run(const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums) noexcept nogil:
+    cdef Tile tile
+    cdef TileTerms terms
+    cdef Gap shortcut = LOG if job.kind == INVERSE_LOG else job.kind
+    cdef Py_ssize_t i
+    for i in range(min(<Py_ssize_t>TILE, stop - start)):
+        terms.centre[i] = sums.centre
+        terms.zoom[i] = sums.zoom
+    while start < stop:
+        read_tile(&job.rows, start, stop, &tile)
+        start += TILE
+        if job.kind != INVERSE_LOG:
+            take_shortcut(shortcut, &tile, job.rows.support, sums)
+        if tile.size and clean_tile(job, &tile, sums):
+            take_shortcut(shortcut, &tile, job.rows.support, sums)
+        if tile.size:
+            compute_terms(job.kind, tile.x, tile.size, &terms)
+            sums.weight += tile_weight(&tile)
+            sums.deviation += weighted_total(terms.deviation, tile.w, tile.size)
+            sums.divergence += weighted_total(terms.divergence, tile.w, tile.size)
+            sums.extra += weighted_total(terms.extra, tile.w, tile.size)
+
+
+cdef inline void add_terms(Sums* sums, double w, Terms terms) noexcept nogil:
+    sums.weight += w
+    sums.deviation += w * terms.deviation
+    sums.divergence += w * terms.divergence
+    sums.extra += w * terms.extra
+
+
+cdef void add_groups(
+    const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums
+) noexcept nogil:
+    cdef Tile tile
+    cdef TileTerms terms
+    cdef Py_ssize_t i
+    while start < stop:
+        read_tile(&job.rows, start, stop, &tile)
+        start += TILE
+        clean_tile(job, &tile, sums)
+        for i in range(tile.size):
+            terms.centre[i] = sums[tile.g[i]].centre
+            terms.zoom[i] = sums[tile.g[i]].zoom
+        compute_terms(job.kind, tile.x, tile.size, &terms)
+        for i in range(tile.size):
+            add_terms(
+                sums + tile.g[i],
+                1 if tile.w == NULL else tile.w[i],
+                Terms(terms.deviation[i], terms.divergence[i], terms.extra[i]),
+            )
+
+
+cdef void add_parts(const GapJob* job, Sums* sums) noexcept nogil:
+    cdef Py_ssize_t i, n = job.rows.values.rows
+    cdef const double* part
+    cdef Sums* group
+    for i in range(n):
+        part = job.parts + i
+        group = sums + job.rows.codes[i]
+        group.missing += part[MISSING * n]
+        group.bad += part[BAD * n]
+        if part[WEIGHT * n] > 0:
+            add_terms(
+                group, part[WEIGHT * n], terms_of_part(job.kind, part, n, group.centre, group.zoom)
+            )
+
+
+cdef void converge(
+    const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums, Py_ssize_t n_groups,
+    double* out,
+) noexcept nogil:
+    """Pass over the rows until every group's centre is near its mean."""
+    cdef bint settled, lost = job.rows.codes != NULL or isnan(sums.centre)
+    cdef Py_ssize_t g
+    for _ in range(MAX_PASSES):
+        if lost:
+            find_centres(job, start, stop, sums, n_groups)
+        clear_sums(sums, n_groups)
+        if job.parts != NULL:
+            add_parts(job, sums)
+        elif job.rows.codes != NULL:
+            add_groups(job, start, stop, sums)
+        else:
+            add_run(job, start, stop, sums)
+        settled, lost = True, False
+        for g in range(n_groups):
+            settled &= settle(job.kind, sums + g, out + g, job.rows.n_groups)
+            lost |= sums[g].weight > 0 and isnan(sums[g].centre)
+        if settled:
+            return
+
+
+cdef void summarise_runs(const GapJob* job, double* out) noexcept nogil:
+    cdef Py_ssize_t g, length = job.rows.values.rows // job.rows.n_groups
+    cdef Sums sums
+    for g in range(job.rows.n_groups):
+        sums.centre, sums.zoom = NAN, 1
+        if length > 2 * TILE:
+            # The first tile's mean is nearly always near enough, and saves a pass over memory.
+            converge(job, g * length, g * length + TILE, &sums, 1, out + g)
+            sums.zoom = 1
+        converge(job, g * length, (g + 1) * length, &sums, 1, out + g)
+
+
+cdef cnp.ndarray run_gap_job(const GapJob* job):
+    cdef Py_ssize_t g, n_groups = job.rows.n_groups
+    cdef cnp.ndarray table = new_table(GAP_ROWS, n_groups)
+    cdef double* out = doubles(table)
+    if job.rows.codes == NULL:
+        with nogil:
+            summarise_runs(job, out)
+        return table
+    cdef cnp.ndarray scratch = np.empty((n_groups + 1) * SUMS_STEP)
+    cdef Sums* sums = <Sums*>((<size_t>doubles(scratch) + 63) & ~(<size_t>63))
+    with nogil:
+        for g in range(n_groups):
+            sums[g].centre, sums[g].zoom = NAN, 1
+        converge(job, 0, job.rows.values.rows, sums, n_groups, out)
+    return table
+
+
+def gaps(
+    Gap kind, cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray codes,
+    Py_ssize_t n_groups, tuple bounds not None,
+):
+    """Rows of weight, missing, bad, centre, offset, gap and extra, with a column for each group."""
+    cdef GapJob job = GapJob(kind, rows_of(values, weights, codes, n_groups, bounds), NULL)
+    return run_gap_job(&job)
+
+
+def pool_gaps(Gap kind, parts, cnp.ndarray codes not None, Py_ssize_t n_groups):
+    """Merge the columns of a table of gaps that share a code."""
+    cdef cnp.ndarray table = np.ascontiguousarray(parts, dtype=np.float64)
+    if cnp.PyArray_NDIM(table) != 2 or len(table) != GAP_ROWS:
+        raise ValueError("not a table of gaps")
+    bounds = (-DBL_MAX, 1 - DBL_EPSILON / 2 if kind == LOG_BOTH else DBL_MAX, False)
+    cdef GapJob job = GapJob(
+        kind, rows_of(table[CENTRE], table[WEIGHT], codes, n_groups, bounds), doubles(table)
+    )
+    return run_gap_job(&job)

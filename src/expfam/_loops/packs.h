@@ -1,0 +1,87 @@
+/* A pack is as many doubles as one vector register holds. Arithmetic on packs is written with
+   the ordinary operators, so a loop over them is vector code whatever the optimiser decides.
+   Without GNU vector extensions a pack is one double. */
+#ifndef EXPFAM_PACKS_H
+#define EXPFAM_PACKS_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__GNUC__) && defined(__AVX2__)
+#include <immintrin.h>
+#define WIDTH 4
+#elif defined(__GNUC__)
+#define WIDTH 2
+#else
+#define WIDTH 1
+#endif
+
+#if WIDTH > 1
+#define PACKED static inline __attribute__((always_inline))
+typedef double Pack __attribute__((vector_size(8 * WIDTH)));
+typedef uint64_t Bits __attribute__((vector_size(8 * WIDTH)));
+#define MASK(comparison) ((Bits)(comparison))
+#define lane(pack, j) ((pack)[j])
+#define prefetch(base, bytes) __builtin_prefetch((const void *)((uintptr_t)(base) + (bytes)))
+#else
+#define PACKED static inline
+typedef double Pack;
+typedef uint64_t Bits;
+#define MASK(comparison) (0 - (Bits)(comparison))
+#define lane(pack, j) (pack)
+#define prefetch(base, bytes) ((void)0)
+#endif
+
+#define bits_lane lane
+#define is_below(a, b) MASK((a) < (b))
+#define is_at_most(a, b) MASK((a) <= (b))
+#define is_equal(a, b) MASK((a) == (b))
+
+PACKED Pack splat(double x) { Pack zero = {0}; return x - zero; }
+PACKED Pack load_pack(const double *x) { Pack p; memcpy(&p, x, sizeof p); return p; }
+PACKED void store_pack(void *out, Pack p) { memcpy(out, &p, sizeof p); }
+PACKED Bits bits_of(Pack p) { Bits b; memcpy(&b, &p, sizeof b); return b; }
+PACKED Pack from_bits(Bits b) { Pack p; memcpy(&p, &b, sizeof p); return p; }
+
+/* The first of n values, repeating the last where fewer than a pack are left. */
+PACKED Pack load_upto(const double *x, ptrdiff_t n) {
+    Pack p = splat(0);
+    if (n >= WIDTH) return load_pack(x);
+    for (int j = 0; j < WIDTH; j++) lane(p, j) = x[j < n ? j : n - 1];
+    return p;
+}
+
+/* One value from each of the places `step` doubles apart. */
+PACKED Pack load_spaced(const double *x, ptrdiff_t step) {
+    Pack p = splat(0);
+    for (int j = 0; j < WIDTH; j++) lane(p, j) = x[j * step];
+    return p;
+}
+
+/* least and greatest give b where either is NaN. */
+#if WIDTH == 4
+PACKED Pack choose(Bits mask, Pack a, Pack b) { return _mm256_blendv_pd(b, a, (Pack)mask); }
+#define least_of _mm256_min_pd
+#define greatest_of _mm256_max_pd
+#else
+PACKED Pack choose(Bits mask, Pack a, Pack b) {
+    return from_bits((mask & bits_of(a)) | (~mask & bits_of(b)));
+}
+#if WIDTH == 2 && defined(__SSE2__)
+#include <emmintrin.h>
+#define least_of _mm_min_pd
+#define greatest_of _mm_max_pd
+#else
+PACKED Pack least_of(Pack a, Pack b) { return choose(is_below(a, b), a, b); }
+PACKED Pack greatest_of(Pack a, Pack b) { return choose(is_below(b, a), a, b); }
+#endif
+#endif
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#else
+#define cpu_has_avx2() 0
+#endif
+
+#endif

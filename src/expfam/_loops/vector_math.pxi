@@ -1,0 +1,139 @@
+# exp, log and sine as branch-free polynomials, since libm takes one value at a time.
+
+cdef extern from *:
+    """
+    #define LN2_HIGH 0x1.62e42fee00000p-1
+    #define LN2_LOW 0x1.a39ef35793c76p-33
+    #define TURN_HIGH 0x1.921fb54400000p+2
+    #define TURN_LOW 0x1.0b4611a626331p-32
+    #define ROUNDER 0x1.8p52
+    #define TWO_TO_52 0x1p52
+    #define TWO_TO_64 0x1p64
+    #define MANTISSA_BITS 0x000fffffffffffffULL
+    """
+    # The high parts have few bits, so their products with small whole numbers are exact.
+    const double LN2_HIGH, LN2_LOW, TURN_HIGH, TURN_LOW
+    # Adding this rounds to a whole number, which the low bits of the sum then hold.
+    const double ROUNDER
+    const double TWO_TO_52, TWO_TO_64
+    const uint64_t MANTISSA_BITS
+
+
+cdef inline Pack small_whole(Bits value) noexcept nogil:
+    """A whole number below 2^52 as a double. AVX2 has no instruction for it."""
+    return from_bits(value | bits_of(splat(TWO_TO_52))) - TWO_TO_52
+
+
+cdef inline Pack mantissa_of(Pack x) noexcept nogil:
+    return from_bits((bits_of(x) & MANTISSA_BITS) | bits_of(splat(1)))
+
+
+cdef inline Pack pack_exp(Pack x) noexcept nogil:
+    """exp(x) for x up to 709, flushed to 0 below -708."""
+    cdef Pack rounded = x * math.M_LOG2E + ROUNDER
+    cdef Pack k = rounded - ROUNDER
+    cdef Pack r = (x - k * LN2_HIGH) - k * LN2_LOW
+    cdef Pack q = r * r
+    cdef Pack even = 1. / 2 + q * (1. / 24 + q * (1. / 720 + q * (
+        1. / 40320 + q * (1. / 3628800 + q * (1. / 479001600)))))
+    cdef Pack odd = 1. / 6 + q * (1. / 120 + q * (1. / 5040 + q * (
+        1. / 362880 + q * (1. / 39916800 + q * (1. / 6227020800.)))))
+    cdef Pack power = from_bits((bits_of(rounded) + 1023) << 52)
+    return only(~is_below(x, splat(-708)), (1.0 + (r + q * (even + r * odd))) * power)
+
+
+cdef struct LogRatio:
+    Pack log        # log(x / c)
+    Pack shortfall  # x / c - 1 - log(x / c)
+
+
+cdef inline Bits log_bits(Pack x) noexcept nogil:
+    """The bit pattern of x > 0, with a subnormal's exponent carried on below zero."""
+    cdef Bits tiny = is_below(x, splat(DBL_MIN))
+    return bits_of(choose(tiny, x * TWO_TO_64, x)) - (tiny & (<uint64_t>64 << 52))
+
+
+cdef inline LogRatio pack_log_ratio(Pack x, Pack c, Pack excess) noexcept nogil:
+    """Both fields to full relative precision, for finite x, c > 0 and excess = (x - c) / c.
+
+    The ratio itself is never formed: it may overflow, and near 1 its rounding is all that
+    the shortfall would hold.
+    """
+    # The difference of the bit patterns is log2(x / c) to within 0.09. It is halved to leave
+    # room for the 4096 octaves that keep it positive.
+    cdef Bits above_bits = log_bits(x) + (<uint64_t>64 << 52)
+    cdef Bits below_bits = log_bits(c) + (<uint64_t>64 << 52)
+    cdef Bits octaves = ((above_bits >> 1) - (below_bits >> 1) + (<uint64_t>8193 << 50)) >> 51
+    cdef Pack k = small_whole(octaves) - 4096.0
+    cdef Pack below = mantissa_of(from_bits(below_bits))
+    cdef Pack above = from_bits(bits_of(below) + (above_bits - below_bits) - (octaves << 52))
+    cdef Bits close = is_equal(k, splat(0))
+    # log(above / below) = 2 atanh(s), with |s| <= 0.2.
+    cdef Pack s = choose(close, excess, above - below) / choose(close, 2.0 + excess, above + below)
+    cdef Pack q = s * s
+    cdef Pack p = q * q
+    cdef Pack tail = s * q * (
+        2. / 3 + p * (2. / 7 + p * (2. / 11 + p * (2. / 15 + p * (2. / 19 + p * (2. / 23)))))
+        + q * (2. / 5 + p * (2. / 9 + p * (2. / 13 + p * (2. / 17 + p * (2. / 21))))))
+    cdef Pack near = excess * s - tail
+    cdef Pack far = k * LN2_HIGH + (2.0 * s + (tail + k * LN2_LOW))
+    cdef LogRatio result
+    result.log = choose(close, excess - near, far)
+    result.shortfall = choose(close, near, excess - far)
+    return result
+
+
+cdef inline Pack pack_log(Pack x) noexcept nogil:
+    return pack_log_ratio(x, splat(1), x - 1.0).log
+
+
+cdef inline Pack pack_log1p(Pack x) noexcept nogil:
+    return pack_log_ratio(1.0 + x, splat(1), x).log
+
+
+cdef double log_ratio_of(double x, double c) noexcept nogil:
+    return lane(pack_log_ratio(splat(x), splat(c), splat((x - c) / c)).log, 0)
+
+
+cdef double shortfall_of(double x, double c, double excess) noexcept nogil:
+    return lane(pack_log_ratio(splat(x), splat(c), splat(excess)).shortfall, 0)
+
+
+cdef struct Turned:
+    Pack sine
+    Pack versine  # 1 - cosine, which keeps its digits near 0
+
+
+cdef inline Turned turned(Pack angle) noexcept nogil:
+    """For |angle| up to 1e6, from the half angle, which needs no choice of quadrant."""
+    cdef Pack turns = (angle * (0.5 / M_PI) + ROUNDER) - ROUNDER
+    cdef Pack h = 0.5 * ((angle - turns * TURN_HIGH) - turns * TURN_LOW)
+    cdef Pack q = -h * h
+    cdef Pack p = q * q
+    cdef Pack sine = h + h * q * (
+        1. / 6 + p * (1. / 5040 + p * (1. / 39916800 + p * (
+            1. / 1307674368000. + p * (1. / 121645100408832000.))))
+        + q * (1. / 120 + p * (1. / 362880 + p * (1. / 6227020800. + p * (
+            1. / 355687428096000. + p * (1. / 51090942171709440000.))))))
+    cdef Pack cosine = 1.0 + q * (
+        1. / 2 + p * (1. / 720 + p * (1. / 3628800 + p * (
+            1. / 87178291200. + p * (1. / 6402373705728000.))))
+        + q * (1. / 24 + p * (1. / 40320 + p * (1. / 479001600 + p * (
+            1. / 20922789888000. + p * (1. / 2432902008176640000.))))))
+    cdef Turned result
+    result.sine = 2.0 * sine * cosine
+    result.versine = 2.0 * sine * sine
+    return result
+
+
+def vector_math(const double[::1] x not None):
+    """Rows of exp, log, sine and versine of x, through which the tests measure their errors."""
+    out = np.empty((4, x.shape[0]))
+    cdef double[:, ::1] rows = out
+    cdef Py_ssize_t i
+    for i in range(x.shape[0]):
+        rows[0, i] = lane(pack_exp(splat(x[i])), 0)
+        rows[1, i] = lane(pack_log(splat(x[i])), 0)
+        rows[2, i] = lane(turned(splat(x[i])).sine, 0)
+        rows[3, i] = lane(turned(splat(x[i])).versine, 0)
+    return out

@@ -1,0 +1,168 @@
+"""Fits several models to the same data, and ranks them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from expfam.core import report
+from expfam.core.distance import Sample, ks_distance
+from expfam.core.estimation import Request, fit_statistics
+from expfam.core.family import Family
+from expfam.core.fit import Fit
+from expfam.core.model import Model
+from expfam.core.stats import Stats
+from expfam.core.univariate import Univariate
+from expfam.data.columns import as_data
+from expfam.data.frames import make_frame
+from expfam.data.source import split_named
+from expfam.errors import DataError, NoMLEError, TooLargeError
+
+FIGURES = ("n_params", "loglik", "aic", "bic")
+
+
+@dataclass(eq=False)
+class Candidate:
+    name: str
+    fit: Fit | None = None
+    ks: Any = None
+    reason: str | None = None  # why there is no fit
+
+    def rank(self) -> tuple[float, float]:
+        """In a batch: the fewest groups without a fit, and then the lowest total."""
+        if self.fit is None:
+            return np.inf, np.inf
+        return float(np.sum(self.fit._failed)), float(np.nansum(self.fit.bic))
+
+    def figures(self, size: int) -> dict[str, Any]:
+        found = {name: getattr(self.fit, name, np.nan) for name in FIGURES}
+        found["ks"] = np.nan if self.ks is None else self.ks
+        found["status"] = "failed" if self.fit is None else self.fit.status
+        return {name: np.resize(value, size) for name, value in found.items()}
+
+
+class Comparison:
+    """`fits` are the candidates that could be fitted, from the lowest BIC; `best` is the first."""
+
+    def __init__(self, candidates: Iterable[Candidate]) -> None:
+        self._candidates = sorted(candidates, key=Candidate.rank)
+        self.fits = [each.fit for each in self._candidates if each.fit is not None]
+        self.failures = {each.name: each.reason for each in self._candidates if each.fit is None}
+        if not self.fits:
+            reasons = "".join(f"\n  {name}: {why}" for name, why in self.failures.items())
+            raise DataError(f"No candidate could be fitted:{reasons}")
+        self.best = self.fits[0]
+
+    def to_frame(self, backend: str | None = None) -> Any:
+        """One row for each candidate, from the lowest BIC; in a batch, that for each group."""
+        size, count = prod(self.best._batch), len(self._candidates)
+        figures = [each.figures(size) for each in self._candidates]
+        columns = {name: np.stack([each[name] for each in figures], 1) for name in figures[0]}
+        names, reasons = (
+            np.tile(
+                np.array([getattr(each, field) for each in self._candidates], object), (size, 1)
+            )
+            for field in ("name", "reason")
+        )
+        order = np.argsort(columns["bic"], axis=1, kind="stable")
+        return make_frame(
+            [(name, np.repeat(key, count)) for name, key in report.key_columns(self.best)],
+            [
+                (name, np.take_along_axis(values, order, 1).reshape(-1))
+                for name, values in {"model": names, **columns, "reason": reasons}.items()
+            ],
+            backend,
+        )
+
+    def __repr__(self) -> str:
+        batch = self.best._batch
+        rows = [
+            [
+                each.name,
+                each.fit.n_params,
+                *(float(np.nansum(getattr(each.fit, name))) for name in FIGURES[1:]),
+                int(np.sum(each.fit._failed)) if batch else each.ks,
+            ]
+            for each in self._candidates
+            if each.fit is not None
+        ]
+        header = [
+            "model",
+            "parameters",
+            "log-likelihood",
+            "AIC",
+            "BIC",
+            "failed groups" if batch else "KS",
+        ]
+        failures = [f"{name} failed: {why}" for name, why in self.failures.items()]
+        return "\n".join([*report.table(header, rows), *failures])
+
+
+def compare(models: Iterable[Model] | Mapping[str, Model], data: Any, **options: Any) -> Comparison:
+    """Fit each model with `fit`'s options, and rank them by BIC.
+
+    A mapping names the candidates. A model with nothing free is scored as it is.
+    """
+    named = list(models.items() if isinstance(models, Mapping) else ((repr(m), m) for m in models))
+    _check_comparable(named, data)
+    candidates = [Candidate(str(name)) for name, _ in named]
+    for candidate, (_, model) in zip(candidates, named, strict=True):
+        try:
+            candidate.fit = _fit_or_score(model, data, options)
+        except (DataError, NoMLEError, TooLargeError) as error:
+            candidate.reason = str(error)
+    _measure_distances(candidates, data, options)
+    return Comparison(candidates)
+
+
+def _check_comparable(named: list[tuple[str, Any]], data: Any) -> None:
+    if not named:
+        raise ValueError("compare needs at least one model")
+    if isinstance(data, Stats):
+        raise DataError("compare needs the data: each family has statistics of its own")
+    first_name, first = named[0]
+    for name, model in named:
+        if not isinstance(model, Model):
+            raise TypeError(f"compare needs models such as Gamma(), not {model!r}")
+        if model._measure != first._measure:
+            raise ValueError(
+                f"Cannot rank {first_name} against {name}: the likelihood of one is a "
+                f"{first._measure} and of the other a {model._measure}"
+            )
+
+
+def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
+    if not getattr(model, "_takes_ddof", False):
+        options = {name: value for name, value in options.items() if name != "ddof"}
+    if isinstance(model, Family) and not model._free():
+        options = {name: value for name, value in options.items() if name not in ("ddof", "method")}
+        return fit_statistics(model, model.stats(data, **options), Request((), "fixed", 0, None))
+    return model.fit(data, **options)
+
+
+def _measure_distances(candidates: list[Candidate], data: Any, options: dict[str, Any]) -> None:
+    """Add the KS distances, and fail a periodic density on data that span more than its period."""
+    sample = None
+    for each in candidates:
+        model = each.fit.model if each.fit else None
+        if each.fit is None or not isinstance(model, Univariate) or model.mean is None:
+            continue
+        if sample is None:
+            rows, by, weights = split_named(
+                as_data(data), options.get("by"), options.get("sample_weight")
+            )
+            sample = Sample(each.fit, rows, weights, by, options.get("axis"))
+        on_line = any(
+            other.fit and getattr(other.fit.model, "_period", None) is None for other in candidates
+        )
+        if model._period and on_line and sample.ranges().max() > model._period:
+            each.fit, each.reason = (
+                None,
+                "the data span more than one turn, so a density on the circle does not compare",
+            )
+        elif len(sample.x):
+            each.ks = ks_distance(each.fit, sample)

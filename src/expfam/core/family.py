@@ -1,0 +1,257 @@
+"""A family: a model that is fitted from sufficient statistics."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from expfam.core.estimation import METHODS, Request, fit_statistics
+from expfam.core.fit import Fit
+from expfam.core.model import Model, Values, listed
+from expfam.core.stats import Fault, Layout, Part, Stats, merge
+from expfam.data.block import Block
+from expfam.data.columns import Data
+from expfam.data.labels import as_list
+from expfam.data.limits import checked_limit
+from expfam.data.source import open_source, split_named
+from expfam.data.threads import check_workers, reduce_all
+from expfam.errors import DataError
+from expfam.summaries.base import Summary
+from expfam.summaries.joint import Joint
+
+COMPILED_CELLS = 2**20
+
+
+class Family(Model):
+    """A subclass says how to summarise a block, and how to estimate from the summary."""
+
+    # Values in a block. The default suits NumPy, which copies; kernels take COMPILED_CELLS.
+    _cells: ClassVar[int] = 2**17
+    _rule: Any  # the support, in words
+    _takes_ddof: Any = False
+    _has_own_moments: Any = False  # whether method="moments" differs from maximum likelihood
+    _no_mle: ClassVar[str] = "the data lie on the edge of what the family can describe"
+
+    def stats(
+        self,
+        data: Any,
+        *,
+        sample_weight: Any = None,
+        by: Any = None,
+        axis: int | tuple[int, ...] | None = None,
+        method: str = "mle",
+        workers: int | None = None,
+        progress: bool | None = None,
+        max_memory: float | None = None,
+    ) -> Stats:
+        """The sufficient statistics, which add with + and which `fit` takes in place of data."""
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+        check_workers(workers)
+        limit = checked_limit(max_memory)
+        data, by, sample_weight = split_named(self._read(data), by, sample_weight)
+        data = self._aligned(data) if axis is None or self._event_ndim else data
+        source = open_source(data, self._event_ndim, sample_weight, by, axis, self._cells, limit)
+        is_vector = self._event_ndim and source.count
+        layout = Layout(
+            self._statistic_name(),
+            self._checked_width(data) if is_vector else None,
+            data.names if is_vector else None,
+            source.shape,
+            by is not None,
+            method == "moments" and self._has_own_moments,
+            limit,
+        )
+        if not source.count:
+            return Stats(layout, None)
+
+        def reduce_block(number: int) -> Part:
+            block = source.block(number)
+            summary = self._summarise(block)
+            if layout.with_spread:
+                summary = Joint([summary, self._summarise_spread(block)])
+            fault = self._first_fault(block) if np.count_nonzero(summary.tally[2]) else None
+            return Part(summary, block.groups, fault)
+
+        if source.count > 1:
+            workers = source.affordable(workers, self._cells == COMPILED_CELLS)
+        part = reduce_all(
+            source.count, reduce_block, lambda parts: merge(parts, limit), workers, progress
+        )
+        if part.fault and part.groups is None:
+            raise DataError(part.fault.describe(int(part.summary.n_bad[0])))
+        return Stats(layout, part.sorted())
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        sample_weight: Any = None,
+        by: Any = None,
+        axis: int | tuple[int, ...] | None = None,
+        method: str = "mle",
+        ddof: float = 0,
+        workers: int | None = None,
+        progress: bool | None = None,
+        max_memory: float | None = None,
+    ) -> Fit:
+        """Estimate the parameters that were left out, from data or from `stats(data)`.
+
+        sample_weight: the frequency of each row.
+        by, axis: fit each group of rows, or each slice along these axes, on its own.
+        method: "mle", or "moments" to match the mean and variance.
+        ddof: for the Normal families, divide the sums of squares by n - ddof.
+        workers: threads; all the usable cores by default. The result does not depend on it.
+        progress: show a bar; by default only for a slow fit on a terminal.
+        max_memory: bytes that the statistics may take; 4 GiB by default.
+        """
+        free = self._free()
+        if not free:
+            raise ValueError(
+                f"{self!r} has nothing left to estimate. Free its parameters with unset(), "
+                "and pass the model as start= to begin from its values."
+            )
+        if ddof != 0 and not (self._takes_ddof and 0 < ddof < np.inf):
+            raise ValueError("ddof must be at least 0, and applies only to the Normal families")
+        stats = self._statistics(
+            data, sample_weight=sample_weight, by=by, axis=axis, method=method, workers=workers,
+            progress=progress, max_memory=max_memory,
+        )  # fmt: skip
+        return fit_statistics(self, stats, Request(free, method, ddof, workers))
+
+    def _statistics(self, data: Any, **options: Any) -> Stats:
+        if not isinstance(data, Stats):
+            return self.stats(data, **options)
+        if given := [
+            name for name in ("sample_weight", "by", "axis") if options.get(name) is not None
+        ]:
+            raise ValueError(f"Pass {listed(given)} to stats(): statistics already include them")
+        method, layout = options.get("method", "mle"), data._layout
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+        check_workers(options.get("workers"))
+        if layout.family != self._statistic_name():
+            raise DataError(
+                f"These are statistics of {layout.family}, not of {self._statistic_name()}"
+            )
+        if method == "moments" and self._has_own_moments and not layout.with_spread:
+            raise DataError(
+                'The method of moments needs the variance: use stats(data, method="moments")'
+            )
+        if layout.width is not None and self._width not in (None, layout.width):
+            raise DataError(f"These statistics have {layout.width} columns, not {self._width}")
+        if layout.columns and self._columns and layout.columns != self._columns:
+            raise DataError(
+                f"These statistics have the columns {layout.columns}, not {self._columns}"
+            )
+        return data
+
+    @property
+    def mean(self) -> Any:
+        self._require_set("mean")
+        with np.errstate(all="ignore"):
+            return self._per_model(self._mean())
+
+    @property
+    def var(self) -> Any:
+        """The variance; for a vector family, that of each entry."""
+        self._require_set("var")
+        with np.errstate(all="ignore"):
+            return self._per_model(self._var())
+
+    @staticmethod
+    def _per_model(value: Any) -> Any:
+        return value if value is None or np.ndim(value) else float(value)
+
+    # What a family defines
+
+    @abstractmethod
+    def _summarise(self, block: Block) -> Summary: ...
+
+    def _screen(self, data: Data) -> tuple[Any, Any, Any]:
+        """The rows as the formulas take them, which are in the support, and which are missing."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def _estimate(self, summary: Any, request: Request) -> Values:
+        """The free parameters. A value outside its domain says that there is no maximum."""
+
+    @abstractmethod
+    def _mean_logpdf(self, summary: Any) -> Any: ...
+
+    def _unit_stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
+        """The standard errors for one row, from the Fisher information of the free parameters."""
+        return {}
+
+    def _mean(self) -> Any:
+        return self.mean  # a family with no parameter of that name overrides this
+
+    @abstractmethod
+    def _var(self) -> Any: ...
+
+    # What a family may define
+
+    @property
+    def _width(self) -> int | None:
+        """The columns in a row, where the parameters or the structure fix them."""
+        return None
+
+    def _statistic_name(self) -> str:
+        """Equal for two models exactly when they can use each other's statistics."""
+        return type(self).__name__
+
+    def _adopt(self, summary: Any) -> tuple[Self, Any]:
+        """The model with the structure that the data reveal, and the summary in its terms."""
+        return self, summary
+
+    def _contradiction(self, summary: Any) -> tuple[Any, str] | None:
+        """Where the statistics lie outside a support that the fixed parameters set, and how."""
+        return None
+
+    def _summarise_spread(self, block: Block) -> Summary:
+        """The mean and standard deviation, for `_match_moments`."""
+        raise NotImplementedError
+
+    def _match_moments(self, summary: Any, spread: Any, request: Request) -> Values:
+        raise NotImplementedError
+
+    def _why_no_mle(self, summary: Any, request: Request) -> str:
+        return self._no_mle
+
+    # Derived
+
+    def _checked_width(self, data: Data) -> int:
+        width = data.shape[-1]
+        if width == 0 or self._width not in (None, width):
+            raise DataError(
+                f"{type(self).__name__} needs {self._width or 'one or more'} columns, "
+                f"but the data have {width}"
+            )
+        return width
+
+    def _first_fault(self, block: Block) -> Fault | None:
+        """The first row of the block that is outside the support."""
+        with np.errstate(all="ignore"):
+            _, inside, missing = self._screen(block.data)
+        bad = block.counted(~(inside | missing))
+        if not bad.any():
+            return None
+        row = int(bad.argmax())
+        value = block.data.box((slice(row, row + 1),))
+        rule = f"{type(self).__name__} needs {self._rule}"
+        if self._reads_labels:
+            return Fault(block.position(row), as_list(value.labels().labels)[0], rule)
+        return Fault(block.position(row), value.floats()[0].tolist(), rule)
+
+    def _loglik(self, summary: Any) -> Any:
+        return summary.n * self._mean_logpdf(summary)
+
+    def _stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
+        root = np.sqrt(summary.n)
+        return {
+            name: error / np.reshape(root, np.shape(root) + (1,) * self._domains[name].ndim)
+            for name, error in self._unit_stderr(summary, free).items()
+            if name in free
+        }

@@ -1,0 +1,214 @@
+"""The result of a fit. It keeps statistics, never the data, and works out figures on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from expfam.core import report
+from expfam.core.domains import correlation_of
+from expfam.core.model import Model, Values, frozen
+from expfam.core.stats import whole_if_possible
+from expfam.data.limits import MAX_MEMORY, require_memory
+
+FAILURES = ("no_mle", "bad_data", "no_data")
+
+
+class Fit:
+    """In a batch each figure is an array over the groups, with NaN where a group has none."""
+
+    __iter__ = None  # indexing picks a group, and must not make a Fit look like a sequence
+
+    def __init__(
+        self,
+        model: Any,
+        summary: Any,
+        free: tuple[str, ...],
+        method: str,
+        n_iter: Any,
+        status: Any = None,
+        *,
+        has_stderr: bool = True,
+        trace: Callable[[], np.ndarray] | None = None,
+    ) -> None:
+        self.model = model
+        self.method = method
+        self.n_iter = n_iter
+        self._summary, self._free, self._outcome = summary, free, status
+        self._has_stderr, self._make_trace = has_stderr, trace
+
+    @property
+    def _batch(self) -> tuple[int, ...]:
+        return np.shape(self._summary.n)
+
+    @property
+    def params(self) -> Values:
+        """Every parameter by name, the fixed ones too."""
+        return {name: _plain(value) for name, value in self.model._values().items()}
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The sorted keys of a fit with `by=`."""
+        return None if self.model._groups is None else self.model._groups.labels
+
+    @property
+    def n(self) -> Any:
+        """The total weight of the rows that were used."""
+        return whole_if_possible(self._summary.n)
+
+    @property
+    def n_missing(self) -> Any:
+        return whole_if_possible(self._summary.n_missing.astype(np.int64))
+
+    @property
+    def n_params(self) -> int:
+        """How many free numbers were estimated, for each group."""
+        return int(self.model._count_parameters(self._free))
+
+    @cached_property
+    def _boundary(self) -> Values:
+        """For each free parameter, which of its entries are at a limit."""
+        model: Model = self.model
+        values = model._values()
+        return {
+            name: np.asarray(model._domains[name].on_boundary(values[name])) for name in self._free
+        }
+
+    @cached_property
+    def status(self) -> Any:
+        """One of "converged", "boundary" and "max_iter"; in a batch, or one of FAILURES."""
+        status = np.array("converged" if self._outcome is None else self._outcome, "U9")
+        for entries in self._boundary.values():
+            at_limit = entries.reshape(*self._batch, -1).any(axis=-1)
+            status[at_limit & (status == "converged")] = "boundary"
+        return frozen(status) if self._batch else str(status)
+
+    @cached_property
+    def _failed(self) -> Any:
+        return np.isin(self._outcome, FAILURES) if self._outcome is not None else np.False_
+
+    @cached_property
+    def loglik(self) -> Any:
+        """The total log-likelihood, with the base measure."""
+        with np.errstate(all="ignore"):
+            return _plain(np.where(self._failed, np.nan, self.model._loglik(self._summary)))
+
+    @property
+    def aic(self) -> Any:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> Any:
+        with np.errstate(all="ignore"):
+            return _plain(self.n_params * np.log(self._summary.n) - 2 * self.loglik)
+
+    @cached_property
+    def trace(self) -> np.ndarray | None:
+        """The log-likelihood at the start and after each iteration. None for a batch."""
+        return None if self._make_trace is None else frozen(self._make_trace())
+
+    @cached_property
+    def _errors(self) -> Values:
+        """The standard errors that exist, with NaN for any entry that has none."""
+        if not self._has_stderr:
+            return {}
+        with np.errstate(all="ignore"):
+            found = self.model._stderr(self._summary, self._free)
+        errors = {}
+        for name in (name for name in self._free if name in found):
+            at_limit = self._boundary[name]
+            failed = np.reshape(
+                self._failed, self._batch + (1,) * (at_limit.ndim - len(self._batch))
+            )
+            error = np.where(at_limit | failed | ~np.isfinite(found[name]), np.nan, found[name])
+            if self._batch or not np.isnan(error).all():
+                errors[name] = _plain(error)
+        return errors
+
+    @property
+    def stderr(self) -> Values:
+        """Standard errors by name: None for a parameter that is fixed or has none."""
+        return {name: self._errors.get(name) for name in self.model._domains}
+
+    @property
+    def cov_labels(self) -> list[str]:
+        """What each row and column of `cov` stands for."""
+        values = self.model._values()
+        return [
+            label for name in self._errors for label in self.model._entry_labels(name, values[name])
+        ]
+
+    @cached_property
+    def cov(self) -> np.ndarray | None:
+        """The covariance of the entries of those parameters that have standard errors."""
+        if not self._errors:
+            return None
+        sizes = self.model._count_entries(self._free)
+        require_memory(
+            8 * prod(self._batch) * sum(sizes) ** 2,
+            MAX_MEMORY,
+            f"The covariance of {sum(sizes)} parameters",
+            "Use stderr, or the cov of one group.",
+        )
+        errors = np.concatenate(
+            [np.reshape(e, (*self._batch, -1)) for e in self._errors.values()], -1
+        )
+        kept = np.flatnonzero(np.repeat([name in self._errors for name in self._free], sizes))
+        with np.errstate(all="ignore"):
+            dependence = self.model._dependence(self._summary, self._free)
+            correlation = np.eye(len(kept))
+            if dependence is not None:
+                correlation = correlation_of(dependence[..., kept[:, None], kept])
+            return frozen(errors[..., :, None] * correlation * errors[..., None, :])
+
+    def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any] | None]:
+        """(low, high) by name: Wald intervals, on a scale that keeps them inside the range."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}")
+        width, values = -special.ndtri((1 - level) / 2), self.model._values()
+        intervals: dict[str, tuple[Any, Any] | None] = dict.fromkeys(values)
+        with np.errstate(all="ignore"):
+            for name, error in self._errors.items():
+                low, high = self.model._domains[name].interval(values[name], width * error)
+                intervals[name] = _plain(low), _plain(high)
+        return intervals
+
+    def __getitem__(self, key: Any) -> Fit:
+        """One group's fit: by its key after `by=`, and by its index after `axis=`."""
+        if not self._batch:
+            raise TypeError(
+                "Only a fit with by= or axis= has groups. Parameters are in fit.params."
+            )
+        groups = self.model._groups
+        if groups is not None:
+            if key not in groups.index:
+                raise KeyError(f"There is no group {key!r}")
+            key = groups.index[key]
+        key = np.arange(prod(self._batch)).reshape(self._batch)[key] if groups is None else key
+        index = np.unravel_index(key, self._batch)
+        n_iter = self.n_iter[index]
+        return Fit(
+            self.model._index(index), self._summary.take(*index), self._free, self.method,
+            n_iter if np.ndim(n_iter) else int(n_iter), self._outcome[index],
+            has_stderr=self._has_stderr,
+        )  # fmt: skip
+
+    def summary(self, level: float = 0.95) -> str:
+        """The fit as a readable table."""
+        return report.summary(self, level)
+
+    def to_frame(self, backend: str | None = None) -> Any:
+        """One row for each group. `backend` is "pandas", "polars" or "pyarrow"."""
+        return report.to_frame(self, backend)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def _plain(value: Any) -> Any:
+    return frozen(value) if np.ndim(value) else float(value)

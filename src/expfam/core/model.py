@@ -1,0 +1,261 @@
+"""What every model is: immutable named parameters, a density and a sampler."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from math import prod
+from operator import index as whole_number
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from expfam.core.domains import Domain
+from expfam.data.columns import Data, FrameData, as_data
+from expfam.data.groups import Groups
+from expfam.data.pointwise import map_rows
+
+Values = dict[str, Any]
+
+
+def frozen(value: Any) -> Any:
+    """A float or a read-only array. NumPy's floats, unlike Python's, can divide by zero."""
+    if isinstance(value, np.ndarray) and value.ndim:
+        value = value.view()
+        value.flags.writeable = False
+        return value
+    return None if value is None else np.float64(value)
+
+
+def listed(names: Any) -> str:
+    *others, last = map(str, names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+class Model(ABC):
+    """A parameter that is given is held fixed; one that is None is left to be estimated."""
+
+    _domains: dict[str, Domain] = {}  # noqa: RUF012 (a composite has its own)
+    _structure: ClassVar[tuple[str, ...]] = ()  # attributes that are never estimated
+    _event_ndim: ClassVar[int] = 0  # axes of one row of data
+    _reads_labels: ClassVar[bool] = False
+    _measure: Any = "density"  # likelihoods compare only under one measure
+
+    _groups: Groups | None = None  # what the batch axis stands for, after a fit with by=
+    _columns: tuple[Hashable, ...] | None = None  # the frame columns that a row is made of
+
+    def __init_subclass__(cls) -> None:
+        declared = {name: value for name, value in vars(cls).items() if isinstance(value, Domain)}
+        cls._domains = {**cls._domains, **declared}
+
+    def __init__(self, **given: Any) -> None:
+        state = self.__dict__
+        state.update(given)
+        any_set = False
+        for name, domain in self._domains.items():
+            if state[name] is not None:
+                state[name], any_set = frozen(domain.checked(name, state[name])), True
+        if any_set:
+            self._check_together()
+
+    def _check_together(self) -> None:
+        """Raise ValueError if parameters that are each in range do not go together."""
+        try:
+            _ = self._batch_shape
+        except ValueError:
+            shapes = {name: np.shape(v) for name, v in self._values().items() if v is not None}
+            raise ValueError(f"The parameters' shapes do not broadcast: {shapes}") from None
+
+    # Parameters
+
+    def _values(self) -> Values:
+        state = self.__dict__
+        return {name: state[name] for name in self._domains}
+
+    def _free(self) -> tuple[str, ...]:
+        return tuple([name for name, value in self._values().items() if value is None])
+
+    def _replace(self, **state: Any) -> Self:
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__, **state)
+        return copy
+
+    def _with(self, values: Mapping[str, Any]) -> Self:
+        """A copy with these parameters, unchecked."""
+        return self._replace(**{name: frozen(value) for name, value in values.items()})
+
+    def unset(self, *names: str) -> Self:
+        """A copy with the named parameters, or all of them, free. The structure stays."""
+        for name in names:
+            if name not in self._domains:
+                raise ValueError(
+                    f"{type(self).__name__} has no parameter {name!r}, only {list(self._domains)}"
+                )
+        model = self._with(dict.fromkeys(names or self._domains))
+        return model if model._batch_shape else model._replace(_groups=None)
+
+    def _require_set(self, purpose: str) -> None:
+        if free := self._free():
+            raise ValueError(
+                f"{purpose} needs every parameter, but {type(self).__name__} has no value for "
+                f"{listed(free)}. Give one, or use fit(data).model."
+            )
+
+    def _event_shape(self, name: str, value: Any) -> tuple[int, ...]:
+        return np.shape(value)[np.ndim(value) - self._domains[name].ndim :]
+
+    def _entry_labels(self, name: str, value: Any) -> list[str]:
+        """A label for each number in one value of a parameter."""
+        axes = self._axis_labels(name)
+        return [
+            f"{name}[{', '.join(str(axes[i] if axes else i) for i in index)}]" if index else name
+            for index in np.ndindex(self._event_shape(name, value))
+        ]
+
+    def _axis_labels(self, name: str) -> tuple[Hashable, ...] | None:
+        return self._columns
+
+    # Batches
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        shapes = [
+            value.shape[: value.ndim - self._domains[name].ndim]
+            for name, value in self._values().items()
+            if isinstance(value, np.ndarray)
+        ]
+        return np.broadcast_shapes(*shapes) if shapes else ()
+
+    def _broadcast(self, batch: tuple[int, ...], change: Callable[[Any], Any] = np.asarray) -> Self:
+        """A copy whose parameters are spread over the batch, and then changed alike."""
+        return self._with({
+            name: change(np.broadcast_to(value, batch + self._event_shape(name, value)))
+            for name, value in self._values().items()
+            if value is not None
+        })  # fmt: skip
+
+    def _index(self, index: Any) -> Self:
+        """The part of a batch that a NumPy index selects."""
+        return self._broadcast(self._batch_shape, lambda value: value[index])._replace(_groups=None)
+
+    def _unfitted(self) -> Any:
+        """Which groups hold NaN, since their fit failed."""
+        lost = np.False_
+        for name, value in self._values().items():
+            lost = lost | np.isnan(value).any(axis=tuple(range(-self._domains[name].ndim, 0)))
+        return lost
+
+    # Data
+
+    def _read(self, data: Any) -> Data:
+        return as_data(data, tuples_are_labels=self._reads_labels)
+
+    def _aligned(self, data: Data) -> Data:
+        """A frame's columns, matched by name where the model knows them."""
+        if not isinstance(data, FrameData):
+            return data
+        if self._columns is not None:
+            return data.select(self._columns)
+        return data.column(0) if self._event_ndim == 0 and data.shape[1] == 1 else data
+
+    def _evaluate(
+        self, purpose: str, function: Callable[[Any, Data], Any], data: Any, by: Any = None,
+        axis: Any = None, workers: int | None = None,
+    ) -> Any:  # fmt: skip
+        """function(model, rows) over the data, with each row meeting its own part of a batch."""
+        self._require_set(purpose)
+        if not np.any(self._unfitted()):
+            return map_rows(function, self, self._read(data), by, axis, workers)
+
+        def where_fitted(model: Model, rows: Data) -> Any:
+            return np.where(model._unfitted(), np.nan, function(model, rows))
+
+        return map_rows(where_fitted, self, self._read(data), by, axis, workers)
+
+    def logpdf(
+        self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
+    ) -> Any:
+        """The log density, or log mass, of each row: -inf outside the support, 0 where missing.
+
+        Array parameters broadcast against the rows, or follow `by` or `axis` as in `fit`.
+        """
+        return self._evaluate("logpdf", type(self)._logpdf_rows, data, by, axis, workers)
+
+    def sample(self, n: int, *, rng: Any = None) -> Any:
+        """`n` independent rows, of shape (n, *batch, *row)."""
+        self._require_set("sample")
+        if whole_number(n) < 0:
+            raise ValueError(f"Cannot draw {n} samples")
+        if np.any(self._unfitted()):
+            raise ValueError("Some groups have no fit. Sample one that has, by fit[key].model.")
+        with np.errstate(all="ignore"):
+            return self._sample(np.random.default_rng(rng), (whole_number(n), *self._batch_shape))
+
+    @abstractmethod
+    def _logpdf_rows(self, data: Data) -> Any: ...
+
+    @abstractmethod
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any: ...
+
+    # What a Fit asks of its model. `summary` is whatever the fit kept of the data.
+
+    @abstractmethod
+    def _loglik(self, summary: Any) -> Any: ...
+
+    @abstractmethod
+    def _stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
+        """The standard errors of those free parameters that have them."""
+
+    def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
+        """The covariance of every entry of the free parameters, up to the scale of each entry.
+
+        None where they are uncorrelated.
+        """
+        return None
+
+    def _count_parameters(self, free: tuple[str, ...]) -> int:
+        values = self._values()
+        return sum(self._domains[n].dimension(self._event_shape(n, values[n])) for n in free)
+
+    def _count_entries(self, names: tuple[str, ...]) -> list[int]:
+        values = self._values()
+        return [prod(self._event_shape(name, values[name])) for name in names]
+
+    # A value object
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"Models are immutable. Make a new {type(self).__name__} instead.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __setstate__(self, state: Values) -> None:
+        vars(self).update(
+            {k: frozen(v) if isinstance(v, np.ndarray) else v for k, v in state.items()}
+        )
+
+    def _identity(self) -> tuple[Any, ...]:
+        values = [
+            value if value is None else (np.shape(value), (np.asarray(value) + 0.0).tobytes())
+            for value in self._values().values()
+        ]
+        return type(self), *(getattr(self, name) for name in self._structure), *values
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        given = {name: getattr(self, name) for name in self._structure} | self._values()
+        shown = (f"{name}={_short(value)}" for name, value in given.items() if value is not None)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist()) if value.size <= 20 else f"<array of shape {value.shape}>"
+    if isinstance(value, tuple) and len(value) > 20:
+        return f"({', '.join(map(repr, value[:5]))}, ... {len(value)} in all)"
+    return repr(float(value) if isinstance(value, float) else value)

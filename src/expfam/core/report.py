@@ -1,0 +1,108 @@
+"""A Fit as text, and as a data frame."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from expfam.data.frames import make_frame
+
+if TYPE_CHECKING:
+    from expfam.core.fit import Fit
+
+MAX_LINES = 30
+MAX_GROUPS = 10
+MAX_COLUMNS = 8
+METHOD_NAMES = {"mle": "maximum likelihood", "moments": "the method of moments"}
+
+
+def cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return ""
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], omitted: int = 0) -> list[str]:
+    """The first column is aligned to the left, and the others to the right."""
+    cells = [list(header), *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in cells
+    ]
+    return [*lines, f"... and {omitted} more"] if omitted > 0 else lines
+
+
+def key_columns(fit: Fit) -> list[tuple[str, Any]]:
+    """The columns that say which group a row is."""
+    groups, batch = fit.model._groups, fit._batch
+    if groups is not None:
+        return list(zip(map(str, groups.names), groups.keys, strict=True))
+    places = np.indices(batch).reshape(len(batch), prod(batch))
+    return [("index" if len(batch) == 1 else f"index_{a}", at) for a, at in enumerate(places)]
+
+
+def _entries(fit: Fit, values: dict[str, Any], suffix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        labels = fit.model._entry_labels(name, value)
+        columns = np.reshape(value, (-1, len(labels))).T
+        yield from zip((label + suffix for label in labels), columns, strict=True)
+
+
+def to_frame(fit: Fit, backend: str | None) -> Any:
+    figures = ("loglik", "aic", "bic", "n", "n_missing", "status")
+    columns = [
+        *_entries(fit, fit.params),
+        *_entries(fit, fit._errors, "_stderr"),
+        *((name, np.reshape(getattr(fit, name), -1)) for name in figures),
+    ]
+    return make_frame(key_columns(fit), columns, backend)
+
+
+def summary(fit: Fit, level: float) -> str:
+    title = f"{type(fit.model).__name__} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
+    return "\n".join(_batch_summary(fit, title) if fit._batch else _one_summary(fit, title, level))
+
+
+def _one_summary(fit: Fit, title: str, level: float) -> list[str]:
+    rows, limits, intervals = [], [], fit.confint(level)
+    for name, value in fit.params.items():
+        labels = fit.model._entry_labels(name, value)
+        at_limit = np.reshape(fit._boundary.get(name, [False] * len(labels)), -1)
+        limits += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
+        parts = (value, fit.stderr[name], *(intervals[name] or (None, None)))
+        for i, label in enumerate(labels):
+            row = [None if part is None else float(np.ravel(part)[i]) for part in parts]
+            note = "fixed" if name not in fit._free else "boundary" if at_limit[i] else row[1]
+            rows.append([label, row[0], note, *row[2:]])
+    header = ["", "estimate", "std. error", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"]
+    status = str(fit.status)
+    if limits:
+        status += f" at {', '.join(limits[:5])}{', ...' if len(limits) > 5 else ''}"
+    missing = f" ({fit.n_missing} missing)" if fit.n_missing else ""
+    return [
+        f"{title}: {status}",
+        f"n = {fit.n:.15g}{missing}, log-likelihood = {fit.loglik:.10g}, "
+        f"AIC = {fit.aic:.10g}, BIC = {fit.bic:.10g}",
+        *table(header, rows[:MAX_LINES], len(rows) - MAX_LINES),
+    ]
+
+
+def _batch_summary(fit: Fit, title: str) -> list[str]:
+    status = fit.status.reshape(-1)
+    counts = ", ".join(f"{count} {what}" for what, count in Counter(status.tolist()).items())
+    columns = [
+        *key_columns(fit),
+        *list(_entries(fit, fit.params))[:MAX_COLUMNS],
+        ("n", np.reshape(fit.n, -1)),
+        ("status", status),
+    ]
+    rows = list(zip(*(values[:MAX_GROUPS] for _, values in columns), strict=True))
+    return [
+        f"{title} to {len(status)} groups: {counts}",
+        *table([name for name, _ in columns], rows, len(status) - MAX_GROUPS),
+    ]

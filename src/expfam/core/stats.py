@@ -1,0 +1,162 @@
+"""Sufficient statistics as users see them: immutable, and added with +."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam.data.groups import Groups, unite
+from expfam.data.limits import require_memory
+from expfam.errors import DataError
+from expfam.summaries.base import Summary
+
+
+class Fault(NamedTuple):
+    """The first row that a family cannot take."""
+
+    position: Any
+    value: Any
+    rule: str  # what the family needs
+    column: Hashable = None
+
+    def describe(self, count: int) -> str:
+        where = f"index {self.position}"
+        where += "" if self.column is None else f" of column {self.column!r}"
+        if count == 1:
+            return f"{self.rule}, but 1 value is not: {self.value!r}, at {where}."
+        return f"{self.rule}, but {count} values are not. The first, at {where}, is {self.value!r}."
+
+
+class Layout(NamedTuple):
+    """What two statistics must share to be added."""
+
+    family: str
+    width: int | None  # of a row, for a vector family
+    columns: tuple[Hashable, ...] | None
+    shape: tuple[int, ...] | None  # of the batch that axis= left
+    keyed: bool
+    with_spread: bool
+    max_memory: float
+
+
+def whole_if_possible(value: Any) -> Any:
+    """A total as an int where it is one, and otherwise as a float or a read-only array."""
+    if np.ndim(value):
+        value = value.view()
+        value.flags.writeable = False
+        return value
+    return int(value) if abs(value) < 2**53 and value == int(value) else float(value)
+
+
+class Stats:
+    """What a family needs to know of some data. `a + b` are the statistics of both.
+
+    The size does not grow with the rows, except for a NegativeBinomial's histogram.
+    """
+
+    __slots__ = ("_layout", "_part")
+
+    def __init__(self, layout: Layout, part: Part | None) -> None:
+        self._layout, self._part = layout, part
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The sorted keys, where the statistics were taken with `by=`."""
+        groups = self._part.groups if self._part and self._layout.keyed else None
+        return None if groups is None else groups.labels
+
+    @property
+    def n(self) -> Any:
+        """The total weight of the rows that count."""
+        return whole_if_possible(self._tally()[0])
+
+    @property
+    def n_missing(self) -> Any:
+        return whole_if_possible(self._tally()[1].astype(np.int64))
+
+    def _tally(self) -> np.ndarray:
+        if self._part is None:
+            return np.zeros((3, *(self._layout.shape or ())))
+        return self._part.summary.tally[:, self._batch_index()]
+
+    def _batch_index(self) -> Any:
+        """The index that gives the flat groups the shape of the batch."""
+        if self._part is None or self._part.groups is None:
+            return 0
+        return np.arange(len(self._part.groups)).reshape(self._layout.shape or -1)
+
+    def __add__(self, other: Stats) -> Stats:
+        if not isinstance(other, Stats):
+            return NotImplemented
+        ours, theirs = self._layout, other._layout
+        both = self._part is not None and other._part is not None
+        for differs, what in (
+            (ours.family != theirs.family, f"are of {ours.family} and of {theirs.family}"),
+            (ours.with_spread != theirs.with_spread, "were taken for different methods"),
+            (both and ours.width != theirs.width, f"have {ours.width} and {theirs.width} columns"),
+            (
+                both and ours.columns and theirs.columns and ours.columns != theirs.columns,
+                f"have the columns {ours.columns} and {theirs.columns}",
+            ),
+            (
+                both and (ours.keyed, ours.shape or ()) != (theirs.keyed, theirs.shape or ()),
+                "were grouped differently, through by= or axis=",
+            ),
+        ):
+            if differs:
+                raise DataError(f"Cannot add statistics that {what}")
+        if self._part is None or other._part is None:
+            return other if self._part is None else self
+        layout = ours._replace(
+            columns=ours.columns or theirs.columns,
+            max_memory=max(ours.max_memory, theirs.max_memory),
+        )
+        with np.errstate(all="ignore"):
+            return Stats(layout, merge([self._part, other._part], layout.max_memory).sorted())
+
+    def __radd__(self, other: object) -> Stats:
+        # So that sum() works.
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __repr__(self) -> str:
+        batch = np.shape(self.n)
+        size = f"batch of shape {batch}, " if batch else ""
+        return f"<Stats of {self._layout.family}: {size}n={np.sum(self.n):.15g}>"
+
+
+@dataclass(slots=True)
+class Part:
+    """The result of a block, or of several merged."""
+
+    summary: Summary
+    groups: Groups | None = None
+    fault: Fault | None = None
+
+    def sorted(self) -> Part:
+        if self.groups is None:
+            return self
+        order = self.groups.sort_order()
+        if (order[1:] > order[:-1]).all():
+            return self
+        return Part(self.summary.take(order), self.groups.take(order), self.fault)
+
+
+def merge(parts: Sequence[Part], max_memory: float) -> Part:
+    summaries = [part.summary for part in parts]
+    require_memory(
+        sum(summary.nbytes for summary in summaries),
+        max_memory,
+        "Merging the statistics",
+        "Fit fewer groups at a time, or raise max_memory=.",
+    )
+    summary = summaries[0].join(summaries, max_memory)
+    groups, codes = None, np.zeros(len(parts), np.int32)
+    if parts[0].groups is not None:
+        groups, codes = unite([part.groups for part in parts if part.groups is not None])
+    n_groups = 1 if groups is None else len(groups)
+    if n_groups < len(codes):
+        summary = summary.pool(codes, n_groups)
+    return Part(summary, groups, next((part.fault for part in parts if part.fault), None))

@@ -1,0 +1,1 @@
+"""Arrays and frames become blocks, and one parallel reduction runs over them."""

@@ -1,0 +1,68 @@
+"""A block: some rows of the data, with their weights and groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.columns import ArrayData, Data
+from expfam.data.groups import Groups
+
+
+@dataclass(slots=True)
+class Block:
+    data: Data  # one value or one vector a row
+    weights: np.ndarray | None
+    max_memory: float
+    position: Callable[[int], Any]  # of a row, in the user's data
+    n_groups: int = 1
+    codes: np.ndarray | None = None  # each row's group; None where the groups are equal runs
+    groups: Groups | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.data.shape[0]
+
+    def holding(self, data: Data) -> Block:
+        return replace(self, data=data)
+
+    def row_codes(self) -> np.ndarray:
+        if self.codes is not None:
+            return self.codes
+        return np.repeat(np.arange(self.n_groups, dtype=np.int32), self.n_rows // self.n_groups)
+
+    def counted(self, rows: np.ndarray) -> np.ndarray:
+        """The mask less the rows that a zero weight removes."""
+        return rows if self.weights is None else rows & (self.weights > 0)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """The weighted sum of each column of a matrix, with a row for each group."""
+        values = values.astype(np.float64, copy=False)
+        return kernels.group_sums(values, self.weights, self.codes, self.n_groups)
+
+    def tally(self, missing: np.ndarray, bad: np.ndarray) -> np.ndarray:
+        """Each group's weight of usable rows, and its counts of missing and of bad ones."""
+        tally = np.zeros((3, self.n_groups))
+        tally[0] = self.sums(~(missing | bad)[:, None])[:, 0]
+        for counts, rows in zip(tally[1:], (missing, bad), strict=True):
+            if rows.any():
+                counts += np.bincount(self.row_codes()[self.counted(rows)], None, self.n_groups)
+        return tally
+
+    def collapsed(self) -> tuple[Block, float] | None:
+        """Small whole numbers as one weighted row each, and the count of missing rows."""
+        # On a few rows, clearing the bins costs more than it saves.
+        if self.n_groups > 1 or self.n_rows < 1024 or not self.data.numeric:
+            return None
+        array = self.data.array()
+        counted = kernels.count_small(array.numbers(), self.weights)
+        if counted is None:
+            return None
+        weights, n_missing = counted
+        seen = np.flatnonzero(weights)
+        values = ArrayData(seen.astype(array.values.dtype))
+        return replace(self, data=values, weights=weights[seen], codes=None), n_missing

@@ -1,0 +1,264 @@
+"""The user's data in any container, read a box at a time and never written to."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.labels import ABSENT, Encoded, as_list, encode, narrowed, object_array
+from expfam.errors import DataError
+
+Box = tuple[Any, ...]  # a slice for each leading axis
+
+
+class Data(ABC):
+    """An array of any shape, a column of a frame, or a frame."""
+
+    shape: tuple[int, ...]
+    name: Hashable = None  # of a column
+    names: tuple[Hashable, ...] | None = None  # of a frame's columns
+    categories: tuple[Hashable, ...] | None = None  # the labels that the type declares, in order
+    numeric = False  # whether its type is a number type
+    in_place = False  # whether the kernels read it with no copy
+
+    @abstractmethod
+    def box(self, index: Box) -> Data:
+        """The part that these slices of the leading axes select."""
+
+    @abstractmethod
+    def array(self) -> ArrayData: ...
+
+    def numbers(self) -> np.ndarray:
+        """An array that the kernels can read, with NaN for what is missing."""
+        return self.array().numbers()
+
+    def floats(self) -> np.ndarray:
+        return self.numbers().astype(np.float64, copy=False)
+
+    def labels(self) -> Encoded:
+        """The labels in row-major order."""
+        return self.array().labels()
+
+    def missing(self) -> np.ndarray:
+        if self.numeric:
+            return np.isnan(self.numbers())
+        return self.labels().codes.reshape(self.shape) == ABSENT
+
+    def column(self, position: int) -> Data:
+        return self.array().column(position)
+
+
+class ArrayData(Data):
+    def __init__(self, values: np.ndarray, mask: np.ndarray | None = None) -> None:
+        self.values, self.mask, self.shape = values, mask, values.shape
+        self.numeric = values.dtype.kind in "fiub"
+        self.in_place = mask is None and kernels.readable(values)
+
+    def map(self, rearrange: Any) -> ArrayData:
+        mask = None if self.mask is None else rearrange(self.mask)
+        return ArrayData(rearrange(self.values), mask)
+
+    def box(self, index: Box) -> ArrayData:
+        return self.map(lambda values: values[index])
+
+    def array(self) -> ArrayData:
+        return self
+
+    def column(self, position: int) -> ArrayData:
+        return self.map(lambda values: values[..., position])
+
+    def labels(self) -> Encoded:
+        flat = self.map(lambda values: values.reshape(-1))
+        return encode(flat.values, flat.mask)
+
+    def numbers(self) -> np.ndarray:
+        if self.in_place:
+            return self.values
+        if not self.numeric:
+            labels, codes = self.labels()
+            values = [_number(label) for label in as_list(labels)]
+            return np.array([*values, np.nan])[codes].reshape(self.shape)
+        copy = self.values.astype(np.float64)
+        if self.mask is not None:
+            np.putmask(copy, self.mask, np.nan)
+        return copy
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, Real | Decimal) and not isinstance(value, np.timedelta64):
+        try:
+            return float(value)
+        except OverflowError:
+            return np.inf
+    raise DataError(f"Expected real numbers, but found {value!r} ({type(value).__name__})")
+
+
+class SeriesData(Data):
+    """A pandas, Polars or Arrow column that is not a plain NumPy array."""
+
+    def __init__(self, series: nw.Series[Any]) -> None:
+        self.series, self.shape, self.name = series, (len(series),), series.name
+        self.dtype = series.dtype
+        self.numeric = self.dtype.is_numeric() or self.dtype == nw.Boolean
+        native = series.to_native()
+        if series.implementation.is_pandas() and native.dtype == "category":
+            self.categories = tuple(native.cat.categories.tolist())
+        elif isinstance(self.dtype, nw.Enum):
+            self.categories = tuple(self.dtype.categories)
+
+    def box(self, index: Box) -> SeriesData:
+        part = object.__new__(SeriesData)
+        series = self.series[index[0]]
+        vars(part).update(vars(self), series=series, shape=(len(series),))
+        return part
+
+    def _is_text(self) -> bool:
+        return self.dtype in (nw.String, nw.Categorical, nw.Enum)
+
+    def array(self) -> ArrayData:
+        series = self.series
+        if self._is_text():
+            labels, codes = self.labels()
+            filled = labels[codes] if len(labels) else np.zeros(len(codes))
+            return ArrayData(filled, codes == ABSENT)
+        if self.dtype == nw.Decimal:
+            return SeriesData(series.cast(nw.Float64)).array()
+        if (self.dtype.is_integer() or self.dtype == nw.Boolean) and series.null_count():
+            # Filled, so that the values keep their type.
+            blank = False if self.dtype == nw.Boolean else 0
+            return ArrayData(series.fill_null(blank).to_numpy(), series.is_null().to_numpy())
+        return ArrayData(series.to_numpy())
+
+    def labels(self) -> Encoded:
+        if not self._is_text():
+            return self.array().labels()
+        # The frame's own library numbers its strings, with no Python object for each row.
+        native, implementation = self.series.to_native(), self.series.implementation
+        if implementation.is_pandas():
+            codes, labels = native.factorize()
+            return Encoded(narrowed(object_array(labels.tolist())), codes.astype(np.int32))
+        if implementation.is_polars():
+            if self.dtype == nw.String:
+                native = native.cast(sys.modules["polars"].Categorical)
+            numbered = SeriesData(nw.from_native(native.to_physical(), series_only=True))
+        else:
+            native = native.combine_chunks().dictionary_encode()
+            numbered = SeriesData(_as_narwhals(native.indices))
+        used, codes = numbered.labels()
+        rows = np.zeros(len(used) + 1, np.int64)
+        rows[codes] = np.arange(len(codes))
+        labels = self.series[rows[:-1]].to_list() if len(used) else []
+        return Encoded(narrowed(object_array(labels)), codes)
+
+
+class FrameData(Data):
+    def __init__(self, names: Sequence[Hashable], columns: Sequence[Data]) -> None:
+        shapes = {column.shape for column in columns}
+        if len(shapes) != 1 or len(next(iter(shapes))) != 1:
+            found = {name: column.shape for name, column in zip(names, columns, strict=True)}
+            raise DataError(f"Expected columns of one length, but found {found or 'no columns'}")
+        self.names: tuple[Hashable, ...] = tuple(names)
+        self.columns = tuple(columns)
+        self.shape = (shapes.pop()[0], len(columns))
+
+    def box(self, index: Box) -> FrameData:
+        chosen = index[1] if len(index) > 1 else slice(None)
+        return FrameData(self.names[chosen], [part.box(index[:1]) for part in self.columns[chosen]])
+
+    def column(self, position: int) -> Data:
+        return self.columns[position]
+
+    def select(self, names: Sequence[Hashable]) -> FrameData:
+        by_name = dict(zip(self.names, self.columns, strict=True))
+        for name in names:
+            if name not in by_name:
+                raise DataError(f"The data have no column {name!r}, only {list(self.names)}")
+        return FrameData(names, [by_name[name] for name in names])
+
+    def numbers(self) -> np.ndarray:
+        stacked = np.empty(self.shape[::-1])
+        for row, name, column in zip(stacked, self.names, self.columns, strict=True):
+            try:
+                row[:] = column.numbers()
+            except DataError as error:
+                raise DataError(f"{error} in column {name!r}") from None
+        return stacked.T
+
+    def array(self) -> ArrayData:
+        parts = [column.array() for column in self.columns]
+        kinds = {part.values.dtype.kind for part in parts}
+        values = [part.values if len(kinds) == 1 else part.values.astype(object) for part in parts]
+        masks = [np.zeros(self.shape[0], bool) if p.mask is None else p.mask for p in parts]
+        return ArrayData(np.stack(values).T, np.stack(masks).T)
+
+
+def _as_narwhals(data: Any) -> Any:
+    """A narwhals series or frame, or the object itself if it is neither."""
+    pandas, pyarrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
+        data = pandas.Series(data, copy=False)
+    elif pyarrow and isinstance(data, pyarrow.Array):
+        data = pyarrow.chunked_array([data])
+    elif pyarrow and isinstance(data, pyarrow.RecordBatch):
+        data = pyarrow.Table.from_batches([data])
+    try:
+        return nw.from_native(data, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"Columns need distinct names. {error}") from None
+
+
+def _from_series(series: nw.Series[Any]) -> Data:
+    native = series.to_native()
+    if not (series.implementation.is_pandas() and isinstance(native.dtype, np.dtype)):
+        return SeriesData(series)
+    data = ArrayData(native.to_numpy())
+    data.name = native.name
+    return data
+
+
+def _from_sequence(items: Sequence[Any], tuples_are_labels: bool) -> Data:
+    if tuples_are_labels and not (len(items) and isinstance(items[0], list | np.ndarray)):
+        return ArrayData(object_array(items))
+    if len(items) and isinstance(items[0], np.ma.MaskedArray):
+        return as_data(np.ma.array(items))
+    try:
+        values = np.asarray(items)
+    except ValueError:
+        raise DataError("The rows of the data differ in length") from None
+    # NumPy would turn the numbers beside a string into strings.
+    return ArrayData(np.asarray(items, dtype=object) if values.dtype.kind in "SU" else values)
+
+
+def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
+    """Wrap what the user passed. A list of tuples is rows, unless `tuples_are_labels`."""
+    if isinstance(data, np.ndarray):
+        if data.dtype.names:
+            return as_data({name: data[name] for name in data.dtype.names})
+        mask = np.ma.getmask(data) if type(data) is not np.ndarray else np.ma.nomask
+        return ArrayData(np.asarray(data), None if mask is np.ma.nomask else np.asarray(mask))
+    if isinstance(data, Data):
+        return data
+    if isinstance(data, list | tuple | range):
+        return _from_sequence(data, tuples_are_labels)
+    if isinstance(data, Mapping):
+        return FrameData(
+            list(data), [as_data(part, tuples_are_labels=True) for part in data.values()]
+        )
+    wrapped = _as_narwhals(data)
+    if isinstance(wrapped, nw.Series):
+        return _from_series(wrapped)
+    if isinstance(wrapped, nw.DataFrame):
+        return FrameData(wrapped.columns, [_from_series(part) for part in wrapped.iter_columns()])
+    if isinstance(wrapped, Iterator | Set | nw.LazyFrame) or hasattr(data, "toarray"):
+        raise DataError(
+            f"Cannot read a {type(data).__name__}: pass a list, a dense array, a column or a frame"
+        )
+    return ArrayData(np.asarray(data))

@@ -1,0 +1,31 @@
+"""The limit on memory, checked before anything is allocated."""
+
+from numbers import Real
+
+from expfam.errors import TooLargeError
+
+MAX_MEMORY = 4 * 2**30
+
+
+def checked_limit(max_memory: float | None) -> float:
+    if max_memory is None:
+        return MAX_MEMORY
+    if not isinstance(max_memory, Real) or not max_memory > 0:
+        raise ValueError(f"max_memory must be a positive number of bytes, not {max_memory!r}")
+    return max_memory
+
+
+def in_units(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1024
+    return f"{size:.3g} PiB"
+
+
+def require_memory(size: float, limit: float, work: str, alternatives: str) -> None:
+    if size > limit:
+        raise TooLargeError(
+            f"{work} would need {in_units(size)}, and the limit is {in_units(limit)}. "
+            f"{alternatives}"
+        )

@@ -1,0 +1,224 @@
+"""Checks the shapes of data, weights and keys, and cuts them into blocks.
+
+The blocks depend on the input alone, never on the number of workers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from expfam._build import kernels
+from expfam.data.block import Block
+from expfam.data.boxes import Boxes
+from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
+from expfam.data.groups import Groups, Keys
+from expfam.data.support import NON_NEGATIVE
+from expfam.data.threads import default_workers
+from expfam.errors import DataError
+
+SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
+KEY_SAMPLE = 2**16
+GROUPED_CELLS = 2**21
+
+
+def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
+    """Take the columns that `by` and `weights` name out of a frame."""
+    if not isinstance(data, FrameData):
+        if isinstance(by, str) or isinstance(weights, str):
+            raise DataError(
+                "by= and sample_weight= can name a column only where the data are a frame"
+            )
+        return data, by, weights
+    taken: list[Hashable] = []
+    names = [by] if isinstance(by, str) else by
+    if isinstance(by, str) or (
+        isinstance(names, list | tuple)
+        and 0 < len(names) < data.shape[1]
+        and all(isinstance(name, str) for name in names)
+        and (len(names) != data.shape[0] or set(names) <= set(data.names))
+    ):
+        taken, by = list(names), data.select(names)
+    if isinstance(weights, str):
+        taken.append(weights)
+        weights = data.select([weights]).column(0)
+    if taken:
+        data = data.select([name for name in data.names if name not in taken])
+    return data, by, weights
+
+
+def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    try:
+        return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+    except (TypeError, ValueError):
+        raise DataError(
+            f"axis={axis!r} does not name distinct axes of rows with {ndim} dimensions"
+        ) from None
+
+
+class Source:
+    """Rows in their order, with or without keys."""
+
+    shape: tuple[int, ...] | None = None  # of the batch that `axis=` leaves
+
+    def __init__(self, data: Data, weights: Any, by: Any, cells: int, max_memory: float) -> None:
+        self.data, self.max_memory = data, max_memory
+        n_rows, width = data.shape[0], prod(data.shape[1:]) or 1
+        self.weights = None if weights is None else _Weights(weights, (n_rows,), (0,))
+        self.keys = None if by is None else Keys(by, n_rows)
+        rows = max(16, cells // width)
+        if self.keys is not None and n_rows > rows // 8:
+            # Each block pays for every group in it, so many groups need long blocks.
+            seen = len(self.keys.encode(slice(0, KEY_SAMPLE), self._weights_of(KEY_SAMPLE))[0])
+            rows = max(rows // 8, min(32 * seen, GROUPED_CELLS // width), 16)
+        self.count = -(-n_rows // rows)
+        if self.count > 1:
+            self.count += self.count % 2  # an even share for two workers
+        self.cells = min(rows, n_rows) * width
+
+    def _weights_of(self, n_rows: int) -> np.ndarray | None:
+        return None if self.weights is None else self.weights.read((slice(0, n_rows),)).numbers()
+
+    def block(self, number: int) -> Block:
+        n_rows = self.data.shape[0]
+        start = number * n_rows // self.count
+        rows = slice(start, (number + 1) * n_rows // self.count)
+        data = self.data if self.count == 1 else self.data.box((rows,))
+        weights = None if self.weights is None else self.weights.read((rows,)).numbers()
+        block = Block(data, weights, self.max_memory, start.__add__)
+        if self.keys is not None:
+            block.groups, block.codes = self.keys.encode(rows, weights)
+            block.n_groups = len(block.groups)
+        return block
+
+    def affordable(self, workers: int | None, in_place: bool) -> int:
+        """The workers whose copies of their blocks stay within a fixed amount of memory."""
+        workers = workers or default_workers()
+        in_place &= self.data.in_place and self.keys is None and self.shape is None
+        if in_place and (self.weights is None or self.weights.data.in_place):
+            return workers
+        return min(workers, max(2, SCRATCH // (3 * 8 * self.cells)))
+
+
+class AxisSource(Source):
+    """The rows along some axes of an array, with a group for each place on the others."""
+
+    def __init__(
+        self, data: Data, event_ndim: int, weights: Any, axis: Any, cells: int, max_memory: float
+    ) -> None:
+        self.data, self.max_memory, self.keys = data, max_memory, None
+        rows_shape = data.shape[: len(data.shape) - event_ndim]
+        self.reduced = checked_axes(axis, len(rows_shape))
+        self.kept = tuple(a for a in range(len(rows_shape)) if a not in self.reduced)
+        self.shape = tuple(rows_shape[a] for a in self.kept)
+        self.weights = None if weights is None else _Weights(weights, rows_shape, self.reduced)
+        self.cells = min(cells, 2**19)
+        rows = max(16, self.cells // (prod(data.shape[len(rows_shape) :]) or 1))
+        # Groups that lie side by side are read together, so that whole cache lines are used.
+        beside = prod(rows_shape[self.reduced[-1] + 1 :]) if self.reduced else 1
+        self.runs = Boxes(
+            tuple(rows_shape[a] for a in self.reduced), max(1, rows // max(1, min(beside, 256)))
+        )
+        n_groups = min(2**16, rows // max(1, self.runs.step * self.runs.inner))
+        self.places = Boxes(self.shape, max(1, n_groups))
+        self.count = self.places.count * self.runs.count if prod(rows_shape) else 0
+
+    def block(self, number: int) -> Block:
+        kept_box, places = self.places[number // self.runs.count]
+        reduced_box, run = self.runs[number % self.runs.count]
+        order = self.kept + self.reduced
+        slices = dict(zip(order, kept_box + reduced_box, strict=True))
+        box = tuple(slices[a] for a in range(len(order)))
+
+        def as_runs(values: np.ndarray) -> np.ndarray:
+            event = values.shape[len(order) :]
+            values = values.transpose(*order, *range(len(order), values.ndim))
+            if len(places) > 1 and not values.flags.c_contiguous:
+                # Gather in the order of memory first, so that the transposition stays in cache.
+                values = values.copy(order="K")
+            return values.reshape(len(places) * len(run), *event)
+
+        def position(row: int) -> Any:
+            lengths = [slices[a].stop - slices[a].start for a in order]
+            within = dict(zip(order, np.unravel_index(row, lengths), strict=True))
+            index = tuple(slices[a].start + int(within[a]) for a in range(len(order)))
+            return index[0] if len(index) == 1 else index
+
+        data = self.data.box(box)
+        if len(order) > 1 or not self.reduced:
+            data = data.array().map(as_runs)
+        weights = None if self.weights is None else self.weights.read(box).map(as_runs).numbers()
+        groups = Groups((np.arange(places.start, places.stop),), ("index",)) if self.shape else None
+        return Block(data, weights, self.max_memory, position, len(places), None, groups)
+
+
+class _Weights:
+    """A weight for each row, or for each place along the reduced axes."""
+
+    def __init__(self, weights: Any, rows_shape: tuple[int, ...], reduced: tuple[int, ...]) -> None:
+        self.given = self.data = as_data(weights)
+        along = tuple(n if a in reduced else 1 for a, n in enumerate(rows_shape))
+        shape = self.given.shape
+        if shape == rows_shape:
+            return
+        if shape == tuple(rows_shape[a] for a in reduced):
+            shape = along
+        if (
+            len(shape) != len(rows_shape)
+            or len(shape) == 1
+            or any(n not in (1, full) for n, full in zip(shape, rows_shape, strict=True))
+        ):
+            raise DataError(
+                f"sample_weight has shape {self.given.shape}, but the rows have shape {rows_shape}"
+            )
+        self.data = self.given.array().map(lambda w: np.broadcast_to(w.reshape(shape), rows_shape))
+
+    def read(self, box: Box) -> ArrayData:
+        try:
+            weights = self.data.box(box).numbers()
+        except DataError as error:
+            raise DataError(f"sample_weight: {error}") from None
+        if not kernels.all_within(weights.reshape(-1), NON_NEGATIVE.bounds):
+            raise self._refusal()
+        return ArrayData(weights)
+
+    def _refusal(self) -> DataError:
+        boxes, count, first = Boxes(self.given.shape, 2**18), 0, ""
+        for number in range(boxes.count):
+            box, covered = boxes[number]
+            weights = self.given.box(box).floats().reshape(-1)
+            bad = np.flatnonzero(~NON_NEGATIVE.contains(weights))
+            if len(bad) and not count:
+                index = tuple(map(int, np.unravel_index(covered[bad[0]], self.given.shape)))
+                first = f"at index {index[0] if len(index) == 1 else index} ({weights[bad[0]]})"
+            count += len(bad)
+        return DataError(
+            f"sample_weight must be finite and not negative: {count} "
+            f"{'weight is' if count == 1 else 'weights are'} not, the first {first}"
+        )
+
+
+def open_source(
+    data: Data, event_ndim: int, weights: Any, by: Any, axis: Any, cells: int, max_memory: float
+) -> Source:
+    """`event_ndim` is the number of trailing axes that make up one row."""
+    if axis is not None:
+        if by is not None:
+            raise DataError("Give by= or axis=, not both")
+        return AxisSource(data, event_ndim, weights, axis, cells, max_memory)
+    if len(data.shape) == event_ndim + 1 or data.shape == (0,):
+        return Source(data, weights, by, cells, max_memory)
+    if event_ndim == 0 and len(data.shape) == 2 and data.shape[1] == 1:
+        return Source(data.column(0), weights, by, cells, max_memory)
+    expected = (
+        "one value a row, shape (n,)" if event_ndim == 0 else "one vector a row, shape (n, d)"
+    )
+    advice = ""
+    if len(data.shape) > event_ndim + 1:
+        advice = ". Pass axis= to name the axes to fit along"
+        advice += ", or pick one column" if data.names else ""
+    raise DataError(f"Expected {expected}, but the data have shape {data.shape}{advice}")

@@ -1,0 +1,164 @@
+"""Runs numbered pieces of work on threads, with results that do not depend on how many."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+FAN_IN = 8  # results merged at a time
+
+
+@cache
+def default_workers() -> int:
+    import joblib  # slow to import, and small input never asks
+
+    return int(joblib.cpu_count())
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise ValueError(f"workers must be a whole number from 1, or None, not {workers!r}")
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Threads start only as they are needed.
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="expfam")
+
+
+@contextmanager
+def progress_bar(total: int, progress: bool | None, unit: str) -> Iterator[Callable[[], Any]]:
+    """Yield a function to call after each step. By default only slow work on a terminal shows."""
+    if not (progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())):
+        yield lambda: None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, unit=unit, delay=0 if progress else 2, leave=bool(progress)) as bar:
+        yield bar.update
+
+
+def run_all(
+    count: int, work: Callable[[int], Any], workers: int | None, progress: bool | None = False
+) -> None:
+    """Call work(0) ... work(count - 1), with NumPy's floating-point warnings off.
+
+    The caller's thread takes its share, so Ctrl-C arrives between two pieces, and a busy pool
+    can only slow a call down. Of several errors, that of the earliest piece is raised.
+    """
+    pieces = iter(range(count))
+    lock, stop = threading.Lock(), threading.Event()
+    errors: dict[int, Exception] = {}
+
+    @np.errstate(all="ignore")
+    def drain(advance: Callable[[], Any]) -> None:
+        while not stop.is_set():
+            with lock:
+                piece = next(pieces, None)
+            if piece is None:
+                return
+            try:
+                work(piece)
+            except Exception as error:
+                errors[piece] = error
+                stop.set()
+            with lock:
+                advance()
+
+    n_helpers = min(count, workers or default_workers()) - 1 if count > 1 else 0
+    helpers = []
+    with progress_bar(count, progress, "block") as advance:
+        try:
+            for _ in range(n_helpers):
+                helpers.append(_pool().submit(drain, advance))
+            drain(advance)
+        finally:
+            stop.set()
+            wait([helper for helper in helpers if not helper.cancel()])
+    if errors:
+        raise errors[min(errors)]
+
+
+def reduce_all(
+    count: int,
+    work: Callable[[int], T],
+    merge: Callable[[list[T]], T],
+    workers: int | None,
+    progress: bool | None = False,
+) -> T:
+    """Merge work(0) ... work(count - 1) along a tree whose shape depends on `count` alone.
+
+    Whichever thread finishes the last child of a node merges it, so few results wait at a time.
+    """
+    if count == 1 and not progress:
+        return work(0)
+    waiting: dict[tuple[int, int], dict[int, T]] = {}
+    lock = threading.Lock()
+    root: list[T] = []
+
+    def climb(index: int) -> None:
+        result, width = work(index), count
+        while width > 1:
+            parent = index // FAN_IN
+            with lock:
+                children = waiting.setdefault((width, parent), {})
+                children[index] = result
+                if len(children) < min(FAN_IN, width - parent * FAN_IN):
+                    return
+                del waiting[width, parent]
+            if len(children) > 1:
+                result = merge([children.pop(child) for child in sorted(children)])
+            index, width = parent, -(-width // FAN_IN)
+        root.append(result)
+
+    run_all(count, climb, workers, progress)
+    return root[0]
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any worker is inside, since its limit is process-wide."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.controller: Any = None
+        self.limits: Any = None
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if self.controller is None:
+                from threadpoolctl import ThreadpoolController
+
+                self.controller = ThreadpoolController()
+            if self.users == 0:
+                self.limits = self.controller.limit(limits=1, user_api="blas")
+            self.users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if self.users == 0:
+                self.limits.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, and may be given other cores."""
+    _pool.cache_clear()
+    default_workers.cache_clear()
+    serial_blas.lock, serial_blas.users = threading.Lock(), 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

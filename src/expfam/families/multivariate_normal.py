@@ -1,0 +1,262 @@
+"""The multivariate Normal distribution."""
+
+from __future__ import annotations
+
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from expfam.core.domains import (
+    Covariance,
+    RealVector,
+    correlation_of,
+)
+from expfam.core.estimation import Request
+from expfam.core.family import COMPILED_CELLS
+from expfam.core.model import Values
+from expfam.core.natural import (
+    ExponentialFamily,
+    block_diagonal,
+    outer,
+)
+from expfam.core.vector import Vector
+from expfam.data.block import Block
+from expfam.families.normal import LOG_ROOT_TWO_PI
+from expfam.summaries.scatter import Scatter
+
+
+def _whitener(cov: np.ndarray) -> tuple[np.ndarray, Any]:
+    """W with W cov Wᵀ = I, and half the log determinant. NaN where cov is not a covariance."""
+    usable = MultivariateNormal.cov.contains(cov)[..., None, None]
+    cov = np.where(usable, cov, np.eye(cov.shape[-1]))
+    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+    factor = np.linalg.cholesky(correlation_of(cov))
+    half_log_det = np.log(np.diagonal(factor, axis1=-2, axis2=-1) * sd).sum(axis=-1)
+    return np.where(usable, np.linalg.inv(factor) / sd[..., None, :], np.nan), half_log_det
+
+
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    whitener = _whitener(matrix)[0]
+    inverse = whitener.swapaxes(-1, -2) @ whitener
+    return inverse / 2 + inverse.swapaxes(-1, -2) / 2
+
+
+def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (
+        vectors @ matrix.T if matrix.ndim == 2 else np.einsum("...ij,...j->...i", matrix, vectors)
+    )
+
+
+def _pair_covariance(cov: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """Cov(z_i z_j, z_k z_l) between the listed pairs, for centred Normal z."""
+    return (
+        cov[..., i[:, None], i] * cov[..., j[:, None], j]
+        + cov[..., i[:, None], j] * cov[..., j[:, None], i]
+    )
+
+
+def _packed(first: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """A vector, then the upper triangle of a matrix by rows."""
+    triangle = matrix[..., *np.triu_indices(first.shape[-1])]
+    batch = np.broadcast_shapes(first.shape[:-1], triangle.shape[:-1])
+    return np.concatenate(
+        [np.broadcast_to(p, (*batch, p.shape[-1])) for p in (first, triangle)], -1
+    )
+
+
+def _unpacked(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size = packed.shape[-1]
+    d = (isqrt(9 + 8 * size) - 3) // 2
+    if d == 0 or d * (d + 3) != 2 * size:
+        raise ValueError(f"In d dimensions there are d(d + 3)/2 natural parameters, never {size}")
+    i, j = np.triu_indices(d)
+    matrix = np.empty((*packed.shape[:-1], d, d))
+    matrix[..., i, j] = matrix[..., j, i] = packed[..., d:]
+    return packed[..., :d], matrix
+
+
+def _canonical(eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    shift, quadratic = _unpacked(eta)
+    return -quadratic * (1 + np.eye(shift.shape[-1])), shift
+
+
+class MultivariateNormal(Vector, ExponentialFamily):
+    """exp(-(x - mean)ᵀ cov⁻¹ (x - mean) / 2) / √det(2π cov), with T = (x, x_i x_j for i <= j)."""
+
+    mean = RealVector()
+    cov = Covariance()
+    _rule = "rows of finite numbers"
+    _cells = COMPILED_CELLS
+    _takes_ddof = True
+
+    def __init__(self, *, mean: Any = None, cov: Any = None) -> None:
+        super().__init__(mean=mean, cov=cov)
+
+    def _check_together(self) -> None:
+        super()._check_together()
+        if not self._free() and self.mean.shape[-1] != self.cov.shape[-1]:
+            raise ValueError(
+                f"mean has shape {self.mean.shape}, but cov has shape {self.cov.shape}"
+            )
+
+    # Canonical form
+
+    @property
+    def precision(self) -> np.ndarray:
+        """The inverse of cov."""
+        return self._property("precision", lambda: _inverse(self.cov), 2)
+
+    @property
+    def canonical(self) -> tuple[np.ndarray, np.ndarray]:
+        """The precision, and the precision times the mean."""
+        precision = self.precision
+        return precision, _apply(precision, self.mean)
+
+    def from_canonical(self, precision: Any, precision_mean: Any) -> MultivariateNormal:
+        """The model with this precision, and this precision times its mean."""
+        precision = type(self).cov.checked("precision", precision)
+        precision_mean = type(self).mean.checked("precision_mean", precision_mean)
+        if precision.shape[-1] != precision_mean.shape[-1]:
+            raise ValueError(
+                f"Shapes {precision.shape} and {precision_mean.shape} do not go together"
+            )
+        with np.errstate(all="ignore"):
+            return self._reached(
+                self._from_canonical(precision, precision_mean), ValueError, "this canonical form"
+            )
+
+    @staticmethod
+    def _from_canonical(precision: np.ndarray, shift: np.ndarray) -> Values:
+        cov = _inverse(precision)
+        return {"mean": _apply(cov, shift), "cov": cov}
+
+    # Distribution
+
+    def _factored(self) -> tuple[np.ndarray, Any]:
+        """The whitener, and the log density at the mean. Kept, since every block needs them."""
+        cached = self.__dict__.get("_factors")
+        if cached is None or cached[0] is not self.cov:
+            whitener, half_log_det = _whitener(self.cov)
+            cached = self.cov, whitener, -half_log_det - self.cov.shape[-1] * LOG_ROOT_TWO_PI
+            self.__dict__["_factors"] = cached
+        return cached[1], cached[2]
+
+    def _onto_support(self, x: np.ndarray) -> tuple[np.ndarray, Any]:
+        return x, np.isfinite(x).all(axis=-1)
+
+    def _logpdf(self, x: np.ndarray) -> Any:
+        whitener, peak = self._factored()
+        z = _apply(whitener, x - self.mean)
+        return peak - 0.5 * np.einsum("...i,...i->...", z, z)
+
+    def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
+        marginal = self._with(
+            {"mean": self.mean[..., observed], "cov": self.cov[..., observed, :][..., observed]}
+        )
+        return np.where(np.isfinite(x).all(axis=-1), marginal._logpdf(x), -np.inf)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        z = rng.standard_normal((*size, self.cov.shape[-1]))
+        return self.mean + _apply(np.linalg.cholesky(self.cov), z)
+
+    def _var(self) -> Any:
+        return np.diagonal(self.cov, axis1=-2, axis2=-1)
+
+    def _scipy(self) -> tuple[str, Values]:
+        return "multivariate_normal", {"mean": self.mean, "cov": self.cov}
+
+    # Fitting
+
+    def _summarise(self, block: Block) -> Scatter:
+        return Scatter.of(block)
+
+    def _about_mean(self, summary: Scatter) -> np.ndarray:
+        if self.mean is None:
+            return summary.cov
+        return summary.cov + outer((summary.centre - self.mean) + summary.offset)
+
+    def _estimate(self, summary: Scatter, request: Request) -> Values:
+        factor = np.where(summary.overflowed, np.nan, request.inflation(summary.n))
+        return {"mean": summary.centre, "cov": self._about_mean(summary) * factor[..., None, None]}
+
+    def _why_no_mle(self, summary: Scatter, request: Request) -> str:
+        cov = self._about_mean(summary)
+        names = np.array(self._columns or range(len(cov)), dtype=object)
+        if (constant := np.diag(cov) <= 0).any():
+            cause = f"the columns {names[constant].tolist()} are constant"
+        else:
+            loadings = np.abs(np.linalg.eigh(correlation_of(cov))[1][:, 0])
+            cause = f"the columns {names[loadings > 1e-6].tolist()} are collinear"
+        return f"{cause}, so the covariance is singular. Drop a column, add rows, or hold cov fixed"
+
+    def _mean_logpdf(self, summary: Scatter) -> Any:
+        whitener, peak = self._factored()
+        return peak - 0.5 * ((whitener @ self._about_mean(summary)) * whitener).sum(axis=(-2, -1))
+
+    def _unit_stderr(self, summary: Scatter, free: tuple[str, ...]) -> Values:
+        sd = np.sqrt(self._var())
+        return {"mean": sd, "cov": np.hypot(outer(sd), self.cov)}
+
+    def _dependence(self, summary: Scatter, free: tuple[str, ...]) -> Any:
+        correlation = correlation_of(self.cov)
+        blocks = [correlation] if "mean" in free else []
+        if "cov" in free:
+            d = correlation.shape[-1]
+            blocks.append(_pair_covariance(correlation, *np.indices((d, d)).reshape(2, -1)))
+        return block_diagonal(blocks)
+
+    # Natural parameters
+
+    @property
+    def _natural_size(self) -> int | None:
+        return None if self._width is None else self._width * (self._width + 3) // 2
+
+    def _statistic(self, x: Any) -> np.ndarray:
+        i, j = np.triu_indices(x.shape[-1])
+        return np.concatenate([x, x[..., i] * x[..., j]], axis=-1)
+
+    def _log_base(self, x: Any) -> Any:
+        return -x.shape[-1] * LOG_ROOT_TWO_PI
+
+    def _natural(self) -> np.ndarray:
+        precision, shift = self.canonical
+        return _packed(shift, -precision / (1 + np.eye(shift.shape[-1])))
+
+    def _from_natural(self, eta: np.ndarray) -> Values:
+        return self._from_canonical(*_canonical(eta))
+
+    def _in_domain(self, eta: np.ndarray) -> Any:
+        return type(self).cov.contains(_canonical(eta)[0])
+
+    def _log_partition(self, eta: np.ndarray) -> Any:
+        precision, shift = _canonical(eta)
+        whitener, half_log_det = _whitener(precision)
+        return 0.5 * (_apply(whitener, shift) ** 2).sum(axis=-1) - half_log_det
+
+    def _moments(self) -> np.ndarray:
+        return _packed(self.mean, self.cov + outer(self.mean))
+
+    def _from_moments(self, mu: np.ndarray) -> Values:
+        mean, second = _unpacked(mu)
+        return {"mean": mean, "cov": second - outer(mean)}
+
+    def _fisher(self) -> np.ndarray:
+        # T is a linear map of z = x - mean, plus the products z_i z_j, uncorrelated with z.
+        d = self.cov.shape[-1]
+        i, j = np.triu_indices(d)
+        identity = np.eye(d)
+        products = self.mean[..., i, None] * identity[j] + self.mean[..., j, None] * identity[i]
+        linear = np.concatenate(
+            [np.broadcast_to(identity, (*products.shape[:-2], d, d)), products], -2
+        )
+        fisher = linear @ self.cov @ linear.swapaxes(-1, -2)
+        fisher[..., d:, d:] += _pair_covariance(self.cov, i, j)
+        return fisher
+
+    def _entropy(self) -> Any:
+        return self.cov.shape[-1] / 2 - self._factored()[1]
+
+    def _kl(self, other: MultivariateNormal) -> Any:
+        expected = Scatter(np.ones(3), self.mean, np.zeros(1), self.cov)
+        return -self._entropy() - other._mean_logpdf(expected)

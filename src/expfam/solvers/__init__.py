@@ -1,0 +1,1 @@
+"""Solvers, which see only arrays and callables."""

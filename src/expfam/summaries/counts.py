@@ -1,0 +1,83 @@
+"""The weight of each label."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.block import Block
+from expfam.data.labels import ABSENT, as_list, concatenated, encode, object_array, positions
+from expfam.data.limits import require_memory
+from expfam.summaries.base import Summary, join_tallies, pool_tally
+
+
+def _require_table(n_groups: int, n_labels: int, max_memory: float) -> None:
+    require_memory(
+        8 * n_groups * n_labels,
+        max_memory,
+        f"Counting {n_labels} labels in {n_groups} groups",
+        "Merge rare labels, fit fewer groups at a time, or raise max_memory=.",
+    )
+
+
+@dataclass(eq=False)
+class Counts(Summary):
+    tally: np.ndarray
+    labels: np.ndarray
+    counts: np.ndarray  # shape (*batch, labels)
+    declared: bool  # whether the labels and their order were given rather than found
+    unlisted: Any = 0  # the weight of the labels that `over` left out
+
+    @classmethod
+    def of(cls, block: Block, states: Sequence[Hashable] | None) -> Counts:
+        """Where `states` are given, any other label is bad."""
+        found = block.data.labels()
+        labels, codes = found
+        missing = codes == ABSENT
+        if states is not None:
+            labels, codes = object_array(states), found.recoded(positions(as_list(labels), states))
+        _require_table(block.n_groups, len(labels) + 1, block.max_memory)
+        # One more cell in each group catches the rows that are left out.
+        cells = codes + 1
+        if block.n_groups > 1:
+            cells = cells + block.row_codes() * np.int64(len(labels) + 1)
+        counts = np.bincount(cells, block.weights, block.n_groups * (len(labels) + 1))
+        counts = counts.reshape(block.n_groups, -1)[:, 1:].astype(np.float64)
+        tally = np.zeros((3, block.n_groups))
+        if codes.min(initial=0) == ABSENT:
+            tally = block.tally(missing, (codes == ABSENT) & ~missing)
+        tally[0] = counts.sum(axis=1)
+        return cls(tally, labels, counts, states is not None)
+
+    def over(self, states: Sequence[Hashable]) -> Counts:
+        """The counts of these states in their order."""
+        places = positions(states, as_list(self.labels))
+        counts = np.zeros((*self.counts.shape[:-1], len(places)))
+        counts[..., places != ABSENT] = self.counts[..., places[places != ABSENT]]
+        unlisted = np.delete(self.counts, places[places != ABSENT], axis=-1).sum(axis=-1)
+        return Counts(self.tally, object_array(states), counts, True, unlisted)
+
+    @classmethod
+    def join(cls, parts: Sequence[Counts], max_memory: float) -> Counts:
+        # Declared labels come first, so that they keep their order.
+        ranked = sorted(range(len(parts)), key=lambda i: not parts[i].declared)
+        labels, codes = encode(concatenated([parts[i].labels for i in ranked]))
+        rows = np.cumsum([0, *(len(part.counts) for part in parts)])
+        _require_table(rows[-1], len(labels), max_memory)
+        counts, start = np.zeros((rows[-1], len(labels))), 0
+        for i in ranked:
+            stop = start + len(parts[i].labels)
+            counts[rows[i] : rows[i + 1], codes[start:stop]] = parts[i].counts
+            start = stop
+        return cls(join_tallies(parts), labels, counts, parts[ranked[0]].declared)
+
+    def pool(self, codes: np.ndarray, n_groups: int) -> Counts:
+        counts = kernels.group_sums(self.counts, None, codes, n_groups)
+        return Counts(pool_tally(self.tally, codes, n_groups), self.labels, counts, self.declared)
+
+    def take(self, *index: Any) -> Counts:
+        return Counts(self.tally[:, *index], self.labels, self.counts[index], self.declared)

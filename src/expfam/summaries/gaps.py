@@ -1,0 +1,91 @@
+"""A mean, and the gap mean(f(x)) - f(mean(x)) for one of the kernels' convex functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.block import Block
+from expfam.data.support import Support
+from expfam.summaries.base import Summary
+
+Gap = kernels.Gap
+
+
+class Gaps(Summary):
+    """The kinds, and what `gap` and `extra` hold for each, are listed in gap_terms.pxi."""
+
+    def __init__(self, kind: int, table: np.ndarray, by_column: bool = False) -> None:
+        # A plain int, so that a pickle does not name the build that made it.
+        self.kind, self.table, self.by_column = int(kind), table, by_column
+        self.tally = table[:3]
+        if by_column:
+            self.tally = table[:3, ..., 0].copy()
+            self.tally[1] = table[1].sum(axis=-1)
+
+    @classmethod
+    def of(cls, kind: int, block: Block, support: Support, values: Any = None) -> Gaps:
+        """Of the block's values, or of others in their place."""
+        values = block.data.numbers() if values is None else values
+        table = kernels.gaps(
+            kind, values, block.weights, block.codes, block.n_groups, support.bounds
+        )
+        return cls(kind, table)
+
+    @classmethod
+    def of_columns(cls, kind: int, block: Block, support: Support, columns: np.ndarray) -> Gaps:
+        """Of each row of `columns`, which all are missing or bad in the same places."""
+        width, n_groups = len(columns), block.n_groups
+        weights = None if block.weights is None else np.tile(block.weights, width)
+        codes = block.codes
+        if codes is not None:
+            codes = (np.arange(width, dtype=np.int32)[:, None] * n_groups + codes).reshape(-1)
+        table = kernels.gaps(
+            kind, columns.reshape(-1), weights, codes, width * n_groups, support.bounds
+        )
+        return cls(kind, table.reshape(-1, width, n_groups).swapaxes(1, 2), True)
+
+    @property
+    def centre(self) -> Any:
+        """The mean, rounded."""
+        return self.table[3]
+
+    @property
+    def offset(self) -> Any:
+        """What the rounding of the centre left out."""
+        return self.table[4]
+
+    @property
+    def gap(self) -> Any:
+        return self.table[5]
+
+    @property
+    def extra(self) -> Any:
+        return self.table[6]
+
+    def mean_less(self, value: Any) -> Any:
+        return (self.centre - value) + self.offset
+
+    @property
+    def overflowed(self) -> Any:
+        lost = ~np.isfinite(self.table).all(axis=0)
+        return lost.any(axis=-1) if self.by_column else lost
+
+    @classmethod
+    def join(cls, parts: Sequence[Gaps], max_memory: float) -> Gaps:
+        table = np.concatenate([part.table for part in parts], axis=1)
+        return cls(parts[0].kind, table, parts[0].by_column)
+
+    def pool(self, codes: np.ndarray, n_groups: int) -> Gaps:
+        if not self.by_column:
+            return Gaps(self.kind, kernels.pool_gaps(self.kind, self.table, codes, n_groups))
+        rows, _, width = self.table.shape
+        codes = (codes[:, None] * width + np.arange(width, dtype=np.int32)).reshape(-1)
+        table = kernels.pool_gaps(self.kind, self.table.reshape(rows, -1), codes, n_groups * width)
+        return Gaps(self.kind, table.reshape(rows, n_groups, width), True)
+
+    def take(self, *index: Any) -> Gaps:
+        return Gaps(self.kind, self.table[:, *index], self.by_column)

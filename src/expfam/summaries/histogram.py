@@ -1,0 +1,79 @@
+"""The weight of each distinct number, kept sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.block import Block
+from expfam.data.labels import first_rows
+from expfam.data.support import Support
+from expfam.summaries.base import Summary, join_tallies, pool_tally
+
+
+@dataclass(eq=False)
+class Histogram(Summary):
+    """Group g, in row-major order, owns the entries edges[g]:edges[g + 1]."""
+
+    tally: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block, support: Support) -> Histogram:
+        values = block.data.floats()
+        inside, missing = support.contains(values), np.isnan(values)
+        rows = block.counted(inside)
+        weights = None if block.weights is None else block.weights[rows]
+        tally = block.tally(missing, ~(inside | missing))
+        return cls._of_entries(tally, values[rows], weights, block.row_codes()[rows])
+
+    @classmethod
+    def _of_entries(cls, tally: np.ndarray, values: Any, weights: Any, groups: Any) -> Histogram:
+        firsts, codes = first_rows(values)
+        if tally.shape[1] > 1:
+            firsts, codes = first_rows(groups * np.int64(len(firsts)) + codes)
+        totals = np.bincount(codes, weights, len(firsts)).astype(np.float64)
+        order, edges = kernels.group_order(groups[firsts], tally.shape[1])
+        return cls(tally, values[firsts[order]], totals[order], edges)
+
+    def owners(self) -> np.ndarray:
+        """The flat group of each entry."""
+        return np.repeat(np.arange(len(self.edges) - 1, dtype=np.int32), np.diff(self.edges))
+
+    def per_entry(self, per_group: Any) -> Any:
+        return np.broadcast_to(per_group, np.shape(self.n)).reshape(-1)[self.owners()]
+
+    def average(self, per_entry: np.ndarray) -> Any:
+        """The weighted mean over each group of a value given for each entry."""
+        totals = np.zeros(len(self.edges) - 1)
+        filled = np.diff(self.edges) > 0
+        totals[filled] = np.add.reduceat(per_entry * self.weights, self.edges[:-1][filled])
+        return totals.reshape(np.shape(self.n)) / self.n
+
+    @classmethod
+    def join(cls, parts: Sequence[Histogram], max_memory: float) -> Histogram:
+        sizes = np.concatenate([[0], *(np.diff(part.edges) for part in parts)])
+        return cls(
+            join_tallies(parts),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            np.cumsum(sizes),
+        )
+
+    def pool(self, codes: np.ndarray, n_groups: int) -> Histogram:
+        tally = pool_tally(self.tally, codes, n_groups)
+        return self._of_entries(tally, self.values, self.weights, codes[self.owners()])
+
+    def take(self, *index: Any) -> Histogram:
+        groups = np.ravel_multi_index(index, self.n.shape).reshape(-1)
+        starts = self.edges[groups]
+        sizes = self.edges[groups + 1] - starts
+        edges = np.concatenate([[0], np.cumsum(sizes)])
+        entries = np.repeat(starts - edges[:-1], sizes) + np.arange(edges[-1])
+        return Histogram(self.tally[:, *index], self.values[entries], self.weights[entries], edges)

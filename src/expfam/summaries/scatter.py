@@ -1,0 +1,77 @@
+"""The mean and covariance of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.block import Block
+from expfam.data.limits import require_memory
+from expfam.data.threads import serial_blas
+from expfam.summaries.base import Summary, join_tallies, pool_tally
+
+
+@dataclass(eq=False)
+class Scatter(Summary):
+    """A row that is only partly missing counts as bad."""
+
+    tally: np.ndarray
+    centre: np.ndarray  # the mean is centre + offset
+    offset: np.ndarray
+    cov: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block) -> Scatter:
+        width = block.data.shape[1]
+        require_memory(
+            8 * (block.n_groups + 1) * width**2,
+            block.max_memory,
+            f"{block.n_groups} covariance matrices of {width} columns",
+            "Fit fewer columns or groups at a time, use Independent, or raise max_memory=.",
+        )
+        return cls._of_rows(block.data.numbers(), block.weights, block.codes, block.n_groups)
+
+    @classmethod
+    def _of_rows(
+        cls, rows: Any, weights: Any, codes: Any, n_groups: int, offsets: Any = None
+    ) -> Scatter:
+        if codes is None:
+            edges = np.arange(n_groups + 1) * (len(rows) // n_groups)
+        else:
+            order, edges = kernels.group_order(codes, n_groups)
+            rows, weights, offsets = (
+                None if part is None else part.take(order, axis=0)
+                for part in (rows, weights, offsets)
+            )
+        with serial_blas if rows.shape[1] > kernels.WIDEST_WITHOUT_BLAS else nullcontext():
+            return cls(*kernels.scatter(rows, weights, edges, offsets))
+
+    @property
+    def overflowed(self) -> Any:
+        variances = np.diagonal(self.cov, axis1=-2, axis2=-1)
+        faint = (variances != 0) & (np.abs(variances) < 1e-290)
+        return (faint | ~np.isfinite(variances)).any(axis=-1)
+
+    @classmethod
+    def join(cls, parts: Sequence[Scatter], max_memory: float) -> Scatter:
+        fields = zip(*((part.centre, part.offset, part.cov) for part in parts), strict=True)
+        return cls(join_tallies(parts), *map(np.concatenate, fields))
+
+    def pool(self, codes: np.ndarray, n_groups: int) -> Scatter:
+        # The covariance of the groups' means, plus the mean of their covariances.
+        pooled = self._of_rows(self.centre, self.n, codes, n_groups, self.offset)
+        pooled.tally = pool_tally(self.tally, codes, n_groups)
+        shares = np.divide(self.n, pooled.n[codes], out=np.zeros(len(codes)), where=self.n > 0)
+        within = kernels.group_sums(self.cov.reshape(len(codes), -1), shares, codes, n_groups)
+        pooled.cov += within.reshape(pooled.cov.shape)
+        return pooled
+
+    def take(self, *index: Any) -> Scatter:
+        return Scatter(
+            self.tally[:, *index], self.centre[index], self.offset[index], self.cov[index]
+        )

@@ -1,0 +1,100 @@
+"""Categorical's labels, and Independent's columns."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import expfam as ef
+
+
+@pytest.mark.parametrize(
+    "states",
+    [("a", "b"), (1, "1"), ((1, 2), (1, 3)), (-5, 2**70), (0.5, 1.5), (b"x", frozenset([1]))],
+)
+def test_labels_of_any_hashable_type(states):
+    fit = ef.Categorical().fit([states[1], states[0], None, states[1]])
+    assert fit.model.states == states
+    assert list(map(type, fit.model.states)) == list(map(type, states))
+    assert_allclose(fit.params["probs"], [1 / 3, 2 / 3])
+    assert_allclose(fit.model.logpdf([states[1], "other", None]), [np.log(2 / 3), -np.inf, 0])
+    assert set(fit.model.sample(50, rng=0).tolist()) == set(states)
+
+
+def test_declared_states_keep_their_order():
+    order, x = ["low", "mid", "high"], ["high", "low", "high"]
+    for family, data in [
+        (ef.Categorical(states=order), x),
+        (ef.Categorical(), pd.Categorical(x, categories=order)),
+        (ef.Categorical(), pl.Series(x, dtype=pl.Enum(order))),
+    ]:
+        fit = family.fit(data)
+        assert fit.model.states == tuple(order) == fit.model.unset().states
+        assert_allclose(fit.params["probs"], [1 / 3, 0, 2 / 3])
+        assert fit.status == "boundary" and "probs[mid]" in fit.summary().splitlines()[0]
+        assert_array_equal(np.isnan(fit.stderr["probs"]), [False, True, False])
+    assert_allclose(fit.model.cdf(order), [1 / 3, 1 / 3, 1])
+    assert list(fit.model.ppf([0, 0.5])) == ["low", "high"]
+    assert fit.model.mean is None
+
+
+def test_statistics_with_different_labels_merge():
+    family = ef.Categorical()
+    stats = family.stats(["c", "b"]) + family.stats(["a", "c"])
+    assert family.fit(stats).model == ef.Categorical(probs={"a": 0.25, "b": 0.25, "c": 0.5})
+    assert_allclose(
+        ef.Categorical(states=list("cbad")).fit(stats).params["probs"], [0.5, 0.25, 0.25, 0]
+    )
+    with pytest.raises(ef.DataError, match="others"):
+        ef.Categorical(states=["a", "b"]).fit(stats)
+
+
+def test_a_label_without_weight_is_no_state():
+    assert ef.Categorical().fit(["a", "b", "c"], sample_weight=[1, 0, 2]).model.states == ("a", "c")
+
+
+def test_kl_aligns_states():
+    first, second = (
+        ef.Categorical(probs={"a": 0.2, "b": 0.8}),
+        ef.Categorical(probs={"b": 0.8, "a": 0.2}),
+    )
+    assert first.kl(second) == 0
+
+
+def test_independent_columns_use_the_rows_that_they_have():
+    frame = pd.DataFrame({
+        "other": "ignored",
+        "size": [1.0, 2, 4, None, None],
+        "kind": ["a", "b", None, "b", None],
+    })  # fmt: skip
+    fit = ef.Independent({"kind": ef.Categorical(), "size": ef.Gamma()}).fit(frame)
+    size, kind = ef.Gamma().fit([1, 2, 4]), ef.Categorical().fit(list("abb"))
+    assert fit.model.parts == {"kind": kind.model, "size": size.model}
+    assert (fit.n, fit.n_missing, fit.n_params) == (4, 4, 3)
+    assert fit.stderr["size.shape"] == size.stderr["shape"]
+    assert fit.loglik == pytest.approx(size.loglik + kind.loglik)
+    assert fit.model.logpdf(frame).sum() == pytest.approx(fit.loglik)
+    assert fit.model.unset().fit(fit.model.sample(200, rng=0)).status == "converged"
+
+
+def test_independent_rows_of_mixed_types():
+    fit = ef.Independent([ef.Categorical(), ef.Normal()]).fit(
+        [("a", 1), ("b", 2), ("a", 6)], ddof=1
+    )
+    assert fit.params["1.sd"] == pytest.approx(np.sqrt(7))
+    assert fit.model.logpdf(fit.model.sample(4, rng=0)).shape == (4,)
+
+
+def test_independent_errors_name_the_column():
+    family = ef.Independent({"a": ef.Normal(), "b": ef.Gamma()})
+    with pytest.raises(ef.DataError, match="index 1 of column 'b'"):
+        family.fit({"a": [1, 2], "b": [1, -1]})
+    with pytest.raises(ef.NoMLEError, match=r"b\.shape"):
+        family.fit({"a": [1, 2], "b": [1, 1]})
+    with pytest.raises(ef.DataError, match="no column 'b'"):
+        family.fit({"a": [1, 2]})
+    with pytest.raises(ef.DataError, match="column 'b': it is all missing"):
+        family.fit({"a": [1, 2], "b": [None, None]})
+    with pytest.raises(ef.DataError, match="in column 'a'"):
+        family.fit({"a": ["x", "y"], "b": [1, 2]})
