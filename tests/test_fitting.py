@@ -152,6 +152,8 @@ def test_method_of_moments_matches_mean_and_variance(model):
     halves = [model.unset().stats(half, method="moments") for half in np.split(x, 2)]
     assert_same_fit(model.unset().fit(sum(halves), method="moments"), fit)
     assert_same_fit(model.unset().fit(sum(halves)), model.unset().fit(x))
+    if isinstance(model, ef.Pareto | ef.Uniform):
+        return  # bounds from moments need not hold the data, so they cannot be fixed in turn
     for name in fit.params:
         held = fit.model.unset(name).fit(x, method="moments")
         assert_allclose(held.params[name], fit.params[name], rtol=1e-9)
@@ -249,7 +251,7 @@ def test_a_bound_of_the_support_has_no_standard_error():
 
 def test_fixed_bounds_are_enforced_on_data_and_on_statistics():
     for family in (ef.Pareto(scale=2), ef.Uniform(low=2)):
-        with pytest.raises(ef.DataError, match="1 value is not: 1.0, at index 1"):
+        with pytest.raises(ef.DataError, match=r"1 value is not: 1\.0, at index 1"):
             family.fit([3, 1, 4])
         with pytest.raises(ef.DataError):
             family.fit(family.unset().stats([3, 1, 4]))

@@ -1,5 +1,7 @@
 """Hard inputs against mpmath: tiny and huge spreads, distant data, extreme units."""
 
+from collections import Counter
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -111,7 +113,11 @@ def test_von_mises(spread, rng):
     length = mp.hypot(mean(map(mp.cos, x)), mean(map(mp.sin, x)))
     for fit in every_route(ef.VonMises(), x):
         found = fit.params["kappa"]
-        (kappa,) = root_near(lambda k: [mp.besseli(1, k) / mp.besseli(0, k) - length], [found])
+        kappa = mp.findroot(
+            lambda k: (1 - mp.besseli(1, k) / mp.besseli(0, k)) / (1 - length) - 1,
+            (found, found * (1 + 1e-6)),
+            tol=1e-40,
+        )
         assert found == pytest.approx(float(kappa), rel=1e-12)
 
 
@@ -132,7 +138,8 @@ def test_negative_binomial(size, average):
     values, centre = x.tolist(), mean(x.tolist())
 
     def score(r):
-        return mean(mp.digamma(k + r) for k in values) - mp.digamma(r) - mp.log1p(centre / r)
+        total = mp.fsum(count * mp.digamma(k + r) for k, count in Counter(values).items())
+        return total / len(values) - mp.digamma(r) - mp.log1p(centre / r)
 
     fit = ef.NegativeBinomial().fit(x)
     (r,) = root_near(lambda r: [score(r)], [fit.params["size"]])

@@ -32,7 +32,7 @@ def classic(shared):
 @pytest.mark.parametrize("name", NIST)
 def test_nist(shared, name):
     text = next((shared / "nist").glob(f"{name}.*")).read_text()
-    mean, sd = (float(re.search(rf"{label}:\s+(\S+)", text)[1]) for label in ("ybar", r"\)\s+s"))
+    mean, sd = (float(re.search(rf"Sample {what}.*?:\s+(\S+)", text)[1]) for what in ("Mean", "St"))
     x = np.array(re.split(r"\n-{4,}\s*\n", text)[-1].split(), dtype=float)
     fit = ef.Normal().fit(x, ddof=1)
     # Exact arithmetic on the float64 input is the best that any method can do.

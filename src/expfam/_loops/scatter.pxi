@@ -23,7 +23,9 @@ cdef struct ScatterJob:
     double* products       # width x width; the upper triangle counts
 
 
-cdef const double* load_matrix(const ScatterJob* job, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+cdef const double* load_matrix(
+    const ScatterJob* job, Py_ssize_t start, Py_ssize_t n
+) noexcept nogil:
     cdef const Strided* view = &job.values
     cdef Py_ssize_t i, j, d = view.columns, offset = start * view.row_step
     cdef const double* column

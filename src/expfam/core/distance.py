@@ -59,7 +59,7 @@ class Sample:
 
     def starts(self) -> np.ndarray:
         """The first row of each group that has any."""
-        changes = [] if self.codes is None else np.flatnonzero(np.diff(self.codes)) + 1
+        changes: Any = [] if self.codes is None else np.flatnonzero(np.diff(self.codes)) + 1
         return np.concatenate([[0], changes]).astype(np.intp)
 
 

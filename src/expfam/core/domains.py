@@ -68,7 +68,9 @@ class Positive(Domain):
 
     def __init__(self, limit: float | None = None) -> None:
         self.limit = limit
-        self.text = {None: "finite and above 0", 0: "finite and at least 0"}.get(limit, "above 0")
+        self.text = "finite and at least 0" if limit == 0 else "above 0"
+        if limit is None:
+            self.text = "finite and above 0"
 
     def contains(self, value: Any) -> Any:
         inside = (value > 0) & (value < np.inf)

@@ -45,8 +45,12 @@ class Model(ABC):
     _columns: tuple[Hashable, ...] | None = None  # the frame columns that a row is made of
 
     def __init_subclass__(cls) -> None:
-        declared = {name: value for name, value in vars(cls).items() if isinstance(value, Domain)}
-        cls._domains = {**cls._domains, **declared}
+        cls._domains = {
+            name: value
+            for base in reversed(cls.__mro__)
+            for name, value in vars(base).items()
+            if isinstance(value, Domain)
+        }
 
     def __init__(self, **given: Any) -> None:
         state = self.__dict__

@@ -215,7 +215,7 @@ def _as_narwhals(data: Any) -> Any:
         raise DataError(f"Columns need distinct names. {error}") from None
 
 
-def _from_series(series: nw.Series[Any]) -> Data:
+def _from_series(series: Any) -> Data:
     native = series.to_native()
     if not (series.implementation.is_pandas() and isinstance(native.dtype, np.dtype)):
         return SeriesData(series)

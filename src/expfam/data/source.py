@@ -22,6 +22,7 @@ from expfam.data.threads import default_workers
 from expfam.errors import DataError
 
 SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
+COPIES = 6  # of its block, as float64, that a worker may hold at once
 KEY_SAMPLE = 2**16
 GROUPED_CELLS = 2**21
 
@@ -101,7 +102,7 @@ class Source:
         in_place &= self.data.in_place and self.keys is None and self.shape is None
         if in_place and (self.weights is None or self.weights.data.in_place):
             return workers
-        return min(workers, max(2, SCRATCH // (3 * 8 * self.cells)))
+        return min(workers, max(2, SCRATCH // (COPIES * 8 * self.cells)))
 
 
 class AxisSource(Source):

@@ -10,9 +10,7 @@ from scipy import special
 from expfam.core.model import Values
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import (
-    Support,
-)
+from expfam.data.support import Support
 from expfam.families.binomial import Binomial
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Probability,
-)
+from expfam.core.domains import Probability
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import (
-    Support,
-)
+from expfam.data.support import Support
 from expfam.families.counting import checked_trials, summed_entropy
 from expfam.families.poisson import log_mass, mean_log_mass
 from expfam.summaries.base import collapsing
@@ -31,7 +27,7 @@ class Binomial(Univariate, ExponentialFamily):
 
     trials: int
     p = Probability()
-    _structure: Any = ("trials",)
+    _structure: ClassVar[tuple[str, ...]] = ("trials",)
     _measure = "mass"
 
     def __init__(self, *, trials: int, p: Any = None) -> None:

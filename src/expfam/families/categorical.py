@@ -23,9 +23,7 @@ from expfam.data.labels import (
     positions,
     sort_order,
 )
-from expfam.data.support import (
-    SMALLEST,
-)
+from expfam.data.support import SMALLEST
 from expfam.errors import DataError
 from expfam.families.proportions import Proportions
 from expfam.summaries.base import collapsing
@@ -160,7 +158,7 @@ class Categorical(Univariate, Proportions):
         q = probabilities(data)
         states = self._state_at(np.nan_to_num(q))
         if self._numbers() is None:
-            return np.where(np.isnan(q), None, np.asarray(states, dtype=object))
+            return np.where(np.isnan(q), np.array(None), np.asarray(states, dtype=object))
         return np.where(np.isnan(q), np.nan, np.asarray(states, dtype=np.float64))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:

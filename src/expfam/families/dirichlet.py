@@ -8,17 +8,13 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Concentrations,
-)
+from expfam.core.domains import Concentrations
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, diagonal, outer
 from expfam.core.vector import ROW_TOLERANCE, Vector
 from expfam.data.block import Block
-from expfam.data.support import (
-    SMALLEST,
-)
+from expfam.data.support import SMALLEST
 from expfam.solvers.roots import Roots
 from expfam.summaries.gaps import Gap, Gaps
 

@@ -179,7 +179,7 @@ class Independent(ExponentialFamily):
                 parts.append(part._summarise(rows))
             except DataError as error:
                 raise DataError(f"{error} in column {column!r}") from None
-        tally = sum(part.tally for part in parts)
+        tally = np.sum([part.tally for part in parts], axis=0)
         complete = [part for part in parts if not part.n_missing.any()]
         if complete:
             tally[0] = complete[0].n
@@ -249,7 +249,7 @@ class Independent(ExponentialFamily):
         return self._loglik(summary) / summary.n
 
     def _stderr(self, summary: Joint, free: tuple[str, ...]) -> Values:
-        errors = {}
+        errors: Values = {}
         for column, part, own in self._each(summary.parts):
             if names := self._own(column, part, free):
                 errors |= self._prefixed(column, part._stderr(own, names))

@@ -6,20 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.domains import (
-    Positive,
-    Real,
-)
+from expfam.core.domains import Positive, Real
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import (
-    LARGEST,
-    POSITIVE,
-    SMALLEST,
-)
+from expfam.data.support import LARGEST, POSITIVE, SMALLEST
 from expfam.families.normal import LOG_ROOT_TWO_PI, Normal, mean_log_density
 from expfam.summaries.gaps import Gap, Gaps
 

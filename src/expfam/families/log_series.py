@@ -8,17 +8,13 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Probability,
-)
+from expfam.core.domains import Probability
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import (
-    POSITIVE_COUNTS,
-)
+from expfam.data.support import POSITIVE_COUNTS
 from expfam.families.counting import summed_entropy
 from expfam.solvers.roots import Roots
 from expfam.summaries.base import collapsing

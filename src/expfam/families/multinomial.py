@@ -12,10 +12,7 @@ from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.vector import Vector
 from expfam.data.block import Block
-from expfam.data.support import (
-    COUNTS,
-    REAL,
-)
+from expfam.data.support import COUNTS, REAL
 from expfam.families.binomial import Binomial
 from expfam.families.counting import checked_trials, expectation
 from expfam.families.poisson import log_mass, mean_log_mass

@@ -7,19 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.domains import (
-    Covariance,
-    RealVector,
-    correlation_of,
-)
+from expfam.core.domains import Covariance, RealVector, correlation_of
 from expfam.core.estimation import Request
 from expfam.core.family import COMPILED_CELLS
 from expfam.core.model import Values
-from expfam.core.natural import (
-    ExponentialFamily,
-    block_diagonal,
-    outer,
-)
+from expfam.core.natural import ExponentialFamily, block_diagonal, outer
 from expfam.core.vector import Vector
 from expfam.data.block import Block
 from expfam.families.normal import LOG_ROOT_TWO_PI

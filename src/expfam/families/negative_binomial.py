@@ -8,21 +8,16 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Positive,
-)
+from expfam.core.domains import Positive
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import (
-    COUNTS,
-    LARGEST,
-)
+from expfam.data.support import COUNTS, LARGEST
 from expfam.families.counting import expectation, summed_entropy
 from expfam.families.poisson import Poisson, log_mass
-from expfam.summaries.base import collapsing
+from expfam.summaries.base import Summary, collapsing
 from expfam.summaries.gaps import Gaps
 from expfam.summaries.histogram import Histogram
 
@@ -124,7 +119,7 @@ class NegativeBinomial(Univariate, ExponentialFamily):
             ),
         }
 
-    def _summarise_spread(self, block: Block) -> Gaps:
+    def _summarise_spread(self, block: Block) -> Summary:
         return collapsing(super()._summarise_spread, block)
 
     def _match_moments(self, summary: Histogram, spread: Gaps, request: Request) -> Values:
@@ -196,7 +191,8 @@ class NegativeBinomial(Univariate, ExponentialFamily):
         ours, theirs, result = self._broadcast(batch), other._broadcast(batch), np.empty(batch)
         for index in np.ndindex(batch):
             p, q = ours._index(index), theirs._index(index)
-            result[index] = expectation(
-                p, lambda p, x, q=q: p._logpdf(x) - q._logpdf(x), p.mean / p.size
-            )
+            result[index] = expectation(p, q._log_ratio_of, p.mean / p.size)
         return result
+
+    def _log_ratio_of(self, other: NegativeBinomial, x: Any) -> Any:
+        return other._logpdf(x) - self._logpdf(x)

@@ -7,19 +7,13 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Positive,
-)
+from expfam.core.domains import Positive
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import (
-    LARGEST,
-    POSITIVE,
-    Support,
-)
+from expfam.data.support import LARGEST, POSITIVE, Support
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint

@@ -9,9 +9,7 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Simplex,
-)
+from expfam.core.domains import Simplex
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, diagonal, outer
 from expfam.data.columns import as_data

@@ -6,18 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.domains import (
-    Real,
-)
+from expfam.core.domains import Real
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import (
-    LARGEST,
-    REAL,
-    Support,
-)
+from expfam.data.support import LARGEST, REAL, Support
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gaps
 

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Angle,
-    Positive,
-)
+from expfam.core.domains import Angle, Positive
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector

@@ -8,10 +8,7 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.domains import (
-    Positive,
-    UnitVector,
-)
+from expfam.core.domains import Positive, UnitVector
 from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, outer

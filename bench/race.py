@@ -1,0 +1,73 @@
+"""What a benchmark is: our call beside a peer's, on the same data."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import joblib
+import numpy as np
+import pytest
+
+CORES = joblib.cpu_count()
+_POOL = ThreadPoolExecutor(CORES)
+
+
+@dataclass
+class Race:
+    """`check` takes our answer and the peer's. The peer does `peer_work` times our work."""
+
+    ours: Callable
+    peer: Callable
+    check: Callable
+    data: tuple = ()
+    peer_work: float = 1
+
+    def read(self):
+        """Every byte of the data once, on every core."""
+        pieces = [piece for array in self.data for piece in np.array_split(array, CORES)]
+        return list(_POOL.map(np.max, pieces))
+
+
+@dataclass(eq=False)
+class Row:
+    build: Callable[[], Race]
+    title: str
+    peer: str
+    must: float | None = None
+    goal: float | None = None
+    seconds: dict = field(default_factory=dict)
+
+
+ROWS = []
+
+
+@lru_cache(maxsize=1)
+def _checked(row):
+    race = row.build()
+    race.check(race.ours(), race.peer())
+    return race
+
+
+def race(title, peer, must=None, goal=None, read=False):
+    """Turn a function that builds a Race into a test that times each of its sides."""
+
+    def decorate(build):
+        row = Row(build, title, peer, must, goal)
+        ROWS.append(row)
+
+        @pytest.mark.parametrize("side", ["ours", "peer", "read"][: 2 + read])
+        def test(benchmark, side):
+            entry = _checked(row)
+            benchmark.group = title
+            benchmark(getattr(entry, side))
+            scale = entry.peer_work if side == "peer" else 1
+            row.seconds[side] = benchmark.stats.stats.median / scale
+
+        return test
+
+    return decorate
+
+
+def random():
+    return np.random.default_rng(0)
