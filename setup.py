@@ -18,13 +18,8 @@ FLAGS = [
     "-fno-wrapv",
     "-Wno-unused-function",
 ]
-# The vector logarithm must be inlined into its loops, which GCC's usual budgets do not allow.
-FLAGS += [
-    "--param=max-inline-insns-single=1000",
-    "--param=inline-unit-growth=200",
-    "--param=large-function-growth=1000",
-    "--param=large-stack-frame-growth=100000",
-]
+# The vector maths must be inlined into its loops, which a compiler's usual budgets do not allow.
+FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 WINDOWS = sys.platform == "win32"
 X86_64 = sysconfig.get_platform().endswith("x86_64") and sys.maxsize > 2**32
 

@@ -12,6 +12,7 @@ import expfam as ef
 def pytest_configure(config):
     config.option.benchmark_quiet = True
     config.option.benchmark_min_rounds = 3
+    config.option.benchmark_max_time = 2
 
 
 def shown(seconds):

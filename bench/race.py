@@ -62,7 +62,7 @@ def race(title, peer, must=None, goal=None, read=False):
             benchmark.group = title
             benchmark(getattr(entry, side))
             scale = entry.peer_work if side == "peer" else 1
-            row.seconds[side] = benchmark.stats.stats.median / scale
+            row.seconds[side] = benchmark.stats.stats.min / scale
 
         return test
 

@@ -1,5 +1,5 @@
-# Numbering the distinct values of a column, in the order in which they first appear.
-# Each function returns the row of each first appearance, and an int32 code for every row.
+# Numbering the distinct values of a column, with an int32 code for every row. The encoders go
+# by first appearance, and also return the row of each.
 
 cdef extern from *:
     """
@@ -90,36 +90,40 @@ def encode_records(cnp.ndarray values not None):
     return first_rows[:found], codes
 
 
-def encode_dense(cnp.ndarray values not None, int64_t least, Py_ssize_t span):
-    """For integers in [least, least + span), which index a table. None if one lies outside."""
-    first_rows, codes = new_encoding(values)
+def rank_dense(cnp.ndarray values not None, int64_t least, Py_ssize_t span):
+    """For integers in [least, least + span): the sorted excesses over `least`, and the codes."""
+    codes = np.empty(len(values), np.int32)
     cdef Strided view = strided(values, 1)
-    if view.kind == b"f":
-        raise TypeError("only integers can index a table")
-    cdef int32_t[::1] firsts = first_rows
-    cdef int32_t[::1] out = codes
-    cdef int32_t[::1] table = np.full(span, -1, np.int32)
+    if view.kind == b"f" or not 0 < span <= INT32_MAX:
+        raise TypeError("only integers of a short span can index a table")
+    present = np.zeros(span, np.uint8)
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
+    cdef uint8_t* seen = <uint8_t*>cnp.PyArray_DATA(present)
     cdef int64_t[TILE] buffer
     cdef const int64_t* keys
     cdef uint64_t at
-    cdef Py_ssize_t i, n, start = 0, found = 0
-    cdef bint within = True
+    cdef Py_ssize_t i, n, start = 0, unseen = span
     with nogil:
-        while within and start < view.rows:
+        while start < view.rows:
             n = min(<Py_ssize_t>TILE, view.rows - start)
             keys = load_rows(&view, start, n, &buffer[0])
             for i in range(n):
-                at = <uint64_t>keys[i] - <uint64_t>least
-                if at >= <uint64_t>span:
-                    within = False
-                    break
-                if table[at] < 0:
-                    table[at] = found
-                    firsts[found] = start + i
-                    found += 1
-                out[start + i] = table[at]
+                # Another thread may have changed the array since its span was measured.
+                at = min(<uint64_t>keys[i] - <uint64_t>least, <uint64_t>span - 1)
+                out[start + i] = at
+            if unseen:
+                for i in range(n):
+                    unseen -= not seen[out[start + i]]
+                    seen[out[start + i]] = 1
             start += n
-    return (first_rows[:found], codes) if within else None
+    excess = np.flatnonzero(present)
+    if len(excess) == span:
+        return excess, codes
+    cdef int32_t[::1] ranks = np.cumsum(present, dtype=np.int32)
+    with nogil:
+        for i in range(view.rows):
+            out[i] = ranks[out[i]] - 1
+    return excess, codes
 
 
 def encode_objects(cnp.ndarray values not None):

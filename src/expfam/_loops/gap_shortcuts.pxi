@@ -5,6 +5,9 @@ cdef enum:
     FACTORS = 8    # multiplied into a product before its exponent is taken out
     STRETCH = 128  # the shortcuts take whole stretches: a multiple of FACTORS * CHAINS * WIDTH
 
+# Each factor of a product costs a rounding error, so a smaller gap needs the series instead.
+cdef double LEAST_PRODUCT_GAP = 2.5e-4
+
 
 cdef bint sum_squares(
     const double* x, Py_ssize_t n, double centre, double low, Terms* total
@@ -56,10 +59,36 @@ cdef bint sum_logs(const double* x, Py_ssize_t n, double centre, Terms* total) n
         total.deviation * scale - (exponent * math.M_LN2 + math.log(product))
         + n * math.fma(centre, scale, -1)
     )
-    # Within these bounds no product left the range. Each factor costs a rounding error, so
-    # a small divergence needs the series instead.
+    # Within these bounds no product left the range.
     return (chain_least(least) * scale > 1e-36 and total.deviation * scale < 1e36
-            and total.divergence > n * 2.5e-4)
+            and total.divergence > n * LEAST_PRODUCT_GAP)
+
+
+cdef inline void multiply_in(Sums* sums, double x) noexcept nogil:
+    """While a group's logarithms are a product, `zoom` is its mantissa and `extra` its exponent."""
+    cdef Pack product = splat(sums.zoom * x)
+    sums.centre = x if isnan(sums.centre) else sums.centre
+    sums.weight += 1
+    sums.deviation += x - sums.centre
+    sums.extra += <int64_t>(bits_lane(bits_of(product), 0) >> 52) - 1023
+    sums.zoom = lane(mantissa_of(product), 0)
+
+
+cdef inline bint settle_product(const Sums* sums, double* out, Py_ssize_t step) noexcept nogil:
+    """Write a group's statistics, and say whether they are precise."""
+    cdef double n = sums.weight
+    out[WEIGHT * step], out[MISSING * step], out[BAD * step] = n, sums.missing, sums.bad
+    if n == 0:
+        return True
+    cdef double shift = sums.deviation / n
+    cdef double mean = sums.centre + shift
+    cdef double offset = rounding_of_sum(sums.centre, shift)
+    cdef int exponent
+    cdef double mantissa = math.frexp(mean, &exponent)
+    cdef double gap = (math.log(mantissa) + offset / mean
+                       + ((n * exponent - sums.extra) * math.M_LN2 - math.log(sums.zoom)) / n)
+    out[CENTRE * step], out[OFFSET * step], out[GAP * step] = mean, offset, gap if n > 1 else 0
+    return n == 1 or (gap > LEAST_PRODUCT_GAP and sums.centre < CANCELLATION * mean)
 
 
 cdef void take_shortcut(Gap kind, Tile* tile, Support support, Sums* sums) noexcept nogil:

@@ -97,6 +97,12 @@ cdef inline Terms terms_of_part(
     return terms
 
 
+cdef inline double rounding_of_sum(double a, double b) noexcept nogil:
+    """What a + b leaves out, exactly."""
+    cdef double total = a + b
+    return (a - (total - (total - a))) + (b - (total - a))
+
+
 cdef inline bint rezoom(Sums* sums, double mean_square) noexcept nogil:
     if sums.zoom != 1:
         return False
@@ -147,7 +153,7 @@ cdef inline bint settle(Gap kind, Sums* sums, double* out, Py_ssize_t step) noex
         offset = shift - log_ratio_of(moved, centre)
     else:
         moved = centre + shift
-        offset = (centre - (moved - (moved - centre))) + (shift - (moved - centre))
+        offset = rounding_of_sum(centre, shift)
     if gap < 0:
         gap = 0
     if kind == SQUARE:

@@ -4,12 +4,14 @@ cdef enum:
     SUMS_STEP = 8  # doubles in a Sums
     # A first guess, the plain mean, a zoom and two refinements; ordinary data need one pass.
     MAX_PASSES = 6
+    GUESS_ROWS = 2  # for each group, on average, from which its first centre is taken
 
 
 cdef struct GapJob:
     Gap kind
     Rows rows
     const double* parts  # a table to pool, or NULL. Its centres and weights are then the rows.
+    uint8_t* unsettled   # for each group, where the rows have codes
 
 
 cdef struct TileTerms:
@@ -79,24 +81,49 @@ cdef bint clean_tile(const GapJob* job, Tile* tile, Sums* sums) noexcept nogil:
     return True
 
 
-cdef inline void clear_sums(Sums* sums, Py_ssize_t n_groups) noexcept nogil:
+cdef inline bint is_unsettled(const GapJob* job, Py_ssize_t group) noexcept nogil:
+    return job.unsettled == NULL or job.unsettled[group]
+
+
+cdef inline void clear_sums(const GapJob* job, Sums* sums, Py_ssize_t n_groups) noexcept nogil:
     cdef Py_ssize_t g
     for g in range(n_groups):
-        sums[g].weight = sums[g].missing = sums[g].bad = 0
-        sums[g].deviation = sums[g].divergence = sums[g].extra = 0
+        if is_unsettled(job, g):
+            sums[g].weight = sums[g].missing = sums[g].bad = 0
+            sums[g].deviation = sums[g].divergence = sums[g].extra = 0
+
+
+cdef void drop_settled(const GapJob* job, Tile* tile) noexcept nogil:
+    cdef int32_t[TILE] rows
+    cdef const uint8_t* unsettled = job.unsettled
+    cdef const int32_t* groups = tile.g
+    cdef Py_ssize_t i, kept = 0
+    for i in range(tile.size):
+        rows[kept] = i
+        kept += unsettled[groups[i]]
+    for i in range(kept):
+        tile.x_buffer[i], tile.g_buffer[i] = tile.x[rows[i]], groups[rows[i]]
+        if tile.w != NULL:
+            tile.w_buffer[i] = tile.w[rows[i]]
+    tile.size, tile.x, tile.g = kept, tile.x_buffer, tile.g_buffer
+    if tile.w != NULL:
+        tile.w = tile.w_buffer
 
 
 cdef void find_centres(
-    const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums, Py_ssize_t n_groups
+    const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums, Py_ssize_t n_groups,
+    bint again,
 ) noexcept nogil:
     """Give each group that has no centre its plain mean."""
     cdef Tile tile
     cdef Py_ssize_t i, g
     cdef double w
-    clear_sums(sums, n_groups)
+    clear_sums(job, sums, n_groups)
     while start < stop:
         read_tile(&job.rows, start, stop, &tile)
         start += TILE
+        if again and tile.g != NULL:
+            drop_settled(job, &tile)
         clean_tile(job, &tile, sums)
         if tile.g == NULL:
             sums.weight += tile_weight(&tile)
@@ -107,7 +134,7 @@ cdef void find_centres(
             sums[tile.g[i]].weight += w
             sums[tile.g[i]].deviation += w * tile.x[i]
     for g in range(n_groups):
-        if isnan(sums[g].centre) and sums[g].weight > 0:
+        if is_unsettled(job, g) and isnan(sums[g].centre) and sums[g].weight > 0:
             sums[g].centre = sums[g].deviation / sums[g].weight
             if job.kind == LOG_BOTH:
                 sums[g].centre = lesser(job.rows.support.high, sums[g].centre)
@@ -144,20 +171,28 @@ cdef inline void add_terms(Sums* sums, double w, Terms terms) noexcept nogil:
 
 
 cdef void add_groups(
-    const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums
+    const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums, bint again
 ) noexcept nogil:
     cdef Tile tile
     cdef TileTerms terms
-    cdef Py_ssize_t i
+    cdef Sums* group
+    # Short tiles keep their groups' sums in the first cache between the two loops.
+    cdef Py_ssize_t i, step = TILE if again else TILE // 8
     while start < stop:
-        read_tile(&job.rows, start, stop, &tile)
-        start += TILE
+        read_tile(&job.rows, start, min(stop, start + step), &tile)
+        start += step
+        if again:
+            drop_settled(job, &tile)
         clean_tile(job, &tile, sums)
         for i in range(tile.size):
-            terms.centre[i] = sums[tile.g[i]].centre
-            terms.zoom[i] = sums[tile.g[i]].zoom
+            group = sums + tile.g[i]
+            if isnan(group.centre):
+                group.centre = tile.x[i]
+            terms.centre[i], terms.zoom[i] = group.centre, group.zoom
         compute_terms(job.kind, tile.x, tile.size, &terms)
         for i in range(tile.size):
+            if not again and start + i < stop:
+                prefetch(sums + job.rows.codes[start + i], 0)
             add_terms(
                 sums + tile.g[i],
                 1 if tile.w == NULL else tile.w[i],
@@ -165,11 +200,46 @@ cdef void add_groups(
             )
 
 
+cdef bint multiply_groups(const GapJob* job, Sums* sums) noexcept nogil:
+    """The shortcut of `sum_logs` for rows with codes. It declines values near float64's limits."""
+    cdef Tile tile
+    cdef Py_ssize_t i, start = 0, stop = job.rows.values.rows
+    while start < stop:
+        read_tile(&job.rows, start, stop, &tile)
+        clean_tile(job, &tile, sums)
+        if not all_inside(tile.x, tile.size, Support(1e-290, 1e290, False)):
+            return False
+        for i in range(tile.size):
+            prefetch(sums + job.rows.codes[min(start + i + 48, stop - 1)], 0)
+            multiply_in(sums + tile.g[i], tile.x[i])
+        start += TILE
+    return True
+
+
+cdef bint settle_by_products(const GapJob* job, Sums* sums, double* out) noexcept nogil:
+    """Settle the groups that the shortcut sums precisely, and say whether that is all of them."""
+    cdef Py_ssize_t g, n_groups = job.rows.n_groups
+    cdef bint all_settled = True
+    if job.parts != NULL or job.rows.weights.data != NULL or job.kind not in (LOG, INVERSE_LOG):
+        return False
+    clear_sums(job, sums, n_groups)
+    cdef bint multiplied = multiply_groups(job, sums)
+    for g in range(n_groups):
+        job.unsettled[g] = not (multiplied and settle_product(sums + g, out + g, n_groups))
+        all_settled &= not job.unsettled[g]
+        sums[g].centre, sums[g].zoom = NAN, 1
+    return all_settled
+
+
 cdef void add_parts(const GapJob* job, Sums* sums) noexcept nogil:
     cdef Py_ssize_t i, n = job.rows.values.rows
     cdef const double* part
     cdef Sums* group
     for i in range(n):
+        if i + 16 < n:
+            prefetch(sums + job.rows.codes[i + 16], 0)
+        if not job.unsettled[job.rows.codes[i]]:
+            continue
         part = job.parts + i
         group = sums + job.rows.codes[i]
         group.missing += part[MISSING * n]
@@ -184,24 +254,36 @@ cdef void converge(
     const GapJob* job, Py_ssize_t start, Py_ssize_t stop, Sums* sums, Py_ssize_t n_groups,
     double* out,
 ) noexcept nogil:
-    """Pass over the rows until every group's centre is near its mean."""
-    cdef bint settled, lost = job.rows.codes != NULL or isnan(sums.centre)
-    cdef Py_ssize_t g
+    """Pass over the rows until every group's centre is near its mean.
+
+    Passes skip the groups that have settled.
+    """
+    cdef bint settled, all_settled, lost = isnan(sums.centre)
+    cdef bint again = job.unsettled != NULL and memchr(job.unsettled, 0, n_groups) != NULL
+    cdef Py_ssize_t g, stop_guessing
+    if job.rows.codes != NULL and job.parts == NULL:
+        stop_guessing = min(stop, TILE + GUESS_ROWS * n_groups)
+        find_centres(job, start, stop_guessing, sums, n_groups, again)
+        lost = False
     for _ in range(MAX_PASSES):
         if lost:
-            find_centres(job, start, stop, sums, n_groups)
-        clear_sums(sums, n_groups)
+            find_centres(job, start, stop, sums, n_groups, again)
+        clear_sums(job, sums, n_groups)
         if job.parts != NULL:
             add_parts(job, sums)
         elif job.rows.codes != NULL:
-            add_groups(job, start, stop, sums)
+            add_groups(job, start, stop, sums, again)
         else:
             add_run(job, start, stop, sums)
-        settled, lost = True, False
+        all_settled, lost, again = True, False, True
         for g in range(n_groups):
-            settled &= settle(job.kind, sums + g, out + g, job.rows.n_groups)
-            lost |= sums[g].weight > 0 and isnan(sums[g].centre)
-        if settled:
+            if is_unsettled(job, g):
+                settled = settle(job.kind, sums + g, out + g, job.rows.n_groups)
+                all_settled &= settled
+                lost |= sums[g].weight > 0 and isnan(sums[g].centre)
+                if job.unsettled != NULL:
+                    job.unsettled[g] = not settled
+        if all_settled:
             return
 
 
@@ -217,7 +299,7 @@ cdef void summarise_runs(const GapJob* job, double* out) noexcept nogil:
         converge(job, g * length, (g + 1) * length, &sums, 1, out + g)
 
 
-cdef cnp.ndarray run_gap_job(const GapJob* job):
+cdef cnp.ndarray run_gap_job(GapJob* job):
     cdef Py_ssize_t g, n_groups = job.rows.n_groups
     cdef cnp.ndarray table = new_table(GAP_ROWS, n_groups)
     cdef double* out = doubles(table)
@@ -227,10 +309,13 @@ cdef cnp.ndarray run_gap_job(const GapJob* job):
         return table
     cdef cnp.ndarray scratch = np.empty((n_groups + 1) * SUMS_STEP)
     cdef Sums* sums = <Sums*>((<size_t>doubles(scratch) + 63) & ~(<size_t>63))
+    cdef cnp.ndarray flags = np.ones(n_groups, np.uint8)
+    job.unsettled = <uint8_t*>cnp.PyArray_DATA(flags)
     with nogil:
         for g in range(n_groups):
             sums[g].centre, sums[g].zoom = NAN, 1
-        converge(job, 0, job.rows.values.rows, sums, n_groups, out)
+        if not settle_by_products(job, sums, out):
+            converge(job, 0, job.rows.values.rows, sums, n_groups, out)
     return table
 
 
@@ -239,7 +324,7 @@ def gaps(
     Py_ssize_t n_groups, tuple bounds not None,
 ):
     """Rows of weight, missing, bad, centre, offset, gap and extra, with a column for each group."""
-    cdef GapJob job = GapJob(kind, rows_of(values, weights, codes, n_groups, bounds), NULL)
+    cdef GapJob job = GapJob(kind, rows_of(values, weights, codes, n_groups, bounds), NULL, NULL)
     return run_gap_job(&job)
 
 
@@ -250,6 +335,6 @@ def pool_gaps(Gap kind, parts, cnp.ndarray codes not None, Py_ssize_t n_groups):
         raise ValueError("not a table of gaps")
     bounds = (-DBL_MAX, 1 - DBL_EPSILON / 2 if kind == LOG_BOTH else DBL_MAX, False)
     cdef GapJob job = GapJob(
-        kind, rows_of(table[CENTRE], table[WEIGHT], codes, n_groups, bounds), doubles(table)
+        kind, rows_of(table[CENTRE], table[WEIGHT], codes, n_groups, bounds), doubles(table), NULL
     )
     return run_gap_job(&job)

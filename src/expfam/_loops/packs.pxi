@@ -24,7 +24,7 @@ cdef extern from "_loops/packs.h" nogil:
 
 cdef enum:
     CHAINS = 4  # independent accumulators in a sum, which hide the latency of an addition
-    LOOK_AHEAD = 2048  # bytes
+    LOOK_AHEAD = 4096  # bytes
 
 
 def runs_avx2():

@@ -61,7 +61,7 @@ def fit_statistics(family: Family, stats: Stats, request: Request) -> Fit:
     layout, part = stats._layout, stats._part
     if part is None:
         raise DataError("There are no rows to fit")
-    summary: Any = part.summary.take(stats._batch_index())
+    summary: Any = part.summary if layout.keyed else part.summary.take(stats._batch_index())
     spread = None
     if layout.with_spread:
         summary, spread = summary.parts

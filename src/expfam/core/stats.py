@@ -159,4 +159,6 @@ def merge(parts: Sequence[Part], max_memory: float) -> Part:
     n_groups = 1 if groups is None else len(groups)
     if n_groups < len(codes):
         summary = summary.pool(codes, n_groups)
+    elif groups is not None:
+        groups = groups.take(codes)
     return Part(summary, groups, next((part.fault for part in parts if part.fault), None))

@@ -16,8 +16,8 @@ from expfam.data.labels import (
     as_list,
     concatenated,
     encode,
-    first_rows,
     object_array,
+    paired,
     sort_order,
 )
 from expfam.errors import DataError
@@ -62,17 +62,18 @@ class Groups:
 
     def find(self, others: Groups) -> np.ndarray:
         """Where each of the other groups stands among these, or ABSENT."""
-        codes = unite([self, others])[1][len(self) :]
-        return np.where(codes < len(self), codes, ABSENT)
+        union, codes = unite([self, others])
+        places = np.full(len(union), ABSENT, np.int32)
+        places[codes[: len(self)]] = np.arange(len(self))
+        return places[codes[len(self) :]]
 
 
 def combine(parts: Sequence[Encoded], names: tuple[Hashable, ...]) -> tuple[Groups, np.ndarray]:
-    """The distinct combinations of complete keys, as they first appear, and each row's code."""
+    """The distinct combinations of complete keys, and each row's code."""
     keys, codes = [parts[0].labels], parts[0].codes
     for part in parts[1:]:
-        firsts, paired = first_rows(codes.astype(np.int64) * len(part.labels) + part.codes)
-        keys = [*(key[codes[firsts]] for key in keys), part.labels[part.codes[firsts]]]
-        codes = paired
+        before, own, codes = paired(codes, part.codes, len(part.labels))
+        keys = [*(key[before] for key in keys), part.labels[own]]
     return Groups(tuple(keys), names), codes
 
 

@@ -54,15 +54,19 @@ def narrowed(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
-def first_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The row where each distinct value first appears, and the code of every row."""
-    kind = values.dtype.kind
-    if kind in "iub" and len(values) and kernels.readable(values):
+def distinct(values: np.ndarray) -> Encoded:
+    """Integers of a short span come out sorted, and other values as they first appear."""
+    if values.dtype.kind in "iub" and len(values) and kernels.readable(values):
         least, greatest = int(values.min()), int(values.max())
-        if greatest - least < 2 * len(values) + 256 and greatest < 2**63:
-            found = kernels.encode_dense(values, least, greatest - least + 1)
-            if found is not None:
-                return found
+        if greatest - least < min(2 * len(values) + 256, 2**30) and greatest < 2**63:
+            excess, codes = kernels.rank_dense(values, least, greatest - least + 1)
+            return Encoded((excess + least).astype(values.dtype), codes)
+    firsts, codes = _first_rows(values)
+    return Encoded(values[firsts], codes)
+
+
+def _first_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    kind = values.dtype.kind
     if kind == "f" and values.itemsize <= 8:
         return kernels.encode_records(values + 0.0)  # -0.0 becomes 0.0
     if kind in "iuSUmM":
@@ -73,14 +77,19 @@ def first_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise DataError(f"Labels must be hashable: {error}") from None
 
 
+def paired(first: np.ndarray, second: np.ndarray, n_second: int) -> tuple[np.ndarray, ...]:
+    """The two codes of each distinct pair, and the code of every row's pair."""
+    pairs, codes = distinct(first.astype(np.int64) * n_second + second)
+    return *np.divmod(pairs, max(n_second, 1)), codes
+
+
 def encode(values: np.ndarray, mask: np.ndarray | None = None) -> Encoded:
     if mask is not None and mask.any():
         present = encode(values[~mask])
         codes = np.full(len(values), ABSENT, np.int32)
         codes[~mask] = present.codes
         return Encoded(present.labels, codes)
-    firsts, codes = first_rows(values)
-    labels = values[firsts]
+    labels, codes = distinct(values)
     if labels.dtype.kind in "OT":
         labels = labels.astype(object)
         missing = np.fromiter(map(is_missing, labels), bool, len(labels))

@@ -24,7 +24,7 @@ from expfam.errors import DataError
 SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
 COPIES = 6  # of its block, as float64, that a worker may hold at once
 KEY_SAMPLE = 2**16
-GROUPED_CELLS = 2**21
+GROUPED_CELLS = 3 * 2**20
 
 
 def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
@@ -75,7 +75,7 @@ class Source:
         if self.keys is not None and n_rows > rows // 8:
             # Each block pays for every group in it, so many groups need long blocks.
             seen = len(self.keys.encode(slice(0, KEY_SAMPLE), self._weights_of(KEY_SAMPLE))[0])
-            rows = max(rows // 8, min(32 * seen, GROUPED_CELLS // width), 16)
+            rows = max(rows // 8, min(64 * seen, GROUPED_CELLS // width), 16)
         self.count = -(-n_rows // rows)
         if self.count > 1:
             self.count += self.count % 2  # an even share for two workers

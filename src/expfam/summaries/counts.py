@@ -65,7 +65,8 @@ class Counts(Summary):
     def join(cls, parts: Sequence[Counts], max_memory: float) -> Counts:
         # Declared labels come first, so that they keep their order.
         ranked = sorted(range(len(parts)), key=lambda i: not parts[i].declared)
-        labels, codes = encode(concatenated([parts[i].labels for i in ranked]))
+        listed = concatenated([parts[i].labels for i in ranked])
+        labels, codes = encode(listed.astype(object) if listed.dtype.kind in "iub" else listed)
         rows = np.cumsum([0, *(len(part.counts) for part in parts)])
         _require_table(rows[-1], len(labels), max_memory)
         counts, start = np.zeros((rows[-1], len(labels))), 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam.data.block import Block
-from expfam.data.labels import first_rows
+from expfam.data.labels import distinct, paired
 from expfam.data.support import Support
 from expfam.summaries.base import Summary, join_tallies, pool_tally
 
@@ -35,12 +35,14 @@ class Histogram(Summary):
 
     @classmethod
     def _of_entries(cls, tally: np.ndarray, values: Any, weights: Any, groups: Any) -> Histogram:
-        firsts, codes = first_rows(values)
+        values, codes = distinct(values)
+        owners = np.zeros(len(values), np.int32)
         if tally.shape[1] > 1:
-            firsts, codes = first_rows(groups * np.int64(len(firsts)) + codes)
-        totals = np.bincount(codes, weights, len(firsts)).astype(np.float64)
-        order, edges = kernels.group_order(groups[firsts], tally.shape[1])
-        return cls(tally, values[firsts[order]], totals[order], edges)
+            owners, places, codes = paired(groups, codes, len(values))
+            values = values[places]
+        totals = np.bincount(codes, weights, len(values)).astype(np.float64)
+        order, edges = kernels.group_order(owners.astype(np.int32), tally.shape[1])
+        return cls(tally, values[order], totals[order], edges)
 
     def owners(self) -> np.ndarray:
         """The flat group of each entry."""
