@@ -1,0 +1,29 @@
+"""The examples in the README and the manual run, and print what the pages say."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text(encoding="utf-8"), {}
+    for code, printed in EXAMPLE.findall(text):
+        exec(compile(code, page.name, "exec"), namespace)
+        output = capsys.readouterr().out
+        assert not printed or output == printed
+    for link in re.findall(r"\]\(([\w./-]+)[#)]", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_demo(capsys):
+    fit = runpy.run_path(ROOT / "examples" / "demo.py")["fit"]
+    assert abs(fit.params["shape"] - 2.5) < 5 * fit.stderr["shape"]
+    assert "n = 100000000" in capsys.readouterr().out
