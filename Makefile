@@ -11,13 +11,11 @@ demo: .venv-demo/installed
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest $(ARGS)
 
+lint: export PATH := $(CURDIR)/.venv-lint/bin:$(PATH)
 lint: .venv-lint/installed
-	.venv-lint/bin/ruff check
-	.venv-lint/bin/ruff format --check
-	.venv-lint/bin/cython-lint src/expfam/*.pyx src/expfam/_loops/*.pxi
-	.venv-lint/bin/mypy
-	.venv-lint/bin/python -m mypy.stubtest expfam._kernels --mypy-config-file pyproject.toml
-	.venv-lint/bin/lint-imports
+	ruff check && ruff format --check
+	cython-lint src/expfam/*.pyx src/expfam/_loops/*.pxi && mypy
+	stubtest expfam._kernels --mypy-config-file pyproject.toml && lint-imports
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m pytest bench $(ARGS)
