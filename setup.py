@@ -49,6 +49,7 @@ setup(
             "wraparound": False,
             "initializedcheck": False,
             "cdivision": True,
+            "autotestdict": False,
         },
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},
