@@ -185,3 +185,13 @@ def test_bad_weights(weights):
 def test_bad_options(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         ef.Normal().fit([1, 2], **option)
+
+
+def test_work_past_the_memory_limit_is_refused(rng):
+    with pytest.raises(ef.TooLargeError, match="groups"):
+        ef.Gamma().fit(rng.random(50_000), by=np.arange(50_000), max_memory=1e6)
+    wide = ef.Categorical(probs=np.full(40_000, 1 / 40_000))
+    with pytest.raises(ef.TooLargeError, match="Fisher"):
+        _ = wide.fisher
+    with pytest.raises(ef.TooLargeError, match="40000 rows"):
+        wide.statistic(np.arange(40_000))

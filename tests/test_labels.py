@@ -1,8 +1,11 @@
 """Categorical's labels, and Independent's columns."""
 
+import datetime as dt
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -98,3 +101,42 @@ def test_independent_errors_name_the_column():
         family.fit({"a": [1, 2], "b": [None, None]})
     with pytest.raises(ef.DataError, match="in column 'a'"):
         family.fit({"a": ["x", "y"], "b": [1, 2]})
+
+
+def test_dates_are_the_same_labels_from_every_container():
+    days = [dt.date(2020, 1, 1)] * 3 + [dt.date(2021, 1, 1)]
+    times = pd.Series(pd.to_datetime(days)).astype("M8[ns]")
+    zoned = times.dt.tz_localize("Asia/Tokyo")
+    for labels, columns in [
+        (days, [pl.Series(days), pa.array(days), np.array(days, "M8[D]")]),
+        (times.tolist(), [times, pl.from_pandas(times), list(times.to_numpy())]),
+        (zoned.tolist(), [zoned, pl.from_pandas(zoned), pa.array(zoned)]),
+    ]:
+        for column in columns:
+            family = ef.Categorical()
+            assert family.fit(column).model.logpdf(labels[:1]) == pytest.approx(np.log(0.75))
+            assert len(family.fit(family.stats(column) + family.stats(labels)).model.states) == 2
+            assert ef.Poisson().fit([1, 2, 3, 4], by=column)[labels[0]].n == 3
+
+
+def test_the_labels_of_pandas_parameters_count(rng):
+    shares = pd.Series([2, 2, 2, 1]).value_counts(normalize=True)
+    assert ef.Categorical(probs=shares).logpdf(2) == pytest.approx(np.log(0.75))
+    model = ef.Categorical(states=["a", "b"], probs=pd.Series({"b": 0.3, "a": 0.7}))
+    assert model.probs.tolist() == [0.7, 0.3]
+    fit = ef.Normal(mean=pd.Series({"b": 0, "a": 100})).fit([1, 2, 3, 4], by=list("aabb"))
+    assert fit["a"].params["mean"] == 100
+    frame = pd.DataFrame(rng.normal([0, 100], size=(20, 2)), columns=["a", "b"])
+    model = ef.MultivariateNormal(mean=frame.mean(), cov=frame.cov())
+    assert (model.logpdf(frame[["b", "a"]]) == model.logpdf(frame.to_numpy())).all()
+    with pytest.raises(ValueError, match="labels of cov"):
+        ef.MultivariateNormal(mean=frame.mean()[::-1], cov=frame.cov())
+
+
+def test_grouped_models_compare_by_key():
+    first = ef.Normal().fit([10, 11], by=list("bb")).model
+    second = ef.Normal().fit([0, 1, 10, 11], by=list("aabb")).model
+    assert first.kl(second).tolist() == [0]
+    with pytest.raises(ef.DataError, match="no group 'a'"):
+        second.kl(first)
+    assert first != ef.Normal().fit([10, 11], by=list("zz")).model

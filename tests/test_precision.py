@@ -196,3 +196,27 @@ def test_a_misleading_start_of_the_data_costs_no_digits(rng):
         assert_allclose(list(found.params.values()), list(expected.params.values()), rtol=1e-12)
     cov = ef.MultivariateNormal().fit(x[:, None], sample_weight=weights).params["cov"]
     assert_allclose(cov, np.var(x[2000:] - 1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [1e5, 1e8, 1e12])
+@pytest.mark.parametrize("z", [-20, -5, 0.3, 5])
+def test_gamma_tails_of_a_large_shape(shape, z):
+    x, a = shape + z * shape**0.5, mp.mpf(shape)
+    knots = [x + np.sign(z) * k * shape**0.5 / 4 for k in (0, 1, 2, 4, 8, 16, 32, 64)]
+    with mp.workdps(40):
+        peak = (a - 1) * mp.log(x) - x
+        area = mp.quad(lambda t: mp.exp((a - 1) * mp.log(t) - t - peak), knots)
+        tail = pytest.approx(float(abs(area) * mp.exp(peak - mp.loggamma(a))), rel=1e-11, abs=0)
+    gamma, counts = ef.Gamma(shape=shape, scale=1), ef.Poisson(rate=x)
+    assert (gamma.sf(x) if z > 0 else gamma.cdf(x)) == tail
+    assert (counts.cdf(shape - 1) if z > 0 else counts.sf(shape - 1)) == tail
+    assert gamma.ppf(gamma.cdf(x)) == pytest.approx(x, rel=1e-12)
+
+
+def test_a_faint_outcome_stays_possible():
+    for family, x in [
+        (ef.Bernoulli(), [0, 1]),
+        (ef.Binomial(trials=5), [4, 5]),
+        (ef.Geometric(), [2, 1]),
+    ]:
+        assert family.fit(x, sample_weight=[1e-17, 1]).loglik == pytest.approx(0, abs=1e-14)

@@ -11,7 +11,6 @@ import numpy as np
 
 from expfam.core.fit import Fit
 from expfam.core.stats import Stats
-from expfam.data.labels import ABSENT, as_list
 from expfam.errors import ConvergenceWarning, DataError, GroupWarning, NoMLEError
 from expfam.solvers.roots import MAX_STEPS, Roots
 
@@ -36,6 +35,10 @@ class Request(Roots):
     def inflation(self, n: Any) -> Any:
         """What `ddof` multiplies a variance by."""
         return np.where(n > self.ddof, n / (n - self.ddof), np.nan) if self.ddof else 1.0
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (f"Variances are divided by n - {self.ddof}, not by n.",) if self.ddof else ()
 
     def of_part(self, part: Family, summary: Any, spread: Any) -> dict[str, Any]:
         """The estimates of one part of a composite, whose steps count towards this request."""
@@ -79,11 +82,7 @@ def _spread_fixed(family: Family, stats: Stats, batch: tuple[int, ...]) -> Famil
     """Give each group its own value of the fixed parameters."""
     groups = stats._part.groups if stats._part and stats._layout.keyed else None
     if family._groups is not None and groups is not None:
-        places = family._groups.find(groups)
-        if (places == ABSENT).any():
-            unknown = as_list(groups.labels[places == ABSENT])[0]
-            raise DataError(f"The fixed parameters have no value for the group {unknown!r}")
-        return family._index(places)
+        return family._index(family._groups.places_of(groups, "The fixed parameters have"))
     if not (batch or family._batch_shape):
         return family
     try:
@@ -125,6 +124,7 @@ def _fit_one(family: Family, summary: Any, spread: Any, request: Request) -> Fit
     return Fit(
         family._with(values), summary, request.free, request.method, steps, status,
         has_stderr=spread is None, trace=partial(_trace, family, summary, spread, request, steps),
+        notes=request.notes,
     )  # fmt: skip
 
 
@@ -154,7 +154,7 @@ def _fit_batch(family: Family, summary: Any, spread: Any, request: Request, stat
         bad |= ~found & summary.overflowed
     outcomes = {
         "bad_data": bad,
-        "no_data": summary.n == 0,
+        "no_data": family._lacks_data(summary),
         "no_mle": ~found,
         "max_iter": steps >= request.max_steps,
     }
@@ -180,5 +180,6 @@ def _fit_batch(family: Family, summary: Any, spread: Any, request: Request, stat
     groups = stats._part.groups if stats._layout.keyed else None
     model = family._with(values)._replace(_groups=groups)
     return Fit(
-        model, summary, request.free, request.method, steps, status, has_stderr=spread is None
-    )
+        model, summary, request.free, request.method, steps, status, has_stderr=spread is None,
+        notes=request.notes,
+    )  # fmt: skip

@@ -10,25 +10,23 @@ import numpy as np
 from expfam.core.estimation import METHODS, Request, fit_statistics
 from expfam.core.fit import Fit
 from expfam.core.model import Model, Values, listed
-from expfam.core.stats import Fault, Layout, Part, Stats, merge
+from expfam.core.reading import Reader
+from expfam.core.stats import Fault, Layout, Part, Stats
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import as_list
 from expfam.data.limits import checked_limit
-from expfam.data.source import open_source, split_named
-from expfam.data.threads import check_workers, reduce_all
+from expfam.data.threads import check_workers
 from expfam.errors import DataError
 from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
 
-COMPILED_CELLS = 2**20
+COMPILED_CELLS = 2**20  # values in a block that kernels read
 
 
 class Family(Model):
     """A subclass says how to summarise a block, and how to estimate from the summary."""
 
-    # Values in a block. The default suits NumPy, which copies; kernels take COMPILED_CELLS.
-    _cells: ClassVar[int] = 2**17
     _rule: Any  # the support, in words
     _takes_ddof: Any = False
     _has_own_moments: Any = False  # whether method="moments" differs from maximum likelihood
@@ -47,42 +45,37 @@ class Family(Model):
         max_memory: float | None = None,
     ) -> Stats:
         """The sufficient statistics, which add with + and which `fit` takes in place of data."""
+        reader = Reader(self, data, sample_weight, by, axis, workers, progress, max_memory)
+        return self._gather(reader, self._needs_spread(method))
+
+    def _needs_spread(self, method: str) -> bool:
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
-        check_workers(workers)
-        limit = checked_limit(max_memory)
-        data, by, sample_weight = split_named(self._read(data), by, sample_weight)
-        data = self._aligned(data) if axis is None or self._event_ndim else data
-        source = open_source(data, self._event_ndim, sample_weight, by, axis, self._cells, limit)
-        is_vector = self._event_ndim and source.count
+        return method == "moments" and bool(self._has_own_moments)
+
+    def _gather(self, reader: Reader, with_spread: bool = False) -> Stats:
+        is_vector = self._event_ndim and reader.source.count
         layout = Layout(
             self._statistic_name(),
-            self._checked_width(data) if is_vector else None,
-            data.names if is_vector else None,
-            source.shape,
-            by is not None,
-            method == "moments" and self._has_own_moments,
-            limit,
+            self._checked_width(reader.data) if is_vector else None,
+            reader.data.names if is_vector else None,
+            reader.source.shape,
+            reader.keyed,
+            with_spread,
+            reader.max_memory,
         )
-        if not source.count:
-            return Stats(layout, None)
 
-        def reduce_block(number: int) -> Part:
-            block = source.block(number)
+        def summarise(block: Block) -> Part:
             summary = self._summarise(block)
-            if layout.with_spread:
+            if with_spread:
                 summary = Joint([summary, self._summarise_spread(block)])
             fault = self._first_fault(block) if np.count_nonzero(summary.tally[2]) else None
             return Part(summary, block.groups, fault)
 
-        if source.count > 1:
-            workers = source.affordable(workers, self._cells == COMPILED_CELLS)
-        part = reduce_all(
-            source.count, reduce_block, lambda parts: merge(parts, limit), workers, progress
-        )
-        if part.fault and part.groups is None:
+        part = reader.reduce(summarise)
+        if part and part.fault and part.groups is None:
             raise DataError(part.fault.describe(int(part.summary.n_bad[0])))
-        return Stats(layout, part.sorted())
+        return Stats(layout, part and part.sorted())
 
     def fit(
         self,
@@ -128,15 +121,14 @@ class Family(Model):
             name for name in ("sample_weight", "by", "axis") if options.get(name) is not None
         ]:
             raise ValueError(f"Pass {listed(given)} to stats(): statistics already include them")
-        method, layout = options.get("method", "mle"), data._layout
-        if method not in METHODS:
-            raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+        layout = data._layout
         check_workers(options.get("workers"))
+        checked_limit(options.get("max_memory"))
         if layout.family != self._statistic_name():
             raise DataError(
                 f"These are statistics of {layout.family}, not of {self._statistic_name()}"
             )
-        if method == "moments" and self._has_own_moments and not layout.with_spread:
+        if self._needs_spread(options.get("method", "mle")) and not layout.with_spread:
             raise DataError(
                 'The method of moments needs the variance: use stats(data, method="moments")'
             )
@@ -216,6 +208,9 @@ class Family(Model):
 
     def _match_moments(self, summary: Any, spread: Any, request: Request) -> Values:
         raise NotImplementedError
+
+    def _lacks_data(self, summary: Any) -> Any:
+        return summary.n == 0
 
     def _why_no_mle(self, summary: Any, request: Request) -> str:
         return self._no_mle

@@ -14,6 +14,7 @@ from expfam.core import report
 from expfam.core.domains import correlation_of
 from expfam.core.model import Model, Values, frozen
 from expfam.core.stats import whole_if_possible
+from expfam.data.labels import plain
 from expfam.data.limits import MAX_MEMORY, require_memory
 
 FAILURES = ("no_mle", "bad_data", "no_data")
@@ -35,10 +36,12 @@ class Fit:
         *,
         has_stderr: bool = True,
         trace: Callable[[], np.ndarray] | None = None,
+        notes: tuple[str, ...] = (),
     ) -> None:
         self.model = model
         self.method = method
         self.n_iter = n_iter
+        self.notes = notes
         self._summary, self._free, self._outcome = summary, free, status
         self._has_stderr, self._make_trace = has_stderr, trace
 
@@ -186,6 +189,7 @@ class Fit:
             )
         groups = self.model._groups
         if groups is not None:
+            key = tuple(map(plain, key)) if isinstance(key, tuple) else plain(key)
             if key not in groups.index:
                 raise KeyError(f"There is no group {key!r}")
             key = groups.index[key]
@@ -195,7 +199,7 @@ class Fit:
         return Fit(
             self.model._index(index), self._summary.take(*index), self._free, self.method,
             n_iter if np.ndim(n_iter) else int(n_iter), self._outcome[index],
-            has_stderr=self._has_stderr,
+            has_stderr=self._has_stderr, notes=self.notes,
         )  # fmt: skip
 
     def summary(self, level: float = 0.95) -> str:

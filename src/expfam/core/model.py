@@ -13,6 +13,8 @@ import numpy as np
 from expfam.core.domains import Domain
 from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.groups import Groups
+from expfam.data.indexed import axis_labels
+from expfam.data.labels import narrowed, object_array
 from expfam.data.pointwise import map_rows
 
 Values = dict[str, Any]
@@ -39,6 +41,8 @@ class Model(ABC):
     _structure: ClassVar[tuple[str, ...]] = ()  # attributes that are never estimated
     _event_ndim: ClassVar[int] = 0  # axes of one row of data
     _reads_labels: ClassVar[bool] = False
+    _cells: ClassVar[int] = 2**17  # values in a block; this many suit NumPy, which copies
+    _reads_in_place: ClassVar[bool] = False  # whether its kernels take a block with no copy
     _measure: Any = "density"  # likelihoods compare only under one measure
 
     _groups: Groups | None = None  # what the batch axis stands for, after a fit with by=
@@ -60,7 +64,22 @@ class Model(ABC):
             if state[name] is not None:
                 state[name], any_set = frozen(domain.checked(name, state[name])), True
         if any_set:
+            self._take_labels(given)
             self._check_together()
+
+    def _take_labels(self, given: Values) -> None:
+        """A pandas parameter's labels name the columns of a row, and the groups of a batch."""
+        found: dict[bool, tuple[Hashable, ...]] = {}
+        for name, domain in self._domains.items():
+            for from_end, labels in enumerate(reversed(axis_labels(given[name]))):
+                if labels and found.setdefault(from_end < domain.ndim, labels) != labels:
+                    raise ValueError(f"The labels of {name} differ from others in value or order")
+        if True in found and self._event_ndim:
+            vars(self)["_columns"] = found[True]
+        if False in found and len(self._batch_shape) == 1:
+            if len(set(found[False])) < len(found[False]):
+                raise ValueError("A parameter's index names its groups, so it cannot repeat")
+            vars(self)["_groups"] = Groups((narrowed(object_array(found[False])),), ("group",))
 
     def _check_together(self) -> None:
         """Raise ValueError if parameters that are each in range do not go together."""
@@ -243,7 +262,8 @@ class Model(ABC):
             value if value is None else (np.shape(value), (np.asarray(value) + 0.0).tobytes())
             for value in self._values().values()
         ]
-        return type(self), *(getattr(self, name) for name in self._structure), *values
+        groups = self._groups and tuple(self._groups.index)
+        return type(self), groups, *(getattr(self, name) for name in self._structure), *values
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity() == other._identity()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from expfam.core.family import Family
 from expfam.core.model import Values, listed
 from expfam.data.columns import Data, as_data
+from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import NoMLEError
 
 
@@ -51,6 +53,9 @@ class ExponentialFamily(Family):
 
     def statistic(self, data: Any) -> np.ndarray:
         """T(x), along a new last axis. NaN where x is missing or outside the support."""
+        data = self._read(data)
+        n_rows = prod(data.shape[: len(data.shape) - self._event_ndim])
+        self._require_room(n_rows, f"T of {n_rows} rows", "Take fewer rows at a time.")
         return self._on_rows(type(self)._statistic_rows, data)
 
     def log_base(self, data: Any) -> Any:
@@ -70,6 +75,9 @@ class ExponentialFamily(Family):
     @property
     def fisher(self) -> np.ndarray:
         """Cov T, the Hessian of A."""
+        self._require_set("fisher")
+        rows = prod(self._batch_shape) * (self._natural_size or 1)
+        self._require_room(rows, "The Fisher information", "Use Fit.stderr.")
         return self._property("fisher", self._fisher, 2)
 
     @property
@@ -87,6 +95,8 @@ class ExponentialFamily(Family):
             raise ValueError(f"kl needs models of the same rows, not {self!r} and {other!r}")
         if self._columns and other._columns and self._columns != other._columns:
             raise ValueError(f"kl needs the same columns, not {self._columns} and {other._columns}")
+        if self._groups and other._groups:
+            other = other._index(other._groups.places_of(self._groups, "The other model has"))
         with np.errstate(all="ignore"):
             return self._per_model(np.maximum(self._kl(other), 0))
 
@@ -176,6 +186,10 @@ class ExponentialFamily(Family):
         self._require_held()
         with np.errstate(all="ignore"):
             return function(self, self._aligned(self._read(data)))[()]
+
+    def _require_room(self, n_vectors: int, work: str, alternatives: str) -> None:
+        self._require_held()
+        require_memory(8 * n_vectors * (self._natural_size or 1), MAX_MEMORY, work, alternatives)
 
     def _require_held(self) -> None:
         if missing := [name for name in self._held if getattr(self, name) is None]:

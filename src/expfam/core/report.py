@@ -65,7 +65,8 @@ def to_frame(fit: Fit, backend: str | None) -> Any:
 
 def summary(fit: Fit, level: float) -> str:
     title = f"{type(fit.model).__name__} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
-    return "\n".join(_batch_summary(fit, title) if fit._batch else _one_summary(fit, title, level))
+    lines = _batch_summary(fit, title) if fit._batch else _one_summary(fit, title, level)
+    return "\n".join([*lines, *fit.notes])
 
 
 def _one_summary(fit: Fit, title: str, level: float) -> list[str]:

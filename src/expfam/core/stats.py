@@ -27,6 +27,11 @@ class Fault(NamedTuple):
         where += "" if self.column is None else f" of column {self.column!r}"
         if count == 1:
             return f"{self.rule}, but 1 value is not: {self.value!r}, at {where}."
+        if self.column is not None:
+            return (
+                f"{count} values are outside their columns' supports. The first, at {where}, "
+                f"is {self.value!r}: {self.rule}."
+            )
         return f"{self.rule}, but {count} values are not. The first, at {where}, is {self.value!r}."
 
 
@@ -150,7 +155,7 @@ def merge(parts: Sequence[Part], max_memory: float) -> Part:
         sum(summary.nbytes for summary in summaries),
         max_memory,
         "Merging the statistics",
-        "Fit fewer groups at a time, or raise max_memory=.",
+        "Raise max_memory=" + (", or fit fewer groups at a time." if parts[0].groups else "."),
     )
     summary = summaries[0].join(summaries, max_memory)
     groups, codes = None, np.zeros(len(parts), np.int32)

@@ -24,6 +24,7 @@ CONSTANT = (
 
 class Univariate(Family):
     _cells = COMPILED_CELLS
+    _reads_in_place = True
     _no_mle = CONSTANT
     _support: Any = REAL
     _period: ClassVar[float | None] = None  # of a density that repeats along the line

@@ -17,6 +17,7 @@ from expfam.data.labels import ABSENT, Encoded, as_list, encode, narrowed, objec
 from expfam.errors import DataError
 
 Box = tuple[Any, ...]  # a slice for each leading axis
+_PLAIN_NUMBERS = {float, np.float64, type(None)}
 
 
 class Data(ABC):
@@ -82,7 +83,9 @@ class ArrayData(Data):
     def numbers(self) -> np.ndarray:
         if self.in_place:
             return self.values
-        if not self.numeric:
+        if not self.numeric and not (
+            self.values.dtype == object and set(map(type, self.values.flat)) <= _PLAIN_NUMBERS
+        ):
             labels, codes = self.labels()
             values = [_number(label) for label in as_list(labels)]
             return np.array([*values, np.nan])[codes].reshape(self.shape)
@@ -106,7 +109,7 @@ class SeriesData(Data):
 
     def __init__(self, series: nw.Series[Any]) -> None:
         self.series, self.shape, self.name = series, (len(series),), series.name
-        self.dtype = series.dtype
+        self.dtype: Any = series.dtype
         self.numeric = self.dtype.is_numeric() or self.dtype == nw.Boolean
         native = series.to_native()
         if series.implementation.is_pandas() and native.dtype == "category":
@@ -123,13 +126,16 @@ class SeriesData(Data):
     def _is_text(self) -> bool:
         return self.dtype in (nw.String, nw.Categorical, nw.Enum)
 
+    def _is_zoned(self) -> bool:
+        return getattr(self.dtype, "time_zone", None) is not None
+
     def array(self) -> ArrayData:
         series = self.series
-        if self._is_text():
+        if self._is_text() or self._is_zoned():
             labels, codes = self.labels()
             filled = labels[codes] if len(labels) else np.zeros(len(codes))
             return ArrayData(filled, codes == ABSENT)
-        if self.dtype == nw.Decimal:
+        if self.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
             return SeriesData(series.cast(nw.Float64)).array()
         if (self.dtype.is_integer() or self.dtype == nw.Boolean) and series.null_count():
             # Filled, so that the values keep their type.
@@ -138,6 +144,9 @@ class SeriesData(Data):
         return ArrayData(series.to_numpy())
 
     def labels(self) -> Encoded:
+        if self._is_zoned():
+            in_utc = self.series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            return self._labelled(SeriesData(in_utc))
         if not self._is_text():
             return self.array().labels()
         # The frame's own library numbers its strings, with no Python object for each row.
@@ -152,6 +161,10 @@ class SeriesData(Data):
         else:
             native = native.combine_chunks().dictionary_encode()
             numbered = SeriesData(_as_narwhals(native.indices))
+        return self._labelled(numbered)
+
+    def _labelled(self, numbered: SeriesData) -> Encoded:
+        """This column's own values as labels, given a column that is equal where it is."""
         used, codes = numbered.labels()
         rows = np.zeros(len(used) + 1, np.int64)
         rows[codes] = np.arange(len(codes))

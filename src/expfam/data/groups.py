@@ -67,6 +67,13 @@ class Groups:
         places[codes[: len(self)]] = np.arange(len(self))
         return places[codes[len(self) :]]
 
+    def places_of(self, others: Groups, whose: str) -> np.ndarray:
+        """The same, where an absent group is an error."""
+        places = self.find(others)
+        if (places == ABSENT).any():
+            raise DataError(f"{whose} no group {as_list(others.labels[places == ABSENT])[0]!r}")
+        return places
+
 
 def combine(parts: Sequence[Encoded], names: tuple[Hashable, ...]) -> tuple[Groups, np.ndarray]:
     """The distinct combinations of complete keys, and each row's code."""

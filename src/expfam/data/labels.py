@@ -36,18 +36,24 @@ def object_array(items: Iterable[Any]) -> np.ndarray:
     return np.fromiter(items, dtype=object)
 
 
+def plain(label: Any) -> Any:
+    """A NumPy scalar as Python's own, so that a label is the same from every container."""
+    if isinstance(label, np.datetime64 | np.timedelta64):
+        exact = label
+        if isinstance(label.item(), int):
+            exact = label.astype(f"{label.dtype.kind}8[us]")
+        return exact.item() if exact == label and not isinstance(exact.item(), int) else label
+    return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+
+
 def as_list(labels: np.ndarray) -> list[Any]:
-    # tolist() would turn nanosecond times into integers.
-    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
+    return list(map(plain, labels)) if labels.dtype.kind in "mM" else labels.tolist()
 
 
 def narrowed(labels: np.ndarray) -> np.ndarray:
     """Object labels as numbers, where they are all numbers of one type."""
     if labels.dtype == object:
-        labels = object_array(
-            label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
-            for label in labels
-        )
+        labels = object_array(map(plain, labels))
         types = set(map(type, labels))
         if types in ({bool}, {float}) or (types == {int} and max(map(abs, labels)) < 2**63):
             return labels.astype(types.pop())
@@ -56,6 +62,8 @@ def narrowed(labels: np.ndarray) -> np.ndarray:
 
 def distinct(values: np.ndarray) -> Encoded:
     """Integers of a short span come out sorted, and other values as they first appear."""
+    if values.dtype == object and any(isinstance(v, np.datetime64) for v in values[:1]):
+        values = object_array(map(plain, values))
     if values.dtype.kind in "iub" and len(values) and kernels.readable(values):
         least, greatest = int(values.min()), int(values.max())
         if greatest - least < min(2 * len(values) + 256, 2**30) and greatest < 2**63:

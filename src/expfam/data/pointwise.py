@@ -10,7 +10,6 @@ import numpy as np
 
 from expfam.data.columns import Data
 from expfam.data.groups import Groups, Keys
-from expfam.data.labels import ABSENT, as_list
 from expfam.data.source import checked_axes, split_named
 from expfam.data.threads import check_workers, run_all
 from expfam.errors import DataError
@@ -115,10 +114,6 @@ def _by_key(model: Batch, by: Any, rows: tuple[int, ...]) -> Callable[[slice], B
 
     def part_of(block: slice) -> Batch:
         groups, codes = keys.encode(block)
-        places = known.find(groups)
-        if (places == ABSENT).any():
-            unknown = as_list(groups.labels[places == ABSENT])[0]
-            raise DataError(f"The model has no group {unknown!r}")
-        return model._index(places[codes])
+        return model._index(known.places_of(groups, "The model has")[codes])
 
     return part_of

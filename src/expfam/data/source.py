@@ -17,12 +17,14 @@ from expfam.data.block import Block
 from expfam.data.boxes import Boxes
 from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
 from expfam.data.groups import Groups, Keys
+from expfam.data.limits import require_memory
 from expfam.data.support import NON_NEGATIVE
 from expfam.data.threads import default_workers
 from expfam.errors import DataError
 
 SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
 COPIES = 6  # of its block, as float64, that a worker may hold at once
+GROUP_BYTES = 128  # the least that a group costs while it is summed
 KEY_SAMPLE = 2**16
 GROUPED_CELLS = 3 * 2**20
 
@@ -36,15 +38,15 @@ def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
             )
         return data, by, weights
     taken: list[Hashable] = []
-    names = [by] if isinstance(by, str) else by
-    if isinstance(by, str) or (
+    names = [by] if isinstance(by, str | int) else by
+    if isinstance(by, str | int) or (
         isinstance(names, list | tuple)
         and 0 < len(names) < data.shape[1]
         and all(isinstance(name, str) for name in names)
         and (len(names) != data.shape[0] or set(names) <= set(data.names))
     ):
         taken, by = list(names), data.select(names)
-    if isinstance(weights, str):
+    if isinstance(weights, str | int):
         taken.append(weights)
         weights = data.select([weights]).column(0)
     if taken:
@@ -94,6 +96,12 @@ class Source:
         if self.keys is not None:
             block.groups, block.codes = self.keys.encode(rows, weights)
             block.n_groups = len(block.groups)
+            require_memory(
+                GROUP_BYTES * block.n_groups,
+                self.max_memory,
+                f"The statistics of {block.n_groups} or more groups",
+                "Fit fewer groups at a time, or raise max_memory=.",
+            )
         return block
 
     def affordable(self, workers: int | None, in_place: bool) -> int:

@@ -14,7 +14,7 @@ from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import Support
+from expfam.data.support import BELOW_ONE, Support
 from expfam.families.counting import checked_trials, summed_entropy
 from expfam.families.poisson import log_mass, mean_log_mass
 from expfam.summaries.base import collapsing
@@ -74,7 +74,10 @@ class Binomial(Univariate, ExponentialFamily):
         return collapsing(both_outcomes, block)
 
     def _estimate(self, summary: Joint, request: Request) -> Values:
-        return {"p": summary.parts[0].centre / self.trials}
+        successes = summary.parts[0]
+        # However light the failures, p = 1 would make them impossible.
+        top = np.where(successes.mean_less(self.trials) < 0, BELOW_ONE, 1)
+        return {"p": np.minimum(successes.centre / self.trials, top)}
 
     def _mean_logpdf(self, summary: Joint) -> Any:
         (successes, failures), n = summary.parts, float(self.trials)

@@ -14,6 +14,7 @@ from expfam.core.model import Values
 from expfam.core.univariate import Univariate, bisect, probabilities
 from expfam.data.block import Block
 from expfam.data.columns import Data
+from expfam.data.indexed import axis_labels
 from expfam.data.labels import (
     ABSENT,
     as_list,
@@ -57,6 +58,8 @@ class Categorical(Univariate, Proportions):
 
     def __init__(self, *, probs: Any = None, states: Any = None) -> None:
         states = None if states is None else checked_states(states)
+        if len(axis_labels(probs)) == 1 and (states is None or any(axis_labels(probs))):
+            probs = probs.to_dict()
         if isinstance(probs, Mapping):
             states = states or checked_states(probs)
             if set(states) != set(probs):

@@ -15,6 +15,7 @@ from expfam.core.natural import ExponentialFamily, symmetric, vector
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import POSITIVE, SMALLEST
+from expfam.families.gamma_tails import gamma_quantile, gamma_tail
 from expfam.solvers.roots import Roots
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -36,6 +37,15 @@ class Gamma(Univariate, ExponentialFamily):
     def _logpdf(self, x: Any) -> Any:
         shortfall = kernels.log_shortfall(x, self._mean())
         return kernels.gamma_peak(self.shape) - self.shape * shortfall - np.log(x)
+
+    def _cdf(self, x: Any) -> Any:
+        return gamma_tail(self.shape, x / self.scale, upper=False)
+
+    def _sf(self, x: Any) -> Any:
+        return gamma_tail(self.shape, x / self.scale, upper=True)
+
+    def _ppf(self, q: Any) -> Any:
+        return gamma_quantile(self.shape, q, upper=False) * self.scale
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         # A small shape can underflow to 0, which is outside the support.

@@ -14,7 +14,7 @@ from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
-from expfam.data.support import POSITIVE_COUNTS
+from expfam.data.support import BELOW_ONE, POSITIVE_COUNTS
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -55,7 +55,9 @@ class Geometric(Univariate, ExponentialFamily):
         return collapsing(lambda rows: Gaps.of(Gap.SQUARE, rows, POSITIVE_COUNTS), block)
 
     def _estimate(self, summary: Gaps, request: Request) -> Values:
-        return {"p": 1 / summary.centre}
+        return {
+            "p": np.minimum(1 / summary.centre, np.where(summary.mean_less(1) > 0, BELOW_ONE, 1))
+        }
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
         return self._log_mass(summary.mean_less(1))

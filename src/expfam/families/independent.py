@@ -37,6 +37,7 @@ class Independent(ExponentialFamily):
     _by_name: bool
     _event_ndim = 1
     _cells = COMPILED_CELLS
+    _reads_in_place = True
 
     def __init__(self, parts: Sequence[Univariate] | Mapping[Hashable, Univariate]) -> None:
         by_name = isinstance(parts, Mapping)
@@ -103,7 +104,7 @@ class Independent(ExponentialFamily):
         return None
 
     def _identity(self) -> tuple[Any, ...]:
-        return type(self), *self._parts.items()
+        return type(self), self._groups and tuple(self._groups.index), *self._parts.items()
 
     def __repr__(self) -> str:
         return f"Independent({self.parts!r})"
@@ -223,10 +224,16 @@ class Independent(ExponentialFamily):
         return where, f"{found[0][1][1]}, in column {found[0][0]!r}"
 
     def _estimate(self, summary: Joint, request: Request) -> Values:
-        return self._match_moments(summary, None, request)
+        return self._estimate_parts(summary, iter(()), request)
 
-    def _match_moments(self, summary: Joint, spread: Joint | None, request: Request) -> Values:
-        values, spreads = {}, iter(spread.parts if spread else ())
+    def _match_moments(self, summary: Joint, spread: Joint, request: Request) -> Values:
+        return self._estimate_parts(summary, iter(spread.parts), request)
+
+    def _lacks_data(self, summary: Joint) -> Any:
+        return reduce(or_, (own.n == 0 for own in summary.parts))
+
+    def _estimate_parts(self, summary: Joint, spreads: Iterator[Any], request: Request) -> Values:
+        values = {}
         for column, part, own in self._each(summary.parts):
             own_spread = next(spreads, None) if part._has_own_moments else None
             for name, value in request.of_part(part, own, own_spread).items():

@@ -16,6 +16,7 @@ from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE
 from expfam.families.gamma import Gamma
+from expfam.families.gamma_tails import gamma_quantile, gamma_tail
 from expfam.summaries.gaps import Gap, Gaps
 
 _GAMMA = Gamma()
@@ -49,6 +50,15 @@ class InverseGamma(Univariate, ExponentialFamily):
     def _logpdf(self, x: Any) -> Any:
         shortfall = kernels.log_shortfall(self.scale / self.shape, x)
         return kernels.gamma_peak(self.shape) - self.shape * shortfall - np.log(x)
+
+    def _cdf(self, x: Any) -> Any:
+        return gamma_tail(self.shape, self.scale / np.where(x <= 0, 0.0, x), upper=True)
+
+    def _sf(self, x: Any) -> Any:
+        return gamma_tail(self.shape, self.scale / np.where(x <= 0, 0.0, x), upper=False)
+
+    def _ppf(self, q: Any) -> Any:
+        return self.scale / gamma_quantile(self.shape, q, upper=True)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return np.minimum(self.scale / rng.standard_gamma(self.shape, size), LARGEST)

@@ -80,6 +80,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
     cov = Covariance()
     _rule = "rows of finite numbers"
     _cells = COMPILED_CELLS
+    _reads_in_place = True
     _takes_ddof = True
 
     def __init__(self, *, mean: Any = None, cov: Any = None) -> None:

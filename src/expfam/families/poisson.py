@@ -16,6 +16,7 @@ from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import COUNTS
 from expfam.families.counting import summed_entropy
+from expfam.families.gamma_tails import gamma_tail
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -44,6 +45,12 @@ class Poisson(Univariate, ExponentialFamily):
 
     def _logpdf(self, x: Any) -> Any:
         return log_mass(x, self.rate)
+
+    def _cdf(self, x: Any) -> Any:
+        return np.where(x < 0, 0.0, gamma_tail(x + 1, self.rate, upper=True))
+
+    def _sf(self, x: Any) -> Any:
+        return np.where(x < 0, 1.0, gamma_tail(x + 1, self.rate, upper=False))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.poisson(self.rate, size)

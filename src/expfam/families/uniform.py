@@ -22,6 +22,7 @@ class Uniform(Univariate):
     low = Real()
     high = Real()
     _has_own_moments = True
+    _no_mle = "the values are all equal, so the width shrinks to 0. Use PointMass"
 
     def __init__(self, *, low: Any = None, high: Any = None) -> None:
         super().__init__(low=low, high=high)
