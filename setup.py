@@ -50,6 +50,7 @@ setup(
             "initializedcheck": False,
             "cdivision": True,
             "autotestdict": False,
+            "auto_pickle": False,
         },
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},

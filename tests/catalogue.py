@@ -10,6 +10,19 @@ from scipy import special
 
 import expfam as ef
 
+
+def quartic(x):
+    return np.column_stack([x, x**2, x**3, x**4])
+
+
+def conway_maxwell(x):
+    return np.column_stack([x, special.gammaln(x + 1)])
+
+
+def tied_normal(mu):
+    return ef.Normal(mean=mu, sd=mu)
+
+
 MODELS = [
     ef.Bernoulli(p=0.3),
     ef.Binomial(trials=12, p=0.35),
@@ -36,8 +49,12 @@ MODELS = [
     ef.Dirichlet(alpha=[2.0, 3.0, 1.5]),
     ef.VonMisesFisher(direction=[0.48, 0.6, 0.64], kappa=4.0),
     ef.Independent([ef.Gamma(shape=3.0, scale=2.0), ef.Poisson(rate=2.0)]),
+    ef.Custom(quartic, ef.Interval(-np.inf, np.inf), natural=[0.3, 1.5, -0.2, -0.5]),
+    ef.Custom(conway_maxwell, ef.Integers(0, np.inf), natural=[1.2, -0.7]),
+    ef.Curved(tied_normal, {"mu": 1}, {"mu": (0, None)}, mu=1.7),
 ]
 EXPONENTIAL = [model for model in MODELS if hasattr(model, "natural")]
+BUILT_IN = [model for model in MODELS if not isinstance(model, ef.Custom | ef.Curved)]
 UNIVARIATE = [model for model in MODELS if hasattr(model, "cdf")]
 # What must be held for the estimate to be regular, and for the family to be exponential.
 HELD = {ef.Pareto: ("scale",), ef.NegativeBinomial: ("size",)}
@@ -125,7 +142,11 @@ def measure(model):
             return np.arange(1, 4000), np.ones(3999)
         case ef.Poisson() | ef.NegativeBinomial():
             return np.arange(4000), np.ones(4000)
-        case ef.Normal():
+        case ef.Custom() if isinstance(model.support, ef.Integers):
+            return np.arange(200), np.ones(200)
+        case ef.Custom():
+            return _gauss(-5, 5)
+        case ef.Normal() | ef.Curved():
             return _gauss(-25, 25)
         case ef.Uniform():
             return _gauss(model.low, model.high)

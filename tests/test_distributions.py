@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from catalogue import MODELS, UNIVARIATE, each, masses, parameters, value_of
+from catalogue import BUILT_IN, MODELS, UNIVARIATE, each, masses, parameters, value_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import expfam as ef
@@ -24,7 +24,7 @@ def test_mean_and_variance_are_those_of_the_density(model):
     assert_allclose(model.var, mass @ (points - mean) ** 2, rtol=1e-8)
 
 
-@each(MODELS)
+@each(BUILT_IN)
 def test_logpdf_agrees_with_scipy(model):
     def scipy_logpdf(frozen, x):
         return frozen.logpmf(x) if hasattr(frozen, "logpmf") else frozen.logpdf(x)
@@ -38,7 +38,7 @@ def test_logpdf_agrees_with_scipy(model):
     assert_allclose(model.logpdf(x[0]), expected[0], rtol=1e-11, atol=1e-12)
 
 
-@each(UNIVARIATE)
+@each([model for model in UNIVARIATE if model in BUILT_IN])
 def test_cdf_sf_and_ppf_agree_with_scipy(model):
     x, frozen = model.sample(100, rng=2), model.to_scipy()
     assert_allclose(model.cdf(x), frozen.cdf(x), rtol=1e-9)
@@ -96,7 +96,7 @@ def test_models_are_immutable_values(model):
     for twin in (
         pickle.loads(pickle.dumps(model)),
         copy.deepcopy(model),
-        eval(repr(model), vars(ef)),
+        eval(repr(model), vars(ef)) if model in BUILT_IN else model,
     ):
         assert twin == model and hash(twin) == hash(model)
         value = value_of(twin, name)

@@ -1,7 +1,6 @@
 """The examples in the README and the manual run, and print what the pages say."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -21,9 +20,3 @@ def test_page(page, capsys, tmp_path, monkeypatch):
         assert not printed or output == printed
     for link in re.findall(r"\]\(([\w./-]+)[#)]", text):
         assert (page.parent / link).exists(), link
-
-
-def test_demo(capsys):
-    fit = runpy.run_path(ROOT / "examples" / "demo.py")["fit"]
-    assert abs(fit.params["shape"] - 2.5) < 5 * fit.stderr["shape"]
-    assert "n = 100000000" in capsys.readouterr().out

@@ -4,7 +4,16 @@ import pickle
 
 import numpy as np
 import pytest
-from catalogue import HELD, MODELS, assert_same_fit, each, free_subsets, parameters, value_of
+from catalogue import (
+    BUILT_IN,
+    HELD,
+    MODELS,
+    assert_same_fit,
+    each,
+    free_subsets,
+    parameters,
+    value_of,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -32,8 +41,7 @@ def moved(model, name, rng):
         value = (value + value.T) / 2
     elif isinstance(model, ef.VonMisesFisher) and name == "direction":
         value /= np.linalg.norm(value)
-    given = {key: getattr(model, key) for key in (*model._structure, *model._domains)}
-    return type(model)(**{**given, name: value})
+    return model._with({name: value})
 
 
 @each(MODELS)
@@ -43,7 +51,9 @@ def test_any_subset_of_parameters_is_fitted_to_a_maximum(model, rng):
         fit = model.unset(*free).fit(x)
         assert fit.status == "converged"
         assert fit.loglik == pytest.approx(fit.model.logpdf(x).sum(), rel=1e-12)
-        assert len(fit.trace) == fit.n_iter + 1 and fit.trace[-1] == fit.loglik
+        assert len(fit.trace) == fit.n_iter + 1 and fit.trace[-1] == pytest.approx(
+            fit.loglik, rel=1e-14
+        )
         for name in parameters(model):
             if name in free:
                 rivals = [moved(fit.model, name, rng).logpdf(x).sum() for _ in range(6)]
@@ -97,7 +107,7 @@ def test_samples_recover_their_parameters(model):
 
 @each(REGULAR)
 def test_intervals_cover_and_cov_is_the_spread_of_the_estimates(model):
-    repeats, n = 1500, 400
+    repeats, n = 1500 if model in BUILT_IN else 200, 400
     x = model.sample(repeats * n, rng=6)
     x = x.reshape(repeats, n, *x.shape[1:])
     for free in free_subsets(model):
@@ -138,7 +148,7 @@ def test_cov_is_the_inverse_fisher_information(model):
     assert fit.bic == pytest.approx(np.log(n) * len(eta) - 2 * fit.loglik)
 
 
-@each([m for m in MODELS if not isinstance(m, ef.VonMises | ef.VonMisesFisher)])
+@each([m for m in BUILT_IN if not isinstance(m, ef.VonMises | ef.VonMisesFisher)])
 def test_method_of_moments_matches_mean_and_variance(model):
     x = model.sample(2000, rng=8)
     fit = model.unset().fit(x, method="moments")

@@ -3,10 +3,21 @@
 from expfam._build import build_info
 from expfam.core.compare import Comparison, compare
 from expfam.core.fit import Fit
+from expfam.core.likelihood import lr_test
 from expfam.core.model import Model
 from expfam.core.stats import Stats
+from expfam.custom.curved import Curved
+from expfam.custom.custom import Custom
+from expfam.custom.supports import Integers, Interval
 from expfam.data.logsumexp import logsumexp
-from expfam.errors import ConvergenceWarning, DataError, GroupWarning, NoMLEError, TooLargeError
+from expfam.errors import (
+    ConvergenceWarning,
+    DataError,
+    GroupWarning,
+    NoMLEError,
+    RedundancyWarning,
+    TooLargeError,
+)
 from expfam.families.bernoulli import Bernoulli
 from expfam.families.beta import Beta
 from expfam.families.binomial import Binomial
@@ -30,24 +41,35 @@ from expfam.families.poisson import Poisson
 from expfam.families.uniform import Uniform
 from expfam.families.von_mises import VonMises
 from expfam.families.von_mises_fisher import VonMisesFisher
+from expfam.regression.regression import Regression
+from expfam.solvers.descent import GradientDescent
+from expfam.solvers.lbfgs import LBFGS
+from expfam.solvers.minimize import minimize
+from expfam.solvers.newton import Newton
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "LBFGS",
     "Bernoulli",
     "Beta",
     "Binomial",
     "Categorical",
     "Comparison",
     "ConvergenceWarning",
+    "Curved",
+    "Custom",
     "DataError",
     "Dirichlet",
     "Exponential",
     "Fit",
     "Gamma",
     "Geometric",
+    "GradientDescent",
     "GroupWarning",
     "Independent",
+    "Integers",
+    "Interval",
     "InverseGamma",
     "InverseGaussian",
     "LogNormal",
@@ -56,11 +78,14 @@ __all__ = [
     "Multinomial",
     "MultivariateNormal",
     "NegativeBinomial",
+    "Newton",
     "NoMLEError",
     "Normal",
     "Pareto",
     "PointMass",
     "Poisson",
+    "RedundancyWarning",
+    "Regression",
     "Stats",
     "TooLargeError",
     "Uniform",
@@ -69,4 +94,6 @@ __all__ = [
     "build_info",
     "compare",
     "logsumexp",
+    "lr_test",
+    "minimize",
 ]

@@ -1,7 +1,8 @@
 from enum import IntEnum
-from typing import Any
+from typing import Any, final
 
 import numpy as np
+from typing_extensions import disjoint_base
 
 _Array = np.ndarray
 _Bounds = tuple[float, float, bool]
@@ -76,3 +77,38 @@ def solve_size(
 
 # logsumexp.pxi
 def logsumexp_rows(values: _Array, out: _Array) -> None: ...
+
+# losses.pxi, descent.pxi
+sphere_peak: np.ufunc
+
+class Loss(IntEnum):
+    LOG_LINEAR = 0
+    LOGITS = 1
+    LOG_SERIES = 2
+    NEGATIVE_BINOMIAL = 3
+    GAMMA = 4
+    INVERSE_GAUSSIAN = 5
+    DIRICHLET = 6
+    SPHERE = 7
+    GAUSSIAN = 8
+
+class Descent(IntEnum):
+    RUNNING = 0
+    CONVERGED = 1
+    STALLED = 2
+    DIVERGED = 3
+
+@disjoint_base
+class Function:
+    def __init__(self, size: int, python: Any) -> None: ...
+    @property
+    def size(self) -> int: ...
+    def __call__(self, x: _Array) -> tuple[float, _Array]: ...
+
+@final
+class LossSum(Function):
+    def __init__(self, terms: Any, free: _Array) -> None: ...
+
+def descend(
+    function: Function, path: _Array, trace: _Array, step: float, search: bool, tol: float
+) -> tuple[int, Descent, float]: ...

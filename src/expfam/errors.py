@@ -1,5 +1,16 @@
 """The errors and warnings that a fit can give."""
 
+import inspect
+import warnings
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("expfam.", "numpy.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
 
 class DataError(ValueError):
     """The data cannot be fitted as given: a value outside the support, a bad shape or weight."""
@@ -14,7 +25,11 @@ class TooLargeError(ValueError):
 
 
 class ConvergenceWarning(UserWarning):
-    """A solver stopped at its iteration cap."""
+    """A solver stopped short of an optimum."""
+
+
+class RedundancyWarning(UserWarning):
+    """Different parameters give the same distribution."""
 
 
 class GroupWarning(UserWarning):

@@ -143,9 +143,7 @@ cdef double log_shortfall(double x, double c) noexcept nogil:
     return INFINITY if x >= 0 and c >= 0 and x != c else NAN
 
 
-@cython.ufunc
-cdef double poisson_divergence(double x, double c) noexcept nogil:
-    """x log(x / c) - (x - c), with full relative precision."""
+cdef double poisson_divergence_of(double x, double c) noexcept nogil:
     if 0 <= x <= DBL_MAX and positive_finite(c):
         return lane(pack_poisson_divergence(splat(x), splat(c), splat(x - c)), 0)
     if x >= 0 and c >= 0:
@@ -154,11 +152,21 @@ cdef double poisson_divergence(double x, double c) noexcept nogil:
 
 
 @cython.ufunc
-cdef double gamma_peak(double a) noexcept nogil:
-    """a log a - a - lgamma(a): the log density at 1 of a Gamma with mean 1 and shape a."""
+cdef double poisson_divergence(double x, double c) noexcept nogil:
+    """x log(x / c) - (x - c), with full relative precision."""
+    return poisson_divergence_of(x, c)
+
+
+cdef double gamma_peak_of(double a) noexcept nogil:
     if a >= ASYMPTOTIC:
         return 0.5 * math.log(a / (2 * M_PI)) - lane(stirling_error(splat(a)), 0)
     return a * math.log(a) - a - math.lgamma(a)
+
+
+@cython.ufunc
+cdef double gamma_peak(double a) noexcept nogil:
+    """a log a - a - lgamma(a): the log density at 1 of a Gamma with mean 1 and shape a."""
+    return gamma_peak_of(a)
 
 
 @cython.ufunc

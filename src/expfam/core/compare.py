@@ -11,10 +11,10 @@ import numpy as np
 
 from expfam.core import report
 from expfam.core.distance import Sample, ks_distance
-from expfam.core.estimation import Request, fit_statistics
 from expfam.core.family import Family
 from expfam.core.fit import Fit
 from expfam.core.model import Model
+from expfam.core.request import Request
 from expfam.core.stats import Stats
 from expfam.core.univariate import Univariate
 from expfam.data.columns import as_data
@@ -22,6 +22,7 @@ from expfam.data.frames import make_frame
 from expfam.data.source import split_named
 from expfam.errors import DataError, NoMLEError, TooLargeError
 
+READING = ("sample_weight", "by", "axis", "workers", "progress", "max_memory")
 FIGURES = ("n_params", "loglik", "aic", "bic")
 
 
@@ -139,8 +140,8 @@ def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
     if not getattr(model, "_takes_ddof", False):
         options = {name: value for name, value in options.items() if name != "ddof"}
     if isinstance(model, Family) and not model._free():
-        options = {name: value for name, value in options.items() if name not in ("ddof", "method")}
-        return fit_statistics(model, model.stats(data, **options), Request((), "fixed", 0, None))
+        options = {name: value for name, value in options.items() if name in READING}
+        return model._fit(data, Request((), "fixed"), **options)
     return model.fit(data, **options)
 
 
@@ -149,7 +150,12 @@ def _measure_distances(candidates: list[Candidate], data: Any, options: dict[str
     sample = None
     for each in candidates:
         model = each.fit.model if each.fit else None
-        if each.fit is None or not isinstance(model, Univariate) or model.mean is None:
+        if (
+            each.fit is None
+            or not isinstance(model, Univariate)
+            or model._event_ndim
+            or model.mean is None
+        ):
             continue
         if sample is None:
             rows, by, weights = split_named(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 # How far a given probability vector, direction or covariance may be from exact: float32 rounding.
 ROUNDING = 1e-6
@@ -36,6 +36,28 @@ class Domain:
         """value ± margin to first order, but inside the range."""
         return value - margin, value + margin
 
+    def movable(self, origin: Any) -> np.ndarray:
+        """A flag for each coordinate about an origin: off where it is redundant or at a limit."""
+        return ~np.asarray(self.on_boundary(origin))
+
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        """The value at these coordinates. `unit` is the model's measure of a location."""
+        return origin + unit * steps
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        """The coordinates of a value."""
+        return (value - origin) / unit
+
+    def approaching(self, limit: float) -> list[float]:
+        """Values in the range, ever nearer to a limit of it."""
+        gaps = 10.0 ** -np.arange(1, 300)
+        nearby = 1 / gaps if limit == np.inf else limit + np.outer(gaps, [1, -1]).ravel()
+        return [value for value in nearby if self.contains(value)]
+
+    def ordered(self, value: float, first: float, second: float) -> tuple[float, float]:
+        """The ends of an interval about a value."""
+        return min(first, second), max(first, second)
+
     def tidy(self, value: np.ndarray) -> np.ndarray:
         """Remove the rounding from a value that was given."""
         return value
@@ -62,6 +84,16 @@ class Angle(Domain):
         """An arc, of one turn at most."""
         return super().interval(value, np.minimum(margin, np.pi))
 
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        angle = origin + 2 * np.arctan(steps / 2)  # as a UnitVector moves
+        return np.where(np.abs(angle) > np.pi, np.arctan2(np.sin(angle), np.cos(angle)), angle)
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        return 2 * np.tan((value - origin) / 2)
+
+    def ordered(self, value: float, first: float, second: float) -> tuple[float, float]:
+        return value - (value - first) % (2 * np.pi), value + (second - value) % (2 * np.pi)
+
 
 class Positive(Domain):
     """Above 0. `limit`, which may be 0 or infinity, is allowed too."""
@@ -83,6 +115,12 @@ class Positive(Domain):
         factor = np.exp(margin / value)
         return value / factor, value * factor
 
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        return origin * np.exp(steps)
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        return np.log(value / origin)
+
 
 class Probability(Domain):
     def __init__(self, zero: bool = True, one: bool = True) -> None:
@@ -99,6 +137,51 @@ class Probability(Domain):
         logit, margin = special.logit(value), margin / (value * (1 - value))
         return special.expit(logit - margin), special.expit(logit + margin)
 
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        return special.expit(special.logit(origin) + steps)
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        return special.logit(value) - special.logit(origin)
+
+
+class Between(Domain):
+    """Numbers of a given shape within bounds, which may be infinite."""
+
+    def __init__(self, low: float, high: float, ndim: int) -> None:
+        self.low, self.high, self.ndim = low, high, ndim
+        self.text = f"finite, and from {low} to {high}"
+
+    def contains(self, value: Any) -> Any:
+        inside = np.isfinite(value) & (value >= self.low) & (value <= self.high)
+        return np.all(inside, axis=tuple(range(-self.ndim, 0)))
+
+    def on_boundary(self, value: Any) -> Any:
+        return (value == self.low) | (value == self.high)
+
+    def _line(self, value: Any) -> tuple[Domain, Any, float, float]:
+        """A simpler domain, the value in it, and the shift and stretch that lead back."""
+        if np.isfinite(self.high - self.low):
+            simpler, shift, stretch = Probability(), self.low, self.high - self.low
+            return simpler, (value - shift) / stretch, shift, stretch
+        if self.low > -np.inf:
+            return Positive(), value - self.low, self.low, 1
+        if self.high < np.inf:
+            return Positive(), self.high - value, self.high, -1
+        return Real(), value, 0, 1
+
+    def interval(self, value: Any, margin: Any) -> tuple[Any, Any]:
+        simpler, inner, shift, stretch = self._line(value)
+        ends = [shift + stretch * end for end in simpler.interval(inner, margin / abs(stretch))]
+        return np.minimum(*ends), np.maximum(*ends)
+
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        simpler, inner, shift, stretch = self._line(origin)
+        return np.clip(shift + stretch * simpler.moved(inner, steps, unit), self.low, self.high)
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        simpler, inner, _, _ = self._line(origin)
+        return simpler.position(inner, self._line(value)[1], unit)
+
 
 class RealVector(Domain):
     ndim = 1
@@ -106,6 +189,14 @@ class RealVector(Domain):
 
     def contains(self, value: Any) -> Any:
         return np.isfinite(value).all(axis=-1)
+
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        """The unit is a square matrix."""
+        return origin + steps @ unit.T
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        scale = np.abs(unit).max(axis=1)
+        return np.linalg.solve(unit / scale[:, None], (value - origin) / scale)
 
 
 class Concentrations(Positive):
@@ -120,17 +211,29 @@ class Concentrations(Positive):
 
 
 class Simplex(Probability):
-    ndim = 1
+    """Probabilities that sum to 1 along the last axis."""
 
-    def __init__(self) -> None:
+    def __init__(self, ndim: int = 1) -> None:
         super().__init__()
-        self.text = "a vector of probabilities that sum to 1"
+        self.ndim = ndim
+        self.text = f"{'a vector' if ndim == 1 else 'rows'} of probabilities that sum to 1"
 
     def contains(self, value: Any) -> Any:
-        return (value >= 0).all(axis=-1) & (np.abs(value.sum(axis=-1) - 1) <= ROUNDING)
+        rows = (value >= 0).all(axis=-1) & (np.abs(value.sum(axis=-1) - 1) <= ROUNDING)
+        return rows.all(axis=tuple(range(1 - self.ndim, 0)))
 
     def dimension(self, shape: tuple[int, ...]) -> int:
-        return shape[0] - 1
+        return int(np.prod(shape[:-1])) * (shape[-1] - 1)
+
+    def movable(self, origin: Any) -> np.ndarray:
+        return (origin > 0) & (np.arange(origin.shape[-1]) != origin.argmax(-1, keepdims=True))
+
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        return special.softmax(np.log(origin) + steps, axis=-1)
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        steps = np.log(value / origin)
+        return steps - np.take_along_axis(steps, origin.argmax(-1, keepdims=True), -1)
 
     def tidy(self, value: np.ndarray) -> np.ndarray:
         return _rescaled(value, value.sum(axis=-1, keepdims=True))
@@ -149,6 +252,25 @@ class UnitVector(Domain):
     def interval(self, value: Any, margin: Any) -> tuple[Any, Any]:
         return np.maximum(value - margin, -1), np.minimum(value + margin, 1)
 
+    @staticmethod
+    def reflected(origin: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """The reflection that swaps the origin and the first axis."""
+        sign = np.copysign(1, origin[0])
+        normal = origin + sign * np.eye(1, len(origin))[0]
+        return sign * ((vectors @ normal / (1 + abs(origin[0])))[..., None] * normal - vectors)
+
+    def movable(self, origin: Any) -> np.ndarray:
+        return np.ones(len(origin) - 1, bool)
+
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        """By stereographic projection, which reaches all but the opposite direction."""
+        square = (steps**2).sum(axis=-1, keepdims=True) / 4
+        return self.reflected(origin, np.concatenate([1 - square, steps], -1) / (1 + square))
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        turned = self.reflected(origin, value)
+        return 2 * turned[1:] / (1 + turned[0])
+
     def tidy(self, value: np.ndarray) -> np.ndarray:
         return _rescaled(value, np.linalg.norm(value, axis=-1, keepdims=True))
 
@@ -163,6 +285,12 @@ def correlation_of(cov: np.ndarray) -> np.ndarray:
     sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
     sd = np.where(sd == 0, np.inf, sd)
     return cov / sd[..., :, None] / sd[..., None, :]
+
+
+def cholesky(cov: np.ndarray) -> np.ndarray:
+    """Through the correlations, so that the columns' units do not matter."""
+    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+    return sd[..., :, None] * np.linalg.cholesky(correlation_of(cov))
 
 
 class Covariance(Domain):
@@ -187,6 +315,25 @@ class Covariance(Domain):
         diagonal = np.eye(value.shape[-1], dtype=bool)
         low, high = Positive().interval(value, margin)
         return np.where(diagonal, low, value - margin), np.where(diagonal, high, value + margin)
+
+    def movable(self, origin: Any) -> np.ndarray:
+        return np.ones(self.dimension(origin.shape), bool)
+
+    def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
+        """The coordinates fill a triangular whitener, with logarithms on its diagonal."""
+        whitener = np.zeros((*steps.shape[:-1], *origin.shape))
+        rows, columns = np.tril_indices(len(origin))
+        whitener[..., rows, columns] = np.where(
+            rows == columns, np.exp(-np.clip(steps, -300, 300)), -steps
+        )
+        # Transposed, so that the solve needs no pivots.
+        root = np.linalg.inv(whitener.swapaxes(-1, -2)) @ cholesky(origin).T
+        return self.tidy(root.swapaxes(-1, -2) @ root)
+
+    def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        whitener = linalg.solve_triangular(cholesky(value), cholesky(origin), lower=True)
+        rows, columns = np.tril_indices(len(origin))
+        return -np.where(rows == columns, np.log(np.diag(whitener))[rows], whitener[rows, columns])
 
     def tidy(self, value: np.ndarray) -> np.ndarray:
         return value / 2 + value.swapaxes(-1, -2) / 2

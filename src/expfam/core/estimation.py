@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,75 +9,66 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from expfam.core.fit import Fit
+from expfam.core.history import Replay
+from expfam.core.iterative import descend
+from expfam.core.request import Request
 from expfam.core.stats import Stats
-from expfam.errors import ConvergenceWarning, DataError, GroupWarning, NoMLEError
-from expfam.solvers.roots import MAX_STEPS, Roots
+from expfam.errors import DataError, GroupWarning, NoMLEError, warn
+from expfam.solvers.base import complain
 
 if TYPE_CHECKING:
     from expfam.core.family import Family
 
-METHODS = ("mle", "moments")
+NOTHING = "There is nothing to fit: every row is missing or has no weight"
 _OVERFLOW = "The data or weights are too large or too small for float64 to sum. Change their units."
-_CALLER = 5  # the stack level of whoever called fit()
 
 
-class Request(Roots):
-    """What a fit asks of a family, and the solver that the family may use for it."""
-
-    def __init__(
-        self, free: tuple[str, ...], method: str, ddof: float, workers: int | None,
-        max_steps: int = MAX_STEPS,
-    ) -> None:  # fmt: skip
-        self.free, self.method, self.ddof = free, method, ddof
-        self.workers, self.max_steps = workers, max_steps
-
-    def inflation(self, n: Any) -> Any:
-        """What `ddof` multiplies a variance by."""
-        return np.where(n > self.ddof, n / (n - self.ddof), np.nan) if self.ddof else 1.0
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return (f"Variances are divided by n - {self.ddof}, not by n.",) if self.ddof else ()
-
-    def of_part(self, part: Family, summary: Any, spread: Any) -> dict[str, Any]:
-        """The estimates of one part of a composite, whose steps count towards this request."""
-        own = Request(part._free(), self.method, self.ddof, self.workers, self.max_steps)
-        values = _estimate(part, summary, spread, own)
-        if own.steps is not None:
-            self.record(own.steps)
-        return values
-
-
-def _estimate(family: Family, summary: Any, spread: Any, request: Request) -> dict[str, Any]:
-    if not request.free:
-        return {}
-    if spread is None:
-        values = family._estimate(summary, request)
-    else:
-        values = family._match_moments(summary, spread, request)
-    return {name: values[name] for name in request.free}
-
-
-@np.errstate(all="ignore")
-def fit_statistics(family: Family, stats: Stats, request: Request) -> Fit:
+def opened(family: Family, stats: Stats, request: Request) -> tuple[Any, Any]:
+    """The family and the summary in the shape of the batch, as the request's start is put too."""
     layout, part = stats._layout, stats._part
     if part is None:
         raise DataError("There are no rows to fit")
-    summary: Any = part.summary if layout.keyed else part.summary.take(stats._batch_index())
-    spread = None
-    if layout.with_spread:
-        summary, spread = summary.parts
-        spread = spread if request.method == "moments" else None
+    summary = part.summary if layout.keyed else part.summary.take(stats._batch_index())
     if layout.columns:
         family = family._replace(_columns=layout.columns)
     if len(request.free) < len(family._domains):
         family = _spread_fixed(family, stats, np.shape(summary.n))
-    if part.groups is None:
+    if request.start is not None:
+        request.start = _spread_fixed(request.start, stats, np.shape(summary.n))
+    if part.groups is None and not 0 < summary.n < np.inf:
+        raise DataError(_OVERFLOW if summary.n else NOTHING)
+    return family, summary
+
+
+@np.errstate(all="ignore")
+def fit_statistics(family: Family, stats: Stats, request: Request) -> Fit:
+    family, summary = opened(family, stats, request)
+    spread = None
+    if stats._layout.with_spread:
+        summary, spread = summary.parts
+        spread = spread if request.method == "moments" else None
+    family, summary = family._adopt(summary)
+    if summary.tally.ndim == 1:
         return _fit_one(family, summary, spread, request)
-    return _fit_batch(family, summary, spread, request, stats)
+    values = request.estimate(family, summary, spread)
+    if request.solver is not None:
+        values = _by_solver(family, values, summary, request)
+    return batch_fit(family, values, summary, request, stats, spread is None)
 
 
-def _spread_fixed(family: Family, stats: Stats, batch: tuple[int, ...]) -> Family:
+def _by_solver(family: Family, exact: Any, summary: Any, request: Request) -> Any:
+    """The family's own estimate comes first: it alone can tell a limit, or that there is none."""
+    request.steps = request.status = None
+    for name, value in exact.items():
+        inside = np.asarray(family._domains[name].contains(value))
+        exact[name] = np.where(inside[..., *[None] * family._domains[name].ndim], value, np.nan)
+    best = family._with(exact)
+    blank = {name: np.zeros(best._event_shape(name, value)) for name, value in exact.items()}
+    values = request.group_by_group(best, summary, blank, descend)
+    return {name: values[name] for name in request.free}
+
+
+def _spread_fixed(family: Any, stats: Stats, batch: tuple[int, ...]) -> Any:
     """Give each group its own value of the fixed parameters."""
     groups = stats._part.groups if stats._part and stats._layout.keyed else None
     if family._groups is not None and groups is not None:
@@ -96,15 +86,10 @@ def _spread_fixed(family: Family, stats: Stats, batch: tuple[int, ...]) -> Famil
 
 def _fit_one(family: Family, summary: Any, spread: Any, request: Request) -> Fit:
     n = summary.n
-    if not 0 < n < np.inf:
-        raise DataError(
-            _OVERFLOW if n else "There is nothing to fit: every row is missing or has no weight"
-        )
-    family, summary = family._adopt(summary)
     contradiction = family._contradiction(summary)
     if contradiction and contradiction[0]:
         raise DataError(contradiction[1])
-    values = _estimate(family, summary, spread, request)
+    values = request.estimate(family, summary, spread)
     for name, value in values.items():
         if not family._domains[name].contains(value):
             if summary.overflowed:
@@ -116,33 +101,40 @@ def _fit_one(family: Family, summary: Any, spread: Any, request: Request) -> Fit
                 f"{type(family).__name__} has no {what} estimate of {name}: "
                 f"{family._why_no_mle(summary, request)}."
             )
-    steps = 0 if request.steps is None else int(request.steps)
-    status = None
-    if steps >= request.max_steps:
+    if request.solver is not None:
+        values = _by_solver(family, values, summary, request)
+    if request.history is None:
+        again = partial(
+            _capped, family, summary, spread, request.alike(request.free, request.start)
+        )
+        request.history = Replay(again, int(request.steps or 0), summary, request.free)
+    return single_fit(family._with(values), summary, request, spread is None)
+
+
+def _capped(family: Family, summary: Any, spread: Any, request: Request, cap: int) -> Family:
+    return family._with(
+        request.alike(request.free, request.start, cap).estimate(family, summary, spread)
+    )
+
+
+def single_fit(model: Any, summary: Any, request: Request, has_stderr: bool = True) -> Fit:
+    steps, status = int(request.steps or 0), request.status
+    if status is None and steps >= request.max_steps:
         status = "max_iter"
-        warnings.warn(f"Newton's method stopped after {steps} steps", ConvergenceWarning, _CALLER)
+    if status is not None:
+        complain(str(status), request.solver or "The solver")
     return Fit(
-        family._with(values), summary, request.free, request.method, steps, status,
-        has_stderr=spread is None, trace=partial(_trace, family, summary, spread, request, steps),
-        notes=request.notes,
+        model, summary, request.free, request.method, steps, status, has_stderr=has_stderr,
+        history=request.history, notes=request.notes, is_maximum=has_stderr and not request.ddof,
     )  # fmt: skip
 
 
-@np.errstate(all="ignore")
-def _trace(family: Family, summary: Any, spread: Any, request: Request, steps: int) -> np.ndarray:
-    """The solve is repeated with each cap on its steps, so that a fit need not record them."""
-    capped = (
-        Request(request.free, request.method, request.ddof, 1, cap) for cap in range(steps + 1)
-    )
-    models = (family._with(_estimate(family, summary, spread, each)) for each in capped)
-    return np.array([model._loglik(summary) for model in models])
-
-
-def _fit_batch(family: Family, summary: Any, spread: Any, request: Request, stats: Stats) -> Fit:
+def batch_fit(
+    family: Family, values: Any, summary: Any, request: Request, stats: Stats,
+    has_stderr: bool = True,
+) -> Fit:  # fmt: skip
     assert stats._part is not None
-    family, summary = family._adopt(summary)
     batch = np.shape(summary.n)
-    values = _estimate(family, summary, spread, request)
     found = np.ones(batch, bool)
     for name, value in values.items():
         found &= family._domains[name].contains(value)
@@ -152,14 +144,13 @@ def _fit_batch(family: Family, summary: Any, spread: Any, request: Request, stat
         bad |= contradiction[0] & (summary.n > 0)
     if not found.all():
         bad |= ~found & summary.overflowed
-    outcomes = {
-        "bad_data": bad,
-        "no_data": family._lacks_data(summary),
-        "no_mle": ~found,
-        "max_iter": steps >= request.max_steps,
-    }
+    outcomes = {"bad_data": bad, "no_data": family._lacks_data(summary), "no_mle": ~found}
     failed = bad | outcomes["no_data"] | ~found
     status = np.full(batch, "converged", "U9")
+    if request.status is None:
+        status[steps >= request.max_steps] = "max_iter"
+    else:
+        status[...] = request.status
     for outcome, where in reversed(outcomes.items()):
         status[where] = outcome
     for name, value in values.items():
@@ -169,17 +160,16 @@ def _fit_batch(family: Family, summary: Any, spread: Any, request: Request, stat
         counts = ", ".join(f"{n} {what}" for what, n in Counter(status[failed].tolist()).items())
         fault = stats._part.fault
         detail = f" {fault.describe(int(summary.n_bad.sum()))}" if fault else ""
-        warnings.warn(
+        warn(
             f"{failed.sum()} of {failed.size} groups have no fit and hold NaN ({counts}); "
             f"see Fit.status.{detail}",
             GroupWarning,
-            _CALLER,
         )
-    if capped := np.count_nonzero(outcomes["max_iter"] & ~failed):
-        warnings.warn(f"{capped} groups stopped at the iteration cap", ConvergenceWarning, _CALLER)
+    for outcome, count in Counter(status[(status != "converged") & ~failed].tolist()).items():
+        complain(outcome, request.solver or "the solver", count)
     groups = stats._part.groups if stats._layout.keyed else None
     model = family._with(values)._replace(_groups=groups)
     return Fit(
-        model, summary, request.free, request.method, steps, status, has_stderr=spread is None,
-        notes=request.notes,
+        model, summary, request.free, request.method, steps, status, has_stderr=has_stderr,
+        notes=request.notes, is_maximum=has_stderr and not request.ddof,
     )  # fmt: skip

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from expfam.core.estimation import METHODS, Request, fit_statistics
+from expfam.core.estimation import fit_statistics
 from expfam.core.fit import Fit
+from expfam.core.iterative import checked_start
 from expfam.core.model import Model, Values, listed
 from expfam.core.reading import Reader
+from expfam.core.request import METHODS, Request
 from expfam.core.stats import Fault, Layout, Part, Stats
 from expfam.data.block import Block
 from expfam.data.columns import Data
@@ -18,6 +20,8 @@ from expfam.data.labels import as_list
 from expfam.data.limits import checked_limit
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
+from expfam.solvers.base import Solver, checked_solver
+from expfam.solvers.objective import Term
 from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
 
@@ -45,6 +49,8 @@ class Family(Model):
         max_memory: float | None = None,
     ) -> Stats:
         """The sufficient statistics, which add with + and which `fit` takes in place of data."""
+        if self._is_local:
+            raise ValueError(f"{self!r} has no sufficient statistics: fit it to the data")
         reader = Reader(self, data, sample_weight, by, axis, workers, progress, max_memory)
         return self._gather(reader, self._needs_spread(method))
 
@@ -86,6 +92,9 @@ class Family(Model):
         axis: int | tuple[int, ...] | None = None,
         method: str = "mle",
         ddof: float = 0,
+        solver: Solver | None = None,
+        start: Model | None = None,
+        rng: Any = None,
         workers: int | None = None,
         progress: bool | None = None,
         max_memory: float | None = None,
@@ -96,23 +105,30 @@ class Family(Model):
         by, axis: fit each group of rows, or each slice along these axes, on its own.
         method: "mle", or "moments" to match the mean and variance.
         ddof: for the Normal families, divide the sums of squares by n - ddof.
+        solver, start: an iterative solver in place of the family's own, and where it begins.
+        rng: not used, since a family's fit is not random.
         workers: threads; all the usable cores by default. The result does not depend on it.
         progress: show a bar; by default only for a slow fit on a terminal.
         max_memory: bytes that the statistics may take; 4 GiB by default.
         """
-        free = self._free()
-        if not free:
-            raise ValueError(
-                f"{self!r} has nothing left to estimate. Free its parameters with unset(), "
-                "and pass the model as start= to begin from its values."
-            )
+        free = self._require_free()
         if ddof != 0 and not (self._takes_ddof and 0 < ddof < np.inf):
             raise ValueError("ddof must be at least 0, and applies only to the Normal families")
-        stats = self._statistics(
-            data, sample_weight=sample_weight, by=by, axis=axis, method=method, workers=workers,
+        request = Request(free, method, ddof, workers)
+        if start is not None:
+            request.start = checked_start(self, start)
+        if solver is not None:
+            if method != "mle" or ddof:
+                raise ValueError("A solver maximises the likelihood, so takes no ddof or method")
+            request.solver = checked_solver(solver)
+        return self._fit(
+            data, request, sample_weight=sample_weight, by=by, axis=axis, workers=workers,
             progress=progress, max_memory=max_memory,
         )  # fmt: skip
-        return fit_statistics(self, stats, Request(free, method, ddof, workers))
+
+    def _fit(self, data: Any, request: Request, **options: Any) -> Fit:
+        stats = self._statistics(data, method=request.method if request.free else "mle", **options)
+        return fit_statistics(self, stats, request)
 
     def _statistics(self, data: Any, **options: Any) -> Stats:
         if not isinstance(data, Stats):
@@ -173,9 +189,9 @@ class Family(Model):
     @abstractmethod
     def _mean_logpdf(self, summary: Any) -> Any: ...
 
-    def _unit_stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
-        """The standard errors for one row, from the Fisher information of the free parameters."""
-        return {}
+    def _unit_stderr(self, summary: Any, free: tuple[str, ...]) -> Values | None:
+        """The standard errors for one row, where they are simpler than `_covariance`."""
+        return None
 
     def _mean(self) -> Any:
         return self.mean  # a family with no parameter of that name overrides this
@@ -209,6 +225,10 @@ class Family(Model):
     def _match_moments(self, summary: Any, spread: Any, request: Request) -> Values:
         raise NotImplementedError
 
+    def _losses(self, summary: Any) -> list[Term] | None:
+        """The compiled form of the likelihood about this model, for the iterative solvers."""
+        return None
+
     def _lacks_data(self, summary: Any) -> Any:
         return summary.n == 0
 
@@ -240,13 +260,21 @@ class Family(Model):
             return Fault(block.position(row), as_list(value.labels().labels)[0], rule)
         return Fault(block.position(row), value.floats()[0].tolist(), rule)
 
+    def _summary_at(self, reader: Reader) -> Any:
+        part = self._gather(reader)._part
+        if part is None:
+            raise DataError("There are no rows")
+        return self._adopt(part.summary.take(0))[1]
+
     def _loglik(self, summary: Any) -> Any:
         return summary.n * self._mean_logpdf(summary)
 
     def _stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
-        root = np.sqrt(summary.n)
+        errors, root = self._unit_stderr(summary, free), np.sqrt(summary.n)
+        if errors is None:
+            return super()._stderr(summary, free)
         return {
             name: error / np.reshape(root, np.shape(root) + (1,) * self._domains[name].ndim)
-            for name, error in self._unit_stderr(summary, free).items()
+            for name, error in errors.items()
             if name in free
         }

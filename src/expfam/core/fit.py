@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from expfam.core import report
+from expfam.core import likelihood, report
 from expfam.core.domains import correlation_of
+from expfam.core.history import History
 from expfam.core.model import Model, Values, frozen
+from expfam.core.reading import Reader
 from expfam.core.stats import whole_if_possible
 from expfam.data.labels import plain
 from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.errors import DataError
 
 FAILURES = ("no_mle", "bad_data", "no_data")
 
@@ -35,7 +38,8 @@ class Fit:
         status: Any = None,
         *,
         has_stderr: bool = True,
-        trace: Callable[[], np.ndarray] | None = None,
+        is_maximum: bool = True,
+        history: History | None = None,
         notes: tuple[str, ...] = (),
     ) -> None:
         self.model = model
@@ -43,7 +47,7 @@ class Fit:
         self.n_iter = n_iter
         self.notes = notes
         self._summary, self._free, self._outcome = summary, free, status
-        self._has_stderr, self._make_trace = has_stderr, trace
+        self._has_stderr, self._is_maximum, self._history = has_stderr, is_maximum, history
 
     @property
     def _batch(self) -> tuple[int, ...]:
@@ -84,7 +88,7 @@ class Fit:
 
     @cached_property
     def status(self) -> Any:
-        """One of "converged", "boundary" and "max_iter"; in a batch, or one of FAILURES."""
+        """One of "converged", "boundary", "max_iter", "diverged", "stalled" and FAILURES."""
         status = np.array("converged" if self._outcome is None else self._outcome, "U9")
         for entries in self._boundary.values():
             at_limit = entries.reshape(*self._batch, -1).any(axis=-1)
@@ -113,7 +117,15 @@ class Fit:
     @cached_property
     def trace(self) -> np.ndarray | None:
         """The log-likelihood at the start and after each iteration. None for a batch."""
-        return None if self._make_trace is None else frozen(self._make_trace())
+        with np.errstate(all="ignore"):
+            return frozen(self._history.trace()) if self._history else None
+
+    @cached_property
+    def path(self) -> Values | None:
+        """The free parameters by name, at the same moments as `trace`."""
+        with np.errstate(all="ignore"):
+            path = self._history.path() if self._history else None
+        return path and {name: frozen(values) for name, values in path.items()}
 
     @cached_property
     def _errors(self) -> Values:
@@ -171,8 +183,7 @@ class Fit:
 
     def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any] | None]:
         """(low, high) by name: Wald intervals, on a scale that keeps them inside the range."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}")
+        _check_level(level)
         width, values = -special.ndtri((1 - level) / 2), self.model._values()
         intervals: dict[str, tuple[Any, Any] | None] = dict.fromkeys(values)
         with np.errstate(all="ignore"):
@@ -180,6 +191,38 @@ class Fit:
                 low, high = self.model._domains[name].interval(values[name], width * error)
                 intervals[name] = _plain(low), _plain(high)
         return intervals
+
+    def profile_confint(
+        self, *names: str, level: float = 0.95, data: Any = None, **options: Any
+    ) -> dict[str, tuple[Any, Any]]:
+        """(low, high) of the named parameters, or all the free ones, from the profile likelihood.
+
+        A model without sufficient statistics needs the `data` again, with `fit`'s options.
+        """
+        _check_level(level)
+        likelihood.require_single(self, "profile_confint")
+        if not self._is_maximum:
+            raise ValueError("A profile needs a fit by maximum likelihood, with no ddof or penalty")
+        summarise = self._reading(data, options) if self.model._is_local else None
+        return likelihood.profile_intervals(self, level, names, summarise)
+
+    def _reading(self, data: Any, options: Values) -> Callable[[Any], Any]:
+        """A pass over the fit's own data, at any model."""
+        if data is None:
+            raise ValueError(f"{type(self.model).__name__} needs the data again: pass data=")
+        reader = Reader(self.model, data, **options)
+        with np.errstate(all="ignore"):
+            loglik = self.model._loglik(self.model._summary_at(reader))
+        if not np.isclose(loglik, self.loglik, rtol=1e-7, atol=1e-7 * self.n):
+            raise DataError("These are not the data, or not the weights, that were fitted")
+        return lambda model: model._summary_at(reader)
+
+    def loglik_grid(self, **axes: Any) -> np.ndarray:
+        """The log-likelihood over the values of one or two parameters, with an axis for each.
+
+        The others stay at their estimates. It is -inf outside a parameter's range.
+        """
+        return likelihood.loglik_grid(self, axes)
 
     def __getitem__(self, key: Any) -> Fit:
         """One group's fit: by its key after `by=`, and by its index after `axis=`."""
@@ -199,7 +242,7 @@ class Fit:
         return Fit(
             self.model._index(index), self._summary.take(*index), self._free, self.method,
             n_iter if np.ndim(n_iter) else int(n_iter), self._outcome[index],
-            has_stderr=self._has_stderr, notes=self.notes,
+            has_stderr=self._has_stderr, is_maximum=self._is_maximum, notes=self.notes,
         )  # fmt: skip
 
     def summary(self, level: float = 0.95) -> str:
@@ -212,6 +255,11 @@ class Fit:
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def _check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}")
 
 
 def _plain(value: Any) -> Any:

@@ -15,6 +15,7 @@ from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.groups import Groups
 from expfam.data.indexed import axis_labels
 from expfam.data.labels import narrowed, object_array
+from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.pointwise import map_rows
 
 Values = dict[str, Any]
@@ -43,6 +44,8 @@ class Model(ABC):
     _reads_labels: ClassVar[bool] = False
     _cells: ClassVar[int] = 2**17  # values in a block; this many suit NumPy, which copies
     _reads_in_place: ClassVar[bool] = False  # whether its kernels take a block with no copy
+    _edges: tuple[str, ...] = ()  # parameters that bound the support, and so have no gradient
+    _is_local: Any = False  # whether its statistics hold only at one value of the parameters
     _measure: Any = "density"  # likelihoods compare only under one measure
 
     _groups: Groups | None = None  # what the batch axis stands for, after a fit with by=
@@ -124,6 +127,14 @@ class Model(ABC):
                 f"{listed(free)}. Give one, or use fit(data).model."
             )
 
+    def _require_free(self) -> tuple[str, ...]:
+        if not (free := self._free()):
+            raise ValueError(
+                f"{self!r} has nothing left to estimate. Free its parameters with unset(), "
+                "and pass the model as start= to begin from its values."
+            )
+        return free
+
     def _event_shape(self, name: str, value: Any) -> tuple[int, ...]:
         return np.shape(value)[np.ndim(value) - self._domains[name].ndim :]
 
@@ -137,6 +148,14 @@ class Model(ABC):
 
     def _axis_labels(self, name: str) -> tuple[Hashable, ...] | None:
         return self._columns
+
+    def _unit(self, name: str) -> Any:
+        """How far a location moves for a step of 1 in its coordinates."""
+        return 1.0
+
+    def _whitener(self, summary: Any, free: tuple[str, ...]) -> np.ndarray | None:
+        """A basis for the coordinates, where only the data can say what a step of 1 should be."""
+        return None
 
     # Batches
 
@@ -225,16 +244,44 @@ class Model(ABC):
     @abstractmethod
     def _loglik(self, summary: Any) -> Any: ...
 
-    @abstractmethod
+    def _summary_at(self, reader: Any) -> Any:
+        """One pass, for a `_loglik` that is exact at this model and has the right slope there."""
+        raise NotImplementedError
+
+    def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
+        """That of every entry of the free parameters, for one group. None if there is none."""
+        return None
+
+    def _covariances(self, summary: Any, free: tuple[str, ...]) -> Any:
+        batch, size = np.shape(summary.n), sum(self._count_entries(free))
+        if not batch:
+            return self._covariance(summary, free)
+        require_memory(8 * prod(batch) * size**2, MAX_MEMORY, "Standard errors", "Use fit[key].")
+        whole = np.full((*batch, size, size), np.nan)
+        for index in map(tuple, np.argwhere(~np.broadcast_to(self._unfitted(), batch))):
+            cov = self._index(index)._covariance(summary.take(*index), free)
+            whole[index] = np.nan if cov is None else cov
+        return whole
+
     def _stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
         """The standard errors of those free parameters that have them."""
+        cov, values = self._covariances(summary, free), self._values()
+        if cov is None:
+            return {}
+        errors = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+        pieces = np.split(errors, np.cumsum(self._count_entries(free))[:-1], axis=-1)
+        return {
+            name: piece.reshape(piece.shape[:-1] + self._event_shape(name, values[name]))
+            for name, piece in zip(free, pieces, strict=True)
+        }
 
     def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
         """The covariance of every entry of the free parameters, up to the scale of each entry.
 
         None where they are uncorrelated.
         """
-        return None
+        own = type(self)._covariance is not Model._covariance
+        return self._covariances(summary, free) if own else None
 
     def _count_parameters(self, free: tuple[str, ...]) -> int:
         values = self._values()

@@ -30,6 +30,12 @@ class Block:
     def holding(self, data: Data) -> Block:
         return replace(self, data=data)
 
+    def holding_numbers(self, values: np.ndarray) -> Block:
+        return replace(self, data=ArrayData(values))
+
+    def weighing(self, weights: np.ndarray | None) -> Block:
+        return replace(self, weights=weights)
+
     def row_codes(self) -> np.ndarray:
         if self.codes is not None:
             return self.codes

@@ -9,13 +9,14 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import BELOW_ONE, OPEN_UNIT, SMALLEST
 from expfam.families.dirichlet import Dirichlet
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 _DIRICHLET = Dirichlet()
@@ -93,6 +94,10 @@ class Beta(Univariate, ExponentialFamily):
     def _mean_logpdf(self, summary: Gaps) -> Any:
         spread = (self.a - 1) * summary.gap + (self.b - 1) * summary.extra
         return self._logpdf(summary.centre, -summary.mean_less(1)) - spread
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        means = summary.centre, -summary.mean_less(1)
+        return term(Loss.DIRICHLET, 2, self.a, self.b, means, summary.gap, summary.extra)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         if len(free) == 2:

@@ -9,14 +9,15 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Probability
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import BELOW_ONE, Support
 from expfam.families.counting import checked_trials, summed_entropy
 from expfam.families.poisson import log_mass, mean_log_mass
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
@@ -83,6 +84,11 @@ class Binomial(Univariate, ExponentialFamily):
         (successes, failures), n = summary.parts, float(self.trials)
         both = mean_log_mass(successes, n * self.p) + mean_log_mass(failures, n * (1 - self.p))
         return both - kernels.poisson_peak(n)
+
+    def _losses(self, summary: Joint) -> list[Term]:
+        successes = summary.parts[0]
+        counts = successes.centre, -successes.mean_less(self.trials)
+        return term(Loss.LOGITS, 1, np.log(self.p), np.log1p(-self.p), counts)
 
     def _unit_stderr(self, summary: Joint, free: tuple[str, ...]) -> Values:
         return {"p": np.sqrt(self._var()) / self.trials}

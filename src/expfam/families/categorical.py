@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from expfam.core.estimation import Request
 from expfam.core.model import Values
+from expfam.core.request import Request
+from expfam.core.stats import Fault
 from expfam.core.univariate import Univariate, bisect, probabilities
 from expfam.data.block import Block
 from expfam.data.columns import Data
@@ -27,6 +28,7 @@ from expfam.data.labels import (
 from expfam.data.support import SMALLEST
 from expfam.errors import DataError
 from expfam.families.proportions import Proportions
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.counts import Counts
 
@@ -189,6 +191,9 @@ class Categorical(Univariate, Proportions):
         states = self.states or block.data.categories
         return collapsing(lambda rows: Counts.of(rows, states), block)
 
+    def _first_fault(self, block: Block) -> Fault | None:
+        return super()._first_fault(block) if self.states else None
+
     def _adopt(self, summary: Counts) -> tuple[Categorical, Counts]:
         states = self.states
         if states is None:
@@ -212,6 +217,9 @@ class Categorical(Univariate, Proportions):
 
     def _mean_logpdf(self, summary: Counts) -> Any:
         return special.xlogy(summary.counts, self.probs).sum(axis=-1) / summary.n
+
+    def _losses(self, summary: Counts) -> list[Term]:
+        return term(Loss.LOGITS, len(self.probs), np.log(self.probs), summary.counts / summary.n)
 
     def _unit_stderr(self, summary: Counts, free: tuple[str, ...]) -> Values:
         return {"probs": np.sqrt(self.probs * (1 - self.probs))}

@@ -9,12 +9,13 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Concentrations
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, diagonal, outer
+from expfam.core.request import Request
 from expfam.core.vector import ROW_TOLERANCE, Vector
 from expfam.data.block import Block
 from expfam.data.support import SMALLEST
+from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import Roots
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -112,6 +113,9 @@ class Dirichlet(Vector, ExponentialFamily):
             1 + total_slope
         )
         return alpha / (1 + slope), alpha / (1 + slope) / np.sqrt(rest)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return term(Loss.DIRICHLET, len(self.alpha), self.alpha, summary.centre, summary.gap)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         own, shared = self._inverse_information()

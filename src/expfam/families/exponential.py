@@ -8,12 +8,13 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import NON_NEGATIVE
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 
@@ -54,6 +55,9 @@ class Exponential(Univariate, ExponentialFamily):
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
         return self._logpdf(summary.centre)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return term(Loss.LOG_LINEAR, 1, summary.centre / self.scale, 1, -1)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {"scale": self.scale}

@@ -9,13 +9,14 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, symmetric, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import POSITIVE, SMALLEST
 from expfam.families.gamma_tails import gamma_quantile, gamma_tail
+from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import Roots
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -85,6 +86,13 @@ class Gamma(Univariate, ExponentialFamily):
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
         return self._logpdf(summary.centre) - (self.shape - 1) * summary.gap
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return self._loss(summary, 1)
+
+    def _loss(self, summary: Gaps, power: int) -> list[Term]:
+        tilt = kernels.log_ratio(summary.centre, self._mean())
+        return term(Loss.GAMMA, 2, self.shape, tilt, summary.gap, power)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         # With shape·trigamma(shape) = 1 + slope, nothing cancels however large the shape.

@@ -9,12 +9,13 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Probability
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import BELOW_ONE, POSITIVE_COUNTS
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -61,6 +62,9 @@ class Geometric(Univariate, ExponentialFamily):
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
         return self._log_mass(summary.mean_less(1))
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return term(Loss.LOGITS, 1, np.log(self.p), np.log1p(-self.p), 1, summary.mean_less(1))
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {"p": self.p * np.sqrt(1 - self.p)}

@@ -9,15 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from expfam.core.estimation import Request
 from expfam.core.family import COMPILED_CELLS
 from expfam.core.model import Model, Values
 from expfam.core.natural import ExponentialFamily, block_diagonal
+from expfam.core.request import Request
 from expfam.core.stats import Fault
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.errors import DataError
+from expfam.solvers.objective import Term
 from expfam.summaries.joint import Joint
 
 
@@ -45,7 +46,7 @@ class Independent(ExponentialFamily):
         if not named or len(set(map(str, named))) < len(named):
             raise ValueError("Independent needs one or more columns, with distinct names")
         for column, part in named.items():
-            if not isinstance(part, Univariate):
+            if not isinstance(part, Univariate) or part._event_ndim:
                 raise TypeError(
                     f"Column {column!r} needs a univariate family such as Normal(), not {part!r}"
                 )
@@ -56,6 +57,7 @@ class Independent(ExponentialFamily):
             _parts=named,
             _by_name=by_name,
             _domains=domains,
+            _edges=tuple(f"{c}.{name}" for c, part in named.items() for name in part._edges),
             _columns=tuple(named) if by_name else None,
         )
         self._check_together()
@@ -97,11 +99,20 @@ class Independent(ExponentialFamily):
             return super().unset(*names)
         return self._with_parts([part.unset() for _, part in self._each()])._replace(_groups=None)
 
+    def _owner(self, name: str) -> tuple[Any, str]:
+        owned = ((part, self._own(column, part, [name])) for column, part in self._each())
+        return next((part, own[0]) for part, own in owned if own)
+
     def _axis_labels(self, name: str) -> Any:
-        for column, part in self._each():
-            if own := self._own(column, part, [name]):
-                return part._axis_labels(own[0])
-        return None
+        part, own = self._owner(name)
+        return part._axis_labels(own)
+
+    def _unit(self, name: str) -> Any:
+        part, own = self._owner(name)
+        return part._unit(own)
+
+    def _count_parameters(self, free: tuple[str, ...]) -> int:
+        return sum(part._count_parameters(self._own(c, part, free)) for c, part in self._each())
 
     def _identity(self) -> tuple[Any, ...]:
         return type(self), self._groups and tuple(self._groups.index), *self._parts.items()
@@ -198,7 +209,7 @@ class Independent(ExponentialFamily):
     def _first_fault(self, block: Block) -> Fault | None:
         faults = []
         for column, part, rows in self._each(self._blocks(block)):
-            if (not part._reads_labels or part.states) and (fault := part._first_fault(rows)):
+            if fault := part._first_fault(rows):
                 faults.append(fault._replace(column=column))
         return min(faults, key=lambda fault: fault.position, default=None)
 
@@ -236,14 +247,15 @@ class Independent(ExponentialFamily):
         values = {}
         for column, part, own in self._each(summary.parts):
             own_spread = next(spreads, None) if part._has_own_moments else None
-            for name, value in request.of_part(part, own, own_spread).items():
+            start = request.start and request.start._parts[column]
+            for name, value in request.of_part(part, own, own_spread, start).items():
                 empty = np.reshape(own.n == 0, np.shape(own.n) + (1,) * part._domains[name].ndim)
                 values[f"{column}.{name}"] = np.where(empty, np.nan, value)
         return values
 
     def _why_no_mle(self, summary: Joint, request: Request) -> str:
         for _, part, own in self._each(summary.parts):
-            values = request.of_part(part, own, None)
+            values = request.of_part(part, own)
             if not all(part._domains[name].contains(value) for name, value in values.items()):
                 return str(part._why_no_mle(own, request))
         return self._no_mle
@@ -254,6 +266,14 @@ class Independent(ExponentialFamily):
 
     def _mean_logpdf(self, summary: Joint) -> Any:
         return self._loglik(summary) / summary.n
+
+    def _losses(self, summary: Joint) -> list[Term] | None:
+        terms = []
+        for _, part, own in self._each(summary.parts):
+            if (found := part._losses(own)) is None:
+                return None
+            terms += [each._replace(weight=float(own.n / summary.n)) for each in found]
+        return terms
 
     def _stderr(self, summary: Joint, free: tuple[str, ...]) -> Values:
         errors: Values = {}

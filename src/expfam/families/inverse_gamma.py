@@ -9,14 +9,15 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, outer, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE
 from expfam.families.gamma import Gamma
 from expfam.families.gamma_tails import gamma_quantile, gamma_tail
+from expfam.solvers.objective import Term
 from expfam.summaries.gaps import Gap, Gaps
 
 _GAMMA = Gamma()
@@ -89,6 +90,9 @@ class InverseGamma(Univariate, ExponentialFamily):
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
         return self._logpdf(1 / summary.centre) - (self.shape + 1) * summary.gap
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return self._of_inverses()._loss(summary, -1)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         # A scale and its inverse have the same relative error.

@@ -9,13 +9,14 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, symmetric, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import POSITIVE
 from expfam.families.normal import LOG_ROOT_TWO_PI
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 
@@ -69,6 +70,10 @@ class InverseGaussian(Univariate, ExponentialFamily):
     def _mean_logpdf(self, summary: Gaps) -> Any:
         spread = 0.5 * summary.gap * (self.shape / summary.centre)
         return self._logpdf(summary.centre) - spread + 1.5 * summary.extra
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        tilt = kernels.log_ratio(summary.centre, self.mean)
+        return term(Loss.INVERSE_GAUSSIAN, 2, self.shape / summary.centre, tilt, summary.gap)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {

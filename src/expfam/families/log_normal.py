@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from expfam.core.domains import Positive, Real
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, SMALLEST
 from expfam.families.normal import LOG_ROOT_TWO_PI, Normal, mean_log_density
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 _NORMAL = Normal()
@@ -81,6 +82,13 @@ class LogNormal(Univariate, ExponentialFamily):
     def _mean_logpdf(self, summary: Gaps) -> Any:
         shift = self._shift(summary, self.meanlog)
         return mean_log_density(shift, np.sqrt(summary.gap), self.sdlog) - self._shift(summary, 0)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        shift = self._shift(summary, self.meanlog)
+        return term(Loss.GAUSSIAN, 2, shift / self.sdlog, summary.gap / self.sdlog**2)
+
+    def _unit(self, name: str) -> Any:
+        return self.sdlog
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {"meanlog": self.sdlog, "sdlog": self.sdlog / np.sqrt(2)}

@@ -9,13 +9,14 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Probability
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import POSITIVE_COUNTS
 from expfam.families.counting import summed_entropy
+from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import Roots
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
@@ -79,6 +80,11 @@ class LogSeries(Univariate, ExponentialFamily):
     def _mean_logpdf(self, summary: Gaps) -> Any:
         above_one = summary.mean_less(1)
         return self._log_mass(above_one, np.log1p(above_one) - summary.gap)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        if self.p == 0:
+            return term(Loss.LOG_LINEAR, 1, 0, 0, 1)
+        return term(Loss.LOG_SERIES, 1, special.logit(self.p), summary.centre)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {"p": self.p / np.sqrt(self._var())}

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.estimation import Request
 from expfam.core.model import Values
+from expfam.core.request import Request
 from expfam.core.vector import Vector
 from expfam.data.block import Block
 from expfam.data.support import COUNTS, REAL
@@ -17,6 +17,7 @@ from expfam.families.binomial import Binomial
 from expfam.families.counting import checked_trials, expectation
 from expfam.families.poisson import log_mass, mean_log_mass
 from expfam.families.proportions import Proportions
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
@@ -111,6 +112,9 @@ class Multinomial(Vector, Proportions):
         counts, totals = summary.parts
         joint = mean_log_mass(counts, totals.centre[..., None] * self.probs).sum(axis=-1)
         return joint - mean_log_mass(totals, totals.centre)
+
+    def _losses(self, summary: Joint) -> list[Term]:
+        return term(Loss.LOGITS, len(self.probs), np.log(self.probs), summary.parts[0].centre)
 
     def _unit_stderr(self, summary: Joint, free: tuple[str, ...]) -> Values:
         return {

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.domains import Covariance, RealVector, correlation_of
-from expfam.core.estimation import Request
+from expfam.core.domains import Covariance, RealVector, cholesky, correlation_of
 from expfam.core.family import COMPILED_CELLS
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, block_diagonal, outer
+from expfam.core.request import Request
 from expfam.core.vector import Vector
 from expfam.data.block import Block
 from expfam.families.normal import LOG_ROOT_TWO_PI
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.scatter import Scatter
 
 
@@ -186,6 +187,19 @@ class MultivariateNormal(Vector, ExponentialFamily):
     def _mean_logpdf(self, summary: Scatter) -> Any:
         whitener, peak = self._factored()
         return peak - 0.5 * ((whitener @ self._about_mean(summary)) * whitener).sum(axis=(-2, -1))
+
+    def _losses(self, summary: Scatter) -> list[Term]:
+        whitener = self._factored()[0]
+        shift = whitener @ ((summary.centre - self.mean) + summary.offset)
+        return term(
+            Loss.GAUSSIAN,
+            self._count_parameters(("mean", "cov")),
+            shift,
+            whitener @ summary.cov @ whitener.T,
+        )
+
+    def _unit(self, name: str) -> Any:
+        return cholesky(self.cov)
 
     def _unit_stderr(self, summary: Scatter, free: tuple[str, ...]) -> Values:
         sd = np.sqrt(self._var())

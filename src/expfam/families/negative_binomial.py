@@ -9,14 +9,15 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import COUNTS, LARGEST
 from expfam.families.counting import expectation, summed_entropy
 from expfam.families.poisson import Poisson, log_mass
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import Summary, collapsing
 from expfam.summaries.gaps import Gaps
 from expfam.summaries.histogram import Histogram
@@ -140,6 +141,10 @@ class NegativeBinomial(Univariate, ExponentialFamily):
 
     def _mean_logpdf(self, summary: Histogram) -> Any:
         return summary.average(self._per_entry(summary)._logpdf(summary.values))
+
+    def _losses(self, summary: Histogram) -> list[Term]:
+        shares = summary.weights / summary.n
+        return term(Loss.NEGATIVE_BINOMIAL, 2, self.size, self.mean, summary.values, shares)
 
     def _unit_stderr(self, summary: Histogram, free: tuple[str, ...]) -> Values:
         # For the size, the observed information: the expected one is an infinite sum.

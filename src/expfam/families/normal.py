@@ -8,11 +8,12 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam.core.domains import Positive, Real
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, symmetric, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
@@ -63,6 +64,14 @@ class Normal(Univariate, ExponentialFamily):
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
         return mean_log_density(summary.mean_less(self.mean), summary.gap, self.sd)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return term(
+            Loss.GAUSSIAN, 2, summary.mean_less(self.mean) / self.sd, (summary.gap / self.sd) ** 2
+        )
+
+    def _unit(self, name: str) -> Any:
+        return self.sd
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {"mean": self.sd, "sd": self.sd / np.sqrt(2)}

@@ -8,12 +8,13 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, Support
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
@@ -24,7 +25,7 @@ class Pareto(Univariate, ExponentialFamily):
 
     shape = Positive()
     scale = Positive()
-    _held = ("scale",)
+    _held = _edges = ("scale",)
     _has_own_moments = True
 
     def __init__(self, *, shape: Any = None, scale: Any = None) -> None:
@@ -88,6 +89,10 @@ class Pareto(Univariate, ExponentialFamily):
         excess = self._mean_log_excess(summary, self.scale)
         value = np.log(self.shape) - np.log(self.scale) - (self.shape + 1) * excess
         return np.where(summary.parts[1].least < self.scale, -np.inf, value)
+
+    def _losses(self, summary: Joint) -> list[Term]:
+        excess = self._mean_log_excess(summary, self.scale)
+        return term(Loss.LOG_LINEAR, 2, self.shape * excess, 1, 1)
 
     def _unit_stderr(self, summary: Joint, free: tuple[str, ...]) -> Values:
         return {"shape": self.shape}

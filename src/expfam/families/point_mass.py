@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from expfam.core.domains import Real
-from expfam.core.estimation import Request
 from expfam.core.model import Values
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import REAL, Support
@@ -19,6 +19,7 @@ class PointMass(Univariate):
     """The value with probability 1. It is structure: `unset()` keeps it unless it is named."""
 
     value = Real()
+    _edges = ("value",)
     _measure = "mass"
     _no_mle = "the values differ. Use another family"
 

@@ -9,14 +9,15 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import COUNTS
 from expfam.families.counting import summed_entropy
 from expfam.families.gamma_tails import gamma_tail
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -74,6 +75,9 @@ class Poisson(Univariate, ExponentialFamily):
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
         return mean_log_mass(summary, self.rate)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return term(Loss.LOG_LINEAR, 1, self.rate, summary.centre, 1)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {"rate": np.sqrt(self.rate)}

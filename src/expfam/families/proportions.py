@@ -54,12 +54,12 @@ class Proportions(ExponentialFamily):
     def _draws(self) -> int:
         """The trials in one row."""
 
-    def _covariance(self) -> np.ndarray:
+    def _draw_covariance(self) -> np.ndarray:
         """Of the indicators of one draw."""
         return diagonal(self.probs) - outer(self.probs)
 
     def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
-        return self._covariance()
+        return self._draw_covariance()
 
     def _natural(self) -> np.ndarray:
         return self.to_minimal(np.log(self.probs))
@@ -82,7 +82,7 @@ class Proportions(ExponentialFamily):
         return {"probs": np.concatenate([probs, np.where(np.abs(last) < 1e-15, 0, last)], axis=-1)}
 
     def _fisher(self) -> np.ndarray:
-        return self._draws() * self._covariance()[..., :-1, :-1]
+        return self._draws() * self._draw_covariance()[..., :-1, :-1]
 
     def _kl(self, other: Any) -> Any:
         return self._draws() * kernels.poisson_divergence(self.probs, other.probs).sum(axis=-1)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from expfam.core.domains import Real
-from expfam.core.estimation import Request
 from expfam.core.model import Values
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, REAL, Support
@@ -21,6 +21,7 @@ class Uniform(Univariate):
 
     low = Real()
     high = Real()
+    _edges = ("low", "high")
     _has_own_moments = True
     _no_mle = "the values are all equal, so the width shrinks to 0. Use PointMass"
 

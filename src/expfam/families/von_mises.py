@@ -8,9 +8,9 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam.core.domains import Angle, Positive
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
+from expfam.core.request import Request
 from expfam.core.univariate import Univariate, bisect
 from expfam.data.block import Block
 from expfam.families.von_mises_fisher import (
@@ -18,9 +18,9 @@ from expfam.families.von_mises_fisher import (
     NO_RESULTANT,
     ONE_DIRECTION,
     VonMisesFisher,
-    log_peak,
     unit_stderr,
 )
+from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 _ON_SPHERE = VonMisesFisher()
@@ -62,7 +62,7 @@ class VonMises(Univariate, ExponentialFamily):
     # Distribution
 
     def _logpdf(self, x: Any) -> Any:
-        return log_peak(self.kappa, 2) - self.kappa * _versine(x - self.direction)
+        return kernels.sphere_peak(self.kappa, 2) - self.kappa * _versine(x - self.direction)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self.direction + rng.vonmises(0, self.kappa, size)
@@ -75,7 +75,7 @@ class VonMises(Univariate, ExponentialFamily):
         for node, weight in zip(_NODES, _WEIGHTS, strict=True):
             t = start + half * (1 + node)
             total = total + weight * t**power * np.exp(-self.kappa * _versine(t))
-        return total * half * np.exp(log_peak(self.kappa, 2))
+        return total * half * np.exp(kernels.sphere_peak(self.kappa, 2))
 
     def _unwound(self, x: Any) -> Any:
         return self.direction + self._deviation(x)
@@ -138,7 +138,14 @@ class VonMises(Univariate, ExponentialFamily):
         return summary.gap + summary.extra * _versine(summary.mean_less(self.direction))
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
-        return log_peak(self.kappa, 2) - self.kappa * self._mean_versine(summary)
+        return kernels.sphere_peak(self.kappa, 2) - self.kappa * self._mean_versine(summary)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        length, across = summary.extra, np.sin(summary.mean_less(self.direction))
+        spread = summary.gap * (1 + length)
+        return term(
+            Loss.SPHERE, 2, self.kappa, spread, -self._mean_versine(summary), length * across
+        )
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return dict(zip(self._domains, unit_stderr(self.kappa, 2), strict=True))

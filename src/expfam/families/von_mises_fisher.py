@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Positive, UnitVector
-from expfam.core.estimation import Request
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, outer
+from expfam.core.request import Request
 from expfam.core.vector import ROW_TOLERANCE, Vector
 from expfam.data.block import Block
+from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import Roots
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -24,23 +24,6 @@ ONE_DIRECTION = (
     "the directions are all equal, so the likelihood grows without limit as kappa does. "
     "Hold kappa fixed"
 )
-
-
-def log_peak(kappa: Any, dimension: int) -> Any:
-    """The log density at the mean direction.
-
-    Each step of two dimensions multiplies by a ratio of Bessel functions, since the functions
-    themselves overflow or underflow.
-    """
-    if dimension % 2 == 0:
-        lowest, value = 2, -np.log(2 * np.pi * special.i0e(kappa))
-    else:
-        lowest, value = 3, -np.log(4 * np.pi * special.exprel(-2 * kappa))
-    length = kernels.resultant(kappa, dimension)[0]
-    for below in range(dimension - 2, lowest - 1, -2):
-        divisor = below + kappa * length
-        value, length = value + np.log(divisor / (2 * np.pi)), kappa / divisor
-    return value
 
 
 def _length_per_kappa(kappa: Any, dimension: int) -> Any:
@@ -85,7 +68,7 @@ class VonMisesFisher(Vector, ExponentialFamily):
     def _logpdf(self, x: np.ndarray) -> Any:
         # Half the squared distance is 1 - cos, without the cancellation.
         versine = 0.5 * ((x - self.direction) ** 2).sum(axis=-1)
-        return log_peak(self.kappa, self._dimension) - self.kappa * versine
+        return kernels.sphere_peak(self.kappa, self._dimension) - self.kappa * versine
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         versine = _sample_versine(rng, np.broadcast_to(self.kappa, size), self._dimension)[
@@ -144,9 +127,13 @@ class VonMisesFisher(Vector, ExponentialFamily):
         return self._no_mle if self.kappa is None else NO_DIRECTION
 
     def _mean_logpdf(self, summary: Gaps) -> Any:
-        return log_peak(self.kappa, self._dimension) - self.kappa * self._mean_versine(
+        return kernels.sphere_peak(self.kappa, self._dimension) - self.kappa * self._mean_versine(
             summary, self.direction
         )
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        apart = UnitVector.reflected(self.direction, summary.mean_less(self.direction))
+        return term(Loss.SPHERE, self._dimension, self.kappa, (summary.gap**2).sum(), apart)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         angle, kappa = unit_stderr(self.kappa, self._dimension)
@@ -179,7 +166,7 @@ class VonMisesFisher(Vector, ExponentialFamily):
 
     def _log_partition(self, eta: np.ndarray) -> Any:
         kappa = np.linalg.norm(eta, axis=-1)
-        return kappa - log_peak(kappa, eta.shape[-1])
+        return kappa - kernels.sphere_peak(kappa, eta.shape[-1])
 
     def _moments(self) -> np.ndarray:
         return np.asarray(self._mean())
@@ -197,12 +184,16 @@ class VonMisesFisher(Vector, ExponentialFamily):
         )
 
     def _entropy(self) -> Any:
-        return self.kappa * self._resultant()[1] - log_peak(self.kappa, self._dimension)
+        return self.kappa * self._resultant()[1] - kernels.sphere_peak(self.kappa, self._dimension)
 
     def _kl(self, other: VonMisesFisher) -> Any:
         length, gap, _ = self._resultant()
         versine = gap + 0.5 * length * ((self.direction - other.direction) ** 2).sum(axis=-1)
-        return other.kappa * versine - log_peak(other.kappa, self._dimension) - self._entropy()
+        return (
+            other.kappa * versine
+            - kernels.sphere_peak(other.kappa, self._dimension)
+            - self._entropy()
+        )
 
 
 def _sample_versine(rng: np.random.Generator, kappa: np.ndarray, dimension: int) -> np.ndarray:

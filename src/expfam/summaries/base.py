@@ -38,6 +38,10 @@ class Summary(ABC):
         """Where the data are beyond what float64 can sum."""
         return ~np.isfinite(self.n)
 
+    def as_batch(self) -> Self:
+        """One group as a batch of one."""
+        return self.take(None)
+
     @classmethod
     @abstractmethod
     def join(cls, parts: Sequence[Self], max_memory: float) -> Self:

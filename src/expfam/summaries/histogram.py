@@ -72,6 +72,9 @@ class Histogram(Summary):
         tally = pool_tally(self.tally, codes, n_groups)
         return self._of_entries(tally, self.values, self.weights, codes[self.owners()])
 
+    def as_batch(self) -> Histogram:
+        return Histogram(self.tally[:, None], self.values, self.weights, self.edges)
+
     def take(self, *index: Any) -> Histogram:
         groups = np.ravel_multi_index(index, self.n.shape).reshape(-1)
         starts = self.edges[groups]

@@ -36,5 +36,8 @@ class Joint(Summary):
         parts = [part.pool(codes, n_groups) for part in self.parts]
         return Joint(parts, pool_tally(self.tally, codes, n_groups))
 
+    def as_batch(self) -> Joint:
+        return Joint([part.as_batch() for part in self.parts], self.tally[:, None])
+
     def take(self, *index: Any) -> Joint:
         return Joint([part.take(*index) for part in self.parts], self.tally[:, *index])

@@ -1,0 +1,72 @@
+"""The route that a fit took, worked out only when it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from expfam.core.chart import Chart
+from expfam.core.model import Model, Values
+from expfam.solvers.base import Minimum
+
+
+class History(Protocol):
+    def trace(self) -> np.ndarray: ...
+
+    def path(self) -> Values | None: ...
+
+
+def stacked(models: Sequence[Model], free: tuple[str, ...]) -> Values:
+    values = [model._values() for model in models]
+    return {name: np.array([each[name] for each in values]) for name in free}
+
+
+@dataclass(eq=False)
+class Recorded:
+    values: Sequence[float]
+    parameters: Values | None = None
+
+    def trace(self) -> np.ndarray:
+        return np.array(self.values, dtype=np.float64)
+
+    def path(self) -> Values | None:
+        return self.parameters
+
+
+@dataclass(eq=False)
+class Walk:
+    """A solver's run on a chart. It knows the mean log-likelihood only up to a constant."""
+
+    chart: Chart
+    found: Minimum
+    n: float
+    end: int  # the iteration that the fit reports
+    loglik: float  # there
+
+    def trace(self) -> np.ndarray:
+        trace = self.found.trace - self.found.trace[self.end]
+        trace *= -self.n
+        trace += self.loglik
+        return trace
+
+    def path(self) -> Values:
+        return self.chart.values_at(self.found.path)
+
+
+@dataclass(eq=False)
+class Replay:
+    """A compiled solve is repeated with each cap on its steps, so that it need not record them."""
+
+    solve: Callable[[int], Model]
+    steps: int
+    summary: Any
+    free: tuple[str, ...]
+
+    def trace(self) -> np.ndarray:
+        return np.array([self.solve(cap)._loglik(self.summary) for cap in range(self.steps + 1)])
+
+    def path(self) -> Values:
+        return stacked([self.solve(cap) for cap in range(self.steps + 1)], self.free)

@@ -1,0 +1,1 @@
+"""Families whose mean depends on other columns."""

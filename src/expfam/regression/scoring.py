@@ -1,0 +1,176 @@
+"""Fisher's scoring with step halving: a pass for each step, for every group at once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from expfam.core.chart import Chart
+from expfam.core.estimation import batch_fit, opened, single_fit
+from expfam.core.fit import Fit
+from expfam.core.history import Recorded, stacked
+from expfam.core.iterative import local_surface, walk
+from expfam.core.reading import Reader
+from expfam.core.request import Request
+from expfam.errors import DataError, NoMLEError
+from expfam.regression.expansion import MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
+from expfam.solvers.newton import Newton
+
+if TYPE_CHECKING:
+    from expfam.regression.regression import Regression
+
+EPSILON = float(np.finfo(np.float64).eps)
+MAX_HALVINGS = 40
+WATCH_FROM = 5  # the step from which each pass also looks for separation
+
+
+class Scoring:
+    def __init__(self, family: Regression, reader: Reader, request: Request) -> None:
+        self.reader, self.request = reader, request
+        self.stats = family._linear_twin()._gather(reader)
+        self.family, self.plain = opened(family, self.stats, request)
+        self.moves = "intercept" in request.free, "coef" in request.free
+        self.limits = request.solver if isinstance(request.solver, Newton) else Newton(max_iter=100)
+        assert self.stats._part is not None
+        self.groups = self.stats._part.groups
+
+    def expand(self, at: np.ndarray, step: np.ndarray | None = None) -> Expansion:
+        model = self.family._replace(_expanding=(self.groups, at, step))
+        part = model._gather(self.reader)._part
+        assert part is not None
+        summary: Any = part.summary if self.groups else part.summary.take(0)
+        return summary
+
+    def first(self) -> np.ndarray:
+        """The start; else least squares for a linear model, and a constant mean for the others."""
+        family, plain, start = self.family, self.plain, self.request.start
+        held = np.broadcast_to(family._coefficients(), plain.at.shape)
+        if start is not None:
+            return np.where(np.isnan(held), start._coefficients(), held)
+        if not family._is_local:
+            return plain.step(held, *self.moves)[0]
+        response, offset = family._response, plain.mean(OFFSET)
+        mean = (plain.working.centre[..., -1] + offset) / response.trials
+        level = response.link.forward(mean)
+        level = np.where(np.isfinite(level), level, response.link.forward(np.abs(mean - 0.5)))
+        return plain.step(held, *self.moves, level - offset)[0]
+
+    def rounding(self, summary: Expansion) -> Any:
+        """The misfit that the predictor's rounding alone would cause."""
+        working = summary.working
+        sizes = np.abs(working.centre) + np.sqrt(np.diagonal(working.cov, axis1=-2, axis2=-1))
+        predictor = np.abs(summary.at[..., 0]) + (
+            np.abs(summary.at[..., 1:]) * sizes[..., :-1]
+        ).sum(-1)
+        predictor += np.abs(summary.mean(OFFSET)) + (
+            self.family.link not in ("identity", "inverse")
+        )
+        return summary.curvature * (4 * EPSILON * predictor) ** 2
+
+    def run(self) -> Fit:
+        family, request, limits = self.family, self.request, self.limits
+        at = self.first()
+        summary = self.expand(np.nan_to_num(at))
+        lost = np.isnan(at).any(axis=-1) | ~np.isfinite(summary.mean(MISFIT))
+        if self.groups is None and lost:
+            raise self.refusal(at)
+        origin, models = at, []
+        active, status = ~lost, np.full(np.shape(lost), "max_iter", "U9")
+        steps, separated = np.zeros(np.shape(lost), np.int32), np.zeros(np.shape(lost), bool)
+        for count in range(limits.max_iter + 1):
+            step, gain = summary.step(at, *self.moves)
+            misfit, rounding = summary.mean(MISFIT), self.rounding(summary)
+            if self.groups is None:
+                models.append((self.settled(at, summary), summary))
+            done = active & (gain <= limits.tol**2 * misfit + rounding) & (limits.tol > 0)
+            ended = done | np.isnan(gain) | (count == limits.max_iter)
+            separated |= active & self.one_way(summary, np.where(ended, 1e-5, 1e-11))
+            lost = lost | separated | (active & np.isnan(gain))
+            status[done] = "converged"
+            active = active & ~(ended | lost)
+            if not active.any():
+                break
+            step = np.where(active[..., None], step, 0)
+            allowed = misfit * (1 + 1e-14) + 4 * np.sqrt(misfit * rounding) + rounding
+            for _ in range(MAX_HALVINGS):
+                trial = self.expand(np.nan_to_num(at + step), step if count >= WATCH_FROM else None)
+                worse = active & ~(trial.mean(MISFIT) <= allowed)
+                if not worse.any():
+                    break
+                step = np.where(worse[..., None], step / 2, step)
+            else:
+                step = np.where(worse[..., None], 0, step)
+                status[worse], active = "stalled", active & ~worse
+                trial = self.expand(np.nan_to_num(at + step))
+            at, summary, last_step = at + step, trial, step
+            steps += active
+        request.report(steps, status)
+        model = self.settled(np.where(lost[..., None], np.nan, at), summary)
+        values = {name: model._values()[name] for name in request.free}
+        if self.groups is not None:
+            return batch_fit(family, values, summary, request, self.stats)
+        if lost:
+            raise self.separation(last_step) if separated else self.refusal(at + np.nan, summary)
+        if model._unfitted():
+            raise NoMLEError(family._no_dispersion(summary, request))
+        if limits is request.solver or request.solver is None:
+            trace = [each._loglik(own) for each, own in models]
+            request.history = Recorded(trace, stacked([each for each, _ in models], request.free))
+            return single_fit(model, summary, request)
+        return self.by_solver(model, summary, origin)
+
+    def settled(self, at: np.ndarray, summary: Expansion) -> Regression:
+        """The model with these coefficients, and the dispersion that suits them."""
+        misfit = summary.mean(MISFIT)
+        misfit = np.where(misfit > self.rounding(summary), misfit, np.nan)
+        return self.family._with(self.family._completed(at, misfit, summary.n, self.request))
+
+    @staticmethod
+    def one_way(summary: Expansion, slack: Any) -> Any:
+        """Whether the last step moved rows only towards outcomes that lie at infinity."""
+        moved = summary.mean(MOVED)
+        return (moved * summary.n > 1e-4) & (summary.mean(WRONG_WAY) <= slack**2 * moved)
+
+    def separation(self, step: np.ndarray) -> NoMLEError:
+        effects = np.abs(step[1:]) * np.sqrt(np.diag(self.plain.working.cov)[:-1])
+        named = [
+            c
+            for c, size in zip(self.family.on, effects, strict=True)
+            if size > max(1e-3 * effects.max(), 1e-9)
+        ]
+        cause = f"the columns {named} separate its outcomes" if named else "it has only one outcome"
+        return NoMLEError(
+            f"Regression of {self.family.target!r} has no maximum-likelihood estimate: {cause}, so "
+            "the likelihood rises as coefficients grow without limit. Drop those columns, or the "
+            "rows that they predict perfectly."
+        )
+
+    def refusal(self, at: np.ndarray, summary: Expansion | None = None) -> ValueError:
+        if self.plain.overflowed:
+            return DataError("The data are too large or too small for float64. Change their units.")
+        if np.isnan(at).any():
+            cause = self.family._why_no_mle(summary or self.plain, self.request)
+            return NoMLEError(f"Regression has no maximum-likelihood estimate of coef: {cause}.")
+        return ValueError(
+            f"At the start, the {self.family.link} link gives means that {self.family.family!r} "
+            "cannot have. Pass another start=, or use the default link."
+        )
+
+    def by_solver(self, best: Regression, summary: Expansion, origin: np.ndarray) -> Fit:
+        request = self.request
+        request.steps = request.status = None
+        first = self.expand(origin)
+        model = self.settled(origin, first)
+        if request.start is not None:
+            model = model._with({name: request.start._values()[name] for name in request.free})
+
+        def summarise(model: Regression) -> Expansion:
+            return self.expand(model._coefficients())
+
+        chart = Chart(model, request.free, first)
+        objective = local_surface(chart, summarise)
+        return single_fit(
+            *walk(chart, objective, request.solver, request, summarise, best._loglik(summary)),
+            request,
+        )

@@ -1,0 +1,98 @@
+"""Functions to minimise. Outside its domain, a function is infinite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.limits import MAX_MEMORY, require_memory
+
+Loss = kernels.Loss
+RISE = 1e-6  # of a mean log-likelihood over one step of a difference: a thousandth of a deviation
+
+
+class Term(NamedTuple):
+    """One of the compiled losses in losses.pxi."""
+
+    kind: int
+    weight: float
+    size: int
+    constants: np.ndarray
+
+
+def term(kind: int, size: int, *constants: Any) -> list[Term]:
+    return [Term(kind, 1.0, size, np.concatenate([np.ravel(c) for c in constants], dtype=float))]
+
+
+class Objective:
+    """`evaluate(x)` gives the value and the gradient."""
+
+    def __init__(self, size: int, evaluate: Callable[[np.ndarray], tuple[Any, Any]]) -> None:
+        self.size, self.evaluate = size, evaluate
+
+    @staticmethod
+    def of_terms(terms: Sequence[Term], free: np.ndarray) -> Objective:
+        function = kernels.LossSum(terms, free)
+        return Objective(function.size, function)
+
+    def compiled(self) -> Any:
+        if isinstance(self.evaluate, kernels.Function):
+            return self.evaluate
+        return kernels.Function(self.size, self.evaluate)
+
+    def steps(self, x: np.ndarray) -> np.ndarray:
+        """For the differences of the gradient."""
+        return 1e-5 * np.maximum(np.abs(x), 1)
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        require_memory(
+            24 * self.size**2, MAX_MEMORY, f"The Hessian of {self.size} parameters", "Use LBFGS()."
+        )
+        rows = np.zeros((self.size, self.size))
+        for j, step in enumerate(np.diag(self.steps(x))):
+            for _ in range(12):
+                (ahead, forward), (behind, backward) = map(self.evaluate, (x + step, x - step))
+                if np.isfinite(ahead + behind):
+                    rows[j] = (forward - backward) / ((x + step)[j] - (x - step)[j])
+                    break
+                step = step / 16
+        return (rows + rows.T) / 2
+
+
+class Differenced(Objective):
+    """A mean log-likelihood that has only values, whose steps follow its curvature."""
+
+    def __init__(self, size: int, value: Callable[[np.ndarray], float]) -> None:
+        super().__init__(size, self._evaluate)
+        self.value, self._steps = value, np.full(size, 1e-3)
+
+    def steps(self, x: np.ndarray) -> np.ndarray:
+        return self._steps
+
+    def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        value = self.value(x)
+        if not np.isfinite(value):
+            return np.inf, np.zeros(self.size)
+        return value, np.array([self._slope(x, value, j) for j in range(self.size)])
+
+    def _slope(self, x: np.ndarray, value: float, j: int) -> float:
+        unit, aim = np.eye(1, self.size, j)[0], RISE * max(1, abs(value) * 1e-2)
+        step, longest = self._steps[j], 1e-2 * max(1, abs(x[j]))
+        for _ in range(40):
+            near, behind, far, far_behind = (
+                self.value(x + k * step * unit) for k in (1, -1, 2, -2)
+            )
+            rise = abs(near + behind - 2 * value)
+            if not np.isfinite(rise + far + far_behind):
+                step = longest = step / 16
+            elif rise > 30 * aim:
+                step = longest = step * max(np.sqrt(aim / rise), 1e-4)
+            elif rise < aim / 30 and step < longest:
+                step = min(longest, step * min(np.sqrt(aim / (rise + 1e-300)), 100))
+            else:
+                self._steps[j] = step
+                return float((8 * (near - behind) - (far - far_behind)) / (12 * step))
+        return np.nan
