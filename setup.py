@@ -20,7 +20,6 @@ FLAGS = [
 ]
 # The vector maths must be inlined into its loops, which a compiler's usual budgets do not allow.
 FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
-WINDOWS = sys.platform == "win32"
 X86_64 = sysconfig.get_platform().endswith("x86_64") and sys.maxsize > 2**32
 
 
@@ -31,7 +30,7 @@ def kernels(name: str, flags: list[str]) -> Extension:
         depends=glob("src/expfam/_loops/*"),
         include_dirs=["src/expfam", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-        extra_compile_args=[] if WINDOWS else FLAGS + flags,
+        extra_compile_args=FLAGS + flags,
     )
 
 

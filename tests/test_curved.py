@@ -98,3 +98,20 @@ def test_bad_definitions():
         ef.Curved(lambda mu: ef.Poisson(rate=mu), {"mu": -1}, {"mu": (0, None)})
     with pytest.raises(TypeError, match="with all set"):
         ef.Curved(lambda mu: ef.Normal(mean=mu), {"mu": 1})
+
+
+def test_ridges_collapses_and_loose_bounds():
+    def normal(m, s):
+        return ef.Normal(mean=m, sd=s)
+
+    for function, start, bounds, x in [
+        (normal, {"m": 0, "s": 1}, {"s": (0, None)}, [1, 1, 1]),
+        (lambda a, b: normal(a + b, 1), {"a": 0, "b": 1}, None, [1, 2]),
+        (lambda a, b: normal(a, 1), {"a": 0, "b": 0.5}, {"b": (0, 1)}, [1, 2]),
+    ]:
+        with pytest.raises(ef.NoMLEError, match=f"{list(start)[1]}:"):
+            ef.Curved(function, start, bounds).fit(x)
+    loose = ef.Curved(lambda m: normal(m, 1), {"m": 1}, {"m": (-1e9, 1e9)})
+    assert loose.fit([1, 2, 4]).params["m"] == pytest.approx(7 / 3, rel=1e-9)
+    with pytest.raises(ValueError, match="bounds the support"):
+        ef.Curved(lambda t: ef.Uniform(low=-t, high=t), {"t": 10})

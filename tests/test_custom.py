@@ -185,3 +185,29 @@ def test_it_goes_where_a_built_in_family_does(rng):
     assert ours.stderr["0.natural"][0] == pytest.approx(theirs.stderr["0.shape"])
     table = ef.compare({"custom": custom, "gamma": ef.Gamma()}, x[:, 0]).to_frame()
     assert table["ks"][0] == pytest.approx(table["ks"][1])
+
+
+@pytest.mark.parametrize(
+    "second", [lambda x: np.cos(2 * np.pi * x), lambda x: np.exp(-x), lambda x: x < 1]
+)
+@pytest.mark.parametrize("support", [ef.Interval(0, 10), HALF_LINE], ids=str)
+def test_bounded_statistics_are_not_redundant(second, support):
+    x, statistic = (
+        np.array([0.1, 0.9, 1, 1.1, 2, 2.1, 2.9, 3, 5, 7.1]),
+        columns(np.positive, second),
+    )
+    assert_allclose(ef.Custom(statistic, support).fit(x).model.moments, statistic(x).mean(axis=0))
+
+
+def test_rough_statistics_are_summed_term_by_term():
+    heaped = columns(np.positive, lambda x: x % 100 == 0)
+    model = ef.Custom(heaped, ef.Integers(0, np.inf), natural=[-1e-4, 3])
+    assert np.exp(model.logpdf(np.arange(10**6))).sum() == pytest.approx(1, rel=1e-9)
+    spike = ef.Custom(lambda x: x == 50_000, ef.Integers(0, 100_000)).fit([50_000, 3])
+    assert spike.model.logpdf(50_000) == pytest.approx(np.log(0.5))
+
+
+def test_a_hard_group_spoils_no_other(rng):
+    with pytest.warns(ef.GroupWarning):
+        fit = ef.Custom(QUADRATIC, LINE).fit(rng.normal([[0], [1e9]], size=(2, 50)), axis=1)
+    assert fit.status.tolist() == ["converged", "no_mle"]

@@ -31,3 +31,8 @@ def test_co2(run, shared):
     assert positive.params["intercept"] == pytest.approx(5.92041156, abs=6e-9)
     assert positive.params["coef"][0] == pytest.approx(0.00458669852, abs=6e-12)
     assert positive.aic < linear.aic
+
+
+def test_denoise(run):
+    found = run("denoise.py")
+    assert (found["restored"] != found["clean"]).mean() < 0.02

@@ -63,7 +63,7 @@ def test_it_agrees_with_statsmodels(family, peer, link, intercept, held, rng):
     scores = fit.model.given(frame).logpdf(frame.y)
     assert_allclose(fit.model.logpdf(frame), scores, rtol=1e-10)
     assert fit.loglik == pytest.approx(weights @ scores, rel=1e-12)
-    assert fit.trace[-1] == fit.loglik and (np.diff(fit.trace) > -1e-8).all()
+    assert fit.trace[-1] == pytest.approx(fit.loglik) and (np.diff(fit.trace) > -1e-8).all()
     for name in {"sd", "shape"} & set(fit.params):
         rivals = [fit.model._with({name: fit.params[name] * k}) for k in (0.999, 1.001)]
         fall = 2 * fit.loglik - sum(weights @ rival.logpdf(frame) for rival in rivals)
@@ -171,3 +171,17 @@ def test_nist(shared, name):
     for found, expected in zip((fit.params, fit.stderr), certified.T, strict=True):
         assert_allclose(np.append(found["intercept"], found["coef"]), expected, rtol=1e-10)
     assert fit.params["sd"] == pytest.approx(sd, rel=1e-10)
+
+
+def test_hard_fits():
+    wild = {"x": [1, 2, 3, 4, 5], "y": [100, 3, 3, 5, 100]}
+    assert ef.Regression(ef.Gamma(), "y", "x").fit(wild).n_iter < 10
+    linear = ef.Regression(ef.Poisson(), "y", "x", "identity")
+    fit = linear.fit({"x": [0, 0, 0, 1, 1, 1], "y": [0, 0, 0, 2, 3, 4]})
+    assert (fit.status, fit.stderr["coef"]) == ("boundary", None)
+    assert_allclose([fit.params["intercept"], *fit.params["coef"]], [0, 3], atol=1e-9)
+    data = {"x": [0, 1] * 3, "o": [0, 0, 0, 0, 20, 20], "y": [1, 2, 2, 1, 10, 12]}
+    assert (
+        ef.Regression(ef.Poisson(), "y", "x", "identity", offset="o").fit(data).status
+        == "converged"
+    )

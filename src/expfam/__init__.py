@@ -41,6 +41,11 @@ from expfam.families.poisson import Poisson
 from expfam.families.uniform import Uniform
 from expfam.families.von_mises import VonMises
 from expfam.families.von_mises_fisher import VonMisesFisher
+from expfam.graphical.ising import Ising
+from expfam.graphical.markov import MarkovNet
+from expfam.graphical.posterior import Posterior
+from expfam.inference.chains import Chains
+from expfam.io.uai import read_uai, read_uai_evidence, write_uai
 from expfam.regression.regression import Regression
 from expfam.solvers.descent import GradientDescent
 from expfam.solvers.lbfgs import LBFGS
@@ -55,6 +60,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Chains",
     "Comparison",
     "ConvergenceWarning",
     "Curved",
@@ -72,8 +78,10 @@ __all__ = [
     "Interval",
     "InverseGamma",
     "InverseGaussian",
+    "Ising",
     "LogNormal",
     "LogSeries",
+    "MarkovNet",
     "Model",
     "Multinomial",
     "MultivariateNormal",
@@ -84,6 +92,7 @@ __all__ = [
     "Pareto",
     "PointMass",
     "Poisson",
+    "Posterior",
     "RedundancyWarning",
     "Regression",
     "Stats",
@@ -96,4 +105,7 @@ __all__ = [
     "logsumexp",
     "lr_test",
     "minimize",
+    "read_uai",
+    "read_uai_evidence",
+    "write_uai",
 ]

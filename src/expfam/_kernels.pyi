@@ -112,3 +112,93 @@ class LossSum(Function):
 def descend(
     function: Function, path: _Array, trace: _Array, step: float, search: bool, tol: float
 ) -> tuple[int, Descent, float]: ...
+
+# random.pxi, factors.pxi, elimination.pxi, clique_tiles.pxi, local_updates.pxi
+PACK: int
+STREAM_WORDS: int
+
+def random_words(seeds: _Array, count: int) -> list[int]: ...
+
+@final
+class Factors:
+    n_vars: int
+    n_factors: int
+    n_cells: int
+    n_states: int
+    widest: int
+    def __init__(self, cards: Any, edges: Any, scopes: Any) -> None: ...
+    def count(self, rows: _Array, weights: _Array | None) -> _Array: ...
+    def score(self, tables: _Array, rows: _Array) -> _Array: ...
+
+class Sweep(IntEnum):
+    SUM = 0
+    MAXIMISE = 1
+    SPREAD = 2
+
+@final
+class Tree:
+    n_messages: float
+    n_entries: float
+    def __init__(self, graph: Factors, order: _Array, tables: _Array) -> None: ...
+    def plan(self, evidence: _Array, max_memory: float) -> bool: ...
+    def advance(
+        self, sweep: int, counts: _Array | None, marginals: _Array | None, budget: float
+    ) -> bool: ...
+    def log_total(self) -> float: ...
+    def sample(self, n: int, seeds: _Array | None) -> _Array: ...
+    def each_row(
+        self,
+        rows: _Array,
+        weights: _Array | None,
+        sweep: int,
+        totals: _Array,
+        counts: _Array | None,
+        marginals: _Array | None,
+        max_memory: float,
+        budget: float,
+    ) -> int: ...
+
+def walsh_stages(values: _Array, first: int, last: int) -> None: ...
+def gibbs_factors(
+    graph: Factors,
+    tables: _Array,
+    moving: _Array,
+    states: _Array,
+    seeds: _Array,
+    sweeps: int,
+    kept: _Array | None,
+) -> None: ...
+def mean_field_sweeps(
+    graph: Factors, tables: _Array, moving: _Array, q: _Array, sweeps: int, tol: float
+) -> tuple[float, float]: ...
+
+# ising_graph.pxi, ising_lattice.pxi
+def colour_graph(edges: _Array, neighbours: _Array) -> _Array: ...
+
+@final
+class SpinPacks:
+    def __init__(
+        self, edges: _Array, neighbours: _Array, fields: _Array, couplings: _Array
+    ) -> None: ...
+    def sweep(
+        self,
+        states: _Array,
+        seeds: _Array,
+        start: int,
+        stop: int,
+        sweeps: int,
+        sums: _Array | None,
+        kept: _Array | None,
+    ) -> None: ...
+
+@final
+class SpinLattice:
+    half: int
+    margin: int
+    size: int
+    def __init__(
+        self, beside: _Array, parities: _Array, length: int, wraps: bool, thresholds: Any
+    ) -> None: ...
+    def sweep(
+        self, states: _Array, seeds: _Array, start: int, stop: int, sweeps: int, sums: _Array | None
+    ) -> None: ...

@@ -16,6 +16,7 @@ from libc.stdint cimport (
     uint32_t,
     uint64_t,
 )
+from libc.stdlib cimport free, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
 
 import numpy as np
@@ -38,3 +39,10 @@ include "_loops/roots.pxi"
 include "_loops/logsumexp.pxi"
 include "_loops/losses.pxi"
 include "_loops/descent.pxi"
+include "_loops/random.pxi"
+include "_loops/factors.pxi"
+include "_loops/elimination.pxi"
+include "_loops/clique_tiles.pxi"
+include "_loops/local_updates.pxi"
+include "_loops/ising_graph.pxi"
+include "_loops/ising_lattice.pxi"

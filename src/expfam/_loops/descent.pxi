@@ -102,6 +102,26 @@ cdef inline bint sufficient(double before, double after, double fall, double tur
     return -0.8 <= turn <= 1 - 1e-9
 
 
+cdef Py_ssize_t descend_on_a_line(
+    LossSum loss, double* path, double* trace, Py_ssize_t rows, double step, double tol
+) noexcept nogil:
+    """Fixed steps on a loss of one coordinate, which stays in a register, while all goes well."""
+    cdef int kind = loss.layout[0, 0]
+    cdef const double* c = &loss.constants[0]
+    cdef double value, slope = 0, x = path[0]
+    cdef Py_ssize_t t
+    if loss.scratch.shape[1] > 1 or loss.weights[0] != 1 or kind not in (LOG_SERIES, LOG_LINEAR):
+        return 0
+    for t in range(rows):
+        value = (log_series_loss(c, &x, &slope) if kind == LOG_SERIES
+                 else log_linear_loss(c, &x, &slope))
+        if not (fabs(value) < 1e30 and tol <= fabs(slope) < INFINITY):
+            return max(t - 1, 0)
+        path[t], trace[t] = x, value
+        x -= step * slope
+    return rows - 1
+
+
 def descend(
     Function function not None, double[:, ::1] path not None, double[::1] trace not None,
     double step, bint search, double tol,
@@ -116,8 +136,12 @@ def descend(
     cdef double* x = &path[0, 0]
     cdef double value, length, square = 0, turn = 0
     cdef Descent outcome = RUNNING
+    cdef LossSum loss = function if isinstance(function, LossSum) and not search else None
     with nogil:
-        trace[0] = function.at(x, gradient)
+        if loss is not None:
+            t = descend_on_a_line(loss, x, &trace[0], trace.shape[0], step, tol)
+            x += t
+        trace[t] = function.at(x, gradient)
         while outcome == RUNNING:
             if all_below(gradient, size, tol):
                 outcome = CONVERGED

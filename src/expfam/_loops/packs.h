@@ -1,6 +1,5 @@
 /* A pack is as many doubles as one vector register holds. Arithmetic on packs is written with
-   the ordinary operators, so a loop over them is vector code whatever the optimiser decides.
-   Without GNU vector extensions a pack is one double. */
+   the ordinary operators, so a loop over them is vector code whatever the optimiser decides. */
 #ifndef EXPFAM_PACKS_H
 #define EXPFAM_PACKS_H
 
@@ -8,30 +7,23 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__GNUC__) && defined(__AVX2__)
-#include <immintrin.h>
-#define WIDTH 4
-#elif defined(__GNUC__)
-#define WIDTH 2
-#else
-#define WIDTH 1
+#ifndef __GNUC__
+#error "expfam needs the vector extensions of GCC or Clang"
 #endif
 
-#if WIDTH > 1
+#ifdef __AVX2__
+#include <immintrin.h>
+#define WIDTH 4
+#else
+#define WIDTH 2
+#endif
+
 #define PACKED static inline __attribute__((always_inline))
 typedef double Pack __attribute__((vector_size(8 * WIDTH)));
 typedef uint64_t Bits __attribute__((vector_size(8 * WIDTH)));
 #define MASK(comparison) ((Bits)(comparison))
 #define lane(pack, j) ((pack)[j])
 #define prefetch(base, bytes) __builtin_prefetch((const void *)((uintptr_t)(base) + (bytes)))
-#else
-#define PACKED static inline
-typedef double Pack;
-typedef uint64_t Bits;
-#define MASK(comparison) (0 - (Bits)(comparison))
-#define lane(pack, j) (pack)
-#define prefetch(base, bytes) ((void)0)
-#endif
 
 #define bits_lane lane
 #define is_below(a, b) MASK((a) < (b))
@@ -52,10 +44,9 @@ PACKED Pack load_upto(const double *x, ptrdiff_t n) {
     return p;
 }
 
-/* One value from each of the places `step` doubles apart. */
-PACKED Pack load_spaced(const double *x, ptrdiff_t step) {
+PACKED Pack load_at(const double *x, const int32_t *places) {
     Pack p = splat(0);
-    for (int j = 0; j < WIDTH; j++) lane(p, j) = x[j * step];
+    for (int j = 0; j < WIDTH; j++) lane(p, j) = x[places[j]];
     return p;
 }
 
@@ -68,7 +59,7 @@ PACKED Pack choose(Bits mask, Pack a, Pack b) { return _mm256_blendv_pd(b, a, (P
 PACKED Pack choose(Bits mask, Pack a, Pack b) {
     return from_bits((mask & bits_of(a)) | (~mask & bits_of(b)));
 }
-#if WIDTH == 2 && defined(__SSE2__)
+#ifdef __SSE2__
 #include <emmintrin.h>
 #define least_of _mm_min_pd
 #define greatest_of _mm_max_pd
@@ -78,7 +69,7 @@ PACKED Pack greatest_of(Pack a, Pack b) { return choose(is_below(b, a), a, b); }
 #endif
 #endif
 
-#if defined(__GNUC__) && defined(__x86_64__)
+#ifdef __x86_64__
 #define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #else
 #define cpu_has_avx2() 0

@@ -9,7 +9,7 @@ cdef extern from "_loops/packs.h" nogil:
     uint64_t bits_lane(Bits bits, int j)
     Pack load_pack(const double* x)
     Pack load_upto(const double* x, Py_ssize_t n)
-    Pack load_spaced(const double* x, Py_ssize_t step)
+    Pack load_at(const double* x, const int32_t* places)
     void store_pack(void* out, Pack pack)
     Bits bits_of(Pack pack)
     Pack from_bits(Bits bits)

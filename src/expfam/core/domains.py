@@ -176,7 +176,15 @@ class Between(Domain):
 
     def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
         simpler, inner, shift, stretch = self._line(origin)
-        return np.clip(shift + stretch * simpler.moved(inner, steps, unit), self.low, self.high)
+        far = shift + stretch * simpler.moved(inner, steps, unit)
+        if type(simpler) is Real:
+            return far
+        # A short step is added to the origin, which keeps its digits between distant bounds.
+        change = inner * np.expm1(steps)
+        if type(simpler) is Probability:
+            change = change * (1 - inner) / (1 + change)
+        near = origin + stretch * change
+        return np.clip(np.where(np.abs(steps) < 0.5, near, far), self.low, self.high)
 
     def position(self, origin: Any, value: Any, unit: Any) -> Any:
         simpler, inner, _, _ = self._line(origin)

@@ -201,8 +201,7 @@ class Fit:
         """
         _check_level(level)
         likelihood.require_single(self, "profile_confint")
-        if not self._is_maximum:
-            raise ValueError("A profile needs a fit by maximum likelihood, with no ddof or penalty")
+        likelihood.require_maximum(self, "profile_confint")
         summarise = self._reading(data, options) if self.model._is_local else None
         return likelihood.profile_intervals(self, level, names, summarise)
 

@@ -30,13 +30,22 @@ def require_single(fit: Fit, purpose: str) -> None:
         raise ValueError(f"{purpose} needs one fit, not a batch. Pick a group by fit[key].")
 
 
+def require_maximum(fit: Fit, purpose: str) -> None:
+    short = np.isin(fit.status, ("max_iter", "diverged", "stalled")).any()
+    if short or not fit._is_maximum or fit.loglik is None:
+        raise ValueError(
+            f"{purpose} needs a converged fit by maximum likelihood, with no ddof or penalty"
+        )
+
+
 @np.errstate(all="ignore")
 def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
     require_single(fit, "loglik_grid")
     model, summary = fit.model, fit._summary
     if model._is_local:
         raise ValueError(f"The likelihood of {model!r} needs the data: sum logpdf(data) instead")
-    scalars = [name for name, domain in model._domains.items() if not domain.ndim]
+    shapes = {name: np.shape(value) for name, value in model._values().items()}
+    scalars = [name for name, shape in shapes.items() if prod(shape) == 1]
     if not 1 <= len(axes) <= 2 or not set(axes) <= set(scalars):
         raise ValueError(f"loglik_grid takes one or two of {scalars}, not {list(axes)}")
     lines = [np.asarray(values, dtype=np.float64) for values in axes.values()]
@@ -49,7 +58,10 @@ def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
     for first in range(0, len(grid), chunk):
         cells = np.arange(first, min(len(grid), first + chunk))
         places = np.unravel_index(cells, shape)
-        values = {name: line[at] for name, line, at in zip(axes, lines, places, strict=True)}
+        values = {
+            name: line[at].reshape(-1, *shapes[name])
+            for name, line, at in zip(axes, lines, places, strict=True)
+        }
         inside = np.all([model._domains[name].contains(v) for name, v in values.items()], axis=0)
         if inside.any():
             members = model._with({name: value[inside] for name, value in values.items()})
@@ -190,8 +202,7 @@ def lr_test(null: Fit, full: Fit) -> LikelihoodRatio:
     for fit in (null, full):
         if not hasattr(fit, "_summary"):
             raise TypeError(f"lr_test needs two fits, not {fit!r}")
-        if fit.loglik is None or not fit._is_maximum:
-            raise ValueError("lr_test needs fits by maximum likelihood, with no ddof or penalty")
+        require_maximum(fit, "lr_test")
     if null._batch != full._batch or not np.array_equal(null.groups, full.groups):  # type: ignore[arg-type]
         raise ValueError("The fits have different groups")
     if not np.allclose(null.n, full.n, rtol=1e-12, atol=0):

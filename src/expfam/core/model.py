@@ -30,6 +30,12 @@ def frozen(value: Any) -> Any:
     return None if value is None else np.float64(value)
 
 
+def checked_count(n: Any) -> int:
+    if whole_number(n) < 0:
+        raise ValueError(f"Expected a count from 0, not {n}")
+    return whole_number(n)
+
+
 def listed(names: Any) -> str:
     *others, last = map(str, names)
     return f"{', '.join(others)} and {last}" if others else last
@@ -149,6 +155,10 @@ class Model(ABC):
     def _axis_labels(self, name: str) -> tuple[Hashable, ...] | None:
         return self._columns
 
+    def _presented(self, name: str, value: Any) -> Any:
+        """A parameter, or its errors, in the form that users give it."""
+        return value
+
     def _unit(self, name: str) -> Any:
         """How far a location moves for a step of 1 in its coordinates."""
         return 1.0
@@ -226,12 +236,11 @@ class Model(ABC):
     def sample(self, n: int, *, rng: Any = None) -> Any:
         """`n` independent rows, of shape (n, *batch, *row)."""
         self._require_set("sample")
-        if whole_number(n) < 0:
-            raise ValueError(f"Cannot draw {n} samples")
+        n = checked_count(n)
         if np.any(self._unfitted()):
             raise ValueError("Some groups have no fit. Sample one that has, by fit[key].model.")
         with np.errstate(all="ignore"):
-            return self._sample(np.random.default_rng(rng), (whole_number(n), *self._batch_shape))
+            return self._sample(np.random.default_rng(rng), (n, *self._batch_shape))
 
     @abstractmethod
     def _logpdf_rows(self, data: Data) -> Any: ...

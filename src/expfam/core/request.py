@@ -9,7 +9,7 @@ import numpy as np
 
 from expfam.core.history import History
 from expfam.core.model import Values
-from expfam.errors import NoMLEError
+from expfam.errors import DataError, NoMLEError
 from expfam.solvers.roots import MAX_STEPS, Roots
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Request(Roots):
             own.solver = self.solver
             try:
                 found = solve(ours, summary.take(*index), own)
-            except NoMLEError:
+            except (NoMLEError, DataError):
                 continue
             for name in self.free:
                 values[name][index] = found[name]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from expfam.core.chart import Chart
-from expfam.core.domains import Between
+from expfam.core.domains import Between, correlation_of
 from expfam.core.family import Family
 from expfam.core.history import Walk
 from expfam.core.iterative import surface
@@ -64,6 +64,12 @@ class Curved(Univariate):
             raise TypeError(f"The function must give one family with all set, not {member!r}")
         if member._is_local:
             raise TypeError(f"Curved needs a family with sufficient statistics, not {member!r}")
+        for name in member._edges:
+            nudged = function(
+                **{n: domains[n].moved(v, np.array(1e-3), 1) for n, v in first.items()}
+            )
+            if np.any(nudged._values()[name] != member._values()[name]):
+                raise ValueError(f"The map must not move {name}, which bounds the support")
         given = {
             name: None if fixed.get(name) is None else frozen(domain.checked(name, fixed[name]))
             for name, domain in domains.items()
@@ -265,24 +271,40 @@ class Curved(Univariate):
                     value[index] = bound
                     rival, level = best._with({name: value}), best._mean_logpdf(summary)
                     if rival._mean_logpdf(summary) >= level - 1e-14 * max(1, abs(level)):
+                        if best._given[name][index] == domain.low < bound:
+                            self._refuse([name])
                         best = rival
         return best
 
     def _check_finite(self, summary: Any, free: tuple[str, ...]) -> None:
-        """At a finite maximum, the likelihood falls on both sides along every coordinate."""
+        """At a finite maximum the likelihood falls every way, at a rate that float64 resolves."""
         chart = Chart(self, free)
-        value = surface(chart, summary).value
-        level = value(np.zeros(chart.size))
+        objective, zero, axes = surface(chart, summary), np.zeros(chart.size), np.eye(chart.size)
+        level = objective.evaluate(zero)[0]
         level += 1e-14 * max(1, abs(level))
-        for axis in np.eye(chart.size):
-            unfallen = any(max(value(s * axis), value(30 * s * axis)) <= level for s in (-0.1, 0.1))
-            if unfallen or level < -300:
-                moved = chart.values_at(axis)
-                name = next(n for n in free if not np.allclose(moved[n], self._given[n], 1e-9, 0))
-                raise NoMLEError(
-                    f"Curved has no maximum-likelihood estimate of {name}: the likelihood is level "
-                    f"or still rising at {self._given[name]}. Bound it, or hold it fixed."
-                )
+
+        def unfallen(step: np.ndarray) -> bool:
+            return max(objective.value(step), objective.value(30 * step)) <= level
+
+        faults = np.array([unfallen(0.1 * axis) or unfallen(-0.1 * axis) for axis in axes])
+        if level < -300 or (objective.steps(zero) < 1e-15).any():
+            faults = np.abs(chart.position(self._with(self._start)))
+            faults = faults == faults.max()
+        elif chart.size > 1 and not faults.any():
+            hessian = objective.hessian(zero)
+            sizes, directions = np.linalg.eigh(
+                np.nan_to_num(correlation_of(np.abs(hessian)) * np.sign(hessian))
+            )
+            faults = (abs(sizes[0]) < 1e-9) & (np.abs(directions[:, 0]) > 0.01)
+        if faults.any():
+            moved = chart.values_at(faults * 1.0)
+            self._refuse([n for n in free if not np.allclose(moved[n], self._given[n], 1e-9, 0)])
+
+    def _refuse(self, names: list[str]) -> None:
+        raise NoMLEError(
+            f"Curved has no maximum-likelihood estimate of {listed(names)}: the likelihood is "
+            f"level or still rising at {self!r}. Bound that, or hold it fixed."
+        )
 
     def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
         """From the Fisher information where the family has a divergence; else the observed one."""

@@ -73,13 +73,10 @@ class Custom(Univariate, ExponentialFamily):
         form = Form(statistic, support, log_base)
         grid = _grid(form, support.typical())
         with np.errstate(all="ignore"):
-            span = independent_part(grid)
-            # Two statistics are the same where they agree on these points, in any process.
-            probes = np.sort(np.abs(grid.x - support.typical()[0]).reshape(-1).argsort()[:400:7])
-            values = np.column_stack([grid.t.reshape(grid.x.size, -1), grid.base.reshape(-1)])[
-                probes
-            ]
-            digest = hashlib.sha256(values.astype(np.float32).tobytes()).hexdigest()[:12]
+            span = independent_part(grid, *support.typical())
+            # Two families are the same where they agree on the grid, in any process.
+            values = np.arcsinh(np.append(grid.t, grid.base)[::7]).round(6) + 0.0
+            digest = hashlib.sha256(np.nan_to_num(values).tobytes()).hexdigest()[:12]
         vars(self).update(
             _form=form, _around=support.typical(), _span=span, _natural_size=len(span),
             _support=support.limits, _name=f"Custom({digest}, {support!r})",
@@ -216,7 +213,9 @@ class Custom(Univariate, ExponentialFamily):
     def _adopt(self, summary: Joint) -> tuple[Custom, Joint]:
         if self.natural is not None or np.ndim(summary.n) or not summary.parts[1].gap[0] > 0:
             return self, summary
-        return self._replace(_around=self._region(summary)[:2]), summary
+        around = self._region(summary)[:2]
+        span = independent_part(_grid(self._form, around), *around)
+        return self._replace(_around=around, _span=max(span, self._span, key=np.size)), summary
 
     def _estimate(self, summary: Joint, request: Request) -> Values:
         if request.method == "moments":
@@ -228,7 +227,9 @@ class Custom(Univariate, ExponentialFamily):
                 "`natural` is one of many, and has no standard errors.",
                 RedundancyWarning,
             )
-        return request.group_by_group(self, summary, {"natural": self._span[:, 0]}, Custom._match)
+        return request.group_by_group(
+            self, summary, {"natural": np.zeros(len(self._span))}, Custom._match
+        )
 
     def _match(self, summary: Joint, request: Request) -> Values:
         means, start = summary.parts[1], request.start and request.start.natural

@@ -22,14 +22,14 @@ from expfam.custom.quadrature import (
     with_tails,
 )
 from expfam.custom.supports import Interval, Points
-from expfam.errors import NoMLEError
+from expfam.errors import DataError, NoMLEError
 from expfam.solvers.base import Minimum
 from expfam.solvers.newton import Newton, newton_step
 from expfam.solvers.objective import Objective
 
 UNREACHABLE = (
-    "no member has this mean statistic, which lies on or beyond the edge of what the family can "
-    "reach. Use fewer statistics, a bounded support, or more varied data"
+    "no member was found with this mean statistic, which lies beyond or very near the edge of what "
+    "the family can reach. Use fewer statistics, a narrower support, or more varied data"
 )
 
 
@@ -69,32 +69,29 @@ class Dual(Objective):
         return Minimum(path, np.array(trace), "converged")
 
 
-def independent_part(grid: Grid) -> np.ndarray:
-    """Orthonormal columns that span the η which matter: fewer than p if T is redundant."""
-    t = grid.t[np.isfinite(grid.base) & (grid.fine > 0)]
-    # Judged at every magnitude of x, with a constant beside T and each row on its own scale.
-    rows = np.column_stack([t, np.ones(len(t))])
-    sizes = np.array(
-        [
-            np.median(np.abs(c[c != 0])) if c.any() else 1
-            for c in rows[np.argsort(np.abs(t).max(axis=1))[: max(2, 2 * len(t) // 3)]].T
-        ]
-    )
-    for _ in range(30):
-        scaled = rows / sizes
-        scaled /= np.abs(scaled).max(axis=1, keepdims=True)
-        reach = np.abs(scaled).max(axis=0)
-        if reach[reach > 0].min() > 0.1:
-            break
-        sizes = sizes * np.where(reach > 0, reach, 1)
-    singular, axes = np.linalg.svd(np.vstack([scaled, np.zeros((len(sizes), len(sizes)))]), False)[
-        1:
-    ]
-    null = axes[singular < 1e-13 * np.sqrt(len(t))]
-    if not len(null):
-        return np.eye(t.shape[1])
-    null = (np.where(np.abs(null) < 1e-10, 0, null) / sizes)[:, :-1]
-    return np.linalg.svd(null / np.abs(null).max(axis=1, keepdims=True))[2][len(null) :].T
+def independent_part(grid: Grid, centre: float, scale: float) -> np.ndarray:
+    """Orthonormal columns that span the η which matter: fewer than p if T is redundant.
+
+    A combination of T is redundant only if it is constant near the centre and at every distance.
+    """
+    usable = np.isfinite(grid.base) & (grid.fine > 0)
+    t, distance = grid.t[usable], np.abs(grid.x[usable] - centre) / scale
+    null = np.eye(t.shape[1])
+    for reach in (4, 1e2, 1e4, 1e8, 1e16, 1e32, np.inf):
+        rows = t[distance <= reach]
+        if len(rows) <= t.shape[1] and reach < np.inf:
+            continue
+        sizes = (np.abs(rows) @ np.abs(null)).max(axis=0)
+        sizes[sizes == 0] = 1
+        padded = np.vstack([(rows - rows[0]) @ null / sizes, np.zeros((len(sizes),) * 2)])
+        singular, axes = np.linalg.svd(padded, False)[1:]
+        kept = axes[singular < 1e-14 * np.sqrt(len(padded))].T
+        if not kept.size:
+            return np.eye(t.shape[1])
+        if kept.shape[1] < len(sizes):
+            kept[np.abs(kept).max(axis=1) < 1e-10] = 0
+            null = null @ (kept / sizes[:, None])
+    return np.linalg.svd(null / np.abs(null).max(axis=0))[0][:, null.shape[1] :]
 
 
 def whitening(t: np.ndarray, mass: np.ndarray, span: np.ndarray) -> tuple[np.ndarray, float]:
@@ -149,7 +146,7 @@ def match(
     """The mean statistic is target + extra."""
     centre, scale = region[:2]
     grid, hidden = Grid.around(form, centre, scale), False
-    span = independent_part(grid)
+    span = independent_part(grid, centre, scale)
     if not span.shape[1]:
         raise ValueError("The statistic is constant over the support")
     if start is not None and (found := _polish(grid, target, extra, span, start)):
@@ -174,7 +171,7 @@ def match(
             hidden = hidden or EPSILON * np.abs(eta) @ np.abs(target) > 2e-3
             if found := _polish(grid, target, extra, span, eta):
                 return found
-    raise ValueError(HIDDEN) if hidden else NoMLEError(UNREACHABLE)
+    raise DataError(HIDDEN) if hidden else NoMLEError(UNREACHABLE)
 
 
 def _bell(dual: Dual, x: np.ndarray, centre: float, scale: float) -> np.ndarray:
@@ -198,6 +195,12 @@ def _polish(
         if member is None:
             return None
         if attempt and member.grid is grid:
+            mean, cov = member.weighed.moments()
+            allowed = 1e-6 * (np.sqrt(np.diag(cov)) + np.abs(target))
+            if (np.abs(member.reference + mean - target) > allowed).any():
+                raise NoMLEError(
+                    "its columns are redundant on the support, but these means are not"
+                )
             return Match(member.checked(), np.vstack(paths), np.concatenate(traces))
         grid = member.grid
         basis, spread = whitening(member.weighed.t, member.weighed.mass, span)
@@ -238,10 +241,6 @@ def match_moments(form: Form, target: np.ndarray) -> Normalised:
         except ValueError as error:
             failure = error if narrowing == 1 and depth > 1e-9 else failure
             continue
-        mean, cov = member.weighed.moments()
-        allowed = 1e-6 * (np.sqrt(np.diag(cov)) + np.abs(target))
-        if (np.abs(member.reference + mean - target) > allowed).any():
-            raise NoMLEError("the statistic is redundant, and they contradict each other")
         return member
     raise failure
 

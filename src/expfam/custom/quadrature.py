@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expfam.custom.supports import NODES, Interval, Points
+from expfam.custom.supports import MAX_TERMS, NODES, Interval, Points
 from expfam.data.logsumexp import logsumexp
+from expfam.errors import DataError
 
 TOLERANCE = 1e-13  # of a panel, as a share of the whole
-MAX_PANELS = 20_000
+MAX_PANELS = 40_000
 MAX_ROUNDS = 150
 EPSILON = float(np.finfo(np.float64).eps)
 _TAIL_NODES, _TAIL_WEIGHTS = np.polynomial.laguerre.laggauss(2)
@@ -177,10 +178,21 @@ class Grid:
         tails = [tail._replace(t=tail.t - reference) for tail in self.tails]
         return (self.t - reference).reshape(-1, len(reference)), log_weight.reshape(-1), tails
 
-    def split(self, chosen: np.ndarray) -> Grid:
-        new = self._columns(
-            self.form, *self.form.support.split(self.low[chosen], self.high[chosen])
+    def worth_summing(self, found: Weighed) -> np.ndarray:
+        """The long panels of integers to take term by term: the densest, while terms are left."""
+        lengths, mass = self.high - self.low, found.mass[: self.x.size].reshape(self.x.shape).sum(1)
+        long = (lengths > NODES) & (mass > 1e-15) & self.form.support.whole
+        order = np.argsort(np.where(long, -mass / lengths, np.inf))
+        chosen = np.zeros(len(long), bool)
+        chosen[order] = np.cumsum(lengths[order]) <= MAX_TERMS - self.x.size
+        return chosen & long
+
+    def split(self, chosen: np.ndarray, by_terms: bool = False) -> Grid:
+        support: Any = self.form.support
+        edges = (support.by_terms if by_terms else support.split)(
+            self.low[chosen], self.high[chosen]
         )
+        new = self._columns(self.form, *edges)
         old = self.low, self.high, self.x, self.fine, self.coarse, self.t, self.base
         columns = [np.concatenate([a[~chosen], b]) for a, b in zip(old, new, strict=True)]
         order = np.argsort(columns[0])
@@ -247,7 +259,7 @@ class Normalised:
 
     def checked(self) -> Normalised:
         if self.blur() > 2e-3:
-            raise ValueError(HIDDEN)
+            raise DataError(HIDDEN)
         for tail, mass in zip(self.grid.tails, self.tail_mass(), strict=True):
             if tail.forced and mass > 1e-9:
                 raise ValueError(not_finite(tail.x, "beyond"))
@@ -279,6 +291,9 @@ def normalise(grid: Grid, eta: np.ndarray) -> Normalised | None:
             eta, reference, found.log_total
         )
         rough &= grid.form.support.divisible(grid.low, grid.high)
+        if not rough.any() and (heavy := grid.worth_summing(found)).any():
+            grid = grid.split(heavy, by_terms=True)
+            continue
         if not rough.any() or len(rough) > MAX_PANELS or round_ == MAX_ROUNDS:
             return Normalised(grid, eta, reference, found, float(errors[rough].sum()))
         grid = grid.split(rough)

@@ -15,6 +15,7 @@ from expfam.data.support import LARGEST, Support
 NODES = 33
 FAR = 1e100  # the panels reach this far out, and this near to a bound at 0
 MAX_POINTS = 2**22
+MAX_TERMS = 2**19  # of a sum over integers that are taken one by one
 _CHEBYSHEV = -np.cos(np.pi * np.arange(NODES) / (NODES - 1))
 _DEGREES = np.arange(NODES)
 _INTEGRALS = np.where(_DEGREES % 2, 0, 2 / np.where(_DEGREES == 1, 1, 1 - _DEGREES**2))
@@ -144,10 +145,17 @@ class Integers(Interval):
             _ladder(bound, 32, 256) for bound in (self.low, self.high + 1) if np.isfinite(bound)
         ]
         edges = np.unique(np.clip(np.concatenate([edges, *near_bounds]), self.low, self.high + 1))
-        return self._shortened(edges[:-1], edges[1:])
+        low, high = edges[:-1], edges[1:]
+        near = np.maximum(centre - low, high - centre) <= min(16 * scale, MAX_TERMS / 4)
+        return self._shortened(low, high, near | (self.high - self.low <= MAX_TERMS))
 
-    def _shortened(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        counts = np.where(high - low < self.SMOOTH, np.ceil((high - low) / NODES), 1).astype(int)
+    def by_terms(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._shortened(low, high, True)
+
+    def _shortened(self, low: Any, high: Any, wholly: Any = False) -> tuple[np.ndarray, np.ndarray]:
+        counts = np.where(
+            wholly | (high - low < self.SMOOTH), np.ceil((high - low) / NODES), 1
+        ).astype(int)
         owner = np.repeat(np.arange(len(low)), counts)
         within = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
         starts = low[owner] + NODES * within
@@ -170,7 +178,8 @@ class Integers(Interval):
         return (high - low > NODES) & super().divisible(low, high)
 
     def split(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._shortened(*map(np.floor, super().split(low, high)))
+        low, high = super().split(low, high)
+        return self._shortened(np.floor(low), np.floor(high))
 
 
 class Points(Interval):

@@ -43,6 +43,7 @@ class Regression(Family):
     offset: Hashable
     _response: Response
     _expanding: Any = None  # the groups, their coefficients, and the step that led there
+    _observed = False  # whether to take the observed curvature where it is always positive
     _structure = ("family", "target", "on", "link", "offset")
     _event_ndim = 1
     _cells = 2**18
@@ -94,6 +95,13 @@ class Regression(Family):
         if self.coef is not None and self.coef.shape[-1] != len(self.on):
             raise ValueError(f"coef has {self.coef.shape[-1]} entries for {len(self.on)} columns")
 
+    def __repr__(self) -> str:
+        name, shown = self._response.dispersion, super().__repr__()
+        if name is None or self._dispersion is None or self._batch_shape:
+            return shown
+        family = repr(self.family._with({name: self._dispersion}))
+        return shown[: shown.rindex(f", {name}=")].replace(repr(self.family), family, 1) + ")"
+
     def _axis_labels(self, name: str) -> tuple[Hashable, ...]:
         return self.on
 
@@ -120,7 +128,9 @@ class Regression(Family):
         if not isinstance(data, FrameData):
             raise DataError("Regression needs a data frame, or a dict of columns")
         assert self._columns is not None
-        return data.select([c for c in self._columns if c != self.target or c in data.names])
+        return data.select(
+            [c for c in self._columns if c != self.target or c in data.names] or data.names[:1]
+        )
 
     def _checked_width(self, data: Data) -> int:
         assert isinstance(data, FrameData) and self._columns is not None
@@ -244,6 +254,8 @@ class Regression(Family):
             )
             towards_end = ~np.isfinite(end) & ((moved > 0) == (end > 0))
             terms[MOVED], terms[WRONG_WAY] = moved**2, np.where(towards_end, 0, moved**2)
+        if self._observed and response.has_own_curvature:
+            weight = np.maximum(1 + score, 1e-8)
         if self._is_local:
             weight = np.maximum(weight, 1e-100 * np.abs(score))
         table[-1] = score / weight

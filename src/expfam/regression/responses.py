@@ -25,6 +25,11 @@ class Response(ABC):
 
     def __init__(self, family: Any, link: str) -> None:
         self.link_name = link
+        # Whether a mean can reach the edge of its range, and whether scoring alone is slow.
+        self.has_edge = (
+            self.dispersion is None and link in ("identity", "log") and link != self.links[0]
+        )
+        self.has_own_curvature = self.dispersion == "shape" and link == "log"
 
     @property
     def link(self) -> Any:

@@ -31,22 +31,24 @@ class Scoring:
         self.stats = family._linear_twin()._gather(reader)
         self.family, self.plain = opened(family, self.stats, request)
         self.moves = "intercept" in request.free, "coef" in request.free
-        self.limits = request.solver if isinstance(request.solver, Newton) else Newton(max_iter=100)
+        self.limits = request.solver if isinstance(request.solver, Newton) else Newton()
         assert self.stats._part is not None
         self.groups = self.stats._part.groups
 
-    def expand(self, at: np.ndarray, step: np.ndarray | None = None) -> Expansion:
-        model = self.family._replace(_expanding=(self.groups, at, step))
+    def expand(self, at: np.ndarray, step: Any = None, observed: bool = True) -> Expansion:
+        model = self.family._replace(_expanding=(self.groups, at, step), _observed=observed)
         part = model._gather(self.reader)._part
         assert part is not None
         summary: Any = part.summary if self.groups else part.summary.take(0)
         return summary
 
-    def first(self) -> np.ndarray:
+    def first(self, less_offset: bool = True) -> np.ndarray:
         """The start; else least squares for a linear model, and a constant mean for the others."""
         family, plain, start = self.family, self.plain, self.request.start
         held = np.broadcast_to(family._coefficients(), plain.at.shape)
         if start is not None:
+            if start._statistic_name() != family._statistic_name():
+                raise ValueError(f"start must have the columns and the link of {family!r}")
             return np.where(np.isnan(held), start._coefficients(), held)
         if not family._is_local:
             return plain.step(held, *self.moves)[0]
@@ -54,7 +56,7 @@ class Scoring:
         mean = (plain.working.centre[..., -1] + offset) / response.trials
         level = response.link.forward(mean)
         level = np.where(np.isfinite(level), level, response.link.forward(np.abs(mean - 0.5)))
-        return plain.step(held, *self.moves, level - offset)[0]
+        return plain.step(held, *self.moves, level - offset * less_offset)[0]
 
     def rounding(self, summary: Expansion) -> Any:
         """The misfit that the predictor's rounding alone would cause."""
@@ -73,9 +75,13 @@ class Scoring:
         at = self.first()
         summary = self.expand(np.nan_to_num(at))
         lost = np.isnan(at).any(axis=-1) | ~np.isfinite(summary.mean(MISFIT))
+        if lost.any() and request.start is None and family.offset is not None:
+            at = np.where(lost[..., None], self.first(less_offset=False), at)
+            summary = self.expand(np.nan_to_num(at))
+            lost = np.isnan(at).any(axis=-1) | ~np.isfinite(summary.mean(MISFIT))
         if self.groups is None and lost:
             raise self.refusal(at)
-        origin, models = at, []
+        origin, models, curvature = at, [], summary.curvature
         active, status = ~lost, np.full(np.shape(lost), "max_iter", "U9")
         steps, separated = np.zeros(np.shape(lost), np.int32), np.zeros(np.shape(lost), bool)
         for count in range(limits.max_iter + 1):
@@ -84,6 +90,10 @@ class Scoring:
             if self.groups is None:
                 models.append((self.settled(at, summary), summary))
             done = active & (gain <= limits.tol**2 * misfit + rounding) & (limits.tol > 0)
+            # A mean that closes on the edge of its range takes a weight that grows without limit.
+            edge = active & (summary.curvature > 1e11 * curvature) & family._response.has_edge
+            status[edge], active = "boundary", active & ~edge
+            done &= ~edge
             ended = done | np.isnan(gain) | (count == limits.max_iter)
             separated |= active & self.one_way(summary, np.where(ended, 1e-5, 1e-11))
             lost = lost | separated | (active & np.isnan(gain))
@@ -105,6 +115,8 @@ class Scoring:
                 trial = self.expand(np.nan_to_num(at + step))
             at, summary, last_step = at + step, trial, step
             steps += active
+        if family._response.has_own_curvature:
+            summary = self.expand(np.nan_to_num(at), observed=False)  # for the standard errors
         request.report(steps, status)
         model = self.settled(np.where(lost[..., None], np.nan, at), summary)
         values = {name: model._values()[name] for name in request.free}
@@ -117,7 +129,13 @@ class Scoring:
         if limits is request.solver or request.solver is None:
             trace = [each._loglik(own) for each, own in models]
             request.history = Recorded(trace, stacked([each for each, _ in models], request.free))
-            return single_fit(model, summary, request)
+            fit = single_fit(model, summary, request)
+            if status == "boundary":
+                fit._has_stderr, fit.notes = (
+                    False,
+                    ("Some rows' means are at the edge of their range.",),
+                )
+            return fit
         return self.by_solver(model, summary, origin)
 
     def settled(self, at: np.ndarray, summary: Expansion) -> Regression:
@@ -166,7 +184,7 @@ class Scoring:
             model = model._with({name: request.start._values()[name] for name in request.free})
 
         def summarise(model: Regression) -> Expansion:
-            return self.expand(model._coefficients())
+            return self.expand(model._coefficients(), observed=False)
 
         chart = Chart(model, request.free, first)
         objective = local_surface(chart, summarise)

@@ -14,7 +14,7 @@ from expfam.solvers.objective import Objective
 
 _COMPLAINTS = {
     "max_iter": "stopped at its iteration cap before it converged",
-    "diverged": "diverged: the step is too long. Take a shorter one, or step=None to search",
+    "diverged": "diverged: its step is too long, or there is no minimum",
     "stalled": "stopped short of an optimum. Try another start or solver, and check any gradient",
 }
 

@@ -29,7 +29,8 @@ class LBFGS(Solver):
 
         value, gradient = objective.evaluate(start)
         path, trace, reach = [start], [value], 1.0
-        first = np.abs(gradient).max()
+        # The slope at which the rounding of the values hides any further gain.
+        level = 1e-6 * max(min(np.abs(gradient).max(), 1), 1e-2)
 
         def inside(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = objective.evaluate(scaled * reach)
@@ -58,9 +59,9 @@ class LBFGS(Solver):
             )  # fmt: skip
             if trace[-1] < before:
                 gradient = objective.evaluate(path[-1])[1]
-            elif steepest < 1e-6 * max(abs(before), min(first, 1), 1e-2) or reach < 1e-10:
+            elif steepest < max(level, np.sqrt(1e-13 * abs(before))) or reach < 1e-10:
                 break
             else:
                 reach /= 1024  # SciPy's first step has length 1, which may be far too long
-        level = steepest < 1e-6 * max(abs(trace[-1]), min(first, 1), 1e-2)
+        level = steepest < max(level, np.sqrt(1e-13 * abs(trace[-1])))
         return Minimum(np.array(path), np.array(trace), "converged" if level else "stalled")

@@ -37,7 +37,7 @@ class Newton(Solver):
             step, downhill = newton_step(gradient, objective.hessian(path[-1]))
             square = -gradient @ step
             # Near the optimum the decrement falls fast, until it meets the gradient's rounding.
-            done = square <= self.tol**2 or (self.tol > 0 and before < square < 1e-16)
+            done = square <= self.tol**2 or (self.tol > 0 and before < square < 1e-14)
             found = _search(objective, path[-1], value, step, square, 1 if done else 80)
             if downhill is not None and (done or found is None):
                 escape = _leave_saddle(objective, path[-1], value, downhill)

@@ -1,0 +1,64 @@
+"""Gibbs sweeps on one core. The ratio is of spin updates in a second."""
+
+import dimod
+import numpy as np
+from dwave.samplers import SimulatedAnnealingSampler
+from mcising import IsingSimulation
+from race import Race, race, random
+
+import expfam as ef
+
+COUPLING = 0.44
+
+
+def correlation(states, side):
+    images = np.reshape(states, (-1, side, side))
+    return (images * np.roll(images, 1, axis=1)).mean()
+
+
+def uniform(side, chains, peer_chains):
+    model = ef.Ising.lattice((side, side), field=0, coupling=COUPLING)
+
+    def peer():
+        runs = [IsingSimulation(side, 1.0, 0.0, 0.0, 0.0, seed) for seed in range(peer_chains)]
+        for run in runs:
+            run.sweep(200, temperature=1 / COUPLING)
+        return [run.get_spins() for run in runs]
+
+    def check(ours, theirs):
+        assert abs(correlation(ours, side) - correlation(theirs, side)) < 0.03
+
+    return Race(
+        lambda: model.gibbs(200, chains, rng=0, workers=1).state, peer, check,
+        peer_work=peer_chains / chains,
+    )  # fmt: skip
+
+
+@race("Gibbs, uniform 1024² lattice, 200 sweeps, one core", "mcising (Metropolis)", 10, 50)
+def test_large_lattice():
+    return uniform(1024, 1, 1)
+
+
+@race("Gibbs, uniform 64² lattice, 256 chains, 200 sweeps, one core", "mcising", 30, 70)
+def test_many_chains():
+    return uniform(64, 256, 256)
+
+
+@race("Gibbs, 128² Gaussian couplings, 1000 sweeps, one core", "dwave-samplers (Gibbs)", 8, 25)
+def test_spin_glass():
+    couplings = random().normal(0, 0.5, 2 * 128**2)
+    model = ef.Ising.lattice((128, 128), field=0, coupling=couplings)
+    i, j = model.edges.T
+    problem = dimod.BQM.from_numpy_vectors(np.zeros(128**2), (i, j, -couplings), 0, "SPIN")
+
+    def peer():
+        return SimulatedAnnealingSampler().sample(
+            problem, num_reads=1, num_sweeps=1000, beta_range=(1, 1), seed=0,
+            proposal_acceptance_criteria="Gibbs",
+        )  # fmt: skip
+
+    def check(state, theirs):
+        energy = -(state[0, i] * state[0, j]) @ couplings
+        assert abs(energy / theirs.record.energy[0] - 1) < 0.05
+
+    return Race(lambda: model.gibbs(1000, rng=0, workers=1).state, peer, check)

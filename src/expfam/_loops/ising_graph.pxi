@@ -1,0 +1,98 @@
+# Gibbs sweeps of ±1 spins on any graph, a pack at a time. No two spins in a pack are neighbours.
+
+
+def colour_graph(const int64_t[::1] edges not None, const int32_t[::1] neighbours not None):
+    """A greedy colouring of the nodes, whose neighbours lie between `edges`."""
+    cdef Py_ssize_t v, i, n = edges.shape[0] - 1
+    check_edges(edges, neighbours.shape[0])
+    checked_codes(np.asarray(neighbours), neighbours.shape[0], n)
+    out = np.full(n, n, np.int32)
+    cdef int32_t[::1] colours = out
+    cdef int32_t[::1] taken_by = np.full(n + 1, -1, np.int32)
+    with nogil:
+        for v in range(n):
+            for i in range(edges[v], edges[v + 1]):
+                taken_by[colours[neighbours[i]]] = v
+            i = 0
+            while i < n and taken_by[i] == v:
+                i += 1
+            colours[v] = i
+    return out
+
+
+@cython.final
+cdef class SpinPacks:
+    """Pack g has the slots edges[g]:edges[g + 1], each with a neighbour and a coupling a lane."""
+
+    cdef const int64_t[::1] edges
+    cdef const int32_t[:, ::1] neighbours
+    cdef const double[:, ::1] fields, couplings
+    cdef const int32_t[::1] runs  # the first neighbour of a slot whose neighbours are adjacent
+    cdef Py_ssize_t n_packs
+
+    def __init__(self, edges, neighbours, fields, couplings):
+        self.edges, self.neighbours = np.array(edges, np.int64), np.array(neighbours, np.int32)
+        self.fields, self.couplings = fields, couplings
+        check_edges(self.edges, len(neighbours))
+        if not (np.shape(fields) == (len(edges) - 1, WIDTH) and len(neighbours)
+                and np.shape(couplings) == np.shape(neighbours) == (len(neighbours), WIDTH)):
+            raise ValueError("a kernel needs whole packs of fields, neighbours and couplings")
+        neighbours = np.asarray(self.neighbours)
+        checked_codes(neighbours.reshape(-1), neighbours.size, fields.size)
+        adjacent = (np.diff(neighbours, axis=1) == 1).all(axis=1)
+        self.runs = np.where(adjacent, neighbours[:, 0], -1).astype(np.int32)
+        self.n_packs = len(fields)
+
+    cdef inline Pack pull(self, Py_ssize_t slot, const double* spins) noexcept nogil:
+        cdef Pack others = (load_pack(spins + self.runs[slot]) if self.runs[slot] >= 0
+                            else load_at(spins, &self.neighbours[slot, 0]))
+        return load_pack(&self.couplings[slot, 0]) * others
+
+    cdef inline Pack pulls(self, Py_ssize_t pack, const double* spins) noexcept nogil:
+        cdef Pack even = splat(0), odd = splat(0)
+        cdef Py_ssize_t slot = self.edges[pack], stop = self.edges[pack + 1]
+        while slot + 1 < stop:
+            even += self.pull(slot, spins)
+            odd += self.pull(slot + 1, spins)
+            slot += 2
+        return even + odd + self.pull(slot, spins) if slot < stop else even + odd
+
+    def sweep(
+        self, double[:, ::1] states not None, uint64_t[:, ::1] seeds not None, Py_ssize_t start,
+        Py_ssize_t stop, Py_ssize_t sweeps, double[:, :, :, ::1] sums, int8_t[:, :, ::1] kept,
+    ):
+        """Update the packs start:stop. After each sweep, each lane's exponent and total spin go to
+        `sums`, and the spins to `kept`.
+        """
+        cdef Py_ssize_t chain, sweep, pack, i, n = states.shape[0], size = self.n_packs * WIDTH
+        cdef bint sums_up = sums is not None, keeps = kept is not None
+        check_streams(seeds, n)
+        if (states.shape[1] != size or not 0 <= start <= stop <= self.n_packs or not size
+                or (sums_up and np.shape(sums) != (n, sweeps, 2, WIDTH))
+                or (keeps and np.shape(kept) != (n, sweeps, size))):
+            raise ValueError("the spins or the outputs do not match the graph")
+        cdef double* spins
+        cdef Random random
+        cdef Pack field, odds, own, exponent, total
+        with nogil:
+            for chain in range(n):
+                spins, random = &states[chain, 0], resumed(&seeds[chain, 0])
+                for sweep in range(sweeps):
+                    for pack in range(start, stop):
+                        field = load_pack(&self.fields[pack, 0]) + self.pulls(pack, spins)
+                        odds = pack_exp(least_of(-2.0 * field, splat(700)))
+                        own = random_uniform(&random)
+                        store_pack(spins + pack * WIDTH,
+                                   choose(is_below(own * odds, 1.0 - own), splat(1), splat(-1)))
+                    if sums_up:
+                        exponent = total = splat(0)
+                        for pack in range(self.n_packs):
+                            own = load_pack(spins + pack * WIDTH)
+                            field = load_pack(&self.fields[pack, 0]) + 0.5 * self.pulls(pack, spins)
+                            exponent += own * field
+                            total += own
+                        store_pack(&sums[chain, sweep, 0, 0], exponent)
+                        store_pack(&sums[chain, sweep, 1, 0], total)
+                    for i in range(size if keeps else 0):
+                        kept[chain, sweep, i] = <int8_t>spins[i]
+                suspend(random, &seeds[chain, 0])

@@ -1,0 +1,1 @@
+"""Models on graphs: Markov networks, Ising models and Bayesian networks."""

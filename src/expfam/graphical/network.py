@@ -1,0 +1,209 @@
+"""What the models of discrete variables on a graph share: queries, scores and Gibbs chains."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from expfam.core.model import Model, checked_count
+from expfam.data.columns import ArrayData, Data, as_data
+from expfam.data.labels import ABSENT
+from expfam.data.limits import MAX_MEMORY, checked_limit, require_memory
+from expfam.data.threads import check_workers
+from expfam.errors import DataError
+from expfam.graphical.posterior import Posterior
+from expfam.graphical.variables import UNKNOWN, ByName, Variables
+from expfam.inference.chains import Chains, Sampled
+from expfam.inference.diagnostics import BATCHES
+from expfam.inference.exact import Exact, Sweep, each_row
+from expfam.inference.graph import FactorGraph
+from expfam.inference.mean_field import MeanField
+from expfam.inference.samplers import FactorSampler, Sampler, dispersed
+
+METHODS = ("exact", "gibbs", "mean_field")
+
+
+class Network(Model):
+    _variables: Variables
+    _event_ndim = 1
+    _cells = 2**20
+    _measure: Any = "mass"
+
+    @property
+    def states(self) -> Mapping[Hashable, Any]:
+        """Each variable's states, in order."""
+        mapping = ByName(self._variables, self._variables.states_of)
+        return dict(mapping) if len(mapping) <= 10_000 else mapping
+
+    @property
+    @abstractmethod
+    def _graph(self) -> FactorGraph: ...
+
+    @abstractmethod
+    def _log_tables(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def _log_total(self) -> float:
+        """Of the weight of every state."""
+
+    def _remembered(self, name: str, compute: Callable[[], Any]) -> Any:
+        """A value of this model alone, worked out once."""
+        memory = vars(self).setdefault("_memory", {})
+        if name not in memory:
+            with np.errstate(all="ignore"):
+                memory[name] = compute()
+        return memory[name]
+
+    def _replace(self, **state: Any) -> Any:
+        return super()._replace(**{"_memory": {}, **state})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_memory": {}}
+
+    # Rows
+
+    def _read(self, data: Any) -> Data:
+        if isinstance(data, list | tuple) and len(data) and not isinstance(data[0], np.ndarray):
+            return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
+        return as_data(data)
+
+    def _aligned(self, data: Data) -> Data:
+        return self._variables.aligned(data)
+
+    def _coded(self, data: Data) -> tuple[np.ndarray, tuple[int, ...]]:
+        """The codes as a matrix, and the shape of the rows."""
+        shape = data.shape[:-1]
+        if len(shape) != 1:
+            data = data.array().map(lambda values: values.reshape(-1, values.shape[-1]))
+        return self._variables.encode(data), shape
+
+    def _log_weights(self, codes: np.ndarray) -> np.ndarray:
+        """Of each row, summed over its missing states."""
+        unknown = codes.min(axis=1, initial=0) == UNKNOWN
+        codes[unknown] = 0
+        tables = self._log_tables()
+        totals = self._graph.compiled.score(tables, codes)
+        if (gaps := np.isnan(totals)).any():
+            totals[gaps] = each_row(self._graph, tables, codes[gaps], Sweep.SUM, MAX_MEMORY)
+        totals[unknown] = -np.inf
+        return totals
+
+    def _logpdf_rows(self, data: Data) -> Any:
+        codes, shape = self._coded(data)
+        return (self._log_weights(codes) - self._log_total()).reshape(shape)
+
+    def _as_rows(self, codes: np.ndarray) -> Any:
+        return self._variables.decode(codes)
+
+    # Inference
+
+    def _exact(self, evidence: np.ndarray, max_memory: float) -> Any:
+        return Exact(self._graph, self._log_tables(), evidence, max_memory)
+
+    def _sampler(
+        self, evidence: np.ndarray, codes: np.ndarray, rng: np.random.Generator
+    ) -> Sampler:
+        sampler = FactorSampler(self._graph, self._log_tables(), evidence, codes, rng)
+        sampler.make_possible(evidence, rng)
+        return sampler
+
+    def _starts(self, chains: int, rng: np.random.Generator) -> np.ndarray:
+        if checked_count(chains) < 1:
+            raise ValueError("Gibbs needs at least one chain")
+        cards = self._variables.cards
+        require_memory(12 * chains * len(cards), MAX_MEMORY, f"{chains} chains", "Run fewer.")
+        return dispersed(cards, chains, rng, np.int8 if cards.max() < 128 else np.int32)
+
+    def infer(
+        self, evidence: Mapping[Hashable, Any] | None = None, method: str = "exact", *,
+        sweeps: int = 2000, chains: int = 8, rng: Any = None, workers: int | None = None,
+        progress: bool | None = None, max_memory: float | None = None,
+    ) -> Posterior:  # fmt: skip
+        """The variables given the evidence, which maps a name to a state or to a list of states.
+
+        method: "exact", "gibbs" or "mean_field". Gibbs runs `chains` for `sweeps` each, after a
+        burn-in of a quarter as many.
+        """
+        self._require_set("infer")
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+        check_workers(workers)
+        limit, (codes, masks) = checked_limit(max_memory), self._variables.evidence(evidence)
+        model = _Masked(self, masks) if masks else self
+        answers: Any
+        with np.errstate(all="ignore"):
+            if method == "exact" or (codes != ABSENT).all():
+                method, answers = "exact", model._exact(codes, limit)
+            elif method == "gibbs":
+                if checked_count(sweeps) < 2 * BATCHES:
+                    raise ValueError(f"Gibbs needs at least {2 * BATCHES} sweeps, not {sweeps}")
+                rng = np.random.default_rng(rng)
+                sampler = model._sampler(codes, self._starts(chains, rng), rng)
+                answers = Sampled(sampler, self._variables.cards, codes, sweeps, workers, progress)
+            else:
+                rng = np.random.default_rng(0 if rng is None else rng)
+                answers = MeanField(model._graph, model._log_tables(), codes, rng)
+        if answers.log_partition == -np.inf:
+            raise DataError(
+                f"The evidence {dict(evidence or {})} is impossible: its probability is 0"
+            )
+        return Posterior(self._variables, answers, method, self._as_rows)
+
+    def gibbs(
+        self, sweeps: int, chains: int = 1, start: Any = None, *, record: bool = False,
+        rng: Any = None, workers: int | None = None, progress: bool | None = None,
+    ) -> Chains:  # fmt: skip
+        """Run Gibbs chains. `start` is one state for every variable, one row, or a row for each
+        chain.
+
+        record: keep the energy, and for spins the magnetisation, after each sweep.
+        """
+        self._require_set("gibbs")
+        rng = np.random.default_rng(rng)
+        with np.errstate(all="ignore"):
+            codes = self._starts(chains, rng)
+            if start is not None:
+                codes[...] = self._start_codes(start, chains)
+            return self._chains(codes, record, rng).run(sweeps, workers=workers, progress=progress)
+
+    def _start_codes(self, start: Any, chains: int) -> np.ndarray:
+        variables = self._variables
+        if isinstance(start, Mapping) and not any(map(np.ndim, start.values())):
+            codes = variables.evidence(start)[0][None]
+        else:
+            data = self._aligned(self._read(start))
+            if not data.shape:
+                data = data.array().map(lambda value: np.broadcast_to(value, len(variables)))
+            codes = self._coded(data)[0]
+        if codes.min() < 0 or len(codes) not in (1, chains):
+            raise DataError(
+                f"start needs a state of every variable, for one chain or for all {chains}"
+            )
+        if not self._all_possible(codes):
+            raise DataError("start is impossible: its weight is 0")
+        return codes
+
+    def _all_possible(self, codes: np.ndarray) -> bool:
+        return bool(np.isfinite(self._log_weights(np.asfortranarray(codes))).all())
+
+    def _chains(self, codes: np.ndarray, record: bool, rng: np.random.Generator) -> Chains:
+        sampler = self._sampler(self._graph.nothing_seen(), codes, rng)
+        return Chains(sampler, self._variables.decode, record)
+
+
+class _Masked:
+    """A network with one more factor for each variable that is held to some of its states."""
+
+    def __init__(self, network: Network, masks: dict[int, np.ndarray]) -> None:
+        self._graph = network._graph.extended([[place] for place in masks])
+        limits = [np.where(mask, 0, -np.inf) for mask in masks.values()]
+        self._tables = np.concatenate([network._log_tables(), *limits])
+
+    def _log_tables(self) -> np.ndarray:
+        return self._tables
+
+    _exact: Any = Network._exact
+    _sampler: Any = Network._sampler

@@ -1,0 +1,1 @@
+"""Exact inference, Gibbs sweeps and mean field, on one flattened factor graph."""

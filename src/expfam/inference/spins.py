@@ -1,0 +1,115 @@
+"""A model of ±1 spins as arrays, and its exact inference by listing every state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.labels import ABSENT
+from expfam.data.logsumexp import logsumexp
+
+
+class Spins(NamedTuple):
+    """The log weight is constant + field·s + Σ coupling s_i s_j. State 0 is the spin -1."""
+
+    edges: np.ndarray
+    field: np.ndarray
+    coupling: np.ndarray
+    constant: float = 0
+
+    def given(self, evidence: np.ndarray) -> Spins:
+        """The model of the other spins."""
+        hidden = evidence == ABSENT
+        if hidden.all():
+            return self
+        seen, (i, j), n = np.where(hidden, 0, 2 * evidence - 1), self.edges.T, len(hidden)
+        field = (
+            self.field
+            + np.bincount(i, self.coupling * seen[j], n)
+            + np.bincount(j, self.coupling * seen[i], n)
+        )
+        constant = self.constant + self.field @ seen + self.coupling @ (seen[i] * seen[j])
+        inner = hidden[i] & hidden[j]
+        return Spins(
+            (np.cumsum(hidden) - 1)[self.edges[inner]],
+            field[hidden],
+            self.coupling[inner],
+            constant,
+        )
+
+
+def walsh(values: np.ndarray) -> np.ndarray:
+    """In place, in pieces that fit the cache and that let Ctrl-C through."""
+    stages = len(values).bit_length() - 1
+    near = min(stages, 16)
+    for piece in values.reshape(-1, 2**near):
+        kernels.walsh_stages(piece, 0, near)
+    for stage in range(near, stages):
+        kernels.walsh_stages(values, stage, stage + 1)
+    return values
+
+
+class Enumerated:
+    """Bit i of a state's number is set where spin i is -1.
+
+    A product of spins is then a Walsh function, so one transform of the parameters gives every
+    state's log weight, and one of the probabilities gives every moment.
+    """
+
+    def __init__(self, spins: Spins, evidence: np.ndarray) -> None:
+        self.evidence, self.hidden = evidence, np.flatnonzero(evidence == ABSENT)
+        spins = spins.given(evidence)
+        bits = 1 << np.arange(len(self.hidden))
+        self.terms = np.append(bits, bits[spins.edges].sum(axis=1))
+        weights = np.zeros(2 ** len(bits))
+        weights[self.terms] = np.append(spins.field, spins.coupling)
+        total = float(logsumexp(walsh(weights)))
+        self.log_partition = total + spins.constant
+        weights -= total
+        self.probabilities = np.exp(weights, out=weights)
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        return walsh(self.probabilities.copy())
+
+    def mean(self) -> np.ndarray:
+        """Of each spin, and then of each edge's product."""
+        return self._moments[self.terms]
+
+    def covariance(self) -> np.ndarray:
+        return self._moments[self.terms[:, None] ^ self.terms] - np.outer(self.mean(), self.mean())
+
+    def _states(self, numbers: Any) -> np.ndarray:
+        rows = np.tile(self.evidence, (len(numbers), 1))
+        for bit, node in enumerate(self.hidden):
+            rows[:, node] = 1 - (numbers >> bit & 1)
+        return rows
+
+    @cached_property
+    def marginals(self) -> np.ndarray:
+        # By sums, since moments would round a small probability away.
+        table, rest = (self.evidence[:, None] == [0, 1]) * 1.0, self.probabilities
+        for node in self.hidden[::-1]:
+            halves = rest.reshape(2, -1)
+            table[node], rest = halves.sum(axis=1)[::-1], halves.sum(axis=0)
+        return table.reshape(-1)
+
+    def joint(self, variables: Sequence[int]) -> np.ndarray:
+        axes = self.hidden[::-1].tolist()
+        kept = [v for v in variables if v in axes]
+        grid = np.flip(self.probabilities.reshape((2,) * len(axes)))
+        table = np.zeros((2,) * len(variables))
+        index = tuple(slice(None) if v in axes else self.evidence[v] for v in variables)
+        table[index] = np.einsum(grid, range(len(axes)), [axes.index(v) for v in kept])
+        return table
+
+    def best(self) -> np.ndarray:
+        return self._states(np.array([self.probabilities.argmax()]))[0]
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        sums = np.cumsum(self.probabilities)
+        return self._states(np.searchsorted(sums[:-1], rng.random(n) * sums[-1], "right"))

@@ -1,0 +1,108 @@
+"""Text files in and out: words that know their line, and writes that are all or nothing."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import re
+import secrets
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from expfam.data.limits import require_memory
+from expfam.errors import DataError
+
+MAX_TEXT = 2**28  # characters
+FilePath = str | os.PathLike[str]
+
+
+def read_text(path: FilePath, limit: int = MAX_TEXT) -> str:
+    """UTF-8, gzipped if the name ends in .gz."""
+    opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            text = "".join(
+                piece
+                for piece, _ in zip(
+                    iter(lambda: file.read(2**20), ""), range(limit // 2**20 + 1), strict=False
+                )
+            )
+    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{path} is not whole UTF-8 text: {error}") from None
+    require_memory(len(text), limit, f"Reading {path}", "It is too large for this format.")
+    return text
+
+
+def write_text(path: FilePath, text: str) -> None:
+    """A failure leaves what was there before."""
+    target, data = Path(path).resolve(), text.encode()
+    draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            file.write(gzip.compress(data) if target.suffix.lower() == ".gz" else data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Words:
+    """The matches of a pattern's first group, in turn. Its other matches are comments."""
+
+    def __init__(self, path: FilePath, pattern: str) -> None:
+        self.path, self.text, self.pattern = path, read_text(path), re.compile(pattern, re.DOTALL)
+        self.words = [word for word in self.pattern.findall(self.text) if word]
+        self.at = 0
+
+    def error(self, message: str, at: int | None = None) -> DataError:
+        """About the word that was read last, unless another is named."""
+        starts = [match.start() for match in self.pattern.finditer(self.text) if match[1]]
+        start = (
+            starts[min(max(self.at - 1 if at is None else at, 0), len(starts) - 1)] if starts else 0
+        )
+        line = self.text.count("\n", 0, start) + 1
+        return DataError(f"{self.path}, line {line}: {message}")
+
+    def peek(self) -> str | None:
+        return self.words[self.at] if self.at < len(self.words) else None
+
+    def take(self, what: str) -> str:
+        if (word := self.peek()) is None:
+            raise self.error(f"the file ends where {what} should be")
+        self.at += 1
+        return word
+
+    def whole(self, what: str, low: int, high: int) -> int:
+        word = self.take(what)
+        if not (word.isascii() and word.isdigit() and len(word) < 19 and low <= int(word) <= high):
+            allowed = low if low == high else f"from {low} to {high}"
+            raise self.error(f"expected {what}, {allowed}, but found {word[:40]!r}")
+        return int(word)
+
+    def weights(self, count: int, what: str) -> np.ndarray:
+        """Numbers that are finite and not negative."""
+        first, values = self.at, []
+        for _ in range(count):
+            word = self.take(what)
+            try:
+                values.append(float(word))
+            except ValueError:
+                raise self.error(f"expected a number in {what}, but found {word[:40]!r}") from None
+        table = np.array(values)
+        if (bad := ~((table >= 0) & (table < np.inf))).any():
+            raise self.error(f"{what} holds {table[bad][0]}", first + int(bad.argmax()))
+        return table
+
+    def finish(self) -> None:
+        if self.peek() is not None:
+            raise self.error(
+                f"expected the end of the file, but found {self.words[self.at][:40]!r}", self.at
+            )
