@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -71,3 +72,10 @@ def race(title, peer, must=None, goal=None, read=False):
 
 def random():
     return np.random.default_rng(0)
+
+
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder

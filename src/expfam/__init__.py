@@ -43,9 +43,9 @@ from expfam.families.von_mises import VonMises
 from expfam.families.von_mises_fisher import VonMisesFisher
 from expfam.graphical.ising import Ising
 from expfam.graphical.markov import MarkovNet
-from expfam.graphical.posterior import Posterior
 from expfam.inference.chains import Chains
 from expfam.io.uai import read_uai, read_uai_evidence, write_uai
+from expfam.networks.posterior import Posterior
 from expfam.regression.regression import Regression
 from expfam.solvers.descent import GradientDescent
 from expfam.solvers.lbfgs import LBFGS

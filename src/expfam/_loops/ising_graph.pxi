@@ -20,6 +20,55 @@ def colour_graph(const int64_t[::1] edges not None, const int32_t[::1] neighbour
     return out
 
 
+cdef struct Wiring:
+    const int64_t* edges
+    const int32_t* neighbours
+    const int32_t* runs
+    const double* couplings
+
+
+cdef inline Pack pull(Wiring wiring, Py_ssize_t slot, const double* spins) noexcept nogil:
+    cdef Pack others = (load_pack(spins + wiring.runs[slot]) if wiring.runs[slot] >= 0
+                        else load_at(spins, wiring.neighbours + slot * WIDTH))
+    return load_pack(wiring.couplings + slot * WIDTH) * others
+
+
+cdef inline Pack pulls(Wiring wiring, Py_ssize_t pack, const double* spins) noexcept nogil:
+    cdef Pack even = splat(0), odd = splat(0)
+    cdef Py_ssize_t slot = wiring.edges[pack], stop = wiring.edges[pack + 1]
+    if stop - slot == 4:
+        return ((pull(wiring, slot, spins) + pull(wiring, slot + 1, spins))
+                + (pull(wiring, slot + 2, spins) + pull(wiring, slot + 3, spins)))
+    while slot + 1 < stop:
+        even += pull(wiring, slot, spins)
+        odd += pull(wiring, slot + 1, spins)
+        slot += 2
+    return even + odd + pull(wiring, slot, spins) if slot < stop else even + odd
+
+
+cdef inline Pack draw_spins(Pack field, Random* random) noexcept nogil:
+    cdef Pack odds = pack_exp(least_of(-2.0 * field, splat(700))), uniform = random_uniform(random)
+    return choose(is_below(uniform * odds, 1.0 - uniform), splat(1), splat(-1))
+
+
+cdef void sweep_packs(
+    Wiring wiring, const double* fields, const int64_t* reach, double* spins, Py_ssize_t start,
+    Py_ssize_t stop, Random* stream,
+) noexcept nogil:
+    """Packs that share no edge go in two short loops, which overlap better than one long one."""
+    cdef Pack[64] local
+    cdef Random random = stream[0]
+    cdef Py_ssize_t i, n
+    while start < stop:
+        n = min(reach[start], stop - start, 64)
+        for i in range(n):
+            local[i] = load_pack(fields + (start + i) * WIDTH) + pulls(wiring, start + i, spins)
+        for i in range(n):
+            store_pack(spins + (start + i) * WIDTH, draw_spins(local[i], &random))
+        start += n
+    stream[0] = random
+
+
 @cython.final
 cdef class SpinPacks:
     """Pack g has the slots edges[g]:edges[g + 1], each with a neighbour and a coupling a lane."""
@@ -28,9 +77,10 @@ cdef class SpinPacks:
     cdef const int32_t[:, ::1] neighbours
     cdef const double[:, ::1] fields, couplings
     cdef const int32_t[::1] runs  # the first neighbour of a slot whose neighbours are adjacent
+    cdef const int64_t[::1] reach  # how many packs from each on are of its colour
     cdef Py_ssize_t n_packs
 
-    def __init__(self, edges, neighbours, fields, couplings):
+    def __init__(self, edges, neighbours, fields, couplings, reach):
         self.edges, self.neighbours = np.array(edges, np.int64), np.array(neighbours, np.int32)
         self.fields, self.couplings = fields, couplings
         check_edges(self.edges, len(neighbours))
@@ -41,21 +91,8 @@ cdef class SpinPacks:
         checked_codes(neighbours.reshape(-1), neighbours.size, fields.size)
         adjacent = (np.diff(neighbours, axis=1) == 1).all(axis=1)
         self.runs = np.where(adjacent, neighbours[:, 0], -1).astype(np.int32)
+        self.reach = np.maximum(np.reshape(reach, len(fields)), 1).astype(np.int64)
         self.n_packs = len(fields)
-
-    cdef inline Pack pull(self, Py_ssize_t slot, const double* spins) noexcept nogil:
-        cdef Pack others = (load_pack(spins + self.runs[slot]) if self.runs[slot] >= 0
-                            else load_at(spins, &self.neighbours[slot, 0]))
-        return load_pack(&self.couplings[slot, 0]) * others
-
-    cdef inline Pack pulls(self, Py_ssize_t pack, const double* spins) noexcept nogil:
-        cdef Pack even = splat(0), odd = splat(0)
-        cdef Py_ssize_t slot = self.edges[pack], stop = self.edges[pack + 1]
-        while slot + 1 < stop:
-            even += self.pull(slot, spins)
-            odd += self.pull(slot + 1, spins)
-            slot += 2
-        return even + odd + self.pull(slot, spins) if slot < stop else even + odd
 
     def sweep(
         self, double[:, ::1] states not None, uint64_t[:, ::1] seeds not None, Py_ssize_t start,
@@ -73,22 +110,23 @@ cdef class SpinPacks:
             raise ValueError("the spins or the outputs do not match the graph")
         cdef double* spins
         cdef Random random
-        cdef Pack field, odds, own, exponent, total
+        cdef Pack field, own, exponent, total
+        cdef Wiring wiring = Wiring(
+            &self.edges[0], &self.neighbours[0, 0], &self.runs[0], &self.couplings[0, 0]
+        )
         with nogil:
             for chain in range(n):
                 spins, random = &states[chain, 0], resumed(&seeds[chain, 0])
                 for sweep in range(sweeps):
-                    for pack in range(start, stop):
-                        field = load_pack(&self.fields[pack, 0]) + self.pulls(pack, spins)
-                        odds = pack_exp(least_of(-2.0 * field, splat(700)))
-                        own = random_uniform(&random)
-                        store_pack(spins + pack * WIDTH,
-                                   choose(is_below(own * odds, 1.0 - own), splat(1), splat(-1)))
+                    sweep_packs(
+                        wiring, &self.fields[0, 0], &self.reach[0], spins, start, stop, &random
+                    )
                     if sums_up:
                         exponent = total = splat(0)
                         for pack in range(self.n_packs):
                             own = load_pack(spins + pack * WIDTH)
-                            field = load_pack(&self.fields[pack, 0]) + 0.5 * self.pulls(pack, spins)
+                            field = load_pack(&self.fields[pack, 0]) + 0.5 * pulls(wiring, pack,
+                                                                                   spins)
                             exponent += own * field
                             total += own
                         store_pack(&sums[chain, sweep, 0, 0], exponent)

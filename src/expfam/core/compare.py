@@ -11,10 +11,8 @@ import numpy as np
 
 from expfam.core import report
 from expfam.core.distance import Sample, ks_distance
-from expfam.core.family import Family
 from expfam.core.fit import Fit
 from expfam.core.model import Model
-from expfam.core.request import Request
 from expfam.core.stats import Stats
 from expfam.core.univariate import Univariate
 from expfam.data.columns import as_data
@@ -139,10 +137,12 @@ def _check_comparable(named: list[tuple[str, Any]], data: Any) -> None:
 def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
     if not getattr(model, "_takes_ddof", False):
         options = {name: value for name, value in options.items() if name != "ddof"}
-    if isinstance(model, Family) and not model._free():
-        options = {name: value for name, value in options.items() if name in READING}
-        return model._fit(data, Request((), "fixed"), **options)
-    return model.fit(data, **options)
+    if not model._free():
+        return model._scored(data, **{name: v for name, v in options.items() if name in READING})
+    fit: Fit = model.fit(data, **options)
+    if fit.loglik is None:
+        raise TooLargeError("its likelihood is too costly to compute, so it has no BIC")
+    return fit
 
 
 def _measure_distances(candidates: list[Candidate], data: Any, options: dict[str, Any]) -> None:

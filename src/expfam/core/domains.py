@@ -199,10 +199,12 @@ class RealVector(Domain):
         return np.isfinite(value).all(axis=-1)
 
     def moved(self, origin: Any, steps: np.ndarray, unit: Any) -> Any:
-        """The unit is a square matrix."""
-        return origin + steps @ unit.T
+        """The unit is a square matrix, or a number."""
+        return origin + (steps @ unit.T if np.ndim(unit) else steps * unit)
 
     def position(self, origin: Any, value: Any, unit: Any) -> Any:
+        if not np.ndim(unit):
+            return (value - origin) / unit
         scale = np.abs(unit).max(axis=1)
         return np.linalg.solve(unit / scale[:, None], (value - origin) / scale)
 

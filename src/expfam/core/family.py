@@ -130,6 +130,10 @@ class Family(Model):
         stats = self._statistics(data, method=request.method if request.free else "mle", **options)
         return fit_statistics(self, stats, request)
 
+    def _scored(self, data: Any, **options: Any) -> Fit:
+        """This model as it is, with its likelihood."""
+        return self._fit(data, Request((), "fixed"), **options)
+
     def _statistics(self, data: Any, **options: Any) -> Stats:
         if not isinstance(data, Stats):
             return self.stats(data, **options)

@@ -41,11 +41,12 @@ class Fit:
         is_maximum: bool = True,
         history: History | None = None,
         notes: tuple[str, ...] = (),
+        n_params: int | None = None,
     ) -> None:
         self.model = model
         self.method = method
         self.n_iter = n_iter
-        self.notes = notes
+        self.notes, self._n_params = notes, n_params
         self._summary, self._free, self._outcome = summary, free, status
         self._has_stderr, self._is_maximum, self._history = has_stderr, is_maximum, history
 
@@ -56,7 +57,14 @@ class Fit:
     @property
     def params(self) -> Values:
         """Every parameter by name, the fixed ones too."""
+        return self._presented(self._flat_params)
+
+    @property
+    def _flat_params(self) -> Values:
         return {name: _plain(value) for name, value in self.model._values().items()}
+
+    def _presented(self, values: Values) -> Values:
+        return {name: self.model._presented(name, value) for name, value in values.items()}
 
     @property
     def groups(self) -> np.ndarray | None:
@@ -75,7 +83,8 @@ class Fit:
     @property
     def n_params(self) -> int:
         """How many free numbers were estimated, for each group."""
-        return int(self.model._count_parameters(self._free))
+        counted = self._n_params
+        return int(self.model._count_parameters(self._free) if counted is None else counted)
 
     @cached_property
     def _boundary(self) -> Values:
@@ -103,14 +112,17 @@ class Fit:
     def loglik(self) -> Any:
         """The total log-likelihood, with the base measure."""
         with np.errstate(all="ignore"):
-            return _plain(np.where(self._failed, np.nan, self.model._loglik(self._summary)))
+            total = self.model._loglik(self._summary)
+        return None if total is None else _plain(np.where(self._failed, np.nan, total))
 
     @property
     def aic(self) -> Any:
-        return 2 * self.n_params - 2 * self.loglik
+        return None if self.loglik is None else 2 * self.n_params - 2 * self.loglik
 
     @property
     def bic(self) -> Any:
+        if self.loglik is None:
+            return None
         with np.errstate(all="ignore"):
             return _plain(self.n_params * np.log(self._summary.n) - 2 * self.loglik)
 
@@ -148,7 +160,18 @@ class Fit:
     @property
     def stderr(self) -> Values:
         """Standard errors by name: None for a parameter that is fixed or has none."""
-        return {name: self._errors.get(name) for name in self.model._domains}
+        return self._presented({name: self._errors.get(name) for name in self.model._domains})
+
+    def with_stderr(self, data: Any, **options: Any) -> Fit:
+        """This fit with the standard errors that need another pass over its data and weights."""
+        return self
+
+    def _with_summary(self, summary: Any) -> Fit:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _summary=summary, _has_stderr=True)
+        for name in ("_errors", "cov"):
+            vars(twin).pop(name, None)
+        return twin
 
     @property
     def cov_labels(self) -> list[str]:
@@ -183,6 +206,12 @@ class Fit:
 
     def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any] | None]:
         """(low, high) by name: Wald intervals, on a scale that keeps them inside the range."""
+        return {
+            name: ends and tuple(self.model._presented(name, end) for end in ends)
+            for name, ends in self._intervals(level).items()
+        }
+
+    def _intervals(self, level: float) -> dict[str, tuple[Any, Any] | None]:
         _check_level(level)
         width, values = -special.ndtri((1 - level) / 2), self.model._values()
         intervals: dict[str, tuple[Any, Any] | None] = dict.fromkeys(values)

@@ -46,11 +46,15 @@ class Walk:
     end: int  # the iteration that the fit reports
     loglik: float  # there
 
-    def trace(self) -> np.ndarray:
-        trace = self.found.trace - self.found.trace[self.end]
+    def __post_init__(self) -> None:
+        # In place, since a run may have millions of steps.
+        trace = self.found.trace
+        trace -= trace[self.end]
         trace *= -self.n
         trace += self.loglik
-        return trace
+
+    def trace(self) -> np.ndarray:
+        return self.found.trace
 
     def path(self) -> Values:
         return self.chart.values_at(self.found.path)

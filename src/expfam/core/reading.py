@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from expfam.core.stats import Part, merge
@@ -30,6 +30,14 @@ class Reader:
         if self.source.count > 1:
             workers = self.source.affordable(workers, model._reads_in_place)
         self.workers, self.progress = workers, progress
+
+    @property
+    def n_rows(self) -> int | None:
+        """None where the rows are not in memory."""
+        return self.data.shape[0]
+
+    def blocks(self) -> Iterator[Block]:
+        return map(self.source.block, range(self.source.count))
 
     def reduce(self, summarise: Callable[[Block], Part]) -> Part | None:
         """One pass: the merged parts of every block, or None if there are no rows."""

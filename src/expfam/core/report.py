@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 MAX_LINES = 30
 MAX_GROUPS = 10
 MAX_COLUMNS = 8
-METHOD_NAMES = {"mle": "maximum likelihood", "moments": "the method of moments"}
+METHOD_NAMES = {
+    "mle": "maximum likelihood",
+    "moments": "the method of moments",
+    "exact": "exact maximum likelihood",
+    "gibbs": "Gibbs sampling",
+    "mean_field": "mean field",
+    "em": "EM",
+}
 
 
 def cell(value: Any) -> str:
@@ -56,7 +63,7 @@ def _entries(fit: Fit, values: dict[str, Any], suffix: str = "") -> Iterator[tup
 def to_frame(fit: Fit, backend: str | None) -> Any:
     figures = ("loglik", "aic", "bic", "n", "n_missing", "status")
     columns = [
-        *_entries(fit, fit.params),
+        *_entries(fit, fit._flat_params),
         *_entries(fit, fit._errors, "_stderr"),
         *((name, np.reshape(getattr(fit, name), -1)) for name in figures),
     ]
@@ -70,13 +77,14 @@ def summary(fit: Fit, level: float) -> str:
 
 
 def _one_summary(fit: Fit, title: str, level: float) -> list[str]:
-    rows, limits, intervals = [], [], fit.confint(level)
-    for name, value in fit.params.items():
+    rows, limits, intervals, total = [], [], fit._intervals(level), 0
+    for name, value in fit._flat_params.items():
         labels = fit.model._entry_labels(name, value)
         at_limit = np.reshape(fit._boundary.get(name, [False] * len(labels)), -1)
         limits += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
-        parts = (value, fit.stderr[name], *(intervals[name] or (None, None)))
-        for i, label in enumerate(labels):
+        parts = (value, fit._errors.get(name), *(intervals[name] or (None, None)))
+        total += len(labels)
+        for i, label in enumerate(labels[:MAX_LINES]):
             row = [None if part is None else float(np.ravel(part)[i]) for part in parts]
             note = "fixed" if name not in fit._free else "boundary" if at_limit[i] else row[1]
             rows.append([label, row[0], note, *row[2:]])
@@ -85,11 +93,12 @@ def _one_summary(fit: Fit, title: str, level: float) -> list[str]:
     if limits:
         status += f" at {', '.join(limits[:5])}{', ...' if len(limits) > 5 else ''}"
     missing = f" ({fit.n_missing} missing)" if fit.n_missing else ""
+    figures = {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
+    known = "".join(f", {name} = {v:.10g}" for name, v in figures.items() if v is not None)
     return [
         f"{title}: {status}",
-        f"n = {fit.n:.15g}{missing}, log-likelihood = {fit.loglik:.10g}, "
-        f"AIC = {fit.aic:.10g}, BIC = {fit.bic:.10g}",
-        *table(header, rows[:MAX_LINES], len(rows) - MAX_LINES),
+        f"n = {fit.n:.15g}{missing}{known}",
+        *table(header, rows[:MAX_LINES], total - MAX_LINES),
     ]
 
 
@@ -98,7 +107,7 @@ def _batch_summary(fit: Fit, title: str) -> list[str]:
     counts = ", ".join(f"{count} {what}" for what, count in Counter(status.tolist()).items())
     columns = [
         *key_columns(fit),
-        *list(_entries(fit, fit.params))[:MAX_COLUMNS],
+        *list(_entries(fit, fit._flat_params))[:MAX_COLUMNS],
         ("n", np.reshape(fit.n, -1)),
         ("status", status),
     ]

@@ -24,7 +24,7 @@ from expfam.custom.quadrature import (
 from expfam.custom.supports import Interval, Points
 from expfam.errors import DataError, NoMLEError
 from expfam.solvers.base import Minimum
-from expfam.solvers.newton import Newton, newton_step
+from expfam.solvers.newton import Newton
 from expfam.solvers.objective import Objective
 
 UNREACHABLE = (
@@ -57,7 +57,7 @@ class Dual(Objective):
         if not np.isfinite(self.evaluate(theta)[0]):
             return None
         rough = Newton(tol=1e-6, max_iter=80).run(self, theta)
-        step = newton_step(self.evaluate(rough.x)[1], self.hessian(rough.x))[0]
+        step = self.direction(rough.x, self.evaluate(rough.x)[1])[0]
         # On the way to infinity the gain shrinks, but the steps do not.
         if rough.status == "max_iter" or np.abs(step).max() > 2e-3 * (1e-2 + np.abs(rough.x).max()):
             return None

@@ -181,6 +181,7 @@ class FrameData(Data):
         self.names: tuple[Hashable, ...] = tuple(names)
         self.columns = tuple(columns)
         self.shape = (shapes.pop()[0], len(columns))
+        self.numeric = all(column.numeric for column in columns)
 
     def box(self, index: Box) -> FrameData:
         chosen = index[1] if len(index) > 1 else slice(None)

@@ -36,7 +36,9 @@ def _pool() -> ThreadPoolExecutor:
 
 
 @contextmanager
-def progress_bar(total: int, progress: bool | None, unit: str) -> Iterator[Callable[..., Any]]:
+def progress_bar(
+    total: int | None, progress: bool | None, unit: str
+) -> Iterator[Callable[..., Any]]:
     """Yield a function to call after each step. By default only slow work on a terminal shows."""
     if not (progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())):
         yield lambda steps=1: None

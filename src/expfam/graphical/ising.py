@@ -8,20 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from expfam._build import kernels
 from expfam.core.domains import Real, RealVector
 from expfam.core.model import Values, frozen
+from expfam.core.stats import Fault
+from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import DataError
 from expfam.graphical.layouts import Lattice, Layout, layout_of
 from expfam.graphical.undirected import Undirected
-from expfam.graphical.variables import Variables
 from expfam.inference.chains import Chains
 from expfam.inference.exact import tree_entries
 from expfam.inference.graph import FactorGraph
 from expfam.inference.samplers import GraphSampler, LatticeSampler, Sampler
 from expfam.inference.spins import Enumerated, Spins
+from expfam.networks.rows import CodedRows
+from expfam.networks.tables import screen
+from expfam.networks.variables import Variables
+from expfam.summaries.totals import Totals
 
 CODINGS = ((-1, 1), (0, 1))
 
@@ -280,6 +286,15 @@ class Ising(Undirected):
     ) -> Sampler:
         return GraphSampler(self._sampled_spins(evidence), codes[:, evidence == ABSENT], rng)
 
+    def _retune(self, sampler: Any) -> None:
+        sampler.retune(self._as_spins())
+
+    def _work(self) -> float:
+        n = len(self.nodes)
+        if self.shape is not None and n // max(self.shape) > 30:
+            return np.inf
+        return min(2.0 ** min(n, 99), super()._work())
+
     def _all_possible(self, codes: np.ndarray) -> bool:
         return bool(np.isfinite(self.field).all()) or super()._all_possible(codes)
 
@@ -318,6 +333,88 @@ class Ising(Undirected):
             rows = found.shape[: -len(shape)]
             return found.array().map(lambda images: images.reshape(*rows, len(self.nodes)))
         return found
+
+    # Fitting
+
+    def _totals(self, words: np.ndarray, n: float, weights: Any = None) -> np.ndarray:
+        """The sum of T, from each node's bits."""
+        pairs, (low, high) = self._layout.pairs, self.spins
+        nodes = kernels.count_pairs(
+            words, np.broadcast_to(np.arange(len(words))[:, None], (len(words), 2)), weights
+        )
+        both, span = kernels.count_pairs(words, pairs, weights), high - low
+        edges = low * low * n + low * span * nodes[pairs].sum(axis=1) + span * span * both
+        return self._tie(low * n + span * nodes, edges)
+
+    def _feature_totals(self, codes: np.ndarray, weights: Any = None) -> np.ndarray:
+        if self._tied("coupling"):
+            features = self._features(codes)
+            return features.sum(axis=0) if weights is None else weights @ features
+        return self._bit_totals(kernels.pack_spins(codes, 0, 1), len(codes), weights)
+
+    def _bit_totals(self, words: Any, n_rows: int, weights: Any) -> np.ndarray:
+        if weights is None:
+            return self._totals(words, n_rows)
+        padded = np.append(weights.astype(np.float64), np.zeros(-n_rows % 64))
+        return self._totals(words, padded.sum(), padded)
+
+    def _summarise(self, block: Block) -> Totals:
+        """Of the complete rows."""
+        if block.data.numeric and not self._tied("coupling"):
+            words = kernels.pack_spins(block.data.numbers(), *self.spins)
+            if words is not None:
+                sums = self._bit_totals(words, block.n_rows, block.weights)
+                return Totals(screen(np.zeros(0), block), sums[None])
+        codes = self._variables.encode(block.data)
+        tally, complete = screen(codes, block), codes.min(axis=1) >= 0
+        weights = None if block.weights is None else block.weights[complete]
+        return Totals(tally, self._feature_totals(codes[complete], weights)[None])
+
+    def _first_fault(self, block: Block) -> Fault | None:
+        fault = super()._first_fault(block)
+        if fault and fault.value in (0, -1):
+            other = CODINGS[self.spins == CODINGS[0]]
+            fault = fault._replace(rule=f"{fault.rule} (for other data, use spins={other})")
+        return fault
+
+    def _cell_weights(self, summary: Totals, rows: CodedRows | None) -> Any:
+        """Of each node's two states and each edge's four, from the rows that have them."""
+        n, (low, high) = len(self.nodes), self.spins
+        if self._tied("field"):
+            return None
+        if rows is not None:
+            graph = self._graph
+            cells = rows.total(
+                lambda codes, weights: graph.compiled.count(
+                    codes.astype(np.int32, order="F"), weights
+                )
+            )
+            return cells[: 2 * n].reshape(n, 2), cells[2 * n :].reshape(-1, 4)
+        total, span = summary.n, high - low
+        ones = (summary.sums[:n] - low * total) / span
+        nodes = np.column_stack([total - ones, ones])
+        if self._tied("coupling"):
+            return nodes, None
+        first, second = ones[self._layout.pairs.T]
+        both = (summary.sums[n:] - low * low * total - low * span * (first + second)) / span**2
+        return nodes, np.column_stack(
+            [total - first - second + both, second - both, first - both, both]
+        )
+
+    def _total_log_weight(self, statistics: Totals) -> float:
+        eta, sums = self._natural(), statistics.sums
+        held = np.isinf(eta)
+        if np.any(
+            np.abs(sums[held] / statistics.n - np.array(self.spins)[(eta[held] > 0) * 1]) > 1e-12
+        ):
+            return -np.inf
+        return float(eta[~held] @ sums[~held])
+
+    def _entries_from(self, cov: np.ndarray, free: tuple[str, ...]) -> np.ndarray:
+        kept = np.repeat(
+            [name in free for name in self._domains], self._count_entries(tuple(self._domains))
+        )
+        return cov[np.ix_(kept, kept)]
 
     # Natural parameters
 

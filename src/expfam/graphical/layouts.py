@@ -12,8 +12,8 @@ import numpy as np
 
 from expfam.core.model import frozen
 from expfam.data.limits import MAX_MEMORY, require_memory
-from expfam.graphical.variables import Variables
 from expfam.inference.graph import FactorGraph
+from expfam.networks.variables import Variables
 
 
 class Layout:

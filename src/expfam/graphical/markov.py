@@ -6,19 +6,20 @@ import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import product
-from math import prod
 from typing import Any, Self
 
 import numpy as np
 
 from expfam.core.domains import Positive, RealVector
 from expfam.core.model import Values, frozen
+from expfam.data.block import Block
 from expfam.data.labels import plain
-from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.limits import MAX_MEMORY
 from expfam.graphical.codings import Chosen, Minimal
-from expfam.graphical.undirected import Undirected
-from expfam.graphical.variables import Variables, declared_states
+from expfam.graphical.undirected import MAX_COVARIED, Undirected
 from expfam.inference.graph import FactorGraph
+from expfam.networks.tables import Scopes, Tables, graph_of
+from expfam.networks.variables import Variables, declared_states
 
 Pattern = tuple[tuple[Hashable, Hashable], ...]  # (variable, state) pairs that must all hold
 
@@ -39,7 +40,7 @@ class Structure:
     """The cliques and the features, with what is worked out from them once the states are known."""
 
     def __init__(
-        self, variables: Variables, scopes: list[list[int]],
+        self, variables: Variables, scopes: Scopes,
         features: dict[Hashable, tuple[Pattern, ...]] | None,
     ) -> None:  # fmt: skip
         self.variables, self.scopes, self.features = variables, scopes, features
@@ -49,6 +50,7 @@ class Structure:
 
     @cached_property
     def graph(self) -> FactorGraph:
+        _ = self.variables.cards
         return graph_of(self.variables, self.scopes, MAX_MEMORY)
 
     @cached_property
@@ -92,20 +94,6 @@ class Structure:
         return Chosen(matrix.tocsr(), np.array([max(map(len, p)) for p in self.features.values()]))
 
 
-def graph_of(
-    variables: Variables, scopes: Sequence[Sequence[int]], max_memory: float
-) -> FactorGraph:
-    cards = variables.cards.tolist()
-    sizes = [prod(cards[v] for v in scope) for scope in scopes]
-    largest = [variables.names[v] for v in scopes[sizes.index(max(sizes))]]
-    work = (
-        f"The tables, of which that of {largest[-1]!r} with {len(largest) - 1} others is the "
-        "largest,"
-    )
-    require_memory(8 * min(sum(sizes), 10**30), min(max_memory, 2**34), work, "Use smaller tables.")
-    return FactorGraph.of(cards, scopes)
-
-
 class MarkovNet(Undirected):
     """p(x) ∝ the product of a table on each clique, or exp(Σ weight × feature).
 
@@ -142,7 +130,7 @@ class MarkovNet(Undirected):
         if potentials is not None:
             potentials = _flat_potentials(cliques, potentials, labels)
         variables = Variables(names, [labels.get(name) for name in names])
-        scopes = [[variables.place(name) for name in clique] for clique in cliques]
+        scopes = tuple(tuple(map(variables.place, clique)) for clique in cliques)
         structure = Structure(
             variables, scopes, None if features is None else _checked_features(features)
         )
@@ -230,6 +218,46 @@ class MarkovNet(Undirected):
         if self.weights is not None:
             return self._remembered("tables", lambda: self._structured.coding.tables(self.weights))
         return self._remembered("tables", lambda: np.log(vars(self)["potentials"]))
+
+    # Fitting
+
+    def _summarise(self, block: Block) -> Tables:
+        return Tables.of(block, self._variables, self._structured.scopes)
+
+    def _adopt(self, summary: Tables) -> tuple[Self, Tables]:
+        variables, structure = self._variables.completed_by(summary.variables), self._structured
+        model = self
+        if variables is not self._variables:
+            structure = Structure(variables, structure.scopes, structure.features)
+            model = self._replace(_variables=variables, _structured=structure)
+        return model, summary.over(variables)
+
+    def _feature_totals(self, codes: np.ndarray) -> np.ndarray:
+        return self._pull(self._graph.compiled.count(np.asfortranarray(codes), None))
+
+    def _total_log_weight(self, statistics: Tables) -> float:
+        seen = statistics.counts > 0
+        return float(statistics.counts[seen] @ self._log_tables()[seen])
+
+    def _count_parameters(self, free: tuple[str, ...]) -> int:
+        structure = self._structured
+        if not free or "potentials" in free or structure.coding.size > 2000:
+            return structure.coding.size * len(free)
+        columns = map(structure.coding.tables, np.eye(structure.coding.size))
+        return int(np.linalg.matrix_rank(np.array(list(map(structure.minimal.natural, columns)))))
+
+    def _entries_from(self, cov: np.ndarray, free: tuple[str, ...]) -> Any:
+        if "weights" in free:
+            return cov
+        if np.isinf(self._log_tables()).any() or self._graph.n_cells > 2 * MAX_COVARIED:
+            return None
+        tables = self._structured.coding.tables
+        return tables(tables(cov).T) * np.outer(*[vars(self)["potentials"]] * 2)
+
+    def _finite_natural(self) -> np.ndarray:
+        if self.weights is not None:
+            return self.weights
+        return self._structured.minimal.natural(np.nan_to_num(self._log_tables(), neginf=0))
 
     # Natural parameters
 

@@ -7,19 +7,42 @@ from typing import Any, Self
 
 import numpy as np
 
-from expfam.core.model import Values
+from expfam.core.fit import Fit
+from expfam.core.iterative import checked_start
+from expfam.core.model import Model, Values
 from expfam.core.natural import ExponentialFamily
+from expfam.core.reading import Reader
+from expfam.core.stats import Layout, Part, Stats
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY
-from expfam.graphical.network import Network
-from expfam.graphical.variables import UNKNOWN
+from expfam.errors import DataError, NoMLEError
 from expfam.inference.exact import Exact
+from expfam.learning.fitting import Fitting, Outcome
+from expfam.learning.likelihood import expected_counts
+from expfam.networks.network import Network
+from expfam.networks.rows import CodedRows
+from expfam.networks.variables import UNKNOWN
+from expfam.solvers.base import Solver
+from expfam.solvers.convex import Convex, escape
+from expfam.solvers.newton import Newton
 
+MAX_SCORED = 2.0**27  # table entries, past which a fit has no likelihood
+MAX_COVARIED = 5000  # parameters, past which it has no standard errors
 STEP = 1e-4  # in η, for the differences that give the Fisher information
 
 
 class Undirected(Network, ExponentialFamily):
+    _is_local = True  # its likelihood has no batches of parameters, so it is offered as local
+
+    @property
+    def _width(self) -> int:
+        return len(self._variables)
+
+    def _finite_natural(self) -> np.ndarray:
+        """η, with anything at a limit brought to a finite value."""
+        return np.nan_to_num(self._natural(), posinf=0, neginf=0)
+
     @abstractmethod
     def _features(self, codes: np.ndarray) -> np.ndarray:
         """T of complete rows."""
@@ -117,14 +140,112 @@ class Undirected(Network, ExponentialFamily):
             raise ValueError("kl needs models of the same variables and states")
         return other._log_total() - self._mean_log_weight(other) - self._entropy()
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
-        raise NotImplementedError
+    def from_moments(self, mu: Any) -> Self:
+        """The model with E T = mu, and the same structure."""
+        mu = self._checked_vector(mu, "mu")
+        if mu.ndim > 1 or not np.isfinite(mu).all():
+            raise ValueError(f"mu must be one vector of finite numbers, not {mu}")
+        with np.errstate(all="ignore"):
+            return self._with(self._from_moments(mu))
 
-    def _summarise(self, block: Any) -> Any:
-        raise NotImplementedError
+    def _from_moments(self, mu: np.ndarray) -> Values:
+        def evaluate(eta: np.ndarray) -> tuple[float, np.ndarray]:
+            inferred = self._at(eta)._unconditioned()
+            return inferred.log_partition - eta @ mu, self._moments_of(inferred) - mu
+
+        found = Newton().run(Convex(len(mu), evaluate, np.ones(len(mu))), np.zeros(len(mu)))
+        if found.status != "converged" or escape(found, 1e-9) is not None:
+            raise NoMLEError(f"No {type(self).__name__} has the moments {mu}")
+        return self._from_natural(found.x)
+
+    # Fitting
+
+    @abstractmethod
+    def _feature_totals(self, codes: np.ndarray) -> np.ndarray:
+        """The sum of T over complete rows."""
+
+    @abstractmethod
+    def _total_log_weight(self, statistics: Any) -> float: ...
+
+    @abstractmethod
+    def _entries_from(self, cov: np.ndarray, free: tuple[str, ...]) -> np.ndarray:
+        """The covariance of the free parameters' entries, from that of η."""
+
+    def stats(self, data: Any, *, sample_weight: Any = None, **options: Any) -> Stats:
+        """The sufficient statistics of complete rows, which the exact fit and mean field take."""
+        _refuse_batches(options)
+        stats = self._gather(Reader(self, data, sample_weight, **options))
+        if stats.n_missing:
+            raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
+        return stats
+
+    def fit(
+        self, data: Any, *, method: str = "auto", l1: float | str = 0, l2: float = 0,
+        solver: Solver | None = None, start: Model | None = None, rng: Any = None, **options: Any,
+    ) -> Fit:  # fmt: skip
+        """Estimate the parameters that were left out.
+
+        method: "exact", "pseudolikelihood", "gibbs", "mean_field", or "auto", which is exact where
+        that is affordable and otherwise pseudolikelihood.
+        l1, l2: subtract l1 Σ|J| and l2/2 Σ J² from the total. l1="ebic" chooses the graph.
+        The other options are sample_weight, workers, progress and max_memory.
+        """
+        self._require_free()
+        _refuse_batches(options)
+        start = None if start is None else checked_start(self, start)
+        with np.errstate(all="ignore"):
+            return Fitting(self, data, method, l1, l2, options).run(solver, start, rng)
+
+    def _scored(self, data: Any, **options: Any) -> Fit:
+        _refuse_batches(options)
+        return Fit(self, self._summary_at(Reader(self, data, **options)), (), "fixed", 0)
+
+    def _summary_at(self, reader: Reader) -> Outcome:
+        statistics = super()._summary_at(reader)
+        outcome = Outcome(statistics.tally, statistics)
+        if statistics.n_missing:
+            total, counts = expected_counts(
+                self, CodedRows(reader, self._variables), reader.max_memory
+            )
+            outcome.log_weight, outcome.expected = total, (counts, self._log_tables())
+        return outcome
 
     def _estimate(self, summary: Any, request: Any) -> Values:
-        raise NotImplementedError
+        layout = Layout(self._statistic_name(), None, None, None, False, False, MAX_MEMORY)
+        return self.fit(
+            Stats(layout, Part(summary.as_batch())), start=request.start
+        ).model._values()
+
+    def _loglik(self, summary: Any) -> float | None:
+        if self._work() > MAX_SCORED:
+            return None
+        if not isinstance(summary, Outcome):
+            return self._total_log_weight(summary) - summary.n * self._log_total()
+        seen = summary.log_weight
+        if seen is None:
+            seen = self._total_log_weight(summary.statistics)
+        elif summary.expected is not None:
+            counts, tables = summary.expected
+            seen += counts[counts > 0] @ (self._log_tables() - tables)[counts > 0]
+        return float(seen - summary.n * self._log_total())
 
     def _mean_logpdf(self, summary: Any) -> Any:
-        raise NotImplementedError
+        return self._loglik(summary) / summary.n
+
+    def _covariance(self, summary: Outcome, free: tuple[str, ...]) -> Any:
+        cov, size = summary.cov, self._natural_size
+        if cov is None or size > MAX_COVARIED:
+            return None
+        chosen = np.ix_(summary.free, summary.free)
+        if isinstance(cov, str):
+            fisher = self._remembered("fisher", self._fisher)[chosen]
+            bread = np.linalg.pinv(fisher + np.diag(summary.ridge), 1e-11, hermitian=True)
+            cov = bread @ fisher @ bread / summary.n
+        whole = np.zeros((size, size))
+        whole[chosen] = cov
+        return self._entries_from(whole, free)
+
+
+def _refuse_batches(options: dict[str, Any]) -> None:
+    if options.get("by") is not None or options.get("axis") is not None:
+        raise ValueError("A network takes neither by= nor axis=. Fit each group's rows in turn.")

@@ -176,7 +176,7 @@ class GraphSampler(Sampler):
             width if packs.sum() * self.n_chains > n * -(-self.n_chains // width) * 1.3 else 1
         )
         if self.copies > 1:
-            self.places, colour_edges = np.arange(n) * width, np.array([0, n])
+            self.places, colour_edges = np.arange(n) * width, np.arange(n + 1)
         else:
             ranked = np.lexsort((degrees, colours))
             colour_edges = np.append(0, np.cumsum(packs))
@@ -184,6 +184,7 @@ class GraphSampler(Sampler):
             self.places = np.empty(n, np.int64)
             self.places[ranked] = width * colour_edges[colours[ranked]] + np.arange(n) - firsts
         self.n_packs, lanes = int(colour_edges[-1]), np.arange(self.copies)
+        self.reach = np.repeat(colour_edges[1:], np.diff(colour_edges)) - np.arange(self.n_packs)
         depths = np.ones(self.n_packs, np.int64)
         np.maximum.at(depths, self.places // width, degrees)
         self.slot_edges = np.append(0, np.cumsum(depths))
@@ -225,7 +226,11 @@ class GraphSampler(Sampler):
         couplings.reshape(-1)[self.cells] = np.tile(spins.coupling, 2)[self.order, None]
         self.constant = spins.constant
         self.kernel = kernels.SpinPacks(
-            self.slot_edges, self.neighbours, fields.reshape(self.n_packs, -1), couplings
+            self.slot_edges,
+            self.neighbours,
+            fields.reshape(self.n_packs, -1),
+            couplings,
+            self.reach,
         )
 
     def _call(self, units: slice, tile: int, run: tuple[int, int], sweeps: int, out: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from expfam.graphical.markov import MarkovNet
-from expfam.graphical.network import Network
 from expfam.io.text import FilePath, Words, write_text
+from expfam.networks.network import Network
 
 _WORDS = r"#[^\n]*|([^\s#]+)"
 MAX_STATES = 2**16

@@ -105,9 +105,6 @@ class Regression(Family):
     def _axis_labels(self, name: str) -> tuple[Hashable, ...]:
         return self.on
 
-    def _unit(self, name: str) -> Any:
-        return np.eye(len(self.on)) if name == "coef" else 1.0
-
     @property
     def _dispersion(self) -> Any:
         name = self._response.dispersion

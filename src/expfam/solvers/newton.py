@@ -13,16 +13,6 @@ from expfam.solvers.objective import Objective
 ROUNDING = 1e-13  # values that differ by less, relatively, do not say which is lower
 
 
-def newton_step(gradient: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, Any]:
-    """A step that goes down, and a direction of negative curvature if there is one."""
-    scale = np.sqrt(np.abs(np.diag(hessian)))
-    scale = np.where((scale > 1e-150) & np.isfinite(scale), scale, 1)
-    curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian / scale / scale[:, None]))
-    floor = 1e-15 * max(np.abs(curvatures).max(), 1)
-    step = -axes @ (gradient / scale @ axes / np.maximum(np.abs(curvatures), floor))
-    return step / scale, axes[:, 0] / scale if curvatures[0] < -1e-4 else None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Newton(Solver):
     """It stops when the Newton decrement, √(∇fᵀ H⁻¹ ∇f), is below `tol`."""
@@ -34,7 +24,7 @@ class Newton(Solver):
         value, gradient = objective.evaluate(start)
         path, trace, status, before = [start], [value], "max_iter", np.inf
         for _ in range(self.max_iter):
-            step, downhill = newton_step(gradient, objective.hessian(path[-1]))
+            step, downhill = objective.direction(path[-1], gradient)
             square = -gradient @ step
             # Near the optimum the decrement falls fast, until it meets the gradient's rounding.
             done = square <= self.tol**2 or (self.tol > 0 and before < square < 1e-14)

@@ -27,6 +27,16 @@ def term(kind: int, size: int, *constants: Any) -> list[Term]:
     return [Term(kind, 1.0, size, np.concatenate([np.ravel(c) for c in constants], dtype=float))]
 
 
+def newton_step(gradient: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, Any]:
+    """A step that goes down, and a direction of negative curvature if there is one."""
+    scale = np.sqrt(np.abs(np.diag(hessian)))
+    scale = np.where((scale > 1e-150) & np.isfinite(scale), scale, 1)
+    curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian / scale / scale[:, None]))
+    floor = 1e-15 * max(np.abs(curvatures).max(), 1)
+    step = -axes @ (gradient / scale @ axes / np.maximum(np.abs(curvatures), floor))
+    return step / scale, axes[:, 0] / scale if curvatures[0] < -1e-4 else None
+
+
 class Objective:
     """`evaluate(x)` gives the value and the gradient."""
 
@@ -46,6 +56,9 @@ class Objective:
     def steps(self, x: np.ndarray) -> np.ndarray:
         """For the differences of the gradient."""
         return 1e-5 * np.maximum(np.abs(x), 1)
+
+    def direction(self, x: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, Any]:
+        return newton_step(gradient, self.hessian(x))
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
         require_memory(

@@ -77,6 +77,16 @@ class Variables:
     def known(self) -> bool:
         return None not in self.labels
 
+    def completed_by(self, found: Variables) -> Variables:
+        """With the states that the data showed, where none were declared."""
+        if self.known:
+            return self
+        labels = [self.states_of(v) or found.states_of(v) for v in range(len(self))]
+        if None in labels:
+            name = self.names[labels.index(None)]
+            raise DataError(f"Column {name!r} is all missing: declare its states")
+        return Variables(self.names, labels)
+
     @cached_property
     def cards(self) -> np.ndarray:
         if not self.known:

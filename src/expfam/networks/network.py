@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 
 from expfam.core.model import Model, checked_count
+from expfam.core.stats import Fault
+from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, checked_limit, require_memory
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
-from expfam.graphical.posterior import Posterior
-from expfam.graphical.variables import UNKNOWN, ByName, Variables
 from expfam.inference.chains import Chains, Sampled
 from expfam.inference.diagnostics import BATCHES
-from expfam.inference.exact import Exact, Sweep, each_row
+from expfam.inference.exact import Exact, Sweep, each_row, tree_entries
 from expfam.inference.graph import FactorGraph
 from expfam.inference.mean_field import MeanField
 from expfam.inference.samplers import FactorSampler, Sampler, dispersed
+from expfam.networks.posterior import Posterior
+from expfam.networks.tables import discover
+from expfam.networks.variables import UNKNOWN, ByName, Variables
 
 METHODS = ("exact", "gibbs", "mean_field")
 
@@ -109,6 +112,19 @@ class Network(Model):
         sampler = FactorSampler(self._graph, self._log_tables(), evidence, codes, rng)
         sampler.make_possible(evidence, rng)
         return sampler
+
+    def _retune(self, sampler: Any) -> None:
+        """Give a sampler of the same structure this model's parameters."""
+        sampler.tables = self._log_tables()
+
+    def _work(self) -> float:
+        """The table entries that exact inference would visit."""
+        return tree_entries(self._graph, self._graph.nothing_seen())
+
+    def _first_fault(self, block: Block) -> Fault | None:
+        variables, codes, _ = discover(self._variables, block)
+        unknown = (codes == UNKNOWN) & block.counted(np.ones(block.n_rows, bool))[:, None]
+        return variables.fault(block.data, unknown, block.position) if unknown.any() else None
 
     def _starts(self, chains: int, rng: np.random.Generator) -> np.ndarray:
         if checked_count(chains) < 1:

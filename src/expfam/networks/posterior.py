@@ -12,8 +12,8 @@ from expfam.core import report
 from expfam.core.model import checked_count, frozen
 from expfam.data.frames import make_frame
 from expfam.data.labels import narrowed, object_array
-from expfam.graphical.variables import ByName, Variables
 from expfam.inference.diagnostics import check_mixing
+from expfam.networks.variables import ByName, Variables
 
 
 class Posterior:

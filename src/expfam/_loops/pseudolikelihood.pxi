@@ -1,0 +1,174 @@
+# Counts of spins from their bits, and pseudolikelihoods: each variable's log odds given the others.
+
+cdef extern from * nogil:
+    int popcount "__builtin_popcountll"(uint64_t word)
+    int lowest_bit "__builtin_ctzll"(uint64_t word)
+
+
+def pack_spins(cnp.ndarray values not None, double low, double high):
+    """For each column, words whose bits mark the rows that hold `high`. None if any holds neither.
+    """
+    cdef Strided view = strided(values, 2)
+    cdef Py_ssize_t i, j, n, start, row, n_words = (view.rows + 63) // 64
+    out = np.zeros((n_words, view.columns), np.uint64)
+    cdef uint64_t[:, ::1] words = out
+    cdef double[TILE] buffer
+    cdef const double* x
+    cdef uint64_t* word
+    cdef uint64_t strange = 0
+    cdef bint by_rows = abs(view.column_step) <= abs(view.row_step)
+    with nogil:
+        for row in range(view.rows if by_rows else 0):
+            start = 0
+            while start < view.columns:
+                n, word = min(<Py_ssize_t>TILE, view.columns - start), &words[row // 64, start]
+                x = load(&view, row * view.row_step + start * view.column_step, view.column_step,
+                         n, &buffer[0])
+                for j in range(n):
+                    word[j] |= <uint64_t>(x[j] == high) << (row % 64)
+                    strange |= (x[j] != high) & (x[j] != low)
+                start += n
+        for j in range(0 if by_rows else view.columns):
+            for start in range(n_words):
+                n, word = min(64, view.rows - 64 * start), &words[start, j]
+                x = load(&view, 64 * start * view.row_step + j * view.column_step, view.row_step,
+                         n, &buffer[0])
+                for i in range(n):
+                    word[0] |= <uint64_t>(x[i] == high) << i
+                    strange |= (x[i] != high) & (x[i] != low)
+    return None if strange else np.ascontiguousarray(out.T)
+
+
+def count_pairs(
+    const uint64_t[:, ::1] words not None, const int64_t[:, :] pairs not None,
+    const double[::1] weights,
+):
+    """The weight of the rows in which both columns of each pair have their bit set."""
+    cdef Py_ssize_t e, k, n_words = words.shape[1]
+    cdef bint weighted = weights is not None
+    if pairs.shape[1] != 2 or (weighted and weights.shape[0] != 64 * n_words) or (
+        pairs.shape[0] and not 0 <= np.min(pairs) <= np.max(pairs) < words.shape[0]
+    ):
+        raise ValueError("a kernel needs pairs of columns, and a weight for each bit")
+    cdef cnp.ndarray table = np.zeros(pairs.shape[0])
+    cdef double* counts = doubles(table)
+    cdef const uint64_t* first
+    cdef const uint64_t* second
+    cdef uint64_t both
+    cdef int64_t count
+    cdef double total
+    with nogil:
+        for e in range(pairs.shape[0] if n_words else 0):
+            first, second, count, total = &words[pairs[e, 0], 0], &words[pairs[e, 1], 0], 0, 0
+            for k in range(0 if weighted else n_words):
+                count += popcount(first[k] & second[k])
+            for k in range(n_words if weighted else 0):
+                both = first[k] & second[k]
+                while both:
+                    total += weights[64 * k + lowest_bit(both)]
+                    both &= both - 1
+            counts[e] = count + total
+    return table
+
+
+cdef inline void add_row(double* total, const double* row, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(width // WIDTH):
+        store_pack(total + i * WIDTH, load_pack(total + i * WIDTH) + load_pack(row + i * WIDTH))
+
+
+def logistic_conditionals(
+    const uint8_t[:, ::1] bits not None, const double[::1] weights not None,
+    const double[:, ::1] coefficients not None, bint curved,
+):
+    """A logistic regression of each bit on them all, at a cost that follows the bits that are set.
+
+    coefficients[j, i] is bit j's term in bit i's log odds, with the constant's last, and its rows
+    are padded to whole packs. Return the loss, its gradient and, if `curved`, each bit's Hessian
+    as [j, k, i] for j >= k.
+    """
+    cdef Py_ssize_t n = bits.shape[1], width = coefficients.shape[1]
+    if (weights.shape[0] != bits.shape[0] or coefficients.shape[0] != n + 1 or width % WIDTH
+            or not 0 < n <= width <= 1000 * WIDTH):
+        raise ValueError("the coefficients or the weights do not match the bits")
+    cdef cnp.ndarray slopes = new_table(n + 1, width), scratch = new_table(3, width)
+    cdef cnp.ndarray curvatures = np.zeros((n + 1 if curved else 0, n + 1, width))
+    cdef int32_t[::1] active = np.empty(n + 1, np.int32)
+    cdef double* gradient = doubles(slopes)
+    cdef double* hessian = doubles(curvatures)
+    cdef double* logits = doubles(scratch)
+    cdef double* signs = logits + width
+    cdef double* variances = signs + width
+    cdef Py_ssize_t row, i, j, k, m
+    cdef Pack wrong, odds, share, product, excess
+    cdef double w, loss = 0
+    with nogil:
+        for row in range(bits.shape[0]):
+            m, w = 0, weights[row]
+            for j in range(n):
+                active[m], signs[j] = j, -1 if bits[row, j] else 1
+                m += bits[row, j] != 0
+            active[m] = n
+            memcpy(logits, &coefficients[n, 0], 8 * width)
+            for j in range(m):
+                add_row(logits, &coefficients[active[j], 0], width)
+            product, excess = splat(1), splat(0)
+            for i in range(width // WIDTH):
+                # The log odds of the state that was not seen. A padding lane has no sign.
+                wrong = load_pack(logits + i * WIDTH) * load_pack(signs + i * WIDTH)
+                odds = pack_exp(-magnitude(wrong)) * magnitude(load_pack(signs + i * WIDTH))
+                product *= 1.0 + odds
+                excess += greatest_of(wrong, splat(0))
+                share = splat(1) / (1.0 + odds)
+                store_pack(variances + i * WIDTH, w * odds * share * share)
+                store_pack(logits + i * WIDTH, w * load_pack(signs + i * WIDTH)
+                           * choose(is_below(wrong, splat(0)), odds * share, share))
+            loss += w * lane_sum(excess + pack_log(product))
+            for j in range(m + 1):
+                add_row(gradient + active[j] * width, logits, width)
+                for k in range(j + 1 if curved else 0):
+                    add_row(hessian + (active[j] * (n + 1) + active[k]) * width, variances, width)
+    return loss, slopes, curvatures
+
+
+def factor_conditionals(
+    Factors graph not None, const double[::1] tables not None, const int32_t[:, ::1] rows not None,
+    const double[::1] weights not None, bint by_row,
+):
+    """Minus the pseudolikelihood of a factor graph, and its gradient in the cells or each row's."""
+    graph.check_tables(tables)
+    graph.check_states(rows, 0)
+    if weights.shape[0] != rows.shape[0]:
+        raise ValueError("a kernel needs one weight for each row")
+    cdef cnp.ndarray slopes = new_table(rows.shape[0] if by_row else 1, graph.n_cells)
+    cdef cnp.ndarray scratch = np.empty(graph.widest)
+    cdef double* logs = doubles(scratch)
+    cdef double* gradient = doubles(slopes)
+    cdef double* line
+    cdef const int32_t* state
+    cdef Py_ssize_t row, v, s, i, place
+    cdef double top, total, loss = 0
+    with nogil:
+        for row in range(rows.shape[0]):
+            state = &rows[row, 0]
+            for v in range(graph.n_vars):
+                graph.conditional(&tables[0], v, state, logs)
+                top, total = -INFINITY, 0
+                for s in range(graph.cards[v]):
+                    top = greater(top, logs[s])
+                loss += weights[row] * (top - logs[state[v]])
+                for s in range(graph.cards[v]):
+                    logs[s] = math.exp(logs[s] - top)
+                    total += logs[s]
+                loss += weights[row] * math.log(total)
+                for s in range(graph.cards[v]):
+                    logs[s] = weights[row] * (logs[s] / total - (s == state[v]))
+                for i in range(graph.place_edges[v], graph.place_edges[v + 1]):
+                    place = graph.places[i]
+                    line = gradient + graph.cell(graph.owners[place],
+                                                 state) - graph.strides[place] * state[v]
+                    for s in range(graph.cards[v]):
+                        line[s * graph.strides[place]] += logs[s]
+            if by_row:
+                gradient += graph.n_cells
+    return loss, slopes

@@ -1,0 +1,1 @@
+"""Fitting undirected models: exactly, by pseudolikelihood, by Gibbs, or by mean field."""

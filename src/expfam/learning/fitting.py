@@ -1,0 +1,339 @@
+"""One fit of an undirected model: the method, the penalties, the solver and the result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam.core.estimation import NOTHING
+from expfam.core.fit import Fit
+from expfam.core.history import Recorded
+from expfam.core.reading import Reader
+from expfam.core.stats import Stats
+from expfam.data.limits import checked_limit
+from expfam.data.threads import progress_bar
+from expfam.errors import DataError, RedundancyWarning, warn
+from expfam.learning import likelihood, stochastic
+from expfam.learning.pseudolikelihood import conditionals
+from expfam.learning.space import IsingSpace, MarkovSpace, Space
+from expfam.networks.rows import CodedRows
+from expfam.solvers.base import Minimum, checked_solver, complain
+from expfam.solvers.convex import Convex, escape, with_l1
+from expfam.solvers.lbfgs import LBFGS
+from expfam.solvers.newton import Newton
+from expfam.solvers.objective import Objective
+
+METHODS = ("auto", "exact", "pseudolikelihood", "gibbs", "mean_field")
+AFFORDABLE = 2.0**22  # table entries in each step of an exact fit that "auto" chooses
+EAGER = 1e9  # operations, up to which standard errors that need the data come with the fit
+GAMMA = 0.25  # of the extended BIC, as in R's IsingFit
+
+
+class PenaltyPath(NamedTuple):
+    """Each penalty that `l1="ebic"` tried, with the penalised η there and its graph's score."""
+
+    l1: np.ndarray
+    ebic: np.ndarray
+    n_edges: np.ndarray
+    natural: np.ndarray
+
+
+@dataclass(eq=False)
+class Outcome:
+    """What a Fit keeps. `cov` is that of the free entries of η; or "fisher", to be worked out."""
+
+    tally: np.ndarray
+    statistics: Any
+    free: Any = None
+    ridge: Any = 0
+    cov: Any = None
+    log_weight: Any = None  # the rows' total, where they have gaps
+    expected: Any = None  # their expected counts, and the tables that gave those
+
+    @property
+    def n(self) -> Any:
+        return self.tally[0]
+
+    @property
+    def n_missing(self) -> Any:
+        return self.tally[1]
+
+
+class UndirectedFit(Fit):
+    """`l1` is the penalty used, and `penalties` the path that chose it."""
+
+    pseudo_loglik: float | None = None
+    penalties: PenaltyPath | None = None
+    l1: float = 0
+    l2: float = 0
+
+    def with_stderr(self, data: Any, **options: Any) -> Fit:
+        if self.l1 or self.method not in ("exact", "pseudolikelihood"):
+            return self
+        free = [name for name in self.model._domains if name in self._free]
+        fitting = Fitting(self.model.unset(*free), data, self.method, 0, self.l2, options)
+        if not np.isclose(fitting.space.n, self.n):
+            raise DataError("These are not the data, or not the weights, that were fitted")
+        outcome: Any = self._summary
+        space = fitting.space.changed(
+            free=outcome.free, base=self._eta, empty=np.isinf(self.model._log_tables())
+        )
+        cov = fitting.covariance(space, self._eta[outcome.free], np.inf)
+        return self._with_summary(Outcome(**{**vars(outcome), "cov": cov}))
+
+    _eta: np.ndarray
+
+
+class Fitting:
+    def __init__(
+        self, model: Any, data: Any, method: str, l1: Any, l2: Any, options: dict[str, Any]
+    ) -> None:
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+        self.searches = isinstance(l1, str) and l1 == "ebic"
+        if not all(
+            isinstance(v, Real) and 0 <= float(v) < np.inf for v in (0 if self.searches else l1, l2)
+        ):
+            raise ValueError(
+                f'l1 and l2 must be numbers from 0, or l1 "ebic"; not {l1!r} and {l2!r}'
+            )
+        self.options, self.limit = options, checked_limit(options.get("max_memory"))
+        self.reader = None if isinstance(data, Stats) else Reader(model, data, **options)
+        stats = (
+            model._statistics(data, **options)
+            if self.reader is None
+            else model._gather(self.reader)
+        )
+        if stats._part is None or not stats.n:
+            raise DataError(NOTHING)
+        self.model, summary = model._adopt(stats._part.summary.take(0))
+        self.has_gaps, self._rows = bool(summary.n_missing), None
+        if method == "auto":
+            exact = self.has_gaps or self.reader is None or self.model._work() <= AFFORDABLE
+            method = (
+                "exact"
+                if exact
+                and not (
+                    self.searches and self.reader and not self.has_gaps and len(model.nodes) > 12
+                )
+                else "pseudolikelihood"
+            )
+        if self.has_gaps and method != "exact":
+            raise DataError(
+                f'{int(summary.n_missing)} cells are missing, which only method="exact" sums out. '
+                "Use that, or drop their rows."
+            )
+        self.method = method
+        l1 = 1.0 if self.searches else float(l1)
+        if hasattr(self.model, "spins"):
+            cells = self.model._cell_weights(summary, self.rows if self.has_gaps else None)
+            self.space: Space = IsingSpace(self.model, summary, l1, float(l2), cells)
+        elif method == "mean_field":
+            raise ValueError('method="mean_field" is for Ising models only')
+        else:
+            self.space = MarkovSpace(self.model, summary, l1, float(l2))
+
+    @property
+    def rows(self) -> Any:
+        if self.reader is None:
+            raise DataError(
+                f'method="{self.method}" needs the data: their statistics are not enough'
+            )
+        self._rows = self._rows or CodedRows(self.reader, self.model._variables)  # type: ignore[assignment]
+        return self._rows
+
+    def objective(self, space: Any) -> Convex:
+        if self.method == "exact":
+            return likelihood.exact(space, self.rows if self.has_gaps else None, self.limit)
+        if self.method == "mean_field":
+            return likelihood.Gaussian(space).objective()
+        return conditionals(space, self.rows).objective()
+
+    def minimise(
+        self, space: Space, theta: np.ndarray, solver: Any = None, checks: bool = True
+    ) -> Minimum:
+        if not space.size:
+            return Minimum(
+                theta[None], np.array([self.objective(space).evaluate(theta)[0]]), "converged"
+            )
+        objective = self.objective(space)
+        if not np.isfinite(objective.evaluate(theta)[0]):
+            raise ValueError("The data are impossible under the start")
+        shear = space.shear if self.method != "mean_field" else lambda v, transposed=False: 0 * v
+        with progress_bar(None, self.options.get("progress"), "evaluation") as advance:
+            evaluate = objective.evaluate
+
+            def counted(theta: np.ndarray) -> Any:
+                advance()
+                return evaluate(theta)
+
+            def centred(u: np.ndarray) -> tuple[float, np.ndarray]:
+                value, gradient = counted(u + shear(u))
+                return value, gradient + shear(gradient, True)
+
+            objective.evaluate = counted
+            if space.lasso.any() or (self.has_gaps and solver is None):
+                if not isinstance(solver, LBFGS | None):
+                    raise ValueError("An l1 penalty is fitted by LBFGS() only")
+                found = with_l1(
+                    Objective(space.size, centred), space.lasso, space.scale[space.free],
+                    theta - shear(theta), solver or LBFGS(tol=1e-8),
+                )  # fmt: skip
+                found.path = np.array([u + shear(u) for u in found.path[-1:]])
+            else:
+                found = (solver or Newton()).run(objective, theta)
+            if checks and not space.lasso.any() and found.status != "diverged":
+                onward = found
+                if not isinstance(solver, Newton) and (solver is not None or self.has_gaps):
+                    onward = Newton(tol=1e-12, max_iter=5).run(objective, found.x)
+                if (step := escape(onward, min(1e-7, 1e-2 / space.n))) is not None:
+                    entries = np.flatnonzero(space.free)[np.abs(step) > 0.1 * np.abs(step).max()]
+                    raise space.no_maximum(entries, "the fit keeps improving as that grows")
+        return found
+
+    def search(self, space: Space, theta: np.ndarray) -> tuple[Space, Minimum, PenaltyPath]:
+        """Each graph on the path is scored by its own unpenalised fit, since the penalty that finds
+        the right graph also shrinks its couplings.
+        """
+        if self.method not in ("exact", "pseudolikelihood"):
+            raise ValueError('l1="ebic" needs method="exact" or "pseudolikelihood"')
+        n, coupled, entries = space.n, space.coupled[space.free], np.flatnonzero(space.free)
+        # Pseudolikelihood meets each coupling twice.
+        deviance = n * (2 if self.method == "exact" else 1)
+        price = np.log(n) + 4 * GAMMA * np.log(len(space.model.nodes))
+
+        def refit(theta: np.ndarray) -> tuple[float, Space, Minimum]:
+            free = space.free.copy()
+            free[entries[coupled & (theta == 0)]] = False
+            own = space.changed(free=free, base=space.eta(theta), l1=0, l2=max(space.l2, 1e-3))
+            found = self.minimise(own, own.base[free], checks=False)
+            return (
+                deviance * found.value + price * np.count_nonzero(free & space.coupled),
+                own,
+                found,
+            )
+
+        best = refit(np.where(coupled, 0, theta))
+        theta = best[1].eta(best[2].x)[space.free]
+        top = n * np.abs(self.objective(space).evaluate(theta)[1][coupled]).max(initial=0)
+        path: list[Any] = [(top, best[0], 0, space.eta(theta))]
+        chosen = top
+        for l1 in top * np.geomspace(1, 1e-3, 40)[1:] if top else ():
+            theta = self.minimise(space.changed(l1=l1), theta, LBFGS(tol=1e-5)).x
+            same = np.array_equal(space.eta(theta) != 0, path[-1][3] != 0)
+            found = None if same else refit(theta)
+            path.append(
+                (
+                    l1,
+                    path[-1][1] if found is None else found[0],
+                    np.count_nonzero(theta[coupled]),
+                    space.eta(theta),
+                )
+            )
+            if found is not None and found[0] < best[0]:
+                best, chosen = found, l1
+            if path[-1][1] > best[0] + 20 * price:
+                break
+        self.chosen = float(chosen)
+        return best[1], best[2], PenaltyPath(*map(np.array, zip(*path, strict=True)))
+
+    def covariance(self, space: Space, theta: np.ndarray, budget: float) -> Any:
+        if space.l1 or not space.size or self.method == "mean_field":
+            return None
+        if self.method == "exact" and not self.has_gaps:
+            return "fisher"
+        size = (self.rows.size or np.inf) * space.size
+        if self.method == "exact":
+            if size * 100 * len(space.model.nodes) > 4 * budget:
+                return None
+            return (
+                np.linalg.pinv(self.objective(space).hessian(theta), 1e-10, hermitian=True)
+                / space.n
+            )
+        cost = size * (space.size + 100 * (not hasattr(space.model, "spins"))) + 30 * space.size**3
+        return None if cost > budget else conditionals(space, self.rows).sandwich(theta)
+
+    def run(self, solver: Any, start: Any, rng: Any) -> Fit:
+        space, method, path, cov, pseudo = self.space, self.method, None, None, None
+        solver = None if solver is None else checked_solver(solver)
+        theta = space.base[space.free] * (solver is None and method != "mean_field")
+        if start is not None:
+            if (
+                start._statistic_name() != self.model._statistic_name()
+                or start._natural_size != len(space.base)
+            ):
+                raise ValueError(f"start must have the structure of {self.model!r}")
+            theta = start._finite_natural()[space.free] * (method != "mean_field")
+            if isinstance(space, MarkovSpace):
+                space.empty = space.empty | np.isinf(start._log_tables())
+        if self.searches:
+            space, found, path = self.search(space, theta)
+        elif method == "mean_field":
+            gaussian = likelihood.Gaussian(space)  # type: ignore[arg-type]
+            closed = gaussian.closed_form()
+            found = (
+                self.minimise(space, theta, solver)
+                if closed is None
+                else Minimum(closed[None], np.zeros(1), "converged")
+            )
+            found.path = gaussian.finish(found.x)[None]
+        elif method == "gibbs" and (start is not None or self.reader is None):
+            found = Minimum(theta[None], np.zeros(1), "converged")
+        else:
+            found = self._through_limits(space, theta, None if method == "gibbs" else solver)
+        theta, status, steps = found.x, found.status, found.n_iter
+        history: Any = Recorded(list(-space.n * found.trace)) if method in METHODS[1:3] else None
+        if method == "gibbs" and space.size:
+            ascent = stochastic.Ascent(
+                space, theta, np.random.default_rng(rng), self.options.get("workers")
+            )
+            status = ascent.run(
+                solver.max_iter if solver else stochastic.MAX_STEPS, self.options.get("progress")
+            )
+            theta, steps, cov = (
+                ascent.theta,
+                ascent.steps,
+                None if space.l1 else ascent.estimate_covariance(),
+            )
+        elif method != "gibbs":
+            cov = self.covariance(space, theta, EAGER)
+        if method == "pseudolikelihood":
+            pseudo = float(-space.n * conditionals(space, self.rows).loss(theta)[0])
+        complain(status, solver or f"The fit by {method}")
+        model = space.finished(theta)
+        outcome = Outcome(space.summary.tally, space.summary, space.free, space.ridge, cov)
+        if self.has_gaps:
+            outcome.log_weight = likelihood.expected_counts(model, self.rows, self.limit)[0]
+        free, zeros = self.model._free(), np.count_nonzero((theta == 0) & (space.lasso > 0))
+        n_params = model._count_parameters(free) - zeros - (self.space.size - space.size)
+        if n_params + zeros < space.size:
+            warn(
+                "The features are redundant: other weights give the same distribution.",
+                RedundancyWarning,
+            )
+            outcome.cov = None
+        fit = UndirectedFit(
+            model, outcome, free, method, steps, status, history=history, n_params=n_params,
+            is_maximum=method == "exact" and not (self.space.l1 or space.l2),
+            notes=() if pseudo is None else (f"Pseudo-log-likelihood = {pseudo:.10g}",),
+        )  # fmt: skip
+        fit.pseudo_loglik, fit.penalties, fit._eta = pseudo, path, space.eta(theta)
+        fit.l1, fit.l2 = self.chosen if self.searches else space.l1, self.space.l2
+        return fit
+
+    def _through_limits(self, space: Space, theta: np.ndarray, solver: Any) -> Minimum:
+        """With gaps, only a fit shows which cells of a Markov network's tables are empty."""
+        if (
+            self.has_gaps
+            and isinstance(space, MarkovSpace)
+            and "potentials" in space.model._domains
+        ):
+            theta = self.minimise(space, theta, solver, checks=False).x
+            counts = likelihood.expected_counts(space.at(theta), self.rows, self.limit)[1]
+            space.mark_empty(
+                space.empty | ((counts < 1e-5 * min(space.n, 1e3)) & (space.summary.counts == 0))
+            )
+        return self.minimise(space, theta, solver)

@@ -1,0 +1,271 @@
+"""Pseudolikelihood: the sum, over rows and variables, of log p(variable | the others)."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from expfam._build import kernels
+from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.threads import serial_blas
+from expfam.learning.likelihood import penalised
+from expfam.learning.space import IsingSpace, Space
+from expfam.networks.rows import CodedRows
+from expfam.solvers.convex import Convex, conjugate_gradients
+
+MAX_DENSE = 1000  # spins whose couplings are held as a matrix
+MAX_CURVED = 128  # and whose conditionals each keep a Hessian
+CHUNK = 2**18  # numbers in one NumPy temporary
+
+
+class Conditionals(ABC):
+    def __init__(self, space: Any, rows: CodedRows) -> None:
+        self.space, self.rows = space, rows
+
+    @abstractmethod
+    def terms(
+        self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
+    ) -> tuple[float, Any]:
+        """The loss, and its gradient in η: the total, or each row's."""
+
+    def _chunks(self, codes: np.ndarray, weights: np.ndarray, width: int) -> Any:
+        step = max(1, CHUNK // width)
+        return ((codes[i : i + step], weights[i : i + step]) for i in range(0, len(codes), step))
+
+    def loss(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        model, size = self.space.at(theta), len(self.space.base)
+
+        def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            chunks = self._chunks(codes, weights, codes.shape[1])
+            return sum(
+                (np.append(*self.terms(model, x, w, False)) for x, w in chunks),
+                np.zeros(size + 1),
+            )
+
+        found = self.rows.total(of_rows) / self.space.n
+        return found[0], found[1:]
+
+    def objective(self) -> Convex:
+        return penalised(self.space, self.loss)
+
+    def score_covariance(self, theta: np.ndarray) -> np.ndarray:
+        space, model = self.space, self.space.at(theta)
+
+        def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            total = np.zeros((space.size, space.size))
+            for chunk, own in self._chunks(codes, weights, len(space.base) // 4 + 1):
+                scores = self.terms(model, chunk, np.sqrt(own), True)[1][:, space.free]
+                total += scores.T @ scores
+            return total.reshape(-1)
+
+        mean = space.ridge * theta
+        return self.rows.total(of_rows).reshape(space.size, -1) / space.n - np.outer(mean, mean)
+
+    def sandwich(self, theta: np.ndarray) -> np.ndarray:
+        size = self.space.size
+        require_memory(64 * size**2, MAX_MEMORY, f"The standard errors of {size} parameters", "")
+        bread = np.linalg.pinv(self.objective().hessian(theta), 1e-10, hermitian=True)
+        return bread @ self.score_covariance(theta) @ bread / self.space.n
+
+
+class OnFactors(Conditionals):
+    def terms(
+        self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
+    ) -> tuple[float, Any]:
+        loss, cells = kernels.factor_conditionals(
+            model._graph.compiled,
+            model._log_tables(),
+            codes.astype(np.int32, order="C"),
+            weights,
+            by_row,
+        )
+        return loss, model._pull(cells if by_row else cells[0])
+
+
+def _logistic(model: Any, x: np.ndarray, local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each spin's loss given its local field, and the slope of that."""
+    low, high = model.spins
+    away = (low + high) - 2.0 * x
+    return np.logaddexp(0, away * local), away * special.expit(away * local)
+
+
+class OnSparseSpins(Conditionals):
+    def terms(
+        self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
+    ) -> tuple[float, Any]:
+        x, (i, j) = model._as_rows(codes).astype(np.float64), model._layout.pairs.T
+        matrix = model._remembered("matrix", lambda: model.coupling_matrix(sparse=True))
+        losses, slopes = _logistic(model, x, x @ matrix + model.field)
+        slopes *= weights[:, None]
+        scores = model._tie(slopes, slopes[:, i] * x[:, j] + slopes[:, j] * x[:, i])
+        return weights @ losses.sum(axis=1), scores if by_row else scores.sum(axis=0)
+
+
+class OnUniformLattice(Conditionals):
+    """Only the count of each spin beside each sum of neighbours matters."""
+
+    def __init__(self, space: IsingSpace, rows: CodedRows) -> None:
+        super().__init__(space, rows)
+        model = space.model
+
+        def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            kinds = 2 * (model._layout.neighbour_sums(model._as_rows(codes)) + 6) + codes
+            return np.bincount(kinds.reshape(-1), np.repeat(weights, codes.shape[1]), 26)
+
+        self.counts = rows.total(of_rows) / space.n
+        self.x, self.sums = np.tile(model.spins, 13), np.repeat(np.arange(-6, 7), 2)
+
+    def terms(
+        self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
+    ) -> tuple[float, Any]:
+        """The slopes at each site."""
+        x = model._as_rows(codes)
+        sums = model._layout.neighbour_sums(x)
+        slopes = _logistic(model, x, model.field + model.coupling * sums)[1] * weights[:, None]
+        return 0, np.stack([slopes, slopes * sums])
+
+    def loss(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        field, coupling = self.space.eta(theta)
+        losses, slopes = _logistic(self.space.model, self.x, field + coupling * self.sums)
+        return self.counts @ losses, np.array([slopes, slopes * self.sums]) @ self.counts
+
+    def score_covariance(self, theta: np.ndarray) -> np.ndarray:
+        """Only neighbours' scores are correlated, so one image is enough to estimate this."""
+        space, model = self.space, self.space.at(theta)
+
+        def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            total = np.zeros((2, 2))
+            for chunk, own in self._chunks(codes, weights, codes.shape[1]):
+                scores = self.terms(model, chunk, np.sqrt(own), True)[1].reshape(2, -1)
+                total += scores @ (scores + model._layout.neighbour_sums(scores)).T
+            return total.reshape(-1)
+
+        return self.rows.total(of_rows).reshape(2, 2)[np.ix_(space.free, space.free)] / space.n
+
+
+class OnDenseSpins(OnSparseSpins):
+    """The compiled regressions, on bits that mark each spin's rarer value."""
+
+    def __init__(self, space: IsingSpace, rows: CodedRows) -> None:
+        super().__init__(space, rows)
+        (low, high), n = space.model.spins, len(space.model.nodes)
+        self.n, self.pairs = n, space.model._layout.pairs
+        self.common = (space.target[:n] > (low + high) / 2).astype(np.int8)
+        self.x0, self.jump = (
+            np.where(self.common, high, low),
+            (high - low) * (1 - 2.0 * self.common),
+        )
+
+    def _pass(self, theta: np.ndarray, curved: bool) -> tuple[float, np.ndarray, np.ndarray]:
+        n, eta, common = self.n, self.space.eta(theta), self.common
+        matrix, width = self._matrix(eta[n:]), -(-n // kernels.PACK) * kernels.PACK
+        coefficients = np.zeros((n + 1, width))
+        coefficients[:, :n] = (
+            np.vstack([matrix * self.jump[:, None], eta[:n] + self.x0 @ matrix]) * self.jump
+        )
+
+        def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            bits = np.not_equal(codes, common, order="C").view(np.uint8)
+            found = kernels.logistic_conditionals(bits, weights, coefficients, curved)
+            return np.concatenate([np.reshape(part, -1) for part in found])
+
+        total = self.rows.total(of_rows) / self.space.n
+        slopes, curvatures = np.split(total[1:], [coefficients.size])
+        return (
+            total[0],
+            slopes.reshape(n + 1, width)[:, :n],
+            curvatures.reshape(-1, n + 1, width)[..., :n],
+        )
+
+    def _matrix(self, edges: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((self.n, self.n))
+        matrix[*self.pairs.T] = matrix[*self.pairs.T[::-1]] = edges
+        return matrix
+
+    def _edges(self, matrix: np.ndarray) -> np.ndarray:
+        return (matrix + matrix.T)[*self.pairs.T]
+
+    def loss(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slopes, _ = self._pass(theta, False)
+        slopes = slopes * self.jump
+        edges = self._edges(slopes[:-1] * self.jump[:, None] + np.outer(self.x0, slopes[-1]))
+        return value, np.append(slopes[-1], edges)
+
+    def _curvatures(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each spin's regression: its weight, and the spins' weighted mean and scatter."""
+        lower = np.moveaxis(self._pass(theta, True)[2], -1, 0) * self.jump[:, None, None] ** 2
+        weight, bits = np.maximum(lower[:, -1, -1], 1e-300), lower[:, -1, :-1]
+        inner = lower[:, :-1, :-1]
+        scatter = (
+            inner
+            + np.triu(inner.swapaxes(1, 2), 1)
+            - bits[:, :, None] * (bits / weight[:, None])[:, None]
+        )
+        return (
+            weight,
+            self.x0 + self.jump * bits / weight[:, None],
+            scatter * np.outer(self.jump, self.jump),
+        )
+
+    def hessian(self, theta: np.ndarray) -> np.ndarray:
+        (weight, means, scatter), n = self._curvatures(theta), self.n
+        index, whole = (
+            self._matrix(n + np.arange(len(self.pairs))).astype(int),
+            np.zeros((len(self.space.base),) * 2),
+        )
+        for i in range(n):
+            others = np.flatnonzero(index[i])
+            mean, own = np.append(1, means[i, others]), np.append(i, index[i, others])
+            block = weight[i] * np.outer(mean, mean)
+            block[1:, 1:] += scatter[i][np.ix_(others, others)]
+            whole[np.ix_(own, own)] += block
+        return whole
+
+    def solve(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Newton's step. Each field is in one regression only, so it is eliminated first; then each
+        regression's own inverse preconditions the couplings.
+        """
+        space, n = self.space, self.n
+        weight, means, scatter = self._curvatures(theta)
+        slopes, moves = np.zeros(len(space.base)), space.free[:n]
+        slopes[space.free] = gradient
+        scatter[~moves] += weight[~moves, None, None] * means[~moves, :, None] * means[~moves, None]
+        live = self._matrix(space.free[n:])
+        scatter *= live[:, :, None] * live[:, None]
+        diagonal = np.einsum("ijj->ij", scatter)
+        diagonal += live * space.l2 / space.n / 2
+        blocks = scatter.copy()
+        np.einsum("ijj->ij", blocks)[...] += (1 - live) + 1e-9 * diagonal + 1e-100
+        with serial_blas:
+            inverses = np.linalg.inv(blocks)
+
+            def through(matrices: np.ndarray, edges: np.ndarray) -> np.ndarray:
+                return self._edges((matrices @ self._matrix(edges)[..., None])[..., 0])
+
+            wanted = (self._edges(slopes[:n, None] * means) - slopes[n:]) * space.free[n:]
+            edges = conjugate_gradients(
+                lambda v: through(scatter, v), lambda v: through(inverses, v) / 4, wanted
+            )
+        fields = -slopes[:n] / weight - (means * self._matrix(edges)).sum(axis=1)
+        return np.append(fields, edges)[space.free]
+
+    def objective(self) -> Convex:
+        if self.n > MAX_CURVED:
+            return super().objective()
+        objective = penalised(self.space, self.loss, self.hessian)
+        vars(objective)["solve"] = self.solve
+        return objective
+
+
+def conditionals(space: Space, rows: CodedRows) -> Conditionals:
+    if not isinstance(space, IsingSpace):
+        return OnFactors(space, rows)
+    model, n = space.model, len(space.model.nodes)
+    ties = model._tied("field"), model._tied("coupling")
+    if all(ties):
+        return OnUniformLattice(space, rows)
+    dense = n <= MAX_CURVED or (n <= MAX_DENSE and model._layout.n_edges > n * n / 200)
+    return OnDenseSpins(space, rows) if dense and not any(ties) else OnSparseSpins(space, rows)

@@ -1,0 +1,1 @@
+"""What all networks of discrete variables share: names, states, counts and queries."""
