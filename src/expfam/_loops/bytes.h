@@ -26,7 +26,7 @@ PACKED Bytes look_up(Bytes table, Bytes index) {
     for (int8_t j = 2; j < 15; j++) found |= bytes_equal(index, splat_byte(j)) & splat_byte(table[j]);
     return found;
 }
-#define any_byte(mask) ((((Bits)(mask))[0] | ((Bits)(mask))[1]) != 0)
+#define any_byte(mask) any_lane((Bits)(mask))
 #endif
 
 #endif

@@ -47,8 +47,17 @@ cdef inline Pack pulls(Wiring wiring, Py_ssize_t pack, const double* spins) noex
 
 
 cdef inline Pack draw_spins(Pack field, Random* random) noexcept nogil:
-    cdef Pack odds = pack_exp(least_of(-2.0 * field, splat(700))), uniform = random_uniform(random)
-    return choose(is_below(uniform * odds, 1.0 - uniform), splat(1), splat(-1))
+    """A rough exp decides nearly every spin, and the exact one the few that are close."""
+    cdef Pack x = greatest_of(least_of(-2.0 * field, splat(700)), splat(-700))
+    cdef Pack uniform = random_uniform(random), rounded = x * math.M_LOG2E + ROUNDER
+    cdef Pack r = x - (rounded - ROUNDER) * math.M_LN2
+    cdef Pack odds = ((1.0 + r) + r * r * (0.5 + r * (1. / 6 + r * (1. / 24)))) * from_bits(
+        (bits_of(rounded) + 1023) << 52
+    )
+    cdef Pack margin = uniform * odds - (1.0 - uniform)
+    if any_lane(is_below(magnitude(margin), 1e-4 * (1.0 - uniform))):
+        margin = uniform * pack_exp(x) - (1.0 - uniform)
+    return choose(is_below(margin, splat(0)), splat(1), splat(-1))
 
 
 cdef void sweep_packs(

@@ -19,6 +19,7 @@ cdef extern from "_loops/packs.h" nogil:
     Pack choose(Bits mask, Pack a, Pack b)
     Pack least_of(Pack a, Pack b)
     Pack greatest_of(Pack a, Pack b)
+    bint any_lane(Bits mask)
     void prefetch(const void* base, Py_ssize_t bytes)
     bint cpu_has_avx2()
 

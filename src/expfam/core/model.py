@@ -210,6 +210,10 @@ class Model(ABC):
             return data.select(self._columns)
         return data.column(0) if self._event_ndim == 0 and data.shape[1] == 1 else data
 
+    def _as_batch_of_rows(self, data: Data) -> Data:
+        """The data to fit, where a model can take one row alone."""
+        return data
+
     def _evaluate(
         self, purpose: str, function: Callable[[Any, Data], Any], data: Any, by: Any = None,
         axis: Any = None, workers: int | None = None,

@@ -24,6 +24,7 @@ class Reader:
         self.max_memory, self.keyed = checked_limit(max_memory), by is not None
         data, by, sample_weight = split_named(model._read(data), by, sample_weight)
         self.data = model._aligned(data) if axis is None or model._event_ndim else data
+        self.data = model._as_batch_of_rows(self.data)
         self.source = open_source(
             self.data, model._event_ndim, sample_weight, by, axis, model._cells, self.max_memory
         )

@@ -209,7 +209,7 @@ class Fitting:
             free = space.free.copy()
             free[entries[coupled & (theta == 0)]] = False
             own = space.changed(free=free, base=space.eta(theta), l1=0, l2=max(space.l2, 1e-3))
-            found = self.minimise(own, own.base[free], checks=False)
+            found = self.minimise(own, own.base[free], Newton(tol=1e-5), checks=False)
             return (
                 deviance * found.value + price * np.count_nonzero(free & space.coupled),
                 own,
@@ -238,7 +238,11 @@ class Fitting:
             if path[-1][1] > best[0] + 20 * price:
                 break
         self.chosen = float(chosen)
-        return best[1], best[2], PenaltyPath(*map(np.array, zip(*path, strict=True)))
+        return (
+            best[1],
+            self.minimise(best[1], best[2].x, checks=False),
+            PenaltyPath(*map(np.array, zip(*path, strict=True))),
+        )
 
     def covariance(self, space: Space, theta: np.ndarray, budget: float) -> Any:
         if space.l1 or not space.size or self.method == "mean_field":
@@ -280,7 +284,7 @@ class Fitting:
                 else Minimum(closed[None], np.zeros(1), "converged")
             )
             found.path = gaussian.finish(found.x)[None]
-        elif method == "gibbs" and (start is not None or self.reader is None):
+        elif method == "gibbs" and start is not None:
             found = Minimum(theta[None], np.zeros(1), "converged")
         else:
             found = self._through_limits(space, theta, None if method == "gibbs" else solver)
@@ -288,7 +292,7 @@ class Fitting:
         history: Any = Recorded(list(-space.n * found.trace)) if method in METHODS[1:3] else None
         if method == "gibbs" and space.size:
             ascent = stochastic.Ascent(
-                space, theta, np.random.default_rng(rng), self.options.get("workers")
+                space, theta, self.rows, np.random.default_rng(rng), self.options.get("workers")
             )
             status = ascent.run(
                 solver.max_iter if solver else stochastic.MAX_STEPS, self.options.get("progress")

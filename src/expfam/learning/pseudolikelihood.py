@@ -149,6 +149,8 @@ class OnUniformLattice(Conditionals):
 class OnDenseSpins(OnSparseSpins):
     """The compiled regressions, on bits that mark each spin's rarer value."""
 
+    curved_at: np.ndarray | None = None
+
     def __init__(self, space: IsingSpace, rows: CodedRows) -> None:
         super().__init__(space, rows)
         (low, high), n = space.model.spins, len(space.model.nodes)
@@ -229,7 +231,10 @@ class OnDenseSpins(OnSparseSpins):
         regression's own inverse preconditions the couplings.
         """
         space, n = self.space, self.n
-        weight, means, scatter = self._curvatures(theta)
+        # The curvature costs many gradients, and changes little over a short step.
+        if self.curved_at is None or np.abs(theta - self.curved_at).max() > 0.2:
+            self.curved_at, self.curvatures = theta, self._curvatures(theta)
+        weight, means, scatter = map(np.copy, self.curvatures)
         slopes, moves = np.zeros(len(space.base)), space.free[:n]
         slopes[space.free] = gradient
         scatter[~moves] += weight[~moves, None, None] * means[~moves, :, None] * means[~moves, None]

@@ -14,71 +14,84 @@ import numpy as np
 from expfam.data.labels import ABSENT
 from expfam.data.threads import progress_bar
 from expfam.learning.space import Space
+from expfam.networks.rows import CodedRows
 from expfam.solvers.convex import with_l1
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.objective import Objective
 
 GROUPS = 8  # of chains, whose means show the Monte Carlo error
 MAX_DENSE = 3000  # features whose whole covariance is used
-MATCHED = 0.25  # the squared gradient at the end, in units of the data's sampling variance
-MAX_STEPS = 200
+MATCHED = 0.25  # the Monte Carlo variance at the end, as a share of the data's sampling variance
+MAX_STEPS = 300
 
 
 class Ascent:
     def __init__(
-        self, space: Space, theta: np.ndarray, rng: np.random.Generator, workers: int | None
-    ) -> None:
-        self.space, self.theta, self.workers, self.steps = space, theta, workers, 0
-        model, n_nodes = space.at(theta), len(space.model.nodes)
-        self.chains = GROUPS * (8 if n_nodes <= 2000 else 1)
-        starts = model._starts(self.chains, rng)
-        self.sampler = model._sampler(np.full(n_nodes, ABSENT, np.int32), starts, rng)
+        self, space: Space, theta: np.ndarray, rows: CodedRows, rng: np.random.Generator,
+        workers: int | None,
+    ) -> None:  # fmt: skip
+        self.space, self.theta, self.rows, self.rng = space, theta, rows, rng
+        self.workers, self.steps = workers, 0
+        self.each = 16 if len(space.model.nodes) <= 2000 else 1  # chains in a group
+        self.chains, self.sampler = GROUPS * self.each, self._fresh(theta, (GROUPS - 1) * self.each)
         self.sweeps = max(25, int(min(space.n, 20_000)) // self.chains)
         self.most_sweeps = 64 * max(self.sweeps, int(space.n) // self.chains)
 
-    def _draws(self, theta: np.ndarray, sweeps: int) -> Iterator[np.ndarray]:
-        self.space.at(theta)._retune(self.sampler)
-        step = self.sampler.stride()
-        for output, count in ((None, min(200, 25 + sweeps // 5)), ("states", sweeps)):
+    def _fresh(self, theta: np.ndarray, chains: int) -> Any:
+        model = self.space.at(theta)
+        evidence = np.full(len(model.nodes), ABSENT, np.int32)
+        return model._sampler(evidence, model._starts(chains, self.rng), self.rng)
+
+    def _draws(self, sampler: Any, sweeps: int) -> Iterator[np.ndarray]:
+        step = sampler.stride()
+        for output, count in ((None, min(200, 50 + sweeps // 2)), ("states", sweeps)):
             for done in range(0, count, step):
-                codes = self.sampler.advance(min(step, count - done), self.workers, output)
+                codes = sampler.advance(min(step, count - done), self.workers, output)
                 if output:
                     yield codes
 
     def gradients(self, theta: np.ndarray) -> np.ndarray:
-        """Of the mean loss, from each group of chains."""
+        """Of the mean loss, from each group. One starts afresh, to find modes that others miss."""
         space, totals = self.space, np.zeros((GROUPS, len(self.space.base)))
-        for codes in self._draws(theta, self.sweeps):
-            for total, rows in zip(totals, codes.reshape(GROUPS, -1, codes.shape[-1]), strict=True):
-                total += space.model._feature_totals(rows)
-        means = totals * GROUPS / (self.chains * self.sweeps)
+        space.at(theta)._retune(self.sampler)
+        for sampler, own in (
+            (self.sampler, totals[1:]),
+            (self._fresh(theta, self.each), totals[:1]),
+        ):
+            for codes in self._draws(sampler, self.sweeps):
+                for total, rows in zip(
+                    own, codes.reshape(len(own), -1, codes.shape[-1]), strict=True
+                ):
+                    total += space.model._feature_totals(rows)
+        means = totals / (self.each * self.sweeps)
         return (means - space.target)[:, space.free] + space.ridge * theta
 
-    def covariance(self) -> np.ndarray:
-        """That of the features, or just their variances where they are many."""
+    def _products(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Of the features about the data's means: all pairs, or only the squares of very many."""
         space, dense = self.space, self.space.size <= MAX_DENSE
-        wanted = max(
-            np.clip(30 * space.size, 5000, 60_000) * dense // (1 + len(space.model.nodes) // 500),
-            400,
-        )
-        sweeps, sums = -(-int(wanted) // self.chains), np.zeros(space.size)
-        squares = np.zeros((space.size,) * (1 + dense))
-        for codes in self._draws(self.theta, sweeps):
-            rows = codes.reshape(-1, codes.shape[-1])
-            for chunk in np.array_split(rows, len(rows) * len(space.base) // 2**21 + 1):
-                t = (space.model._features(chunk) - space.target)[:, space.free]
-                sums += t.sum(axis=0)
-                squares += t.T @ t if dense else (t**2).sum(axis=0)
-        count = sweeps * self.chains
-        self.floor = (
-            8 / count + space.ridge
-        )  # a feature may vary only in states too rare to be drawn
-        return squares / count - (np.outer(sums, sums) if dense else sums**2) / count**2
+        total, step = np.zeros((space.size,) * (1 + dense)), 2**21 // len(space.base) + 1
+        for i in range(0, len(codes), step):
+            t = (space.model._features(codes[i : i + step]) - space.target)[:, space.free]
+            t *= np.sqrt(weights[i : i + step, None])
+            total += t.T @ t if dense else (t**2).sum(axis=0)
+        return total.reshape(-1)
 
     def _measure(self) -> None:
-        self.fisher = cov = self.covariance()
-        self.metric = cov + (np.diag(self.floor) if cov.ndim == 2 else self.floor)
-        self.inverse = np.linalg.inv(self.metric) if cov.ndim == 2 else 1 / self.metric
+        """The data's covariance is what the model's will be. The chains make up for few rows."""
+        space, dense = self.space, self.space.size <= MAX_DENSE
+        count, products = space.n, self.rows.total(self._products)
+        if (lacking := int(max(200, 10 * space.size * dense) - count)) > 0:
+            for codes in self._draws(self.sampler, -(-lacking // self.sampler.n_chains)):
+                rows = codes.reshape(-1, codes.shape[-1])
+                count, products = (
+                    count + len(rows),
+                    products + self._products(rows, np.ones(len(rows))),
+                )
+        self.fisher = products.reshape((space.size,) * (1 + dense)) / count
+        floor = 1 / count + space.ridge  # a feature may vary only in states too rare to be seen
+        self.metric = self.fisher + (np.diag(floor) if dense else floor)
+        self.inverse = np.linalg.inv(self.metric) if dense else 1 / self.metric
+        self.variances = np.diag(self.metric) if dense else self.metric
 
     @staticmethod
     def _times(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -92,7 +105,7 @@ class Ascent:
             bend = self._times(self.metric, x - theta)
             return (x - theta) @ (gradient + bend / 2), gradient + bend
 
-        scale = np.sqrt(np.diag(self.metric) if self.metric.ndim == 2 else self.metric)
+        scale = np.sqrt(self.variances)
         found = with_l1(
             Objective(len(theta), quadratic), self.space.lasso, scale, theta, LBFGS(tol=1e-7)
         )
@@ -106,40 +119,34 @@ class Ascent:
             gradients - gradients.mean(axis=0),
         )
         noise = scale * (self._times(self.inverse, apart) * apart).sum() / (GROUPS * (GROUPS - 1))
-        return step, scale * step @ self._times(self.metric, step), noise
+        left = self._times(self.metric, step)
+        # Both across independent directions and feature by feature, since either can hide a gap.
+        noise = max(noise, scale * (apart**2 / self.variances).sum() / (GROUPS * (GROUPS - 1)))
+        return step, scale * max(step @ left, left @ (left / self.variances)), noise
 
     def run(self, max_steps: int, progress: bool | None) -> str:
         self._measure()
-        size, measured = 0.5, np.inf
-        step, misfit, noise = self.assess(self.theta)
+        size, (step, misfit, noise) = 0.5, self.assess(self.theta)
         with progress_bar(max_steps, progress, "step") as advance:
             while self.steps < max_steps:
-                if misfit < MATCHED and noise < MATCHED:
+                if misfit < 2 * MATCHED and noise < MATCHED:
                     if self.space.l1:
                         self.theta = np.where(self.theta + step == 0, 0, self.theta)
                     return "converged"
-                if noise > misfit / 3 or misfit < MATCHED:
-                    if self.sweeps >= self.most_sweeps and noise > 2 * MATCHED:
-                        return "stalled"
+                if misfit < 100 and noise > min(misfit / 3, 2 * misfit - 3 * MATCHED):
                     self.sweeps = min(2 * self.sweeps, self.most_sweeps)
                 self.steps += 1
                 advance()
-                trial = self.theta + step * min(size, 1 / np.abs(step).max())
-                found = self.assess(trial)
-                if found[1] > misfit + 2 * found[2]:
-                    size /= 2
-                    if size < 0.05:
-                        self._measure()
-                    step, misfit, noise = self.assess(self.theta)
-                    continue
-                self.theta, (step, misfit, noise), size = trial, found, min(1.3 * size, 0.8)
-                if misfit < 10 < measured:
-                    self._measure()  # again, now that the model is near the data
-                measured = min(measured, misfit)
+                reach = max(np.abs(step).max(), 2 * np.sqrt(step @ self._times(self.metric, step)))
+                self.theta, before = self.theta + step * size / max(reach, 1), step
+                step, misfit, noise = self.assess(self.theta)
+                # A step that turns back on the last one shows that it went too far.
+                turned = step @ self._times(self.metric, before) < 0
+                size = max(size * 0.6, 0.01) if turned else min(size * 1.3, 0.8)
         return "max_iter"
 
     def estimate_covariance(self) -> Any:
         if self.fisher.ndim == 1:
             return None
         bread = np.linalg.pinv(self.fisher + np.diag(self.space.ridge), 1e-10, hermitian=True)
-        return bread @ self.fisher @ bread * (1 + MATCHED) / self.space.n
+        return bread @ self.fisher @ bread * (1 + 2 * MATCHED) / self.space.n
