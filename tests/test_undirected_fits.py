@@ -254,3 +254,22 @@ def test_reinis(shared):
     fit = ef.MarkovNet([names[:2], ["smoke", *names[2:]]]).fit(frame, sample_weight="Freq")
     test = ef.lr_test(fit, ef.MarkovNet([names]).fit(frame, sample_weight="Freq"))
     assert_allclose([-2 * fit.loglik, test.statistic, test.df], [9391.38, 3.80, 6], atol=0.005)
+
+
+def test_a_hidden_spin_is_no_saddle_and_split_tables_are_refused():
+    star = ef.Ising(4, [(0, 1), (0, 2), (0, 3)], field=0, coupling=1)
+    x = star.sample(3000, rng=0).astype(float)
+    x[:, 0] = np.nan
+    assert_allclose(np.abs(star.unset("coupling").fit(x).params["coupling"]), 1, atol=0.15)
+    assert star.unset().fit(x).loglik > star.logpdf(x).sum()
+    for method in ("pseudolikelihood", "gibbs"):
+        with pytest.raises(ef.NoMLEError, match="one at a time"):
+            ef.MarkovNet([(0, 1)]).fit([[0, 0]] * 9 + [[1, 1]], method=method)
+
+
+def test_gibbs_errors_on_an_ordered_lattice():
+    truth = ef.Ising.lattice((32, 32), field=0, coupling=0.5)
+    chains = truth.gibbs(1500, 20, start=1, record=True, rng=0)
+    fit = truth.unset("coupling").fit(chains.state, method="gibbs", rng=0)
+    fisher = (chains.energy[:, 500:] / 0.5).var() * 20
+    assert fit.stderr["coupling"] == pytest.approx(fisher**-0.5, rel=0.5)

@@ -45,9 +45,12 @@ from expfam.graphical.ising import Ising
 from expfam.graphical.markov import MarkovNet
 from expfam.inference.chains import Chains
 from expfam.io.uai import read_uai, read_uai_evidence, write_uai
+from expfam.latent.hmm import HMM
+from expfam.latent.mixture import Mixture
 from expfam.networks.posterior import Posterior
 from expfam.regression.regression import Regression
 from expfam.solvers.descent import GradientDescent
+from expfam.solvers.em import EM
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.minimize import minimize
 from expfam.solvers.newton import Newton
@@ -55,6 +58,8 @@ from expfam.solvers.newton import Newton
 __version__ = "0.1.0"
 
 __all__ = [
+    "EM",
+    "HMM",
     "LBFGS",
     "Bernoulli",
     "Beta",
@@ -82,6 +87,7 @@ __all__ = [
     "LogNormal",
     "LogSeries",
     "MarkovNet",
+    "Mixture",
     "Model",
     "Multinomial",
     "MultivariateNormal",

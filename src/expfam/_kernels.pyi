@@ -212,3 +212,33 @@ def logistic_conditionals(
 def factor_conditionals(
     graph: Factors, tables: _Array, rows: _Array, weights: _Array, by_row: bool
 ) -> tuple[float, _Array]: ...
+
+# gaussians.pxi, chains.pxi
+class Stage(IntEnum):
+    FUSED = 0
+    SCORES = 1
+    WEIGHED = 2
+
+def gaussian_pass(
+    values: _Array,
+    weights: _Array | None,
+    means: _Array,
+    factors: _Array,
+    offsets: _Array,
+    stage: int,
+    table: _Array | None,
+) -> Any: ...
+def responsibilities(scores: _Array) -> _Array: ...
+def fill_gaussian(
+    x: _Array, mean: _Array, precision: _Array, weights: _Array | None
+) -> tuple[_Array, _Array]: ...
+def forward_backward(
+    table: _Array,
+    edges: _Array,
+    initial: _Array,
+    transition: _Array,
+    weights: _Array | None,
+    steps: _Array | None,
+) -> tuple[_Array, _Array]: ...
+def viterbi(table: _Array, edges: _Array, initial: _Array, transition: _Array) -> _Array: ...
+def walk_chain(cumulative: _Array, uniforms: _Array, edges: _Array) -> _Array: ...

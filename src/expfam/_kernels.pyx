@@ -17,7 +17,7 @@ from libc.stdint cimport (
     uint64_t,
 )
 from libc.stdlib cimport free, realloc
-from libc.string cimport memchr, memcmp, memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
 import numpy as np
 
@@ -47,3 +47,5 @@ include "_loops/local_updates.pxi"
 include "_loops/ising_graph.pxi"
 include "_loops/ising_lattice.pxi"
 include "_loops/pseudolikelihood.pxi"
+include "_loops/gaussians.pxi"
+include "_loops/chains.pxi"

@@ -16,6 +16,10 @@ class DataError(ValueError):
     """The data cannot be fitted as given: a value outside the support, a bad shape or weight."""
 
 
+class IncompleteRows(DataError):
+    """Rows that are partly missing, where whole ones are needed."""
+
+
 class NoMLEError(ValueError):
     """The likelihood has no finite maximum."""
 

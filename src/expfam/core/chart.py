@@ -28,6 +28,8 @@ class Chart:
         )
         self.size = int(self.moves.sum())
         self.basis = None if summary is None else origin._whitener(summary, free)
+        if self.basis is not None:
+            self.size = self.basis.shape[1]
 
     def values_at(self, theta: np.ndarray) -> Values:
         """The free parameters. Any axes of theta before the last are a batch."""

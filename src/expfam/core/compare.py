@@ -20,7 +20,7 @@ from expfam.data.frames import make_frame
 from expfam.data.source import split_named
 from expfam.errors import DataError, NoMLEError, TooLargeError
 
-READING = ("sample_weight", "by", "axis", "workers", "progress", "max_memory")
+READING = ("sample_weight", "by", "axis", "workers", "progress", "max_memory", "lengths")
 FIGURES = ("n_params", "loglik", "aic", "bic")
 
 
@@ -137,6 +137,8 @@ def _check_comparable(named: list[tuple[str, Any]], data: Any) -> None:
 def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
     if not getattr(model, "_takes_ddof", False):
         options = {name: value for name, value in options.items() if name != "ddof"}
+    if not model._in_sequences:
+        options = {name: value for name, value in options.items() if name != "lengths"}
     if not model._free():
         return model._scored(data, **{name: v for name, v in options.items() if name in READING})
     fit: Fit = model.fit(data, **options)
@@ -155,6 +157,7 @@ def _measure_distances(candidates: list[Candidate], data: Any, options: dict[str
             or not isinstance(model, Univariate)
             or model._event_ndim
             or model.mean is None
+            or any(part._period for part in getattr(model, "components", ()))
         ):
             continue
         if sample is None:

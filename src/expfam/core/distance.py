@@ -89,7 +89,8 @@ def ks_distance(fit: Fit, sample: Sample) -> Any:
     def measure(rows: np.ndarray) -> np.ndarray:
         x, models = ArrayData(sample.x[rows]), sample.model_for(model, rows)
         at = models._cdf_rows(x)
-        below = at - np.exp(models._logpdf_rows(x)) if model._measure == "mass" else at
+        just_below = ArrayData(np.nextafter(x.values, -np.inf))
+        below = models._cdf_rows(just_below) if "mass" in model._measure else at
         # Among tied values the first and the last row give the two sides of the jump.
         distances = np.maximum(share(rows + 1, rows) - at, below - share(rows, rows))
         np.fmax.at(largest, sample.group_of(rows), distances)

@@ -19,8 +19,9 @@ from expfam.data.columns import Data
 from expfam.data.labels import as_list
 from expfam.data.limits import checked_limit
 from expfam.data.threads import check_workers
-from expfam.errors import DataError
+from expfam.errors import DataError, IncompleteRows
 from expfam.solvers.base import Solver, checked_solver
+from expfam.solvers.em import EM
 from expfam.solvers.objective import Term
 from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
@@ -34,6 +35,8 @@ class Family(Model):
     _rule: Any  # the support, in words
     _takes_ddof: Any = False
     _has_own_moments: Any = False  # whether method="moments" differs from maximum likelihood
+    _stacks: Any = True  # whether several members work well as one batch
+    _expects: ClassVar[bool] = False  # whether `_expect` depends on the parameters
     _no_mle: ClassVar[str] = "the data lie on the edge of what the family can describe"
 
     def stats(
@@ -80,7 +83,8 @@ class Family(Model):
 
         part = reader.reduce(summarise)
         if part and part.fault and part.groups is None:
-            raise DataError(part.fault.describe(int(part.summary.n_bad[0])))
+            error = IncompleteRows if part.fault.incomplete else DataError
+            raise error(part.fault.describe(int(part.summary.n_bad[0])))
         return Stats(layout, part and part.sorted())
 
     def fit(
@@ -92,7 +96,7 @@ class Family(Model):
         axis: int | tuple[int, ...] | None = None,
         method: str = "mle",
         ddof: float = 0,
-        solver: Solver | None = None,
+        solver: Solver | EM | None = None,
         start: Model | None = None,
         rng: Any = None,
         workers: int | None = None,
@@ -120,7 +124,9 @@ class Family(Model):
         if solver is not None:
             if method != "mle" or ddof:
                 raise ValueError("A solver maximises the likelihood, so takes no ddof or method")
-            request.solver = checked_solver(solver)
+            request.solver = (
+                solver if self._expects and isinstance(solver, EM) else checked_solver(solver)
+            )
         return self._fit(
             data, request, sample_weight=sample_weight, by=by, axis=axis, workers=workers,
             progress=progress, max_memory=max_memory,
@@ -232,6 +238,22 @@ class Family(Model):
     def _losses(self, summary: Any) -> list[Term] | None:
         """The compiled form of the likelihood about this model, for the iterative solvers."""
         return None
+
+    def _lacks_structure(self) -> bool:
+        """Whether `_adopt` needs to see all the data."""
+        return False
+
+    def _expect(self, block: Block) -> Summary:
+        """The statistics inside EM, which may fill gaps from the present parameters."""
+        return self._summarise(block)
+
+    def _as_gaussians(self, diagonal: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """For a batch of Gaussians, what the fused E-step takes: means, whiteners and log peaks."""
+        return None
+
+    def _from_gaussian_sums(self, tally: Any, centre: Any, offset: Any, spread: Any) -> Summary:
+        """And the statistics from what it gives: `spread` is the covariance, or its diagonal."""
+        raise NotImplementedError
 
     def _lacks_data(self, summary: Any) -> Any:
         return summary.n == 0

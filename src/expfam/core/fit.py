@@ -231,7 +231,7 @@ class Fit:
         _check_level(level)
         likelihood.require_single(self, "profile_confint")
         likelihood.require_maximum(self, "profile_confint")
-        summarise = self._reading(data, options) if self.model._is_local else None
+        summarise = self._reading(data, options) if likelihood.is_local(self) else None
         return likelihood.profile_intervals(self, level, names, summarise)
 
     def _reading(self, data: Any, options: Values) -> Callable[[Any], Any]:

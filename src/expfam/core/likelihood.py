@@ -30,6 +30,10 @@ def require_single(fit: Fit, purpose: str) -> None:
         raise ValueError(f"{purpose} needs one fit, not a batch. Pick a group by fit[key].")
 
 
+def is_local(fit: Fit) -> bool:
+    return bool(fit.model._is_local or fit.method == "em")
+
+
 def require_maximum(fit: Fit, purpose: str) -> None:
     short = np.isin(fit.status, ("max_iter", "diverged", "stalled")).any()
     if short or not fit._is_maximum or fit.loglik is None:
@@ -42,7 +46,7 @@ def require_maximum(fit: Fit, purpose: str) -> None:
 def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
     require_single(fit, "loglik_grid")
     model, summary = fit.model, fit._summary
-    if model._is_local:
+    if is_local(fit):
         raise ValueError(f"The likelihood of {model!r} needs the data: sum logpdf(data) instead")
     shapes = {name: np.shape(value) for name, value in model._values().items()}
     scalars = [name for name, shape in shapes.items() if prod(shape) == 1]

@@ -51,6 +51,7 @@ class Model(ABC):
     _cells: ClassVar[int] = 2**17  # values in a block; this many suit NumPy, which copies
     _reads_in_place: ClassVar[bool] = False  # whether its kernels take a block with no copy
     _edges: tuple[str, ...] = ()  # parameters that bound the support, and so have no gradient
+    _in_sequences: ClassVar[bool] = False  # whether the order of its rows matters
     _is_local: Any = False  # whether its statistics hold only at one value of the parameters
     _measure: Any = "density"  # likelihoods compare only under one measure
 
@@ -333,11 +334,11 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         given = {name: getattr(self, name) for name in self._structure} | self._values()
-        shown = (f"{name}={_short(value)}" for name, value in given.items() if value is not None)
+        shown = (f"{name}={short(value)}" for name, value in given.items() if value is not None)
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _short(value: Any) -> str:
+def short(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return repr(value.tolist()) if value.size <= 20 else f"<array of shape {value.shape}>"
     if isinstance(value, tuple) and len(value) > 20:

@@ -92,7 +92,7 @@ class ExponentialFamily(Family):
         self._require_set("kl")
         other._require_set("kl")
         if self._width != other._width or self._statistic_name() != other._statistic_name():
-            raise ValueError(f"kl needs models of the same rows, not {self!r} and {other!r}")
+            raise ValueError(f"kl needs models of the same structure, not {self!r} and {other!r}")
         if self._columns and other._columns and self._columns != other._columns:
             raise ValueError(f"kl needs the same columns, not {self._columns} and {other._columns}")
         if self._groups and other._groups:

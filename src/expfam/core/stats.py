@@ -21,6 +21,7 @@ class Fault(NamedTuple):
     value: Any
     rule: str  # what the family needs
     column: Hashable = None
+    incomplete: bool = False
 
     def describe(self, count: int) -> str:
         where = f"index {self.position}"

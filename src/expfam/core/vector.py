@@ -98,5 +98,7 @@ class Vector(Family):
     def _first_fault(self, block: Block) -> Fault | None:
         fault = super()._first_fault(block)
         if fault and np.isnan(fault.value).any():
-            fault = fault._replace(rule=f"{fault.rule}, each complete or wholly missing")
+            fault = fault._replace(
+                rule=f"{fault.rule}, each complete or wholly missing", incomplete=True
+            )
         return fault

@@ -37,6 +37,7 @@ class Curved(Univariate):
     """
 
     function: Callable[..., Any]
+    _stacks = False
     _given: Values
     _start: Values
     _family: Any  # the function's family, with nothing set

@@ -61,6 +61,7 @@ class Custom(Univariate, ExponentialFamily):
     _around: tuple[float, float]  # where the grid is finest to begin with
     _span: np.ndarray
     _name: str
+    _stacks = False
     _cells = 2**16
     _reads_in_place = False
     _no_mle = UNREACHABLE

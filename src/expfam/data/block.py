@@ -22,6 +22,8 @@ class Block:
     n_groups: int = 1
     codes: np.ndarray | None = None  # each row's group; None where the groups are equal runs
     groups: Groups | None = None
+    edges: Any = None  # of its sequences, where the rows form some
+    workers: int | None = 1  # that may share the work within it
 
     @property
     def n_rows(self) -> int:
@@ -30,10 +32,16 @@ class Block:
     def holding(self, data: Data) -> Block:
         return replace(self, data=data)
 
+    def part(self, rows: slice) -> Block:
+        weights, position = None if self.weights is None else self.weights[rows], self.position
+        return Block(
+            self.data.box((rows,)), weights, self.max_memory, lambda i: position(rows.start + i)
+        )
+
     def holding_numbers(self, values: np.ndarray) -> Block:
         return replace(self, data=ArrayData(values))
 
-    def weighing(self, weights: np.ndarray | None) -> Block:
+    def weighing(self, weights: Any) -> Block:
         return replace(self, weights=weights)
 
     def row_codes(self) -> np.ndarray:

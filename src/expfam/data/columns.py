@@ -56,6 +56,15 @@ class Data(ABC):
     def column(self, position: int) -> Data:
         return self.array().column(position)
 
+    def prepared(self) -> Data:
+        """The same, in a form that is cheap to read again and to take rows from."""
+        if self.numeric or len(self.shape) > 1:
+            return self.array()
+        return CodedData(self.labels(), self.categories, self.name)
+
+    def take(self, rows: np.ndarray) -> Data:
+        return self.box((rows,)).prepared()
+
 
 class ArrayData(Data):
     def __init__(self, values: np.ndarray, mask: np.ndarray | None = None) -> None:
@@ -95,6 +104,33 @@ class ArrayData(Data):
         return copy
 
 
+class CodedData(Data):
+    """A column of labels that are already numbered. Some of them may not occur."""
+
+    def __init__(self, coded: Encoded, categories: Any, name: Hashable) -> None:
+        self.coded, self.categories, self.name, self.shape = (
+            coded,
+            categories,
+            name,
+            coded.codes.shape,
+        )
+
+    def box(self, index: Box) -> CodedData:
+        return CodedData(
+            Encoded(self.coded.labels, self.coded.codes[index]), self.categories, self.name
+        )
+
+    def array(self) -> ArrayData:
+        labels, codes = self.coded
+        return ArrayData(labels[codes] if len(labels) else np.zeros(len(codes)), codes == ABSENT)
+
+    def labels(self) -> Encoded:
+        return self.coded
+
+    def prepared(self) -> Data:
+        return self
+
+
 def _number(value: Any) -> float:
     if isinstance(value, Real | Decimal) and not isinstance(value, np.timedelta64):
         try:
@@ -132,9 +168,7 @@ class SeriesData(Data):
     def array(self) -> ArrayData:
         series = self.series
         if self._is_text() or self._is_zoned():
-            labels, codes = self.labels()
-            filled = labels[codes] if len(labels) else np.zeros(len(codes))
-            return ArrayData(filled, codes == ABSENT)
+            return CodedData(self.labels(), None, None).array()
         if self.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
             return SeriesData(series.cast(nw.Float64)).array()
         if (self.dtype.is_integer() or self.dtype == nw.Boolean) and series.null_count():
@@ -189,6 +223,12 @@ class FrameData(Data):
 
     def column(self, position: int) -> Data:
         return self.columns[position]
+
+    def prepared(self) -> FrameData:
+        return FrameData(self.names, [column.prepared() for column in self.columns])
+
+    def missing(self) -> np.ndarray:
+        return np.column_stack([column.missing() for column in self.columns])
 
     def select(self, names: Sequence[Hashable]) -> FrameData:
         by_name = dict(zip(self.names, self.columns, strict=True))

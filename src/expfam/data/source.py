@@ -71,7 +71,7 @@ class Source:
     def __init__(self, data: Data, weights: Any, by: Any, cells: int, max_memory: float) -> None:
         self.data, self.max_memory = data, max_memory
         n_rows, width = data.shape[0], prod(data.shape[1:]) or 1
-        self.weights = None if weights is None else _Weights(weights, (n_rows,), (0,))
+        self.weights = None if weights is None else Weights(weights, (n_rows,), (0,))
         self.keys = None if by is None else Keys(by, n_rows)
         rows = max(16, cells // width)
         if self.keys is not None and n_rows > rows // 8:
@@ -104,6 +104,30 @@ class Source:
             )
         return block
 
+    def sample(self, size: int, rng: np.random.Generator) -> Block:
+        """At most `size` rows. Of weighted rows, those with no weight are passed over."""
+        n_rows = self.data.shape[0]
+        rows, weights = np.arange(min(n_rows, size)), None
+        if n_rows > size and self.weights is None:
+            rows = np.unique(rng.integers(0, n_rows, size))
+        elif n_rows > size:
+            every: Any = (self.block(number).weights for number in range(self.count))
+            totals = np.array([own.sum(dtype=np.float64) for own in every])
+            drawn = [np.zeros(0, np.int64)]
+            for number, count in enumerate(
+                rng.multinomial(size, totals / totals.sum()) if totals.any() else ()
+            ):
+                if count:
+                    own = np.asarray(self.block(number).weights, np.float64)
+                    drawn.append(
+                        self.block(number).position(0)
+                        + rng.choice(len(own), count, p=own / own.sum())
+                    )
+            rows, weights = np.unique(np.concatenate(drawn), return_counts=True)
+        elif self.weights is not None:
+            weights = self._weights_of(n_rows)
+        return Block(self.data.take(rows), weights, self.max_memory, rows.item)
+
     def affordable(self, workers: int | None, in_place: bool) -> int:
         """The workers whose copies of their blocks stay within a fixed amount of memory."""
         workers = workers or default_workers()
@@ -124,7 +148,7 @@ class AxisSource(Source):
         self.reduced = checked_axes(axis, len(rows_shape))
         self.kept = tuple(a for a in range(len(rows_shape)) if a not in self.reduced)
         self.shape = tuple(rows_shape[a] for a in self.kept)
-        self.weights = None if weights is None else _Weights(weights, rows_shape, self.reduced)
+        self.weights = None if weights is None else Weights(weights, rows_shape, self.reduced)
         self.cells = min(cells, 2**19)
         rows = max(16, self.cells // (prod(data.shape[len(rows_shape) :]) or 1))
         # Groups that lie side by side are read together, so that whole cache lines are used.
@@ -165,7 +189,7 @@ class AxisSource(Source):
         return Block(data, weights, self.max_memory, position, len(places), None, groups)
 
 
-class _Weights:
+class Weights:
     """A weight for each row, or for each place along the reduced axes."""
 
     def __init__(self, weights: Any, rows_shape: tuple[int, ...], reduced: tuple[int, ...]) -> None:

@@ -194,6 +194,9 @@ class Categorical(Univariate, Proportions):
     def _first_fault(self, block: Block) -> Fault | None:
         return super()._first_fault(block) if self.states else None
 
+    def _lacks_structure(self) -> bool:
+        return self.states is None
+
     def _adopt(self, summary: Counts) -> tuple[Categorical, Counts]:
         states = self.states
         if states is None:

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from expfam.core.composite import Composite
 from expfam.core.family import COMPILED_CELLS
-from expfam.core.model import Model, Values
+from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, block_diagonal
 from expfam.core.request import Request
 from expfam.core.stats import Fault
@@ -18,6 +19,7 @@ from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.errors import DataError
+from expfam.families.normal import Normal
 from expfam.solvers.objective import Term
 from expfam.summaries.joint import Joint
 
@@ -27,14 +29,13 @@ def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.broadcast_to(p, (*batch, p.shape[-1])) for p in parts], axis=-1)
 
 
-class Independent(ExponentialFamily):
+class Independent(Composite, ExponentialFamily):
     """The product of univariate families: a list by position, or a dict by column name.
 
     Parameters are named "column.parameter". Each column uses the rows in which it is present.
     The natural parameters are those of the parts in turn, where all are exponential families.
     """
 
-    _parts: dict[Hashable, Any]
     _by_name: bool
     _event_ndim = 1
     _cells = COMPILED_CELLS
@@ -42,80 +43,24 @@ class Independent(ExponentialFamily):
 
     def __init__(self, parts: Sequence[Univariate] | Mapping[Hashable, Univariate]) -> None:
         by_name = isinstance(parts, Mapping)
-        named = dict(parts) if isinstance(parts, Mapping) else dict(enumerate(parts))
+        named: dict[Hashable, Any] = (
+            dict(parts) if isinstance(parts, Mapping) else dict(enumerate(parts))
+        )
         if not named or len(set(map(str, named))) < len(named):
             raise ValueError("Independent needs one or more columns, with distinct names")
         for column, part in named.items():
-            if not isinstance(part, Univariate) or part._event_ndim:
+            if not isinstance(part, Univariate) or part._event_ndim or part._is_local:
                 raise TypeError(
                     f"Column {column!r} needs a univariate family such as Normal(), not {part!r}"
                 )
-        domains = {
-            f"{c}.{name}": d for c, part in named.items() for name, d in part._domains.items()
-        }
-        vars(self).update(
-            _parts=named,
-            _by_name=by_name,
-            _domains=domains,
-            _edges=tuple(f"{c}.{name}" for c, part in named.items() for name in part._edges),
-            _columns=tuple(named) if by_name else None,
-        )
+        self._assemble(named)
+        vars(self).update(_by_name=by_name, _columns=tuple(named) if by_name else None)
         self._check_together()
 
     @property
     def parts(self) -> Any:
         """The family of each column, as the list or dict that was given."""
         return dict(self._parts) if self._by_name else list(self._parts.values())
-
-    def _each(self, *aligned: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-        return zip(self._parts, self._parts.values(), *aligned, strict=True)
-
-    def _with_parts(self, parts: Sequence[Model]) -> Self:
-        return self._replace(_parts=dict(zip(self._parts, parts, strict=True)))
-
-    @staticmethod
-    def _prefixed(column: Hashable, values: Values) -> Values:
-        return {f"{column}.{name}": value for name, value in values.items()}
-
-    @staticmethod
-    def _own(column: Hashable, part: Model, names: Any) -> tuple[str, ...]:
-        return tuple(name for name in part._domains if f"{column}.{name}" in names)
-
-    # Parameters
-
-    def _values(self) -> Values:
-        return {
-            k: v for c, part in self._each() for k, v in self._prefixed(c, part._values()).items()
-        }
-
-    def _with(self, values: Mapping[str, Any]) -> Self:
-        return self._with_parts([
-            part._with({name: values[f"{c}.{name}"] for name in self._own(c, part, values)})
-            for c, part in self._each()
-        ])  # fmt: skip
-
-    def unset(self, *names: str) -> Self:
-        if names:
-            return super().unset(*names)
-        return self._with_parts([part.unset() for _, part in self._each()])._replace(_groups=None)
-
-    def _owner(self, name: str) -> tuple[Any, str]:
-        owned = ((part, self._own(column, part, [name])) for column, part in self._each())
-        return next((part, own[0]) for part, own in owned if own)
-
-    def _axis_labels(self, name: str) -> Any:
-        part, own = self._owner(name)
-        return part._axis_labels(own)
-
-    def _unit(self, name: str) -> Any:
-        part, own = self._owner(name)
-        return part._unit(own)
-
-    def _count_parameters(self, free: tuple[str, ...]) -> int:
-        return sum(part._count_parameters(self._own(c, part, free)) for c, part in self._each())
-
-    def _identity(self) -> tuple[Any, ...]:
-        return type(self), self._groups and tuple(self._groups.index), *self._parts.items()
 
     def __repr__(self) -> str:
         return f"Independent({self.parts!r})"
@@ -215,7 +160,7 @@ class Independent(ExponentialFamily):
 
     def _adopt(self, summary: Joint) -> tuple[Self, Joint]:
         for column, _, own in self._each(summary.parts):
-            if not np.any(own.n):
+            if not np.any(own.n) and np.any(summary.n):
                 raise DataError(f"There is nothing to fit in column {column!r}: it is all missing")
         parts, summaries = zip(
             *(part._adopt(own) for _, part, own in self._each(summary.parts)), strict=True
@@ -239,6 +184,27 @@ class Independent(ExponentialFamily):
 
     def _match_moments(self, summary: Joint, spread: Joint, request: Request) -> Values:
         return self._estimate_parts(summary, iter(spread.parts), request)
+
+    @property
+    def _stacks(self) -> bool:
+        return all(part._stacks for _, part in self._each())
+
+    def _lacks_structure(self) -> bool:
+        return any(part._lacks_structure() for _, part in self._each())
+
+    def _as_gaussians(self, diagonal: bool) -> Any:
+        if any(type(part) is not Normal for _, part in self._each()):
+            return None
+        means, factors, peaks = zip(
+            *(part._as_gaussians(True) for _, part in self._each()), strict=True
+        )
+        return np.hstack(means), np.hstack(factors), sum(peaks)
+
+    def _from_gaussian_sums(self, tally: Any, centre: Any, offset: Any, spread: Any) -> Joint:
+        return Joint([
+            part._from_gaussian_sums(tally, centre[:, [j]], offset[:, [j]], spread[:, [j]])
+            for j, part in enumerate(self._parts.values())
+        ])  # fmt: skip
 
     def _lacks_data(self, summary: Joint) -> Any:
         return reduce(or_, (own.n == 0 for own in summary.parts))

@@ -91,6 +91,9 @@ class Multinomial(Vector, Proportions):
         counts = Gaps.of_columns(Gap.COUNT, block, REAL, columns)
         return Joint([counts, Gaps.of(Gap.COUNT, block, REAL, columns.sum(axis=0))])
 
+    def _lacks_structure(self) -> bool:
+        return self.trials is None
+
     def _adopt(self, summary: Joint) -> tuple[Multinomial, Joint]:
         totals = summary.parts[1]
         seen = np.unique(np.asarray(totals.centre)[totals.n > 0])

@@ -7,14 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from expfam._build import kernels
 from expfam.core.domains import Covariance, RealVector, cholesky, correlation_of
+from expfam.core.expectation import Expected
 from expfam.core.family import COMPILED_CELLS
+from expfam.core.fit import Fit
 from expfam.core.model import Values
-from expfam.core.natural import ExponentialFamily, block_diagonal, outer
+from expfam.core.natural import ExponentialFamily, block_diagonal, diagonal, outer
+from expfam.core.reading import Reader
 from expfam.core.request import Request
+from expfam.core.stats import Stats
 from expfam.core.vector import Vector
 from expfam.data.block import Block
+from expfam.data.columns import Data
+from expfam.errors import IncompleteRows
+from expfam.families.incomplete import expect, fit_incomplete
 from expfam.families.normal import LOG_ROOT_TWO_PI
+from expfam.solvers.em import EM
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.scatter import Scatter
 
@@ -83,6 +92,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
     _cells = COMPILED_CELLS
     _reads_in_place = True
     _takes_ddof = True
+    _expects = True
 
     def __init__(self, *, mean: Any = None, cov: Any = None) -> None:
         super().__init__(mean=mean, cov=cov)
@@ -144,6 +154,21 @@ class MultivariateNormal(Vector, ExponentialFamily):
         z = _apply(whitener, x - self.mean)
         return peak - 0.5 * np.einsum("...i,...i->...", z, z)
 
+    def _filled(
+        self, x: np.ndarray, weights: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows with conditional means in their gaps, and what `fill_gaussian` gives."""
+        whitener, x = self._factored()[0], np.array(x, np.float64, order="C")
+        return x, *kernels.fill_gaussian(x, np.array(self.mean), whitener.T @ whitener, weights)
+
+    def _logpdf_rows(self, data: Data) -> Any:
+        x = self._rows(data)
+        if self._batch_shape or x.ndim != 2 or not (gaps := np.isnan(x)).any():
+            return super()._logpdf_rows(data)
+        filled, gains, _ = self._filled(x)
+        scores = np.where(np.isinf(x).any(axis=1), -np.inf, self._logpdf(filled) + gains)
+        return np.where(gaps.all(axis=1), 0, scores)
+
     def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
         marginal = self._with(
             {"mean": self.mean[..., observed], "cov": self.cov[..., observed, :][..., observed]}
@@ -164,6 +189,57 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     def _summarise(self, block: Block) -> Scatter:
         return Scatter.of(block)
+
+    def _fit(self, data: Any, request: Request, **options: Any) -> Fit:
+        try:
+            if not isinstance(request.solver, EM):
+                return super()._fit(data, request, **options)
+        except IncompleteRows:
+            if isinstance(data, Stats):
+                raise
+        if options.get("by") is not None or options.get("axis") is not None:
+            raise ValueError("EM fits one group at a time")
+        with np.errstate(all="ignore"):
+            reader = Reader(self, data, **options)
+            if not request.free:
+                return Fit(self, expect(self, reader), (), "fixed", 0)
+            return fit_incomplete(self, reader, request)
+
+    def _summary_at(self, reader: Reader) -> Expected:
+        return expect(self, reader)
+
+    def _expect(self, block: Block) -> Scatter:
+        if self._free() or not (gaps := block.data.missing()).any():
+            return self._summarise(block)
+        weights = ~gaps.all(axis=1) * (
+            1.0 if block.weights is None else block.weights.astype(np.float64)
+        )
+        filled, _, spread = self._filled(block.data.floats(), weights)
+        summary = Scatter.of(block.weighing(weights).holding_numbers(filled))
+        summary.cov += spread / max(summary.n[0], 1e-300)
+        summary.tally[1] = gaps.sum(axis=1) @ block.counted(np.ones(len(gaps), bool))
+        return summary
+
+    def _nearly_singular(self) -> bool:
+        return bool(np.linalg.eigvalsh(correlation_of(self.cov))[0] < 1e-12)
+
+    def _expected_loglik(self, summary: Scatter) -> Any:
+        return super()._loglik(summary)
+
+    def _loglik(self, summary: Any) -> Any:
+        return (
+            summary.loglik_near(self) if isinstance(summary, Expected) else super()._loglik(summary)
+        )
+
+    def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
+        return summary.covariance
+
+    def _as_gaussians(self, diagonal: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        whitener, peak = self._factored()
+        return np.array(self.mean), np.einsum("kii->ki", whitener) if diagonal else whitener, peak
+
+    def _from_gaussian_sums(self, tally: Any, centre: Any, offset: Any, spread: Any) -> Scatter:
+        return Scatter(tally, centre, offset, diagonal(spread) if spread.ndim == 2 else spread)
 
     def _about_mean(self, summary: Scatter) -> np.ndarray:
         if self.mean is None:
@@ -201,11 +277,15 @@ class MultivariateNormal(Vector, ExponentialFamily):
     def _unit(self, name: str) -> Any:
         return cholesky(self.cov)
 
-    def _unit_stderr(self, summary: Scatter, free: tuple[str, ...]) -> Values:
+    def _unit_stderr(self, summary: Any, free: tuple[str, ...]) -> Values | None:
+        if isinstance(summary, Expected):
+            return None
         sd = np.sqrt(self._var())
         return {"mean": sd, "cov": np.hypot(outer(sd), self.cov)}
 
-    def _dependence(self, summary: Scatter, free: tuple[str, ...]) -> Any:
+    def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
+        if isinstance(summary, Expected):
+            return summary.covariance
         correlation = correlation_of(self.cov)
         blocks = [correlation] if "mean" in free else []
         if "cov" in free:

@@ -70,6 +70,13 @@ class Normal(Univariate, ExponentialFamily):
             Loss.GAUSSIAN, 2, summary.mean_less(self.mean) / self.sd, (summary.gap / self.sd) ** 2
         )
 
+    def _as_gaussians(self, diagonal: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.mean[:, None].copy(), 1 / self.sd[:, None], mean_log_density(0, 0, self.sd)
+
+    def _from_gaussian_sums(self, tally: Any, centre: Any, offset: Any, spread: Any) -> Gaps:
+        rows = [tally, centre.T, offset.T, np.sqrt(spread.T), np.zeros(len(centre))]
+        return Gaps(Gap.SQUARE, np.vstack(rows))
+
     def _unit(self, name: str) -> Any:
         return self.sd
 

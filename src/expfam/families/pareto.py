@@ -25,6 +25,7 @@ class Pareto(Univariate, ExponentialFamily):
 
     shape = Positive()
     scale = Positive()
+    _stacks = False
     _held = _edges = ("scale",)
     _has_own_moments = True
 

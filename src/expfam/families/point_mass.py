@@ -19,6 +19,7 @@ class PointMass(Univariate):
     """The value with probability 1. It is structure: `unset()` keeps it unless it is named."""
 
     value = Real()
+    _stacks = False
     _edges = ("value",)
     _measure = "mass"
     _no_mle = "the values differ. Use another family"

@@ -21,6 +21,7 @@ class Uniform(Univariate):
 
     low = Real()
     high = Real()
+    _stacks = False
     _edges = ("low", "high")
     _has_own_moments = True
     _no_mle = "the values are all equal, so the width shrinks to 0. Use PointMass"

@@ -32,10 +32,6 @@ class Layout:
     def identity(self) -> tuple[Any, ...]:
         return self.names, self.pairs.tobytes()
 
-    @cached_property
-    def degrees(self) -> np.ndarray:
-        return self.at_nodes(np.ones(self.n_edges))
-
     def at_nodes(self, per_edge: np.ndarray) -> np.ndarray:
         """The sum over each node's edges."""
         return np.bincount(self.pairs.reshape(-1), np.repeat(per_edge, 2), len(self.names))
@@ -48,7 +44,7 @@ class Layout:
         return FactorGraph(np.full(n, 2), edges, np.append(np.arange(n), self.pairs))
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("graph", "degrees", *["pairs"] * (self.shape is not None))
+        derived = ("graph", *["pairs"] * (self.shape is not None))
         return {name: value for name, value in vars(self).items() if name not in derived}
 
 

@@ -122,7 +122,7 @@ class MarkovNet(Undirected):
         found = dict.fromkeys(name for clique in cliques for name in clique)
         if lonely := [name for name in named if name not in found]:
             raise ValueError(f"states names {lonely[0]!r}, which is in no clique")
-        names = tuple(named) if len(named) == len(found) else tuple(found)
+        names = tuple(found)
         if set(names) == set(range(len(names))):
             names = tuple(range(len(names)))
         given = named if isinstance(states, Mapping | None) else dict.fromkeys(names, states)

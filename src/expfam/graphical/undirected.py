@@ -179,7 +179,7 @@ class Undirected(Network, ExponentialFamily):
             raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
         return stats
 
-    def fit(
+    def fit(  # type: ignore[override]
         self, data: Any, *, method: str = "auto", l1: float | str = 0, l2: float = 0,
         solver: Solver | None = None, start: Model | None = None, rng: Any = None, **options: Any,
     ) -> Fit:  # fmt: skip
@@ -247,5 +247,14 @@ class Undirected(Network, ExponentialFamily):
 
 
 def _refuse_batches(options: dict[str, Any]) -> None:
+    if unknown := options.keys() - {
+        "sample_weight",
+        "workers",
+        "progress",
+        "max_memory",
+        "by",
+        "axis",
+    }:
+        raise TypeError(f"A network has no option {min(unknown)!r}")
     if options.get("by") is not None or options.get("axis") is not None:
         raise ValueError("A network takes neither by= nor axis=. Fit each group's rows in turn.")

@@ -69,12 +69,11 @@ def write_uai(model: Network, path: FilePath) -> None:
         raise TypeError(f"write_uai takes a network and then a path, not {model!r}")
     model._require_set("write_uai")
     graph, logs = model._graph, model._log_tables()
-    if np.abs(logs[np.isfinite(logs)]).max(initial=0) > 744:
-        raise ValueError(
-            "This model's potentials are beyond the range of float64, so of a UAI file"
-        )
-    with np.errstate(over="raise"):
-        tables = getattr(model, "potentials", None) or graph.split(np.exp(logs))
+    tables = getattr(model, "potentials", None)
+    if tables is None or getattr(model, "_logs", None) is not None:
+        if np.abs(logs[np.isfinite(logs)]).max(initial=0) > 708:
+            raise ValueError("This model's potentials are beyond float64, and so a UAI file")
+        tables = graph.split(np.exp(logs))
     rows: list[Any] = [
         [len(graph)],
         graph.cards,

@@ -15,7 +15,7 @@ from expfam.core.reading import Reader
 from expfam.core.stats import Stats
 from expfam.data.limits import checked_limit
 from expfam.data.threads import progress_bar
-from expfam.errors import DataError, RedundancyWarning, warn
+from expfam.errors import DataError, RedundancyWarning, TooLargeError, warn
 from expfam.learning import likelihood, stochastic
 from expfam.learning.pseudolikelihood import conditionals
 from expfam.learning.space import IsingSpace, MarkovSpace, Space
@@ -27,6 +27,7 @@ from expfam.solvers.newton import Newton
 from expfam.solvers.objective import Objective
 
 METHODS = ("auto", "exact", "pseudolikelihood", "gibbs", "mean_field")
+TRACED = ("exact", "pseudolikelihood")
 AFFORDABLE = 2.0**22  # table entries in each step of an exact fit that "auto" chooses
 EAGER = 1e9  # operations, up to which standard errors that need the data come with the fit
 GAMMA = 0.25  # of the extended BIC, as in R's IsingFit
@@ -112,15 +113,7 @@ class Fitting:
         self.model, summary = model._adopt(stats._part.summary.take(0))
         self.has_gaps, self._rows = bool(summary.n_missing), None
         if method == "auto":
-            exact = self.has_gaps or self.reader is None or self.model._work() <= AFFORDABLE
-            method = (
-                "exact"
-                if exact
-                and not (
-                    self.searches and self.reader and not self.has_gaps and len(model.nodes) > 12
-                )
-                else "pseudolikelihood"
-            )
+            method = self._choose()
         if self.has_gaps and method != "exact":
             raise DataError(
                 f'{int(summary.n_missing)} cells are missing, which only method="exact" sums out. '
@@ -136,6 +129,13 @@ class Fitting:
         else:
             self.space = MarkovSpace(self.model, summary, l1, float(l2))
 
+    def _choose(self) -> str:
+        if self.has_gaps or self.reader is None:
+            return "exact"
+        # A path of penalties takes hundreds of times the steps of one fit.
+        affordable = self.model._work() <= AFFORDABLE / (1000 if self.searches else 1)
+        return "exact" if affordable else "pseudolikelihood"
+
     @property
     def rows(self) -> Any:
         if self.reader is None:
@@ -147,7 +147,12 @@ class Fitting:
 
     def objective(self, space: Any) -> Convex:
         if self.method == "exact":
-            return likelihood.exact(space, self.rows if self.has_gaps else None, self.limit)
+            try:
+                return likelihood.exact(space, self.rows if self.has_gaps else None, self.limit)
+            except TooLargeError as error:
+                advice = "Drop the rows with missing cells, and use" if self.has_gaps else "Use"
+                size = str(error).split(". ")[0]
+                raise TooLargeError(f'{size}. {advice} method="pseudolikelihood".') from None
         if self.method == "mean_field":
             return likelihood.Gaussian(space).objective()
         return conditionals(space, self.rows).objective()
@@ -220,7 +225,6 @@ class Fitting:
         theta = best[1].eta(best[2].x)[space.free]
         top = n * np.abs(self.objective(space).evaluate(theta)[1][coupled]).max(initial=0)
         path: list[Any] = [(top, best[0], 0, space.eta(theta))]
-        chosen = top
         for l1 in top * np.geomspace(1, 1e-3, 40)[1:] if top else ():
             theta = self.minimise(space.changed(l1=l1), theta, LBFGS(tol=1e-5)).x
             same = np.array_equal(space.eta(theta) != 0, path[-1][3] != 0)
@@ -234,15 +238,13 @@ class Fitting:
                 )
             )
             if found is not None and found[0] < best[0]:
-                best, chosen = found, l1
+                best = found
             if path[-1][1] > best[0] + 20 * price:
                 break
-        self.chosen = float(chosen)
-        return (
-            best[1],
-            self.minimise(best[1], best[2].x, checks=False),
-            PenaltyPath(*map(np.array, zip(*path, strict=True))),
-        )
+        # The trace of a ridge only kept the graphs along the way finite.
+        final = best[1].changed(l2=space.l2)
+        penalties = PenaltyPath(*map(np.array, zip(*path, strict=True)))
+        return final, self.minimise(final, best[2].x), penalties
 
     def covariance(self, space: Space, theta: np.ndarray, budget: float) -> Any:
         if space.l1 or not space.size or self.method == "mean_field":
@@ -260,36 +262,51 @@ class Fitting:
         cost = size * (space.size + 100 * (not hasattr(space.model, "spins"))) + 30 * space.size**3
         return None if cost > budget else conditionals(space, self.rows).sandwich(theta)
 
+    def _first_point(self, solver: Any, start: Any) -> np.ndarray:
+        space = self.space
+        if self.method == "mean_field" or (start is None and solver is not None):
+            theta = np.zeros(space.size)
+        elif start is None:
+            theta = space.base[space.free]
+        else:
+            same = start._statistic_name() == self.model._statistic_name()
+            if not (same and start._natural_size == len(space.base)):
+                raise ValueError(f"start must have the structure of {self.model!r}")
+            if isinstance(space, MarkovSpace):
+                space.empty = space.empty | np.isinf(start._log_tables())
+            return start._finite_natural()[space.free]
+        if self.has_gaps:
+            # With a hidden variable, no coupling at all is a saddle point.
+            theta += space.coupled[space.free] * np.random.default_rng(0).normal(
+                0.05, 0.05, len(theta)
+            )
+        return theta
+
+    def _mean_field(self, space: Any, theta: np.ndarray, solver: Any) -> Minimum:
+        gaussian = likelihood.Gaussian(space)
+        closed = gaussian.closed_form()
+        found = self.minimise(space, theta, solver) if closed is None else _at(closed)
+        found.path = gaussian.finish(found.x)[None]
+        return found
+
     def run(self, solver: Any, start: Any, rng: Any) -> Fit:
         space, method, path, cov, pseudo = self.space, self.method, None, None, None
         solver = None if solver is None else checked_solver(solver)
-        theta = space.base[space.free] * (solver is None and method != "mean_field")
-        if start is not None:
-            if (
-                start._statistic_name() != self.model._statistic_name()
-                or start._natural_size != len(space.base)
-            ):
-                raise ValueError(f"start must have the structure of {self.model!r}")
-            theta = start._finite_natural()[space.free] * (method != "mean_field")
-            if isinstance(space, MarkovSpace):
-                space.empty = space.empty | np.isinf(start._log_tables())
+        theta = self._first_point(solver, start)
+        if method in ("pseudolikelihood", "gibbs") and isinstance(space, MarkovSpace):
+            space.require_connected(method)
         if self.searches:
+            if solver is not None:
+                raise ValueError('l1="ebic" chooses its own solvers')
             space, found, path = self.search(space, theta)
         elif method == "mean_field":
-            gaussian = likelihood.Gaussian(space)  # type: ignore[arg-type]
-            closed = gaussian.closed_form()
-            found = (
-                self.minimise(space, theta, solver)
-                if closed is None
-                else Minimum(closed[None], np.zeros(1), "converged")
-            )
-            found.path = gaussian.finish(found.x)[None]
-        elif method == "gibbs" and start is not None:
-            found = Minimum(theta[None], np.zeros(1), "converged")
+            found = self._mean_field(space, theta, solver)
+        elif method == "gibbs":
+            found = self.minimise(space, theta) if start is None else _at(theta)
         else:
-            found = self._through_limits(space, theta, None if method == "gibbs" else solver)
+            found = self._through_limits(space, theta, solver)
         theta, status, steps = found.x, found.status, found.n_iter
-        history: Any = Recorded(list(-space.n * found.trace)) if method in METHODS[1:3] else None
+        history: Any = Recorded(list(-space.n * found.trace)) if method in TRACED else None
         if method == "gibbs" and space.size:
             ascent = stochastic.Ascent(
                 space, theta, self.rows, np.random.default_rng(rng), self.options.get("workers")
@@ -312,7 +329,9 @@ class Fitting:
         if self.has_gaps:
             outcome.log_weight = likelihood.expected_counts(model, self.rows, self.limit)[0]
         free, zeros = self.model._free(), np.count_nonzero((theta == 0) & (space.lasso > 0))
-        n_params = model._count_parameters(free) - zeros - (self.space.size - space.size)
+        n_params = (
+            model._count_parameters(free) - zeros - (self.space.size - space.size) - space.n_untied
+        )
         if n_params + zeros < space.size:
             warn(
                 "The features are redundant: other weights give the same distribution.",
@@ -325,7 +344,7 @@ class Fitting:
             notes=() if pseudo is None else (f"Pseudo-log-likelihood = {pseudo:.10g}",),
         )  # fmt: skip
         fit.pseudo_loglik, fit.penalties, fit._eta = pseudo, path, space.eta(theta)
-        fit.l1, fit.l2 = self.chosen if self.searches else space.l1, self.space.l2
+        fit.l1, fit.l2 = space.l1 if path is None else path.l1[path.ebic.argmin()], space.l2
         return fit
 
     def _through_limits(self, space: Space, theta: np.ndarray, solver: Any) -> Minimum:
@@ -335,9 +354,15 @@ class Fitting:
             and isinstance(space, MarkovSpace)
             and "potentials" in space.model._domains
         ):
-            theta = self.minimise(space, theta, solver, checks=False).x
-            counts = likelihood.expected_counts(space.at(theta), self.rows, self.limit)[1]
+            first = self.minimise(space, theta, solver, checks=False)
+            counts = likelihood.expected_counts(space.at(first.x), self.rows, self.limit)[1]
             space.mark_empty(
                 space.empty | ((counts < 1e-5 * min(space.n, 1e3)) & (space.summary.counts == 0))
             )
+            found = self.minimise(space, first.x, solver)
+            return Minimum(found.path, np.append(first.trace, found.trace[1:]), found.status)
         return self.minimise(space, theta, solver)
+
+
+def _at(theta: np.ndarray) -> Minimum:
+    return Minimum(theta[None], np.zeros(1), "converged")

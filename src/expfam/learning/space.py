@@ -17,6 +17,7 @@ class Space(ABC):
     """`base` is η with the held entries at their values, and the others at a first guess."""
 
     model: Any
+    n_untied = 0  # couplings held at 0, since a spin at one end is constant
     base: np.ndarray
     free: np.ndarray
     coupled: np.ndarray  # the entries that a penalty applies to
@@ -69,10 +70,11 @@ class Space(ABC):
         """Some entries of η, in words."""
 
     def no_maximum(self, entries: np.ndarray, cause: str) -> NoMLEError:
+        advice = "Hold them fixed" if self.l1 or self.l2 else "Add a penalty, such as l2=1"
         return NoMLEError(
             f"{type(self.model).__name__} has no finite estimate of {self.names(entries)}: "
             f"{cause}. "
-            "Add a penalty, such as l2=1, or leave those out of the model."
+            f"{advice}, or leave those out of the model."
         )
 
 
@@ -118,11 +120,12 @@ class IsingSpace(Space):
                 self.scale[sizes[0] :] = np.hypot(
                     sd[layout.pairs].prod(axis=1), np.sqrt(l2 / self.n)
                 )
+                self.n_untied = int((self.free[sizes[0] :] & touching).sum())
                 self.free[sizes[0] :] &= ~touching
                 empty = (edges.min(axis=1, initial=np.inf) <= 1e-13 * self.n) & self.free[
                     sizes[0] :
                 ]
-                if empty.any() and model.field is None and not (l1 or l2):
+                if empty.any() and model.field is None and not (l1 or l2 or summary.n_missing):
                     cause = "on such an edge, one of the four pairs of spins never occurs"
                     raise self.no_maximum(sizes[0] + np.flatnonzero(empty), cause)
         self.free &= self.held == 0
@@ -176,6 +179,24 @@ class MarkovSpace(Space):
                     out |= table.all(axis=tuple(np.delete(range(table.ndim), axis)), keepdims=True)
             empty = whole
         self.empty = empty
+
+    def require_connected(self, method: str) -> None:
+        """Methods that change one variable at a time cannot weigh cells that no such step joins."""
+        for clique, empty in zip(
+            self.model.cliques, self.model._graph.split(self.empty), strict=True
+        ):
+            if not empty.any():
+                continue
+            reached, size = np.zeros(empty.shape, bool), 0
+            reached.flat[empty.argmin()] = True
+            while size < (size := reached.sum()):
+                for axis in range(empty.ndim):
+                    reached = reached.any(axis=axis, keepdims=True) & ~empty
+            if size < np.count_nonzero(~empty):
+                raise NoMLEError(
+                    f'method="{method}" has no estimate of the potentials on {clique}: its '
+                    'variables never change one at a time. Use method="exact", or l2=0.1.'
+                )
 
     def at(self, theta: np.ndarray) -> Any:
         model = super().at(theta)

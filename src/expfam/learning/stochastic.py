@@ -148,5 +148,7 @@ class Ascent:
     def estimate_covariance(self) -> Any:
         if self.fisher.ndim == 1:
             return None
+        if self.space.n < max(200, 10 * self.space.size):
+            self._measure()  # the chains stood in for the data, and are only now at the estimate
         bread = np.linalg.pinv(self.fisher + np.diag(self.space.ridge), 1e-10, hermitian=True)
         return bread @ self.fisher @ bread * (1 + 2 * MATCHED) / self.space.n

@@ -154,8 +154,8 @@ class Variables:
     def aligned(self, data: Data) -> Data:
         """A frame's columns by name. Numbered variables take a frame's columns in their order."""
         if isinstance(data, FrameData) and (
-            not isinstance(self.names, range)
-            or set(data.names) >= set(self.names[: len(data.names) + 1])
+            not isinstance(self.names[0], int)
+            or any(self.find(name) is not None for name in data.names)
         ):
             return data.select(self.names)
         return data

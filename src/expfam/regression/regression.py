@@ -46,6 +46,7 @@ class Regression(Family):
     _observed = False  # whether to take the observed curvature where it is always positive
     _structure = ("family", "target", "on", "link", "offset")
     _event_ndim = 1
+    _stacks = False
     _cells = 2**18
 
     def __init__(

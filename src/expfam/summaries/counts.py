@@ -42,7 +42,7 @@ class Counts(Summary):
             labels, codes = object_array(states), found.recoded(positions(as_list(labels), states))
         _require_table(block.n_groups, len(labels) + 1, block.max_memory)
         # One more cell in each group catches the rows that are left out.
-        cells = codes + 1
+        cells = np.add(codes, 1, dtype=np.int32)
         if block.n_groups > 1:
             cells = cells + block.row_codes() * np.int64(len(labels) + 1)
         counts = np.bincount(cells, block.weights, block.n_groups * (len(labels) + 1))

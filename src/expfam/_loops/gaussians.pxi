@@ -1,0 +1,269 @@
+# The E-step of Gaussian components, fused over tiles of rows that stay in the cache.
+# A tile is stored by columns, so that each lane of a pack is a row.
+
+cpdef enum Stage:
+    FUSED    # responsibilities from the scores, and at once their sums
+    SCORES   # only write the scores to the table
+    WEIGHED  # only sum, with the responsibilities in the table
+
+cdef enum:
+    SPAN = 128  # rows in a tile
+
+
+cdef struct Gaussians:
+    Py_ssize_t k, d, padded
+    bint diagonal
+    const double* means
+    const double* factors  # lower triangular whiteners, or the inverse of each deviation
+    double* x              # d x SPAN
+    double* centred        # padded x SPAN
+    double* weighted       # padded x SPAN
+    double* scores         # k x SPAN
+    double* sums           # a pack for each of: the weight, d firsts, and the seconds
+
+
+cdef inline Py_ssize_t sums_size(const Gaussians* g) noexcept nogil:
+    return WIDTH * (1 + g.padded + (g.padded if g.diagonal else g.padded * g.padded))
+
+
+cdef void score_tile(const Gaussians* g, Py_ssize_t c, double offset) noexcept nogil:
+    cdef Py_ssize_t i, j, p, at, d = g.d
+    cdef const double* mean = g.means + c * d
+    cdef const double* factor = g.factors + c * (d if g.diagonal else d * d)
+    cdef const double* x = g.x
+    cdef double* centred = g.centred
+    cdef Pack[4] z, square
+    for at from 0 <= at < SPAN by 4 * WIDTH:
+        for p in range(4):
+            square[p] = splat(0)
+        for i in range(d):
+            for p in range(4):
+                z[p] = load_pack(x + i * SPAN + at + p * WIDTH) - mean[i]
+            if g.diagonal:
+                for p in range(4):
+                    z[p] *= factor[i]
+            else:
+                for p in range(4):
+                    store_pack(centred + (4 * i + p) * WIDTH, z[p])
+                    z[p] *= factor[i * d + i]
+                for j in range(i):
+                    for p in range(4):
+                        z[p] += factor[i * d + j] * load_pack(centred + (4 * j + p) * WIDTH)
+            for p in range(4):
+                square[p] += z[p] * z[p]
+        for p in range(4):
+            store_pack(g.scores + c * SPAN + at + p * WIDTH, offset - 0.5 * square[p])
+
+
+cdef inline Pack share_out(double* scores, Py_ssize_t k, Py_ssize_t step, Pack w) noexcept nogil:
+    """Turn k packs of scores into weighted responsibilities, and return their log-sum-exp."""
+    cdef Pack share, top = splat(-DBL_MAX), total = splat(0)
+    cdef Py_ssize_t c
+    for c in range(k):
+        top = greatest_of(load_pack(scores + c * step), top)
+    for c in range(k):
+        share = pack_exp(load_pack(scores + c * step) - top)
+        store_pack(scores + c * step, share)
+        total += share
+    share = w / greatest_of(total, splat(1))
+    for c in range(k):
+        # Shares this small would only slow the sums down, as subnormal numbers.
+        store_pack(scores + c * step, share * only(
+            is_below(splat(1e-200), load_pack(scores + c * step)), load_pack(scores + c * step)
+        ))
+    return choose(is_below(splat(0), total), top + pack_log(greatest_of(total, splat(1))),
+                  splat(-INFINITY))
+
+
+cdef inline void add_pack(double* total, Pack pack) noexcept nogil:
+    store_pack(total, load_pack(total) + pack)
+
+
+cdef void sum_tile(const Gaussians* g, Py_ssize_t c) noexcept nogil:
+    cdef Py_ssize_t i, j, p, at, d = g.d, padded = g.padded
+    cdef const double* shares = g.scores + c * SPAN
+    cdef const double* x = g.x
+    cdef double* centred = g.centred
+    cdef double* weighted = g.weighted
+    cdef double* sums = g.sums + c * sums_size(g)
+    cdef double* seconds = sums + WIDTH * (1 + padded)
+    cdef Pack[4] first, second
+    cdef Pack deviation, product, mean
+    sums[0] += weighted_total(shares, NULL, SPAN)
+    for i in range(d):
+        mean = splat(g.means[c * d + i])
+        for p in range(4):
+            first[p] = second[p] = splat(0)
+        for at from 0 <= at < SPAN by 4 * WIDTH:
+            for p in range(4):
+                deviation = load_pack(x + i * SPAN + at + p * WIDTH) - mean
+                product = deviation * load_pack(shares + at + p * WIDTH)
+                first[p] += product
+                if g.diagonal:
+                    second[p] += product * deviation
+                else:
+                    store_pack(centred + i * SPAN + at + p * WIDTH, deviation)
+                    store_pack(weighted + i * SPAN + at + p * WIDTH, product)
+        add_pack(sums + WIDTH * (1 + i), (first[0] + first[1]) + (first[2] + first[3]))
+        if g.diagonal:
+            add_pack(seconds + WIDTH * i, (second[0] + second[1]) + (second[2] + second[3]))
+    for i in range(0, 0 if g.diagonal else d, 2):
+        for j in range(0, i + 2, 4):
+            for p in range(4):
+                first[p] = second[p] = splat(0)
+            for at from 0 <= at < SPAN by WIDTH:
+                for p in range(4):
+                    deviation = load_pack(centred + (j + p) * SPAN + at)
+                    first[p] += deviation * load_pack(weighted + i * SPAN + at)
+                    second[p] += deviation * load_pack(weighted + (i + 1) * SPAN + at)
+            for p in range(4):
+                add_pack(seconds + WIDTH * (i * padded + j + p), first[p])
+                add_pack(seconds + WIDTH * ((i + 1) * padded + j + p), second[p])
+
+
+def gaussian_pass(
+    cnp.ndarray values not None, cnp.ndarray weights, const double[:, ::1] means not None,
+    cnp.ndarray factors not None, const double[::1] offsets not None, Stage stage,
+    double[:, ::1] table,
+):
+    """The log-likelihood, and each component's weight and moments about its mean (the lower
+    triangle counts). None if a value is not finite.
+    """
+    cdef Strided view = strided(values, 2)
+    cdef Strided weighing = checked_weights(weights, view.rows)
+    cdef Gaussians g
+    g.k, g.d, g.diagonal = means.shape[0], means.shape[1], cnp.PyArray_NDIM(factors) == 2
+    factors = np.ascontiguousarray(factors, np.float64)
+    if (not g.k * g.d or view.columns != g.d or offsets.shape[0] != g.k
+            or list(np.shape(factors)) != [g.k] + [g.d] * (2 - g.diagonal)
+            or (stage != FUSED and (table is None or table.shape[0] != view.rows
+                                    or table.shape[1] < g.k))):
+        raise ValueError("the components or the table do not match the rows")
+    g.padded, g.means, g.factors = (g.d + 3) // 4 * 4, &means[0, 0], doubles(factors)
+    cdef cnp.ndarray scratch = np.zeros((3 * g.padded + g.k + 2) * SPAN + 8)
+    cdef cnp.ndarray sums = new_table(g.k, sums_size(&g) if stage != SCORES else 0)
+    g.x = <double*>((<size_t>doubles(scratch) + 63) & ~(<size_t>63))
+    g.centred, g.weighted = g.x + g.padded * SPAN, g.x + 2 * g.padded * SPAN
+    g.scores, g.sums = g.x + 3 * g.padded * SPAN, doubles(sums)
+    cdef double* w = g.scores + g.k * SPAN
+    cdef const double* line
+    cdef Py_ssize_t i, c, n, start = 0
+    cdef Pack total
+    cdef double loglik = 0
+    cdef bint finite = True
+    with nogil:
+        while finite and start < view.rows:
+            n = min(<Py_ssize_t>SPAN, view.rows - start)
+            for i in range(g.d):
+                line = load(&view, start * view.row_step + i * view.column_step, view.row_step, n,
+                            g.x + i * SPAN)
+                memmove(g.x + i * SPAN, line, 8 * n)
+            for i in range(0, SPAN * g.d * view.itemsize, 64):
+                prefetch(view.data, (start + SPAN) * view.row_step + i)
+            finite = all_inside(g.x, g.d * SPAN, Support(-DBL_MAX, DBL_MAX, False))
+            if stage == WEIGHED:
+                for c in range(g.k):
+                    for i in range(SPAN):
+                        g.scores[c * SPAN + i] = table[start + i, c] if i < n else 0
+            else:
+                for c in range(g.k):
+                    score_tile(&g, c, offsets[c])
+            if stage == SCORES:
+                for i in range(n):
+                    for c in range(g.k):
+                        table[start + i, c] = g.scores[c * SPAN + i]
+            elif stage == FUSED:
+                line = NULL if weighing.data == NULL else load_rows(&weighing, start, n, w)
+                for i in range(SPAN):
+                    w[i] = 0 if i >= n else 1 if line == NULL else line[i]
+                total = splat(0)
+                for i from 0 <= i < SPAN by WIDTH:
+                    total += only(is_below(splat(0), load_pack(w + i)), load_pack(w + i)
+                                  * share_out(
+                        g.scores + i, g.k, SPAN, load_pack(w + i)
+                    ))
+                loglik += lane_sum(total)
+            for c in range(g.k if stage != SCORES else 0):
+                sum_tile(&g, c)
+            start += n
+    if not (finite and isfinite(loglik)):
+        return None
+    if stage == SCORES:
+        return ()
+    totals = sums.reshape(g.k, -1, WIDTH).sum(axis=2)
+    seconds = totals[:, 1 + g.padded:]
+    if not g.diagonal:
+        seconds = seconds.reshape(g.k, g.padded, g.padded)[:, :g.d]
+    return loglik, totals[:, 0], totals[:, 1:1 + g.d], seconds[..., :g.d]
+
+
+def responsibilities(double[:, ::1] scores not None):
+    """Normalise each column of scores in place, and return its log-sum-exp."""
+    cdef Py_ssize_t i, c, n, k = scores.shape[0], length = scores.shape[1]
+    cdef cnp.ndarray out = np.empty(length + WIDTH), scratch = np.zeros((k + 1) * WIDTH)
+    cdef double* totals = doubles(out)
+    cdef double* last = doubles(scratch)
+    with nogil:
+        n = length % WIDTH if k else 0
+        for i from 0 <= i < (length - n if k else 0) by WIDTH:
+            store_pack(totals + i, share_out(&scores[0, i], k, length, splat(1)))
+        if n:
+            for c in range(k):
+                memcpy(last + c * WIDTH, &scores[c, length - n], 8 * n)
+            store_pack(totals + length - n, share_out(last, k, WIDTH, splat(1)))
+            for c in range(k):
+                memcpy(&scores[c, length - n], last + c * WIDTH, 8 * n)
+    return out[:length]
+
+
+def fill_gaussian(
+    double[:, ::1] x not None, const double[::1] mean not None,
+    const double[:, ::1] precision not None, const double[::1] weights,
+):
+    """Put the conditional mean in place of each NaN. Return what each row's log density gains when
+    those are integrated out, and the weighted sum of their conditional covariances.
+    """
+    cdef Py_ssize_t row, i, j, a, m, d = x.shape[1]
+    cdef bint weighted = weights is not None
+    if mean.shape[0] != d or np.shape(precision) != (d, d) or (
+        weighted and weights.shape[0] != x.shape[0]
+    ):
+        raise ValueError("the model or the weights do not match the rows")
+    gains, spread = np.zeros(x.shape[0]), np.zeros((d, d))
+    cdef double[::1] gain = gains
+    cdef double[:, ::1] total = spread
+    cdef double[:, ::1] block = np.empty((d, d))
+    cdef double[::1] pull = np.empty(d)
+    cdef int64_t[::1] absent = np.empty(d + 1, np.int64)
+    cdef double pivot, factor
+    with nogil:
+        for row in range(x.shape[0]):
+            m = 0
+            for j in range(d):
+                if isnan(x[row, j]):
+                    absent[m], x[row, j] = j, mean[j]
+                    m += 1
+            for i in range(m):
+                pull[i] = 0
+                for j in range(d):
+                    pull[i] += precision[absent[i], j] * (x[row, j] - mean[j])
+                for j in range(m):
+                    block[i, j] = precision[absent[i], absent[j]]
+            # Gauss and Jordan's inversion in place, which a positive-definite block lets go
+            # unpivoted.
+            for a in range(m):
+                pivot, block[a, a] = block[a, a], 1
+                gain[row] += 0.5 * math.log(2 * M_PI / pivot)
+                for j in range(m):
+                    block[a, j] /= pivot
+                for i in range(m):
+                    if i != a:
+                        factor, block[i, a] = block[i, a], 0
+                        for j in range(m):
+                            block[i, j] -= factor * block[a, j]
+            for i in range(m):
+                for j in range(m):
+                    x[row, absent[i]] -= block[i, j] * pull[j]
+                    if weighted and m < d:
+                        total[absent[i], absent[j]] += weights[row] * block[i, j]
+    return gains, spread

@@ -1,0 +1,76 @@
+"""Rows that form sequences, cut into blocks that each hold whole ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from expfam.data.block import Block
+from expfam.data.columns import Data, as_data
+from expfam.data.source import Source, Weights
+from expfam.data.support import COUNTS
+from expfam.errors import DataError
+
+ROWS = 2**15  # in a block of short sequences
+
+
+def edges_of(lengths: Any, n_rows: int) -> np.ndarray:
+    """Where each sequence starts, and the last ends."""
+    counts = np.array([n_rows], float) if lengths is None else as_data(lengths).floats()
+    if counts.ndim != 1 or not COUNTS.contains(counts).all() or counts.sum() != n_rows:
+        raise DataError(f"lengths must be whole numbers from 0 that sum to the {n_rows} rows")
+    return np.append(0, np.cumsum(counts)).astype(np.int64)
+
+
+def runs_of(keys: Data) -> np.ndarray:
+    """The lengths of the runs of equal keys."""
+    labels, codes = keys.labels()
+    starts = np.flatnonzero(np.diff(codes, prepend=-2))
+    if len(starts) > len(labels) or codes.min(initial=0) < 0:
+        raise DataError(
+            "The rows of each sequence must be next to each other, and each needs a key"
+        )
+    return np.diff(starts, append=len(codes))
+
+
+class SequenceSource(Source):
+    """The weights are those of the sequences."""
+
+    def __init__(self, data: Data, weights: Any, lengths: Any, max_memory: float) -> None:
+        self.data, self.max_memory, self.keys, self.weights = data, max_memory, None, None
+        edges = edges_of(lengths, data.shape[0])
+        filled = np.diff(edges) > 0
+        self.edges, self.each = np.append(edges[:-1][filled], edges[-1]), None
+        if weights is not None:
+            if as_data(weights).shape != filled.shape:
+                raise DataError(
+                    f"sample_weight needs one weight for each of the {len(filled)} sequences"
+                )
+            self.each = Weights(weights, filled.shape, (0,)).read((slice(None),)).floats()[filled]
+        self.cuts = np.unique(
+            np.searchsorted(self.edges, np.append(np.arange(0, edges[-1], ROWS), edges[-1]))
+        )
+        self.count, self.cells = len(self.cuts) - 1, ROWS
+
+    def block(self, number: int) -> Block:
+        first, last = self.cuts[number : number + 2]
+        edges = self.edges[first : last + 1]
+        weights = None if self.each is None else np.repeat(self.each[first:last], np.diff(edges))
+        data = self.data.box((slice(edges[0], edges[-1]),))
+        return Block(data, weights, self.max_memory, int(edges[0]).__add__, edges=edges - edges[0])
+
+    def sample(self, size: int, rng: np.random.Generator) -> Block:
+        """Stretches of consecutive rows, each of which is taken as a sequence."""
+        n_rows, rows = (
+            self.data.shape[0],
+            np.arange(self.data.shape[0] if self.data.shape[0] <= size else 0),
+        )
+        if n_rows > size:
+            starts = np.sort(rng.choice(n_rows // 250, size // 250, replace=False)) * 250
+            rows = (starts[:, None] + np.arange(250)).reshape(-1)
+        owners = np.searchsorted(self.edges, rows, "right") - 1
+        breaks = np.flatnonzero((np.diff(rows) > 1) | (np.diff(owners) > 0)) + 1
+        weights = None if self.each is None else self.each[owners]
+        edges = np.concatenate([[0], breaks, [len(rows)]]).astype(np.int64)
+        return Block(self.data.take(rows), weights, self.max_memory, rows.item, edges=edges)

@@ -1,0 +1,79 @@
+"""A lone MultivariateNormal on rows that are partly missing, by EM."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from expfam.core.expectation import Ascent, Expected, checked_em
+from expfam.core.fit import Fit
+from expfam.core.reading import Reader
+from expfam.core.request import Request
+from expfam.core.stats import Part
+from expfam.data.block import Block
+from expfam.data.support import REAL
+from expfam.errors import DataError, NoMLEError
+from expfam.summaries.gaps import Gap, Gaps
+from expfam.summaries.joint import Joint
+from expfam.summaries.totals import Totals
+
+
+def expect(model: Any, reader: Reader) -> Expected:
+    def of_block(block: Block) -> Part:
+        scores = block.sums(model._logpdf_rows(block.data)[:, None])
+        summary = model._expect(block)
+        return Part(Joint([summary, Totals(summary.tally, scores)]))
+
+    part: Any = reader.reduce(of_block)
+    scatter, totals = part.summary.take(0).parts
+    return Expected(model, scatter, scatter.tally, totals.sums[0])
+
+
+class _Ascent(Ascent):
+    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[str, ...]]:
+        blank: Any = self.blank
+        request = Request(self.free)
+        following = blank._with(request.estimate(blank, expected.statistics))
+        if not type(model).cov.contains(following.cov) or following._nearly_singular():
+            raise NoMLEError(
+                "MultivariateNormal has no maximum-likelihood estimate of cov: some columns are "
+                "collinear in the rows that have them all. Drop a column, or add rows."
+            )
+        return following, ()
+
+
+def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
+    if request.ddof or request.method != "mle":
+        raise DataError(
+            "Rows that are partly missing are fitted by maximum likelihood, with no ddof"
+        )
+
+    def of_block(block: Block) -> Part:
+        columns = block.data.floats().T
+        return Part(Joint([Gaps.of(Gap.SQUARE, block, REAL, column) for column in columns]))
+
+    part: Any = reader.reduce(of_block)
+    columns = part.summary.take(0).parts
+    names = reader.names or range(len(columns))
+    for name, column in zip(names, columns, strict=True):
+        if column.n_bad or not column.n:
+            raise DataError(
+                f"Column {name!r} {'holds infinite values' if column.n_bad else 'is all missing'}"
+            )
+        if not column.gap > 0 and family.cov is None:
+            raise NoMLEError(
+                f"MultivariateNormal has no estimate of cov: column {name!r} is constant."
+            )
+    family = family._replace(_columns=reader.names or family._columns)
+    first = {
+        "mean": np.array([c.centre for c in columns]),
+        "cov": np.diag([c.gap**2 for c in columns]),
+    }
+    first = first if request.start is None else request.start._values()
+    ascent, solver = (
+        _Ascent(family, lambda model: expect(model, reader)),
+        checked_em(request.solver),
+    )
+    start = family._with({name: first[name] for name in request.free})
+    return ascent.fit(ascent.best([start], solver, reader.progress), solver)

@@ -1,0 +1,1 @@
+"""Models with a hidden state behind each row: mixtures and hidden Markov models."""

@@ -1,0 +1,256 @@
+"""Hidden Markov models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.core.domains import Simplex
+from expfam.core.family import Family
+from expfam.core.fit import Fit
+from expfam.core.model import Model, checked_count
+from expfam.core.reading import Reader
+from expfam.core.stats import Part, merge
+from expfam.data.block import Block
+from expfam.data.columns import Data
+from expfam.data.limits import require_memory
+from expfam.data.sequences import edges_of
+from expfam.data.threads import reduce_all, run_all, serial_blas
+from expfam.errors import DataError
+from expfam.latent.emissions import Stage
+from expfam.latent.fitting import fit_hidden
+from expfam.latent.hidden import Hidden
+from expfam.solvers.em import EM
+
+
+class HMM(Hidden):
+    """A hidden Markov chain, each of whose states emits from its own component.
+
+    transition[i, j] is the chance of going from i to j. `lengths` divides rows into sequences: a
+    list, or the name of a column that is constant within each. A missing row is a step unobserved.
+    """
+
+    initial = Simplex()
+    transition = Simplex(ndim=2)
+    _in_sequences = True
+
+    def __init__(
+        self, emissions: Family | Sequence[Family], k: int | None = None, *, initial: Any = None,
+        transition: Any = None, covariance: str = "full",
+    ) -> None:  # fmt: skip
+        k = self._gather_components(emissions, k, covariance)
+        for name, value, shape in (("initial", initial, (k,)), ("transition", transition, (k, k))):
+            if value is not None and np.shape(value) != shape:
+                raise ValueError(f"{name} needs shape {shape}, not {np.shape(value)}")
+            checked = None if value is None else self._domains[name].checked(name, value)
+            vars(self).update(vars(self._with({name: checked})))
+        if self._batch_shape:
+            raise ValueError("An HMM's components cannot have array parameters over groups")
+
+    # Blocks of whole sequences
+
+    def _pieces(self, block: Block) -> list[slice]:
+        step = max(1, self._cells // 2 // int(np.prod(block.data.shape[1:])))
+        return [slice(start, start + step) for start in range(0, block.n_rows, step)]
+
+    def _scores(self, block: Block) -> np.ndarray:
+        """A row for each step, padded as the kernels need."""
+        k, emissions, pieces = len(self._parts), self._emissions(), self._pieces(block)
+        width = -(-k // kernels.PACK) * kernels.PACK
+        work = f"A sequence of {block.n_rows} steps with {k} states"
+        require_memory(
+            8 * block.n_rows * width,
+            block.max_memory,
+            work,
+            "Split it by lengths=, or raise max_memory=.",
+        )
+        table = np.empty((block.n_rows, width))
+
+        def fill(number: int) -> None:
+            rows = block.part(pieces[number])
+            if emissions.fused(rows, Stage.SCORES, table[pieces[number]]) is None:
+                table[pieces[number], :k] = emissions.scores(rows.data).T
+
+        run_all(len(pieces), fill, block.workers)
+        return table
+
+    def _weigh(self, block: Block) -> Part:
+        table, k, emissions, pieces = (
+            self._scores(block),
+            len(self._parts),
+            self._emissions(),
+            self._pieces(block),
+        )
+        edges: Any = block.edges
+        weights = (
+            np.ones(len(edges) - 1)
+            if block.weights is None
+            else block.weights[edges[:-1]].astype(np.float64)
+        )
+        logliks, moves = kernels.forward_backward(
+            table, edges, self.initial, self.transition, weights, None
+        )
+        sums = np.concatenate(
+            [
+                [logliks[weights > 0] @ weights[weights > 0]],
+                table[edges[:-1], :k].sum(axis=0),
+                moves.reshape(-1),
+            ]
+        )
+        impossible = None
+        if (logliks == -np.inf).any():
+            impossible = self._steps(block) == -np.inf
+
+        def summarise(number: int) -> Part:
+            rows, shares, gaps = block.part(pieces[number]), table[pieces[number]], None
+            if found := emissions.fused(rows, Stage.WEIGHED, shares):
+                sets = found[2]
+            else:
+                rows = rows.holding(rows.data.prepared())
+                sets, gaps = (
+                    emissions.summarise(rows, np.ascontiguousarray(shares[:, :k].T)),
+                    rows.data.missing(),
+                )
+            faults = None if impossible is None else impossible[pieces[number]]
+            return self._part(
+                rows, sets, sums if number == 0 else np.zeros(len(sums)), gaps, faults
+            )
+
+        return reduce_all(
+            len(pieces), summarise, lambda parts: merge(parts, block.max_memory), block.workers
+        )
+
+    def _counts_of(self, shares: np.ndarray, block: Block) -> np.ndarray:
+        moves = shares[:, :-1] @ (shares[:, 1:] / np.maximum(shares[:, 1:].sum(axis=0), 1e-300)).T
+        # Noise blurs the partition's transitions towards even, where EM is slow to leave.
+        return np.append(shares.sum(axis=1), moves + np.diag(moves.sum(axis=1)) / 4)
+
+    def _of_counts(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        k = len(self._parts)
+        return {"initial": counts[:k], "transition": counts[k:].reshape(k, k)}
+
+    def _reordered(self, order: np.ndarray) -> Self:
+        values = {
+            "initial": self.initial[order],
+            "transition": self.transition[np.ix_(order, order)],
+        }
+        return self._with_parts([self._parts[j] for j in order])._with(values)
+
+    def fit(
+        self, data: Any, *, lengths: Any = None, solver: EM | None = None,
+        start: Model | None = None, rng: Any = None, **options: Any,
+    ) -> Fit:  # fmt: skip
+        """Estimate the parameters that were left out, by Baum and Welch's EM.
+
+        start: a model to begin from, whose order and zeros are kept.
+        sample_weight: one weight for each sequence.
+        The other options are workers, progress and max_memory.
+        """
+        return fit_hidden(self, data, solver, start, rng, {**options, "lengths": lengths})
+
+    # Queries
+
+    def _over_sequences(
+        self,
+        purpose: str,
+        function: Callable[[Block], np.ndarray],
+        data: Any,
+        options: dict[str, Any],
+    ) -> Any:
+        self._require_set(purpose)
+        reader, results = Reader(self, data, **options), {}
+        if reader.n_rows is None or not reader.n_rows:
+            raise DataError(f"{purpose} needs one or more rows in memory")
+        with serial_blas, np.errstate(all="ignore"):
+            self._emissions()
+            run_all(
+                reader.source.count,
+                lambda i: results.update({i: function(reader.block(i))}),
+                reader.workers,
+            )
+        return (
+            results[0]
+            if len(results) == 1
+            else np.concatenate([results[i] for i in sorted(results)])
+        )
+
+    def _steps(self, block: Block) -> np.ndarray:
+        steps = np.empty(block.n_rows)
+        kernels.forward_backward(
+            self._scores(block), block.edges, self.initial, self.transition, None, steps
+        )
+        return steps
+
+    def _probabilities(self, block: Block, smoothed: bool) -> np.ndarray:
+        table, weights = self._scores(block), np.ones(len(block.edges) - 1) if smoothed else None
+        logliks = kernels.forward_backward(
+            table, block.edges, self.initial, self.transition, weights, None
+        )[0]
+        self._require_possible(block, logliks.min() > -np.inf)
+        return table[:, : len(self._parts)]
+
+    def _require_possible(self, block: Block, possible: bool) -> None:
+        if not possible:
+            row = block.position(int(np.argmax(self._steps(block) == -np.inf)))
+            raise DataError(f"The row at index {row} is impossible, given those before it")
+
+    def logpdf(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """log p(row | the earlier rows of its sequence), which sum to the log-likelihood."""
+        steps = self._over_sequences("logpdf", self._steps, data, {**options, "lengths": lengths})
+        return np.where(np.isnan(steps), -np.inf, steps)
+
+    def _logpdf_rows(self, data: Data) -> Any:
+        return self.logpdf(data)
+
+    def predict_proba(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """Each state's probability at each step, given its whole sequence."""
+        options["lengths"] = lengths
+        return self._over_sequences(
+            "predict_proba", lambda b: self._probabilities(b, True), data, options
+        )
+
+    def filter(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """Each state's probability at each step, given the rows up to it."""
+        options["lengths"] = lengths
+        return self._over_sequences(
+            "filter", lambda b: self._probabilities(b, False), data, options
+        )
+
+    def decode(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """The likeliest path of states, by Viterbi's algorithm."""
+
+        def path(block: Block) -> np.ndarray:
+            states = kernels.viterbi(
+                self._scores(block), block.edges, self.initial, self.transition
+            )
+            self._require_possible(block, states.min() >= 0)
+            return states
+
+        return self._over_sequences("decode", path, data, {**options, "lengths": lengths})
+
+    predict = decode
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        lengths: Any = None,
+        rng: Any = None,
+        return_states: bool = False,
+    ) -> Any:
+        """One sequence of `n` rows, or several of these `lengths`; and, on request, the states."""
+        self._require_set("sample")
+        if n is None and lengths is None:
+            raise TypeError("sample needs n, or lengths")
+        n, rng = checked_count(int(np.sum(lengths)) if n is None else n), np.random.default_rng(rng)
+        sums = np.cumsum(np.vstack([self.transition, self.initial]), axis=1)
+        states = kernels.walk_chain(sums / sums[:, -1:], rng.random(n), edges_of(lengths, n))
+        with np.errstate(all="ignore"):
+            rows = self._drawn(states, rng)
+        return (rows, states) if return_states else rows
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        return self.sample(size[0], rng=rng)

@@ -1,0 +1,319 @@
+"""Finite mixtures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from expfam._build import kernels
+from expfam.core.domains import Simplex
+from expfam.core.expectation import Expected
+from expfam.core.family import Family
+from expfam.core.fit import Fit
+from expfam.core.model import Model, Values, checked_count
+from expfam.core.natural import block_diagonal, diagonal, outer
+from expfam.core.request import Request
+from expfam.core.stats import Fault, Part
+from expfam.core.univariate import Univariate, probabilities
+from expfam.data.block import Block
+from expfam.data.columns import ArrayData, Data
+from expfam.data.pointwise import map_rows
+from expfam.errors import DataError
+from expfam.families.point_mass import PointMass
+from expfam.latent.emissions import Stage
+from expfam.latent.fitting import fit_hidden
+from expfam.latent.hidden import Hidden
+from expfam.solvers.em import EM
+from expfam.summaries.joint import Joint
+from expfam.summaries.totals import Totals
+
+
+class Mixture(Hidden, Univariate):
+    """Σ weights[j] × components[j], from one family and a count, or from a list of families.
+
+    covariance: for Gaussian components, "full", "diag", "tied" or "spherical".
+    Point masses beside one density have a closed form, which also takes `by=`, `axis=` and `stats`.
+    """
+
+    weights = Simplex()
+    _reads_in_place = False
+    _stacks = False
+
+    def __init__(
+        self, components: Family | Sequence[Family], k: int | None = None, *, weights: Any = None,
+        covariance: str = "full",
+    ) -> None:  # fmt: skip
+        k = self._gather_components(components, k, covariance)
+        if weights is not None and np.shape(weights)[-1:] != (k,):
+            raise ValueError(f"weights needs one entry for each of the {k} components")
+        vars(self)["weights"] = None
+        if weights is not None:
+            vars(self).update(
+                vars(self._with({"weights": type(self).weights.checked("weights", weights)}))
+            )
+        self._check_together()
+        others = [j for j, part in self._each() if not isinstance(part, PointMass)]
+        atoms = [part.value for part in self.components if isinstance(part, PointMass)]
+        closed = len(others) == 1 and self._parts[others[0]]._measure != "mass" and len(atoms) > 0
+        closed = (
+            closed
+            and all(v is not None and not np.ndim(v) for v in atoms)
+            and len(set(atoms)) == len(atoms)
+        )
+        vars(self).update(_is_local=not closed, _density=others[0] if closed else None)
+
+    _density: Any  # the one component that is not a point mass, in the closed form
+
+    # Distribution
+
+    def _joint_scores(self, data: Data) -> np.ndarray:
+        """log p(row, component), with the components along the first axis."""
+        scores, logs = np.moveaxis(self._emissions().scores(data), 0, -1), np.log(self.weights)
+        return np.ascontiguousarray(
+            np.moveaxis(np.where(logs > -np.inf, scores + logs, -np.inf), -1, 0)
+        )
+
+    def _shares(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        scores = self._joint_scores(data)
+        totals = kernels.responsibilities(scores.reshape(len(scores), -1))
+        return scores, totals.reshape(scores.shape[1:])
+
+    def _logpdf_rows(self, data: Data) -> Any:
+        return self._shares(data)[1]
+
+    def _logpdf(self, x: Any) -> Any:
+        return self._logpdf_rows(ArrayData(np.asarray(x)))
+
+    def predict_proba(
+        self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
+    ) -> Any:
+        """Each component's probability given the row, on a last axis; NaN if it is impossible."""
+
+        def of_rows(model: Mixture, rows: Data) -> Any:
+            shares, totals = model._shares(rows)
+            return np.moveaxis(np.where(totals > -np.inf, shares, np.nan), 0, -1)
+
+        self._require_set("predict_proba")
+        return map_rows(of_rows, self, self._read(data), by, axis, workers)
+
+    def predict(
+        self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
+    ) -> Any:
+        """The likeliest component of each row, and -1 for an impossible row."""
+
+        def of_rows(model: Mixture, rows: Data) -> Any:
+            scores = model._joint_scores(rows)
+            return np.where(scores.max(axis=0) > -np.inf, scores.argmax(axis=0), -1)
+
+        self._require_set("predict")
+        return map_rows(of_rows, self, self._read(data), by, axis, workers)
+
+    def _averaged(self, values: Sequence[Any]) -> Any:
+        weights = np.moveaxis(self.weights, -1, 0)
+        return sum(
+            np.where(w > 0, w * value, 0) if not self._event_ndim else w * value
+            for w, value in zip(weights, values, strict=True)
+        )
+
+    def _ordered_parts(self) -> list[Any]:
+        if self._event_ndim or any(part._period for part in self.components):
+            raise TypeError("Only a mixture of numbers on a line has a cdf, an sf and a ppf")
+        return self.components
+
+    def _cdf_rows(self, data: Data) -> Any:
+        return np.minimum(
+            self._averaged([part._cdf_rows(data) for part in self._ordered_parts()]), 1
+        )
+
+    def _sf_rows(self, data: Data) -> Any:
+        return np.minimum(
+            self._averaged([part._sf_rows(data) for part in self._ordered_parts()]), 1
+        )
+
+    def _ppf_rows(self, data: Data) -> Any:
+        """By bisection over the bit patterns, which lands exactly on a point mass or a count."""
+        q = probabilities(data)
+        ends = np.array(
+            np.broadcast_arrays(*(part._ppf_rows(data) for part in self._ordered_parts())),
+            np.float64,
+        )
+        low, high = (
+            _rank(np.nan_to_num(end, posinf=np.inf, neginf=-np.inf))
+            for end in (ends.min(0), ends.max(0))
+        )
+        low, high = low - 1, np.where(q == 0, low, high)
+        while (open_ := low + 1 < high).any():
+            middle = (low >> 1) + (high >> 1) + (low & high & 1)
+            x = ArrayData(np.asarray(_rank(middle).view(np.float64)))
+            reached = np.where(q > 0.999, self._sf_rows(x) <= 1 - q, self._cdf_rows(x) >= q) & (
+                q < 1
+            )
+            low, high = (
+                np.where(open_ & ~reached, middle, low),
+                np.where(open_ & reached, middle, high),
+            )
+        return np.where(np.isnan(q), np.nan, _rank(high).view(np.float64) + 0.0)
+
+    def sample(self, n: int, *, rng: Any = None, return_states: bool = False) -> Any:
+        """`n` independent rows; and, with `return_states`, the component of each."""
+        self._require_set("sample")
+        if self._batch_shape and not return_states:
+            return super().sample(n, rng=rng)
+        if self._batch_shape:
+            raise ValueError("return_states needs one model. Use fit[key].model.")
+        rng = np.random.default_rng(rng)
+        states = rng.choice(len(self._parts), checked_count(n), p=self.weights)
+        with np.errstate(all="ignore"):
+            rows = self._drawn(states, rng)
+        return (rows, states) if return_states else rows
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        states = (rng.random(size)[..., None] >= np.cumsum(self.weights, axis=-1)[..., :-1]).sum(-1)
+        draws = np.array([part._sample(rng, size) for part in self.components])
+        return np.take_along_axis(draws, states.reshape(1, *size, *[1] * self._event_ndim), 0)[0]
+
+    def _mean(self) -> Any:
+        means = [part.mean for part in self.components]
+        return None if any(mean is None for mean in means) else self._averaged(means)
+
+    def _var(self) -> Any:
+        mean = self._mean()
+        return (
+            None
+            if mean is None
+            else self._averaged([p.var + (p.mean - mean) ** 2 for p in self.components])
+        )
+
+    def _scipy(self) -> tuple[str, Values]:
+        raise TypeError("A Mixture has no SciPy form. Use to_scipy() of its components.")
+
+    # EM
+
+    def fit(  # type: ignore[override]
+        self, data: Any, *, solver: EM | None = None, start: Model | None = None, rng: Any = None,
+        **options: Any,
+    ) -> Fit:  # fmt: skip
+        """Estimate the parameters that were left out.
+
+        solver: `EM(...)`. start: a model to begin from, whose order and zeros are kept.
+        The other options are sample_weight, workers, progress and max_memory.
+        """
+        if not self._is_local:
+            return super().fit(data, **options)
+        if options.get("by") is not None or options.get("axis") is not None:
+            raise ValueError(
+                "by= and axis= need point masses beside one density. Fit each group in turn."
+            )
+        return fit_hidden(self, data, solver, start, rng, options)
+
+    def _weigh(self, block: Block) -> Part:
+        emissions = self._emissions()
+        if found := emissions.fused(block, Stage.FUSED, None, np.log(self.weights)):
+            loglik, counts, sets = found
+            return self._part(block, sets, np.append(loglik, counts), None, None)
+        block = block.holding(block.data.prepared())
+        (shares, totals), gaps = self._shares(block.data), block.data.missing()
+        weights = ~self._empty_rows(gaps.reshape(block.n_rows, -1)) * (
+            1.0 if block.weights is None else block.weights
+        )
+        shares *= weights
+        sums = np.append(np.where(weights > 0, totals, 0) @ weights, shares.sum(axis=1))
+        return self._part(
+            block, emissions.summarise(block, shares), sums, gaps, ~(totals > -np.inf)
+        )
+
+    def _counts_of(self, shares: np.ndarray, block: Block) -> np.ndarray:
+        return shares.sum(axis=1)
+
+    def _of_counts(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        return {"weights": counts}
+
+    def _reordered(self, order: np.ndarray) -> Self:
+        return self._with_parts([self._parts[j] for j in order])._with(
+            {"weights": self.weights[order]}
+        )
+
+    # The closed form
+
+    def _statistic_name(self) -> str:
+        names = [
+            repr(p) if isinstance(p, PointMass) else p._statistic_name() for p in self.components
+        ]
+        return f"Mixture({', '.join(names)})"
+
+    def _of_density(self, block: Block) -> tuple[Block, np.ndarray]:
+        """The rows that are no point mass, and which component each row belongs to."""
+        x = block.data.floats()
+        members = np.array([x == getattr(part, "value", np.nan) for part in self.components])
+        others = ~members.any(axis=0)
+        members[self._density] = others & ~np.isnan(x)
+        return block.weighing(others * (1.0 if block.weights is None else block.weights)), members
+
+    def _summarise(self, block: Block) -> Joint:
+        rows, members = self._of_density(block)
+        own, counts = self._parts[self._density]._summarise(rows), block.sums(members.T)
+        tally = np.vstack([counts.sum(axis=1), own.tally[1:]])
+        return Joint([Totals(tally, counts), own])
+
+    def _first_fault(self, block: Block) -> Fault | None:
+        return self._parts[self._density]._first_fault(self._of_density(block)[0])
+
+    def _lacks_data(self, summary: Joint) -> Any:
+        return summary.parts[1].n == 0 if self._parts[self._density]._free() else summary.n == 0
+
+    def _estimate(self, summary: Joint, request: Request) -> Values:
+        totals, own = summary.parts
+        if request.method != "mle":
+            raise ValueError("A Mixture is fitted by maximum likelihood only")
+        if not np.ndim(own.n) and not own.n and self._parts[self._density]._free():
+            raise DataError("Every row is at a point mass, so the density has nothing to fit")
+        values = request.of_part(self._parts[self._density], own)
+        return {
+            "weights": totals.sums / totals.n[..., None],
+            **self._prefixed(self._density, values),
+        }
+
+    def _why_no_mle(self, summary: Joint, request: Request) -> str:
+        return str(self._parts[self._density]._why_no_mle(summary.parts[1], request))
+
+    def _loglik(self, summary: Any) -> Any:
+        if isinstance(summary, Expected):
+            return summary.loglik_near(self)
+        totals, own = summary.parts
+        density = np.where(own.n > 0, self._parts[self._density]._loglik(own), 0)
+        return special.xlogy(totals.sums, self.weights).sum(axis=-1) + density
+
+    def _mean_logpdf(self, summary: Any) -> Any:
+        return self._loglik(summary) / summary.n
+
+    def _stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
+        if isinstance(summary, Expected):
+            return Model._stderr(self, summary, free)
+        part = self._parts[self._density]
+        errors = part._stderr(summary.parts[1], self._own(self._density, part, free))
+        shares = np.sqrt(self.weights * (1 - self.weights) / np.asarray(summary.n)[..., None])
+        return {"weights": shares, **self._prefixed(self._density, errors)}
+
+    def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
+        if isinstance(summary, Expected):
+            return summary.covariance
+        part = self._parts[self._density]
+        names = self._own(self._density, part, free)
+        own = part._dependence(summary.parts[1], names)
+        blocks = [diagonal(self.weights) - outer(self.weights)] * ("weights" in free)
+        return block_diagonal(
+            [*blocks, np.eye(sum(part._count_entries(names))) if own is None else own]
+        )
+
+    def _scored(self, data: Any, **options: Any) -> Fit:
+        scorer: Any = Hidden if self._is_local else Family
+        return scorer._scored(self, data, **options)
+
+
+def _rank(x: Any) -> Any:
+    """Floats as integers in the same order; and, from integers, the floats' bits again."""
+    bits = np.asarray(x).view(np.int64)
+    return np.asarray(bits ^ ((bits >> 63) & np.int64(2**63 - 1)))

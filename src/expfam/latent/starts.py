@@ -1,0 +1,76 @@
+"""Partitions of a sample of rows, from which EM's starts are fitted."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from expfam.data.columns import Data
+from expfam.data.labels import ABSENT
+
+LEAK = 0.01  # of each row's weight goes to the other components, so that none starts singular
+LLOYD_STEPS = 8
+MAX_INDICATORS = 16
+
+
+class Features:
+    """Columns in a metric with no units: numbers in their deviations, and labels as indicators."""
+
+    def __init__(self, data: Data, weights: np.ndarray, as_labels: list[bool]) -> None:
+        columns = [data] if len(data.shape) == 1 else [data.column(j) for j in range(data.shape[1])]
+        self.weights, self.centres, self.deviations = weights, *np.zeros((2, len(columns)))
+        self.all_labels, parts = all(as_labels), []
+        for j, column in enumerate(columns):
+            if as_labels[j % len(as_labels)]:
+                codes = column.labels().codes
+                common = np.argsort(-np.bincount(codes[codes != ABSENT]))[:MAX_INDICATORS]
+                parts.append(1.0 * (codes[:, None] == common))
+                continue
+            x = column.floats()
+            seen = np.isfinite(x) & (weights > 0)
+            if seen.any():
+                centre = x[seen][0] + np.average(x[seen] - x[seen][0], weights=weights[seen])
+                deviation = np.sqrt(np.average((x[seen] - centre) ** 2, weights=weights[seen]))
+                self.centres[j], self.deviations[j] = centre, deviation
+                parts.append(np.where(seen, (x - centre) / (deviation or 1), 0)[:, None])
+        self.points = np.hstack(parts) if parts else np.zeros((len(weights), 1))
+        self.squares = (self.points**2).sum(axis=1)
+
+    def _distances(self, centres: np.ndarray) -> np.ndarray:
+        return np.maximum(
+            self.squares - 2 * centres @ self.points.T + (centres**2).sum(1)[:, None], 0
+        )
+
+    def _seeds(self, k: int, rng: np.random.Generator) -> np.ndarray:
+        """Greedy k-means++: each seed is the best of a few draws."""
+        chosen, nearest = [], np.full(len(self.points), np.inf)
+        for j in range(k):
+            chances = self.weights * (nearest if j and self.weights @ nearest > 0 else 1)
+            draws = rng.choice(
+                len(chances), 2 + int(np.log(k)) if j else 1, p=chances / chances.sum()
+            )
+            distances = np.minimum(self._distances(self.points[draws]), nearest)
+            best = (distances @ self.weights).argmin()
+            chosen.append(draws[best])
+            nearest = distances[best]
+        return self.points[chosen]
+
+    def partition(self, k: int, number: int, rng: np.random.Generator) -> np.ndarray:
+        """Each component's share of each row. The kinds take turns: settled k-means, its seeds
+        alone, and random shares, which suit components that overlap.
+        """
+        if number % 3 == 2:
+            tilts = (
+                rng.normal(size=(k, self.points.shape[1]))
+                @ self.points.T
+                / np.sqrt(self.points.shape[1])
+            )
+            shares = rng.dirichlet(np.full(k, 0.5), len(self.points)).T * np.exp(np.tanh(tilts))
+            return LEAK / k + (1 - LEAK) * shares / shares.sum(axis=0)
+        centres = self._seeds(k, rng)
+        for _ in range(1 if number % 3 else LLOYD_STEPS):
+            members = self._distances(centres).argmin(axis=0) == np.arange(k)[:, None]
+            totals = members @ self.weights
+            means = (members * self.weights) @ self.points / np.maximum(totals, 1e-300)[:, None]
+            centres = np.where(totals[:, None] > 0, means, centres)
+        leak = 0.2 if self.all_labels else LEAK
+        return leak / k + (1 - leak) * members

@@ -1,0 +1,139 @@
+"""The M-step of the components: their own fits, with tied covariances and floors on the spread."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from expfam.core.domains import correlation_of
+from expfam.core.model import Values
+from expfam.core.request import Request
+from expfam.errors import DataError, NoMLEError
+from expfam.families.independent import Independent
+from expfam.families.multivariate_normal import MultivariateNormal
+from expfam.families.normal import Normal
+from expfam.latent.emissions import stacked
+
+FLOOR = 1e-9  # of a deviation against the data's, and of a correlation matrix's eigenvalues
+
+
+def floors(centres: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """The least standard deviation in each column. A constant column has only its size to go by."""
+    sizes = np.where(centres != 0, np.abs(centres), 1)
+    return np.where(
+        deviations > 0, np.maximum(FLOOR * deviations, 1e-14 * np.abs(centres)), FLOOR * sizes
+    )
+
+
+def _pooled(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    mean = np.tensordot(counts[counts > 0], squares[counts > 0], 1) / counts.sum()
+    return np.broadcast_to(mean, squares.shape)
+
+
+def _floored_cov(
+    cov: np.ndarray, least: np.ndarray, spherical: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    least = np.full(len(least), least.max()) if spherical else least
+    low = np.diagonal(cov, axis1=1, axis2=2) <= least**2
+    cov = np.where(low[:, :, None] | low[:, None], np.diag(least**2), cov)
+    sizes, axes = np.linalg.eigh(np.nan_to_num(correlation_of(cov)))
+    if (flat := sizes[:, 0] < FLOOR).any():
+        sd = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
+        root = sd[:, :, None] * axes * np.sqrt(np.maximum(sizes, FLOOR))[:, None]
+        cov = np.where(flat[:, None, None], root @ root.swapaxes(1, 2), cov)
+    return cov, np.column_stack([low, flat])
+
+
+def constrained(
+    blank: Any, values: Values, summary: Any, covariance: str, least: np.ndarray
+) -> tuple[Values, dict[str, np.ndarray]]:
+    """The estimates of a stack within the model's constraints, and where each floor binds."""
+    counts = summary.n
+    held: dict[str, np.ndarray] = {}
+    if isinstance(blank, Independent):
+        for (key, part, own), floor in zip(blank._each(summary.parts), least, strict=True):
+            mine = {name: values[f"{key}.{name}"] for name in part._free()}
+            mine, bound = constrained(part, mine, own, covariance, floor[None])
+            values, held = values | blank._prefixed(key, mine), held | blank._prefixed(key, bound)
+    elif isinstance(blank, MultivariateNormal) and "cov" in values:
+        cov, identity = values["cov"], np.eye(len(least))
+        if covariance == "tied":
+            cov = _pooled(cov, counts)
+        elif covariance == "diag":
+            cov = cov * identity
+        elif covariance == "spherical":
+            cov = np.einsum("kii->k", cov)[:, None, None] * identity / len(least)
+        cov, binding = _floored_cov(cov, least, covariance == "spherical")
+        values = values | {"cov": cov}
+        names = [*(f"variance of {c!r}" for c in blank._columns or range(len(least))), "cov"]
+        held = dict(zip(names, binding.T, strict=True))
+    elif isinstance(blank, Normal) and "sd" in values:
+        sd = np.sqrt(_pooled(values["sd"] ** 2, counts)) if covariance == "tied" else values["sd"]
+        values, held = values | {"sd": np.maximum(sd, least[0])}, {"sd": sd <= least[0]}
+    return values, held
+
+
+def _collapsed(model: Any, least: np.ndarray) -> Any:
+    """Where a density of any other family has shrunk past the floor."""
+    if isinstance(model, Independent):
+        each = zip(model._parts.values(), least, strict=True)
+        return np.any(
+            np.broadcast_arrays(*(_collapsed(part, floor[None]) for part, floor in each)), axis=0
+        )
+    if (
+        isinstance(model, Normal | MultivariateNormal)
+        or model._measure == "mass"
+        or not model._stacks
+    ):
+        return False
+    variances = np.asarray(model._var())
+    return (variances < least**2).all(axis=-1) if model._event_ndim else variances < least[0] ** 2
+
+
+def update_set(
+    blanks: Sequence[Any],
+    current: Sequence[Any] | None,
+    summary: Any,
+    covariance: str,
+    least: np.ndarray,
+) -> tuple[list[Any], list[list[str]]]:
+    """The next components of one set, and what was held back in each.
+
+    A component with no estimate keeps its parameters; with no `current` ones, it is None.
+    """
+    free, notes = blanks[0]._free(), [[] for _ in blanks]  # type: ignore[var-annotated]
+    if any(blank._free() != free for blank in blanks):
+        found = [
+            update_set(
+                [blank], current and [current[j]], summary.take(np.array([j])), covariance, least
+            )
+            for j, blank in enumerate(blanks)
+        ]
+        return [each[0][0] for each in found], [each[1][0] for each in found]
+    if not free:
+        return list(blanks), notes
+    blank, request = stacked(blanks), Request(free)
+    request.start = current and stacked(current)
+    summary.tally[2] = 0  # rows outside one component's support are left to the others
+    try:
+        summary = blank._adopt(summary)[1]
+        values, held = constrained(
+            blank, request.estimate(blank, summary), summary, covariance, least
+        )
+    except (NoMLEError, DataError):
+        return list(current or [None] * len(blanks)), [["has no estimate"] for _ in blanks]
+    usable = summary.n > 0
+    for name, value in values.items():
+        usable = usable & blank._domains[name].contains(value)
+    usable = usable & ~np.asarray(_collapsed(blank._with(values), least))
+    parts = []
+    for j, own in enumerate(blanks):
+        if usable[j]:
+            parts.append(own._with({name: value[j] for name, value in values.items()}))
+            notes[j] += [f"has its {name} at the floor" for name, bound in held.items() if bound[j]]
+        else:
+            parts.append(current and current[j])
+            notes[j].append("has collapsed, and is held" if summary.n[j] > 0 else "has no rows")
+    return parts, notes

@@ -1,0 +1,280 @@
+"""Mixtures, and the lone MultivariateNormal with gaps."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from catalogue import MODELS, each
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+from sklearn.mixture import GaussianMixture
+
+import expfam as ef
+
+quietly = pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")
+TWO = ef.Mixture([ef.Normal(mean=0, sd=1), ef.Normal(mean=2, sd=1)], weights=[0.3, 0.7])
+
+
+def plain(steps):
+    return ef.EM(accelerate=False, tol=0, max_iter=steps)
+
+
+def blobs(rng, n=700, d=3):
+    return (
+        rng.normal(size=(n, d)) @ rng.normal(size=(d, d))
+        + 4 * rng.normal(size=(3, d))[rng.integers(0, 3, n)]
+    )
+
+
+@pytest.mark.kernels
+@quietly
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("covariance", ["full", "diag", "tied", "spherical"])
+@pytest.mark.parametrize("d", [1, 3, 9])
+def test_plain_em_is_scikit_learns_step_for_step(covariance, d, rng):
+    x = blobs(rng, d=d)
+    precisions = {
+        "full": [np.eye(d)] * 3,
+        "tied": np.eye(d),
+        "diag": np.ones((3, d)),
+        "spherical": np.ones(3),
+    }
+    theirs = GaussianMixture(
+        3, covariance_type=covariance, reg_covar=0, tol=0, max_iter=7, means_init=x[:3],
+        weights_init=[0.2, 0.3, 0.5], precisions_init=np.array(precisions[covariance]) / 9,
+    ).fit(x)  # fmt: skip
+    parts = [ef.MultivariateNormal(mean=mean, cov=9 * np.eye(d)) for mean in x[:3]]
+    start = ef.Mixture(parts, weights=[0.2, 0.3, 0.5], covariance=covariance)
+    fit = start.unset().fit(x, start=start, solver=plain(7))
+    assert (fit.status, fit.n_iter) == ("max_iter", 7)
+    assert_allclose([part.mean for part in fit.model.components], theirs.means_, rtol=1e-9)
+    assert_allclose(fit.model.logpdf(x), theirs.score_samples(x), rtol=1e-9)
+    assert_allclose(fit.model.predict_proba(x), theirs.predict_proba(x), atol=1e-9)
+    assert (fit.model.predict(x) == theirs.predict(x)).all()
+    assert fit.bic == pytest.approx(theirs.bic(x))
+
+
+@each([m for m in MODELS if not isinstance(m, ef.Uniform | ef.Bernoulli | ef.Categorical)])
+def test_any_family_can_be_mixed(model, rng):
+    if isinstance(model, ef.Curved):
+        other = model._with({"mu": 20.0})
+    else:
+        other = model.from_natural(model.natural * (0.8 if getattr(model, "rate", 0) > 99 else 0.3))
+    truth = ef.Mixture([model, other], weights=[0.4, 0.6])
+    x, weights = truth.sample(400, rng=rng), rng.integers(1, 4, 400)
+    blank = ef.Mixture(model.unset("shape") if isinstance(model, ef.Pareto) else model.unset(), 2)
+    fit = blank.fit(x, sample_weight=weights, solver=ef.EM(restarts=2, tol=1e-5), rng=0)
+    assert fit.loglik == pytest.approx(weights @ fit.model.logpdf(x)) and fit.n == weights.sum()
+    assert fit.loglik > weights @ truth.logpdf(x) - 1.5 and (np.diff(fit.trace) > -1e-8).all()
+    assert pickle.loads(pickle.dumps(fit)).model == fit.model and "weights" in fit.summary()
+
+
+def test_the_default_fit_reaches_the_optimum_and_has_errors(rng):
+    x = np.append(rng.normal(0, 1, 3000), rng.normal(2, 1, 7000))
+
+    def loss(v):
+        return -np.log(
+            v[0] * stats.norm.pdf(x, v[1], v[2]) + (1 - v[0]) * stats.norm.pdf(x, v[3], v[4])
+        ).sum()
+
+    fit = ef.Mixture(ef.Normal(), 2).fit(x, rng=0)
+    found = np.hstack(list(fit.params.values()))[[0, 2, 3, 4, 5]]
+    assert fit.status == "converged" and fit.stderr["weights"] is None and found[1] < found[3]
+    assert -fit.loglik < optimize.minimize(loss, found, method="Nelder-Mead").fun + 1e-4
+    hessian = optimize.approx_fprime(found, lambda v: optimize.approx_fprime(v, loss, 1e-5), 1e-5)
+    errors = np.hstack(list(fit.with_stderr(x).stderr.values()))[[0, 2, 3, 4, 5]]
+    assert_allclose(errors, np.sqrt(np.diag(np.linalg.inv(hessian))), rtol=0.03)
+
+
+@pytest.mark.parametrize("covariance", ["tied", "diag", "spherical"])
+def test_errors_under_constraints(covariance, rng):
+    x = rng.normal(size=(400, 2)) + 50 * (np.arange(400) < 100)[:, None]
+    fit = ef.Mixture(ef.MultivariateNormal(), 2, covariance=covariance).fit(x, rng=0).with_stderr(x)
+    rows = {"tied": 400, "diag": 100, "spherical": 200}[covariance]
+    assert fit.stderr["1.cov"][0, 0] == pytest.approx(
+        fit.params["1.cov"][0, 0] * (2 / rows) ** 0.5, rel=1e-3
+    )
+
+
+def test_units_change_nothing():
+    x, model = TWO.sample(300, rng=1) * 3 + 9 * (np.arange(300) < 100), ef.Mixture(ef.Normal(), 2)
+    base = model.fit(x, rng=0).model
+    for scale, shift in [(1e-6, 0), (1, 1e9)]:
+        moved = model.fit(x * scale + shift, rng=0).model
+        assert_allclose(
+            [(p.mean - shift) / scale for p in moved.components],
+            [p.mean for p in base.components],
+            1e-4,
+        )
+    for x in (np.float32([10000, 10001, 10002]), 1e9 + np.arange(3)):
+        assert ef.Mixture(ef.Normal(), 1).fit(x).model.var == pytest.approx(2 / 3)
+
+
+def test_collapse(rng):
+    fit = ef.Mixture(ef.Normal(), 2).fit([0, 0, 0, 5, 6, 7], rng=0)
+    assert fit.status == "boundary" and "Component 0 has its sd at the floor" in fit.summary()
+    fit = ef.Mixture(ef.Normal(), 2).fit([0, 1, 10, 11], sample_weight=[3, 1, 1, 3], rng=0)
+    assert_allclose([part.mean for part in fit.model.components], [0.25, 10.75])
+    x = blobs(rng)
+    for extra in (np.full(len(x), 0.1), x[:, 0] - 2 * x[:, 1]):
+        fit = ef.Mixture(ef.MultivariateNormal(), 3).fit(np.column_stack([x, extra]), rng=0)
+        assert fit.status == "boundary" and np.isfinite(fit.loglik)
+    assert ef.Mixture(ef.Gamma(), 2).fit([1, 1, 1, 5, 6, 7], rng=0).status == "boundary"
+
+
+def test_zero_inflation(rng):
+    model = ef.Mixture([ef.PointMass(value=0), ef.Gamma()])
+    fit = model.fit([0, 0, 1, 2, 4])
+    assert_allclose([*fit.model.weights, fit.params["1.shape"]], [0.4, 0.6, 3.4012005879])
+    assert fit.loglik == pytest.approx(
+        fit.model.logpdf([0, 0, 1, 2, 4]).sum()
+    ) and fit.cov.shape == (4, 4)
+    assert fit.model.ppf([0, 0.3, 0.4]).tolist() == [0, 0, 0] and fit.model.cdf(
+        fit.model.ppf(0.8)
+    ) == pytest.approx(0.8)
+    rain = rng.gamma(2, size=(200, 3, 4)) * (rng.random((200, 3, 4)) < 0.6)
+    grid = model.fit(rain, axis=0)
+    assert_allclose(
+        grid.model.cdf(rain)[:, 1, 2], model.fit(rain[:, 1, 2]).model.cdf(rain[:, 1, 2])
+    )
+    assert grid.model.sample(5, rng=0).shape == (5, 3, 4) and grid.stderr["weights"].shape == (
+        3,
+        4,
+        2,
+    )
+    counts = rng.poisson(3, 500) * (rng.random(500) < 0.7)
+    inflated = ef.Mixture([ef.PointMass(value=0), ef.Poisson()]).fit(counts, rng=0).model
+    assert_allclose(
+        [inflated.mean, inflated.cdf(0)], [counts.mean(), np.mean(counts == 0)], rtol=1e-5
+    )
+    with pytest.raises(ef.DataError, match="index 1"):
+        model.fit([0, -1, 2])
+
+
+def test_distribution_functions():
+    x, states = TWO.sample(50_000, rng=2, return_states=True)
+    assert stats.kstest(x, TWO.cdf).pvalue > 1e-3 and x[states == 1].mean() == pytest.approx(
+        2, abs=0.03
+    )
+    assert_allclose(TWO.cdf(TWO.ppf([1e-9, 0.3, 0.9999])), [1e-9, 0.3, 0.9999])
+    assert_allclose([TWO.mean, TWO.var, TWO.logpdf(np.nan)], [1.4, 1.84, 0], atol=1e-15)
+
+
+def test_fixed_parameters_mixed_families_and_choosing_k(rng):
+    x = np.append(rng.exponential(1, 300), rng.normal(8, 1, 200))
+    fit = ef.Mixture([ef.Exponential(), ef.Normal(sd=1), ef.Uniform(low=-5, high=20)]).fit(
+        [*x, -3], rng=0
+    )
+    assert (
+        fit.params["1.sd"] == 1
+        and fit.params["1.mean"] == pytest.approx(8, abs=0.3)
+        and fit.n_params == 4
+    )
+    y = np.append(rng.normal(0, 1, 300), rng.normal(5, 1, 300))
+    assert (
+        len(
+            ef.compare(
+                [ef.Mixture(ef.Normal(), k) for k in (1, 2, 3)], y, rng=0
+            ).best.model.components
+        )
+        == 2
+    )
+    with pytest.raises(ef.DataError, match="-3, at index 1"):
+        ef.Mixture(ef.Gamma(), 2).fit([1, -3, 2, 5, 7], rng=0)
+    with pytest.raises(ValueError, match="bound of the support"):
+        ef.Mixture(ef.Uniform(), 2).fit(x)
+
+
+@pytest.mark.parametrize("family", [ef.Normal(sd=0.3), ef.Poisson()], ids=repr)
+def test_mixtures_of_regressions(family, rng):
+    data = {"x": rng.uniform(-1, 1, 600)}
+    lines = [ef.Regression(family, "y", "x", intercept=a, coef=[b]) for a, b in [(1, 2), (3, -1)]]
+    data["y"] = np.where(rng.random(600) < 0.5, *(line.sample(data, rng=rng) for line in lines))
+    fit = ef.Mixture(lines[0].unset(), 2).fit(data, rng=0, solver=ef.EM(restarts=4))
+    assert_allclose([part.coef[0] for part in fit.model.components], [2, -1], atol=0.2)
+
+
+def test_large_mixed_frames_with_gaps(rng):
+    n, group = 40_000, rng.random(40_000) < 0.3
+    frame = pd.DataFrame({
+        "size": rng.normal(5 * group), "visits": rng.poisson(1 + 6 * group),
+        "kind": np.where(rng.random(n) < 0.1 + 0.7 * group, "a", "b"),
+    }).mask(rng.random((n, 3)) < 0.1)  # fmt: skip
+    frame.loc[n - 1, "kind"] = "rare"
+    columns = {"size": ef.Normal(), "visits": ef.Poisson(), "kind": ef.Categorical()}
+    fit, again = (
+        ef.Mixture(ef.Independent(columns), 2).fit(frame, rng=0, workers=w) for w in (1, 3)
+    )
+    assert fit.model == again.model and fit.n_missing == frame.isna().to_numpy().sum()
+    assert_allclose(fit.model.weights, [0.7, 0.3], atol=0.01)
+    assert fit.loglik == pytest.approx(fit.model.logpdf(frame).sum())
+
+
+@pytest.mark.kernels
+def test_gaps_in_gaussian_rows(rng):
+    fit = ef.MultivariateNormal().fit([[0, 0], [1, 2], [2, 1], [5, np.nan]])
+    assert_allclose(fit.model.mean, [2, 1.5], atol=1e-5)
+    assert_allclose(fit.model.cov, [[3.5, 1.75], [1.75, 1.375]], atol=1e-5)
+    x = blobs(rng)
+    x[rng.random(x.shape) < 0.2] = np.nan
+    fit = ef.Mixture(ef.MultivariateNormal(), 3).fit(x, rng=0, solver=ef.EM(restarts=4))
+
+    def loglik(model):
+        def score(part, row, seen):
+            return stats.multivariate_normal.logpdf(
+                row[seen], part.mean[seen], part.cov[np.ix_(seen, seen)]
+            )
+
+        rows = [(row, ~np.isnan(row)) for row in x if not np.isnan(row).all()]
+        return special.logsumexp(
+            [[score(p, *row) for p in model.components] for row in rows], 1, model.weights
+        ).sum()
+
+    assert fit.loglik == pytest.approx(loglik(fit.model))
+    for name in ("0.mean", "1.cov"):
+        assert all(
+            fit.model._with({name: fit.params[name] * k}).logpdf(x).sum() < fit.loglik
+            for k in (0.999, 1.001)
+        )
+    assert np.all(
+        ef.MultivariateNormal().fit(x).with_stderr(x).stderr["mean"]
+        > np.nanstd(x, 0) / 700**0.5 * 0.98
+    )
+
+
+def latent_classes(path, k):
+    frame = pd.read_csv(path)
+    return ef.Mixture(ef.Independent(dict.fromkeys(frame, ef.Categorical())), k), frame
+
+
+PUBLISHED = {
+    "waiting": -1034.002, "faithful": -1130.264, "quakes 1": -391.9189, "quakes 2": -360.3690,
+    "quakes 3": -356.8489, "hmm 2": -341.87870, "hmm 3": -328.52748, "carcinoma 2": -317.2568,
+    "carcinoma 3": -293.705, "carcinoma 4": -289.2858, "values 1": -543.6498, "values 2": -504.4677,
+}  # fmt: skip
+
+
+def published(shared, name):
+    kind, _, k = name.partition(" ")
+    if kind in ("quakes", "hmm"):
+        model = (ef.HMM if kind == "hmm" else ef.Mixture)(ef.Poisson(), int(k))
+        return model, np.loadtxt(shared / "classic" / "earthquakes.txt")
+    if k:
+        return latent_classes(shared / "latent_class" / f"{kind}.csv", int(k))
+    x = np.loadtxt(shared / "classic" / "faithful.csv", delimiter=",", skiprows=1)
+    return (
+        (ef.Mixture(ef.Normal(), 2), x[:, 1])
+        if kind == "waiting"
+        else (ef.Mixture(ef.MultivariateNormal(), 2), x)
+    )
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_optima_from_twenty_seeds(shared, name):
+    model, data = published(shared, name)
+    fits = [model.fit(data, rng=seed) for seed in range(20)]
+    assert_allclose([fit.loglik for fit in fits], PUBLISHED[name], atol=6e-4, rtol=0)
+    assert {fit.status for fit in fits} == {
+        "boundary" if name[:3] in ("car", "hmm") else "converged"
+    }
