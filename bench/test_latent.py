@@ -42,7 +42,9 @@ def steps(n, d, covariance):
         assert_allclose([part.mean for part in fit.model.components], theirs.means_, atol=1e-7)
 
     return Race(
-        quietly(lambda: start.unset().fit(x, start=start, solver=solver)), quietly(lambda: peer.fit(x)), check
+        quietly(lambda: start.unset().fit(x, start=start, solver=solver)),
+        quietly(lambda: peer.fit(x)),
+        check,
     )
 
 
@@ -85,10 +87,14 @@ def test_hmm():
     initial, transition = np.full(K, 1 / K), 0.9 * np.eye(K) + 0.1 / K
     parts = [ef.Normal(mean=2 * j, sd=1) for j in range(K)]
     x = ef.HMM(parts, initial=initial, transition=transition).sample(1_000_000, rng=0)
-    start = ef.HMM([ef.Normal(mean=2.1 * j, sd=2) for j in range(K)], initial=initial, transition=transition)
+    start = ef.HMM(
+        [ef.Normal(mean=2.1 * j, sd=2) for j in range(K)], initial=initial, transition=transition
+    )
 
     def peer():
-        model = GaussianHMM(K, covars_prior=0, n_iter=5, tol=-np.inf, init_params="", implementation="scaling")
+        model = GaussianHMM(
+            K, covars_prior=0, n_iter=5, tol=-np.inf, init_params="", implementation="scaling"
+        )
         model.startprob_, model.transmat_ = initial.copy(), transition.copy()
         model.means_, model.covars_ = 2.1 * np.arange(K)[:, None], np.full((K, 1), 4.0)
         return model.fit(x[:, None])

@@ -148,7 +148,7 @@ cdef inline int smooth_steps(
     cdef double* back = filtered + width
     cdef double* rare = back + width
     cdef double* row = table + (n - 1) * width
-    cdef const double* now
+    cdef double* now
     cdef double arrival, share
     cdef Py_ssize_t t, i, j
     if in_logs[n - 1]:

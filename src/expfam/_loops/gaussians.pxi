@@ -55,24 +55,57 @@ cdef void score_tile(const Gaussians* g, Py_ssize_t c, double offset) noexcept n
             store_pack(g.scores + c * SPAN + at + p * WIDTH, offset - 0.5 * square[p])
 
 
-cdef inline Pack share_out(double* scores, Py_ssize_t k, Py_ssize_t step, Pack w) noexcept nogil:
-    """Turn k packs of scores into weighted responsibilities, and return their log-sum-exp."""
-    cdef Pack share, top = splat(-DBL_MAX), total = splat(0)
-    cdef Py_ssize_t c
+cdef void share_out(double* scores, Py_ssize_t k, const double* w, double* tops) noexcept nogil:
+    """Turn a tile of scores into weighted responsibilities.
+
+    `tops` takes each row's best score and, after those, its sum of exp(score - best).
+    """
+    cdef double* totals = tops + SPAN
+    cdef Pack[SPAN // 2] scales
+    cdef Pack share, top
+    cdef Py_ssize_t c, at
+    for at from 0 <= at < SPAN by WIDTH:
+        top = splat(-DBL_MAX)
+        for c in range(k):
+            top = greatest_of(load_pack(scores + c * SPAN + at), top)
+        store_pack(tops + at, top)
+        store_pack(totals + at, splat(0))
     for c in range(k):
-        top = greatest_of(load_pack(scores + c * step), top)
+        for at from 0 <= at < SPAN by WIDTH:
+            share = load_pack(scores + c * SPAN + at) - load_pack(tops + at)
+            # Smaller shares would only slow the sums down, as subnormal numbers.
+            share = only(~is_below(share, splat(-460)), pack_exp(greatest_of(splat(-461), share)))
+            store_pack(scores + c * SPAN + at, share)
+            add_pack(totals + at, share)
+    for at in range(SPAN // WIDTH):
+        scales[at] = load_pack(w + at * WIDTH) / greatest_of(load_pack(totals + at * WIDTH),
+                                                             splat(1))
     for c in range(k):
-        share = pack_exp(load_pack(scores + c * step) - top)
-        store_pack(scores + c * step, share)
-        total += share
-    share = w / greatest_of(total, splat(1))
-    for c in range(k):
-        # Shares this small would only slow the sums down, as subnormal numbers.
-        store_pack(scores + c * step, share * only(
-            is_below(splat(1e-200), load_pack(scores + c * step)), load_pack(scores + c * step)
-        ))
-    return choose(is_below(splat(0), total), top + pack_log(greatest_of(total, splat(1))),
-                  splat(-INFINITY))
+        for at in range(SPAN // WIDTH):
+            store_pack(scores + c * SPAN + at * WIDTH,
+                       load_pack(scores + c * SPAN + at * WIDTH) * scales[at])
+
+
+cdef inline Pack log_sum_of(const double* tops, Py_ssize_t at) noexcept nogil:
+    cdef Pack total = load_pack(tops + SPAN + at)
+    return choose(is_below(splat(0), total),
+                  load_pack(tops + at) + pack_log(greatest_of(total, splat(1))), splat(-INFINITY))
+
+
+cdef double tile_loglik(const double* tops, const double* w, bint plain) noexcept nogil:
+    """With no weights, one logarithm of a product serves a whole lane."""
+    cdef Pack total = splat(0), product = splat(1), weight
+    cdef Py_ssize_t at
+    for at from 0 <= at < SPAN by WIDTH:
+        weight = load_pack(w + at)
+        if plain:
+            total += load_pack(tops + at)
+            product *= load_pack(tops + SPAN + at)
+        else:
+            total += only(is_below(splat(0), weight), weight * log_sum_of(tops, at))
+    if any_lane(~is_below(splat(0), product)):
+        return -INFINITY
+    return lane_sum(total + pack_log(product))
 
 
 cdef inline void add_pack(double* total, Pack pack) noexcept nogil:
@@ -140,7 +173,7 @@ def gaussian_pass(
                                     or table.shape[1] < g.k))):
         raise ValueError("the components or the table do not match the rows")
     g.padded, g.means, g.factors = (g.d + 3) // 4 * 4, &means[0, 0], doubles(factors)
-    cdef cnp.ndarray scratch = np.zeros((3 * g.padded + g.k + 2) * SPAN + 8)
+    cdef cnp.ndarray scratch = np.zeros((3 * g.padded + g.k + 3) * SPAN + 8)
     cdef cnp.ndarray sums = new_table(g.k, sums_size(&g) if stage != SCORES else 0)
     g.x = <double*>((<size_t>doubles(scratch) + 63) & ~(<size_t>63))
     g.centred, g.weighted = g.x + g.padded * SPAN, g.x + 2 * g.padded * SPAN
@@ -148,7 +181,6 @@ def gaussian_pass(
     cdef double* w = g.scores + g.k * SPAN
     cdef const double* line
     cdef Py_ssize_t i, c, n, start = 0
-    cdef Pack total
     cdef double loglik = 0
     cdef bint finite = True
     with nogil:
@@ -176,13 +208,8 @@ def gaussian_pass(
                 line = NULL if weighing.data == NULL else load_rows(&weighing, start, n, w)
                 for i in range(SPAN):
                     w[i] = 0 if i >= n else 1 if line == NULL else line[i]
-                total = splat(0)
-                for i from 0 <= i < SPAN by WIDTH:
-                    total += only(is_below(splat(0), load_pack(w + i)), load_pack(w + i)
-                                  * share_out(
-                        g.scores + i, g.k, SPAN, load_pack(w + i)
-                    ))
-                loglik += lane_sum(total)
+                share_out(g.scores, g.k, w, w + SPAN)
+                loglik += tile_loglik(w + SPAN, w, line == NULL and n == SPAN and g.k < 30_000)
             for c in range(g.k if stage != SCORES else 0):
                 sum_tile(&g, c)
             start += n
@@ -199,20 +226,22 @@ def gaussian_pass(
 
 def responsibilities(double[:, ::1] scores not None):
     """Normalise each column of scores in place, and return its log-sum-exp."""
-    cdef Py_ssize_t i, c, n, k = scores.shape[0], length = scores.shape[1]
-    cdef cnp.ndarray out = np.empty(length + WIDTH), scratch = np.zeros((k + 1) * WIDTH)
+    cdef Py_ssize_t i, c, n, start = 0, k = scores.shape[0], length = scores.shape[1]
+    cdef cnp.ndarray out = np.empty(length + SPAN), scratch = np.ones((k + 3) * SPAN)
     cdef double* totals = doubles(out)
-    cdef double* last = doubles(scratch)
+    cdef double* ones = doubles(scratch)
+    cdef double* tile = ones + 3 * SPAN
     with nogil:
-        n = length % WIDTH if k else 0
-        for i from 0 <= i < (length - n if k else 0) by WIDTH:
-            store_pack(totals + i, share_out(&scores[0, i], k, length, splat(1)))
-        if n:
+        while start < length:
+            n = min(<Py_ssize_t>SPAN, length - start)
             for c in range(k):
-                memcpy(last + c * WIDTH, &scores[c, length - n], 8 * n)
-            store_pack(totals + length - n, share_out(last, k, WIDTH, splat(1)))
+                memcpy(tile + c * SPAN, &scores[c, start], 8 * n)
+            share_out(tile, k, ones, ones + SPAN)
             for c in range(k):
-                memcpy(&scores[c, length - n], last + c * WIDTH, 8 * n)
+                memcpy(&scores[c, start], tile + c * SPAN, 8 * n)
+            for i from 0 <= i < n by WIDTH:
+                store_pack(totals + start + i, log_sum_of(ones + SPAN, i))
+            start += n
     return out[:length]
 
 

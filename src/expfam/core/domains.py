@@ -232,6 +232,9 @@ class Simplex(Probability):
         rows = (value >= 0).all(axis=-1) & (np.abs(value.sum(axis=-1) - 1) <= ROUNDING)
         return rows.all(axis=tuple(range(1 - self.ndim, 0)))
 
+    def on_boundary(self, value: Any) -> Any:
+        return super().on_boundary(value) & (np.shape(value)[-1] > 1)
+
     def dimension(self, shape: tuple[int, ...]) -> int:
         return int(np.prod(shape[:-1])) * (shape[-1] - 1)
 

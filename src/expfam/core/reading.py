@@ -65,7 +65,8 @@ class Reader:
 
     def block(self, number: int) -> Block:
         block = self.source.block(number)
-        block.workers = self.workers if self.source.count == 1 else 1
+        if self.source.count == 1:
+            block.workers, block.scratch = self.workers, vars(self).setdefault("_scratch", {})
         return block
 
     def blocks(self) -> Iterator[Block]:

@@ -94,7 +94,7 @@ class Hidden(Composite):
         vars(self).update(
             covariance=covariance, _sets=alike(parts), _event_ndim=first._event_ndim,
             _reads_labels=first._reads_labels, _measure=measure, _columns=tuple(columns) or None,
-            _cells=2**19 if gaussian else max(2**17 // len(parts), 2**8),
+            _cells=2**17 * (1 + 3 * first._event_ndim) if gaussian else max(2**17 // len(parts), 2**8),
         )  # fmt: skip
         return len(parts)
 

@@ -67,7 +67,8 @@ class HMM(Hidden):
             work,
             "Split it by lengths=, or raise max_memory=.",
         )
-        table = np.empty((block.n_rows, width))
+        scratch = {} if block.scratch is None else block.scratch
+        table = scratch.pop("table") if "table" in scratch else np.empty((block.n_rows, width))
 
         def fill(number: int) -> None:
             rows = block.part(pieces[number])
@@ -119,6 +120,8 @@ class HMM(Hidden):
                 rows, sets, sums if number == 0 else np.zeros(len(sums)), gaps, faults
             )
 
+        if block.scratch is not None:
+            block.scratch["table"] = table  # fresh memory costs as much as the pass
         return reduce_all(
             len(pieces), summarise, lambda parts: merge(parts, block.max_memory), block.workers
         )
