@@ -10,6 +10,7 @@ from expfam.custom.curved import Curved
 from expfam.custom.custom import Custom
 from expfam.custom.supports import Integers, Interval
 from expfam.data.logsumexp import logsumexp
+from expfam.directed.bayes import BayesNet
 from expfam.errors import (
     ConvergenceWarning,
     DataError,
@@ -44,6 +45,7 @@ from expfam.families.von_mises_fisher import VonMisesFisher
 from expfam.graphical.ising import Ising
 from expfam.graphical.markov import MarkovNet
 from expfam.inference.chains import Chains
+from expfam.io.bif import read_bif, write_bif
 from expfam.io.uai import read_uai, read_uai_evidence, write_uai
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
@@ -61,6 +63,7 @@ __all__ = [
     "EM",
     "HMM",
     "LBFGS",
+    "BayesNet",
     "Bernoulli",
     "Beta",
     "Binomial",
@@ -111,7 +114,9 @@ __all__ = [
     "logsumexp",
     "lr_test",
     "minimize",
+    "read_bif",
     "read_uai",
     "read_uai_evidence",
+    "write_bif",
     "write_uai",
 ]

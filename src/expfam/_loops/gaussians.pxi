@@ -61,7 +61,7 @@ cdef void share_out(double* scores, Py_ssize_t k, const double* w, double* tops)
     `tops` takes each row's best score and, after those, its sum of exp(score - best).
     """
     cdef double* totals = tops + SPAN
-    cdef Pack[SPAN // 2] scales
+    cdef Pack[SPAN] scales
     cdef Pack share, top
     cdef Py_ssize_t c, at
     for at from 0 <= at < SPAN by WIDTH:

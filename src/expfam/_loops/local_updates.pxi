@@ -106,3 +106,40 @@ def mean_field_sweeps(
             if q[i] > 0:
                 bound -= q[i] * math.log(q[i])
     return change, bound
+
+
+def ancestral(
+    Factors graph not None, const double[::1] cumulative not None,
+    const int32_t[::1] order not None, int32_t[::1, :] rows not None,
+    uint64_t[:, ::1] seeds not None,
+):
+    """Draw each table's last variable given its others, taking the tables in this order."""
+    graph.check_tables(cumulative)
+    graph.check_columns(rows)
+    check_streams(seeds, 1)
+    checked_codes(np.asarray(order), order.shape[0], graph.n_factors)
+    if np.min(rows, initial=0) < 0 or np.min(np.diff(graph.edges), initial=1) < 1:
+        raise ValueError("a kernel needs complete rows, and a variable in each table")
+    cdef Random random = resumed(&seeds[0, 0])
+    cdef int32_t[ROW_TILE] cells
+    cdef double[ROW_TILE] uniforms
+    cdef const double* line
+    cdef int32_t* column
+    cdef Py_ssize_t i, j, s, f, k, n, state, start = 0
+    with nogil:
+        while start < rows.shape[0]:
+            n = min(<Py_ssize_t>ROW_TILE, rows.shape[0] - start)
+            for j in range(order.shape[0]):
+                f = order[j]
+                column = &rows[start, graph.scopes[graph.edges[f + 1] - 1]]
+                k = graph.cards[graph.scopes[graph.edges[f + 1] - 1]]
+                memset(column, 0, n * sizeof(int32_t))
+                graph.cells_of(f, rows, start, n, cells)
+                for i in range(packs_in(n)):
+                    store_pack(&uniforms[i * WIDTH], random_uniform(&random))
+                for i in range(n):
+                    line, state = &cumulative[graph.starts[f] + cells[i]], 0
+                    for s in range(k - 1):
+                        state += line[s] <= uniforms[i]
+                    column[i] = state
+            start += n

@@ -28,6 +28,10 @@ class Composite(Model):
             _edges=tuple(k for k, (key, name) in owners.items() if name in parts[key]._edges),
         )
 
+    @property
+    def _leaps(self) -> bool:
+        return all(part._leaps for part in self._parts.values())
+
     def _each(self, *aligned: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
         return zip(self._parts, self._parts.values(), *aligned, strict=True)
 

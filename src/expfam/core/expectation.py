@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,7 @@ class Ascent:
                 return
 
     def best(self, starts: list[Any], solver: EM, progress: bool | None) -> Run:
+        solver = solver if self.blank._leaps else replace(solver, accelerate=False)
         with progress_bar(None, progress, "step") as tick:
             runs = [Run(self, solver, start) for start in starts]
             if possible := [run for run in runs if np.isfinite(run.trace[0])]:

@@ -63,12 +63,12 @@ class Family(Model):
         return method == "moments" and bool(self._has_own_moments)
 
     def _gather(self, reader: Reader, with_spread: bool = False) -> Stats:
-        is_vector = self._event_ndim and reader.source.count
+        is_vector = self._event_ndim and reader.head is not None
         layout = Layout(
             self._statistic_name(),
-            self._checked_width(reader.data) if is_vector else None,
-            reader.data.names if is_vector else None,
-            reader.source.shape,
+            self._checked_width(reader.head) if is_vector else None,
+            reader.head.names if is_vector else None,
+            reader.shape,
             reader.keyed,
             with_spread,
             reader.max_memory,
@@ -135,6 +135,9 @@ class Family(Model):
     def _fit(self, data: Any, request: Request, **options: Any) -> Fit:
         stats = self._statistics(data, method=request.method if request.free else "mle", **options)
         return fit_statistics(self, stats, request)
+
+    def _fit_rows(self, reader: Any, request: Request) -> Fit:
+        return fit_statistics(self, self._gather(reader), request)
 
     def _scored(self, data: Any, **options: Any) -> Fit:
         """This model as it is, with its likelihood."""

@@ -52,6 +52,7 @@ class Model(ABC):
     _reads_in_place: ClassVar[bool] = False  # whether its kernels take a block with no copy
     _edges: tuple[str, ...] = ()  # parameters that bound the support, and so have no gradient
     _in_sequences: ClassVar[bool] = False  # whether the order of its rows matters
+    _leaps: Any = True  # whether every point of its chart is a member, as EM's acceleration needs
     _is_local: Any = False  # whether its statistics hold only at one value of the parameters
     _measure: Any = "density"  # likelihoods compare only under one measure
 

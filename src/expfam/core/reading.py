@@ -60,6 +60,16 @@ class Reader:
         return self.data.shape[0]
 
     @property
+    def head(self) -> Any:
+        """Rows that show the columns; None if there are no rows."""
+        return self.data if self.source.count else None
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """Of the batch that `axis=` leaves."""
+        return self.source.shape
+
+    @property
     def names(self) -> tuple[Hashable, ...] | None:
         return self.data.names
 

@@ -48,6 +48,10 @@ class Data(ABC):
         """The labels in row-major order."""
         return self.array().labels()
 
+    def numbered(self) -> Encoded:
+        """The same, perhaps with labels that do not occur."""
+        return self.labels()
+
     def missing(self) -> np.ndarray:
         if self.numeric:
             return np.isnan(self.numbers())
@@ -125,6 +129,10 @@ class CodedData(Data):
         return ArrayData(labels[codes] if len(labels) else np.zeros(len(codes)), codes == ABSENT)
 
     def labels(self) -> Encoded:
+        used, codes = encode(self.coded.codes, self.coded.codes == ABSENT)
+        return Encoded(self.coded.labels[used], codes)
+
+    def numbered(self) -> Encoded:
         return self.coded
 
     def prepared(self) -> Data:
@@ -147,10 +155,7 @@ class SeriesData(Data):
         self.series, self.shape, self.name = series, (len(series),), series.name
         self.dtype: Any = series.dtype
         self.numeric = self.dtype.is_numeric() or self.dtype == nw.Boolean
-        native = series.to_native()
-        if series.implementation.is_pandas() and native.dtype == "category":
-            self.categories = tuple(native.cat.categories.tolist())
-        elif isinstance(self.dtype, nw.Enum):
+        if isinstance(self.dtype, nw.Enum):
             self.categories = tuple(self.dtype.categories)
 
     def box(self, index: Box) -> SeriesData:
@@ -271,6 +276,9 @@ def _as_narwhals(data: Any) -> Any:
 
 def _from_series(series: Any) -> Data:
     native = series.to_native()
+    if series.implementation.is_pandas() and native.dtype == "category":
+        labels = narrowed(object_array(native.array.categories.tolist()))
+        return CodedData(Encoded(labels, native.array.codes), tuple(as_list(labels)), native.name)
     if not (series.implementation.is_pandas() and isinstance(native.dtype, np.dtype)):
         return SeriesData(series)
     data = ArrayData(native.to_numpy())

@@ -101,7 +101,7 @@ class Categorical(Univariate, Proportions):
     def _screen(self, data: Data) -> tuple[Any, Any, Any]:
         if self.states is None:
             raise ValueError("This needs the states: give states=, or use fit(data).model")
-        found = data.labels()
+        found = data.numbered()
         places = positions(as_list(found.labels), self.states)
         codes = found.recoded(np.where(places == ABSENT, _UNKNOWN, places)).reshape(data.shape)
         return np.maximum(codes, 0), codes >= 0, codes == ABSENT

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from math import isqrt
 from typing import Any
 
@@ -19,10 +20,13 @@ from expfam.core.request import Request
 from expfam.core.stats import Stats
 from expfam.core.vector import Vector
 from expfam.data.block import Block
-from expfam.data.columns import Data
-from expfam.errors import IncompleteRows
+from expfam.data.columns import Data, as_data
+from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.errors import DataError, IncompleteRows
 from expfam.families.incomplete import expect, fit_incomplete
 from expfam.families.normal import LOG_ROOT_TWO_PI
+from expfam.families.sparse_precision import Edges, allowed, checked_graph, completed
+from expfam.solvers.base import Solver
 from expfam.solvers.em import EM
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.scatter import Scatter
@@ -84,7 +88,10 @@ def _canonical(eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class MultivariateNormal(Vector, ExponentialFamily):
-    """exp(-(x - mean)ᵀ cov⁻¹ (x - mean) / 2) / √det(2π cov), with T = (x, x_i x_j for i <= j)."""
+    """exp(-(x - mean)ᵀ cov⁻¹ (x - mean) / 2) / √det(2π cov), with T = (x, x_i x_j for i <= j).
+
+    `graph` lists the edges, or cliques, of columns between which the precision may be other than 0.
+    """
 
     mean = RealVector()
     cov = Covariance()
@@ -93,12 +100,47 @@ class MultivariateNormal(Vector, ExponentialFamily):
     _reads_in_place = True
     _takes_ddof = True
     _expects = True
+    _structure = ("graph",)
+    graph: Edges | None
 
-    def __init__(self, *, mean: Any = None, cov: Any = None) -> None:
-        super().__init__(mean=mean, cov=cov)
+    def __init__(self, *, mean: Any = None, cov: Any = None, graph: Any = None) -> None:
+        super().__init__(mean=mean, cov=cov, graph=None if graph is None else checked_graph(graph))
+
+    def _allowed(self, width: int) -> np.ndarray:
+        assert self.graph is not None
+        return allowed(self.graph, self._columns, width)
+
+    def condition(self, evidence: Mapping[Hashable, float]) -> MultivariateNormal:
+        """The distribution of the other columns, given some by name or by position."""
+        self._require_set("condition")
+        names = list(self._columns or range(self.mean.shape[-1]))
+        if unknown := [name for name in evidence if name not in names]:
+            raise DataError(f"There is no column {unknown[0]!r}, only {names}")
+        row = as_data([evidence.get(name, np.nan) for name in names]).floats()
+        rest = np.isnan(row)
+        if self._batch_shape or not rest.any() or np.isinf(row).any():
+            raise ValueError("condition needs one model, finite values, and a column left over")
+        if rest.all():
+            return self
+        filled, _, spread = self._filled(row[None], np.ones(1))
+        columns = self._columns and tuple(
+            name for name, kept in zip(names, rest, strict=True) if kept
+        )
+        return MultivariateNormal(mean=filled[0, rest], cov=spread[np.ix_(rest, rest)])._replace(
+            _columns=columns
+        )
+
+    @property
+    def columns(self) -> tuple[Hashable, ...] | None:
+        """The names of the entries of a row, where they have any."""
+        return self._columns
 
     def _check_together(self) -> None:
         super()._check_together()
+        if self.graph is not None and self.cov is not None:
+            partial = correlation_of(_inverse(self.cov))
+            if (np.abs(partial[..., ~self._allowed(self.cov.shape[-1])]) > 1e-6).any():
+                raise ValueError("The inverse of cov is not 0 off the graph")
         if not self._free() and self.mean.shape[-1] != self.cov.shape[-1]:
             raise ValueError(
                 f"mean has shape {self.mean.shape}, but cov has shape {self.cov.shape}"
@@ -248,7 +290,38 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     def _estimate(self, summary: Scatter, request: Request) -> Values:
         factor = np.where(summary.overflowed, np.nan, request.inflation(summary.n))
-        return {"mean": summary.centre, "cov": self._about_mean(summary) * factor[..., None, None]}
+        cov = self._about_mean(summary) * factor[..., None, None]
+        if self.graph is not None and self.cov is None:
+            if isinstance(request.solver, Solver):
+                raise ValueError("A MultivariateNormal with a graph takes no solver")
+            mask = self._allowed(cov.shape[-1])
+            cov = np.reshape([completed(c, mask) for c in cov.reshape(-1, *mask.shape)], cov.shape)
+        return {"mean": summary.centre, "cov": cov}
+
+    def _count_parameters(self, free: tuple[str, ...]) -> int:
+        absent = (
+            0
+            if self.graph is None or "cov" not in free
+            else (~self._allowed(self.cov.shape[-1])).sum() // 2
+        )
+        return super()._count_parameters(free) - int(absent)
+
+    @property
+    def _leaps(self) -> bool:
+        return self.graph is None
+
+    def _scatter_covariance(self, correlation: np.ndarray) -> np.ndarray:
+        """Between all the entries of one row's estimate. Off a graph they follow those on it."""
+        d = correlation.shape[-1]
+        require_memory(
+            24 * d**2 * correlation.size, MAX_MEMORY, "The covariance of cov", "Use fewer columns."
+        )
+        whole = _pair_covariance(correlation, *np.indices((d, d)).reshape(2, -1))
+        if self.graph is None:
+            return whole
+        kept = np.flatnonzero(np.triu(self._allowed(d)))
+        inner = np.nan_to_num(whole[..., kept[:, None], kept])
+        return whole[..., kept] @ np.linalg.pinv(inner, hermitian=True) @ whole[..., kept, :]
 
     def _why_no_mle(self, summary: Scatter, request: Request) -> str:
         cov = self._about_mean(summary)
@@ -281,7 +354,14 @@ class MultivariateNormal(Vector, ExponentialFamily):
         if isinstance(summary, Expected):
             return None
         sd = np.sqrt(self._var())
-        return {"mean": sd, "cov": np.hypot(outer(sd), self.cov)}
+        if self.graph is None:
+            return {"mean": sd, "cov": np.hypot(outer(sd), self.cov)}
+        if self.cov.shape[-1] > 60:
+            return {"mean": sd}
+        variances = np.diagonal(
+            self._scatter_covariance(correlation_of(self.cov)), axis1=-2, axis2=-1
+        )
+        return {"mean": sd, "cov": np.sqrt(variances).reshape(self.cov.shape) * outer(sd)}
 
     def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
         if isinstance(summary, Expected):
@@ -289,8 +369,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
         correlation = correlation_of(self.cov)
         blocks = [correlation] if "mean" in free else []
         if "cov" in free:
-            d = correlation.shape[-1]
-            blocks.append(_pair_covariance(correlation, *np.indices((d, d)).reshape(2, -1)))
+            blocks.append(self._scatter_covariance(correlation))
         return block_diagonal(blocks)
 
     # Natural parameters

@@ -19,9 +19,8 @@ from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError, NoMLEError
 from expfam.inference.exact import Exact
 from expfam.learning.fitting import Fitting, Outcome
-from expfam.learning.likelihood import expected_counts
-from expfam.networks.network import Network
-from expfam.networks.rows import CodedRows
+from expfam.networks.network import Network, refuse_batches
+from expfam.networks.rows import CodedRows, expected_counts
 from expfam.networks.variables import UNKNOWN
 from expfam.solvers.base import Solver
 from expfam.solvers.convex import Convex, escape
@@ -173,7 +172,7 @@ class Undirected(Network, ExponentialFamily):
 
     def stats(self, data: Any, *, sample_weight: Any = None, **options: Any) -> Stats:
         """The sufficient statistics of complete rows, which the exact fit and mean field take."""
-        _refuse_batches(options)
+        refuse_batches(options)
         stats = self._gather(Reader(self, data, sample_weight, **options))
         if stats.n_missing:
             raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
@@ -191,13 +190,13 @@ class Undirected(Network, ExponentialFamily):
         The other options are sample_weight, workers, progress and max_memory.
         """
         self._require_free()
-        _refuse_batches(options)
+        refuse_batches(options)
         start = None if start is None else checked_start(self, start)
         with np.errstate(all="ignore"):
             return Fitting(self, data, method, l1, l2, options).run(solver, start, rng)
 
     def _scored(self, data: Any, **options: Any) -> Fit:
-        _refuse_batches(options)
+        refuse_batches(options)
         return Fit(self, self._summary_at(Reader(self, data, **options)), (), "fixed", 0)
 
     def _summary_at(self, reader: Reader) -> Outcome:
@@ -244,17 +243,3 @@ class Undirected(Network, ExponentialFamily):
         whole = np.zeros((size, size))
         whole[chosen] = cov
         return self._entries_from(whole, free)
-
-
-def _refuse_batches(options: dict[str, Any]) -> None:
-    if unknown := options.keys() - {
-        "sample_weight",
-        "workers",
-        "progress",
-        "max_memory",
-        "by",
-        "axis",
-    }:
-        raise TypeError(f"A network has no option {min(unknown)!r}")
-    if options.get("by") is not None or options.get("axis") is not None:
-        raise ValueError("A network takes neither by= nor axis=. Fit each group's rows in turn.")

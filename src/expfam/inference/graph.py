@@ -78,6 +78,10 @@ class FactorGraph:
     def nothing_seen(self) -> np.ndarray:
         return np.full(len(self), ABSENT, np.int32)
 
+    def keep_order(self, order: np.ndarray) -> None:
+        """Use this order where nothing is observed."""
+        self._orders[np.packbits(self.cards > 1).tobytes()] = order
+
     def order(self, evidence: np.ndarray) -> np.ndarray:
         """A good elimination order, found once for each set of observed variables."""
         hidden = (evidence == ABSENT) & (self.cards > 1)

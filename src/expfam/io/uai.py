@@ -65,7 +65,7 @@ def read_uai_evidence(path: FilePath) -> dict[int, int]:
 
 def write_uai(model: Network, path: FilePath) -> None:
     """Any discrete network as a MARKOV file. Names and labels become their positions."""
-    if not isinstance(model, Network):
+    if not isinstance(model, Network) or model._measure != "mass":
         raise TypeError(f"write_uai takes a network and then a path, not {model!r}")
     model._require_set("write_uai")
     graph, logs = model._graph, model._log_tables()

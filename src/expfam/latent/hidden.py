@@ -90,11 +90,12 @@ class Hidden(Composite):
         if atoms and measure != "mass":
             measure = f"{measure} with mass at {listed(atoms)}"
         columns = dict.fromkeys(column for part in parts for column in part._columns or ())
+        cells = 2**17 * (1 + 3 * first._event_ndim) if gaussian else max(2**17 // len(parts), 2**8)
         self._assemble(dict(enumerate(parts)))
         vars(self).update(
             covariance=covariance, _sets=alike(parts), _event_ndim=first._event_ndim,
             _reads_labels=first._reads_labels, _measure=measure, _columns=tuple(columns) or None,
-            _cells=2**17 * (1 + 3 * first._event_ndim) if gaussian else max(2**17 // len(parts), 2**8),
+            _cells=cells,
         )  # fmt: skip
         return len(parts)
 

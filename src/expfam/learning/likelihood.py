@@ -8,10 +8,9 @@ import numpy as np
 
 from expfam.data.labels import ABSENT
 from expfam.errors import NoMLEError
-from expfam.inference.exact import Sweep, each_row
 from expfam.inference.spins import Enumerated
 from expfam.learning.space import IsingSpace, Space
-from expfam.networks.rows import CodedRows
+from expfam.networks.rows import CodedRows, expected_counts
 from expfam.solvers.convex import Convex
 
 MAX_DENSE_FISHER = 1500
@@ -29,23 +28,6 @@ def penalised(space: Space, loss: Any, hessian: Any = None) -> Convex:
         return hessian(theta)[np.ix_(space.free, space.free)] + np.diag(ridge)
 
     return Convex(space.size, evaluate, space.scale[space.free], hessian and curvature)
-
-
-def expected_counts(model: Any, rows: CodedRows, max_memory: float) -> tuple[float, np.ndarray]:
-    """The total log weight of the rows, and each cell's expected count, given what each row has."""
-    graph, tables = model._graph, model._log_tables()
-
-    def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        out = np.zeros(graph.n_cells + 1)
-        totals = each_row(
-            graph, tables, codes.astype(np.int32, order="C"), Sweep.SPREAD, max_memory,
-            weights=weights, counts=out[1:],
-        )  # fmt: skip
-        out[0] = weights @ totals
-        return out
-
-    found = rows.total(of_rows)
-    return found[0], found[1:]
 
 
 def exact(space: Space, rows: CodedRows | None, max_memory: float) -> Convex:

@@ -133,6 +133,10 @@ class Network(Model):
         require_memory(12 * chains * len(cards), MAX_MEMORY, f"{chains} chains", "Run fewer.")
         return dispersed(cards, chains, rng, np.int8 if cards.max() < 128 else np.int32)
 
+    def _conditioned(self, evidence: Any) -> tuple[Any, list[Any], list[np.ndarray]]:
+        """The evidence on states; and the scopes and log tables that any other evidence adds."""
+        return evidence, [], []
+
     def infer(
         self, evidence: Mapping[Hashable, Any] | None = None, method: str = "exact", *,
         sweeps: int = 2000, chains: int = 8, rng: Any = None, workers: int | None = None,
@@ -147,8 +151,12 @@ class Network(Model):
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
         check_workers(workers)
-        limit, (codes, masks) = checked_limit(max_memory), self._variables.evidence(evidence)
-        model = _Masked(self, masks) if masks else self
+        with np.errstate(all="ignore"):
+            labelled, scopes, tables = self._conditioned(evidence)
+        limit, (codes, masks) = checked_limit(max_memory), self._variables.evidence(labelled)
+        scopes += [[place] for place in masks]
+        tables += [np.where(mask, 0, -np.inf) for mask in masks.values()]
+        model = _Extended(self, scopes, tables) if scopes else self
         answers: Any
         with np.errstate(all="ignore"):
             if method == "exact" or (codes != ABSENT).all():
@@ -190,7 +198,7 @@ class Network(Model):
         if isinstance(start, Mapping) and not any(map(np.ndim, start.values())):
             codes = variables.evidence(start)[0][None]
         else:
-            data = self._aligned(self._read(start))
+            data = self._variables.aligned(self._read(start))
             if not data.shape:
                 data = data.array().map(lambda value: np.broadcast_to(value, len(variables)))
             codes = self._coded(data)[0]
@@ -210,16 +218,29 @@ class Network(Model):
         return Chains(sampler, self._variables.decode, record)
 
 
-class _Masked:
-    """A network with one more factor for each variable that is held to some of its states."""
+class _Extended:
+    """A network with more factors, which evidence gave."""
 
-    def __init__(self, network: Network, masks: dict[int, np.ndarray]) -> None:
-        self._graph = network._graph.extended([[place] for place in masks])
-        limits = [np.where(mask, 0, -np.inf) for mask in masks.values()]
-        self._tables = np.concatenate([network._log_tables(), *limits])
+    def __init__(self, network: Network, scopes: list[Any], tables: list[np.ndarray]) -> None:
+        self._graph = network._graph.extended(scopes)
+        self._tables = np.concatenate([network._log_tables(), *tables])
 
     def _log_tables(self) -> np.ndarray:
         return self._tables
 
     _exact: Any = Network._exact
     _sampler: Any = Network._sampler
+
+
+def refuse_batches(options: dict[str, Any]) -> None:
+    if unknown := options.keys() - {
+        "sample_weight",
+        "workers",
+        "progress",
+        "max_memory",
+        "by",
+        "axis",
+    }:
+        raise TypeError(f"A network has no option {min(unknown)!r}")
+    if options.get("by") is not None or options.get("axis") is not None:
+        raise ValueError("A network takes neither by= nor axis=. Fit each group's rows in turn.")

@@ -12,6 +12,7 @@ from expfam.core.stats import Part
 from expfam.data.block import Block
 from expfam.data.labels import distinct
 from expfam.data.threads import reduce_all, serial_blas
+from expfam.inference.exact import Sweep, each_row
 from expfam.networks.variables import Variables
 from expfam.summaries.totals import Totals
 
@@ -77,3 +78,20 @@ class CodedRows:
 
 def _added(parts: list[np.ndarray]) -> np.ndarray:
     return sum(parts[1:], parts[0])
+
+
+def expected_counts(model: Any, rows: CodedRows, max_memory: float) -> tuple[float, np.ndarray]:
+    """The total log weight of the rows, and each cell's expected count, given what each row has."""
+    graph, tables = model._graph, model._log_tables()
+
+    def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        out = np.zeros(graph.n_cells + 1)
+        totals = each_row(
+            graph, tables, codes.astype(np.int32, order="C"), Sweep.SPREAD, max_memory,
+            weights=weights, counts=out[1:],
+        )  # fmt: skip
+        out[0] = weights @ totals
+        return out
+
+    found = rows.total(of_rows)
+    return found[0], found[1:]

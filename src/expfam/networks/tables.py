@@ -53,7 +53,8 @@ def discover(variables: Variables, block: Block) -> tuple[Variables, np.ndarray,
     codes, labels, declared = np.empty(block.data.shape, np.int32, order="F"), [], []
     for place in range(len(variables)):
         column = block.data.column(place)
-        found, states = column.labels(), variables.states_of(place) or column.categories
+        states = variables.states_of(place) or column.categories
+        found = column.numbered() if states else column.labels()
         declared.append(bool(states))
         if not states:
             seen = found.labels

@@ -222,8 +222,11 @@ class Regression(Family):
             raise ValueError("A Regression with by= is fitted by Newton() only")
         if isinstance(data, Stats):
             return super()._fit(data, request, **options)
-        with np.errstate(all="ignore"):
-            return Scoring(self, Reader(self, data, **options), request).run()
+        return self._fit_rows(Reader(self, data, **options), request)
+
+    @np.errstate(all="ignore")
+    def _fit_rows(self, reader: Any, request: Request) -> Fit:
+        return Scoring(self, reader, request).run()
 
     def _expansion_point(self, block: Block) -> tuple[np.ndarray, Any]:
         """The coefficients of each of the block's groups, and the step that led to them."""

@@ -35,7 +35,7 @@ class Counts(Summary):
     @classmethod
     def of(cls, block: Block, states: Sequence[Hashable] | None) -> Counts:
         """Where `states` are given, any other label is bad."""
-        found = block.data.labels()
+        found = block.data.labels() if states is None else block.data.numbered()
         labels, codes = found
         missing = codes == ABSENT
         if states is not None:

@@ -1,0 +1,102 @@
+"""Bayesian networks."""
+
+import warnings
+
+import numpy as np
+import pyagrum as gum
+from numpy.testing import assert_allclose
+from pgmpy.models import DiscreteBayesianNetwork
+from race import Race, race, random, shared
+
+import expfam as ef
+
+
+def path_of(name):
+    return str(shared() / "bif" / f"{name}.bif")
+
+
+@race("BayesNet counts, alarm, 1e6 rows", "pgmpy", 20, 60)
+def test_counts():
+    truth = ef.read_bif(path_of("alarm"))
+    frame = truth.sample(1_000_000, rng=0)
+
+    def peer():
+        with warnings.catch_warnings(action="ignore"):
+            return DiscreteBayesianNetwork(truth.edges).fit(frame)
+
+    def check(fit, theirs):
+        for name in truth.nodes:
+            ours = fit.model.table(name)
+            assert_allclose(
+                np.sort(ours, axis=None), np.sort(theirs.get_cpds(name).values, axis=None)
+            )
+
+    return Race(lambda: ef.BayesNet(truth.edges).fit(frame), peer, check)
+
+
+@race(
+    "BayesNet EM, alarm, 20% missing, 2 steps of 2e5 rows",
+    "pyAgrum, scaled from 300 rows",
+    300,
+    2000,
+)
+def test_em():
+    truth, network = ef.read_bif(path_of("alarm")), gum.loadBN(path_of("alarm"))
+    frame = truth.sample(200_000, rng=0)
+    frame = frame.mask(random().random(frame.shape) < 0.2)
+    few, solver = frame[:300].astype(object).fillna("?"), ef.EM(accelerate=False, tol=0, max_iter=2)
+
+    def ours(rows=frame):
+        with warnings.catch_warnings(action="ignore"):
+            return truth.unset().fit(rows, start=truth, solver=solver, pseudocount=1)
+
+    def peer():
+        learner = gum.BNLearner(few, network, ["?"])
+        learner.useEMWithRateCriterion(1e-15, 0)
+        learner.EMsetMaxIter(2)
+        learner.useSmoothingPrior(1)
+        return learner.learnParameters(network)
+
+    def check(fit, theirs):
+        for name in (name for name in truth.nodes if not truth.parents(name)):
+            assert_allclose(
+                ours(frame[:300]).model.table(name), theirs.cpt(name).toarray(), atol=0.01
+            )
+
+    return Race(ours, peer, check, peer_work=300 / 200_000)
+
+
+def marginals(name):
+    from expfam.networks.tables import _graph
+
+    model, network = ef.read_bif(path_of(name)), gum.loadBN(path_of(name))
+
+    def ours():
+        _graph.cache_clear()  # so that every call compiles its junction tree
+        return model._replace().infer().marginals
+
+    def peer():
+        inference = gum.LazyPropagation(network)
+        inference.makeInference()
+        return {node: inference.posterior(node).toarray() for node in model.nodes}
+
+    def check(found, theirs):
+        for node in model.nodes:
+            assert_allclose(found[node], theirs[node], atol=1e-5)
+
+    return Race(ours, peer, check)
+
+
+@race("All marginals of pigs, with compilation", "pyAgrum `LazyPropagation`", 1, 5)
+def test_pigs():
+    return marginals("pigs")
+
+
+@race("The same of andes", "pyAgrum", 1, 5)
+def test_andes():
+    return marginals("andes")
+
+
+@race("The same of water", "pyAgrum", 1, 5)
+def test_water():
+    return marginals("water")
