@@ -34,34 +34,34 @@ def test_counts():
     return Race(lambda: ef.BayesNet(truth.edges).fit(frame), peer, check)
 
 
-@race(
-    "BayesNet EM, alarm, 20% missing, 2 steps of 2e5 rows",
-    "pyAgrum, scaled from 300 rows",
-    300,
-    2000,
-)
+@race("BayesNet EM, alarm, 2e5 rows, 20% missing, 3 steps", "pyAgrum, scaled from 300", 300, 2000)
 def test_em():
     truth, network = ef.read_bif(path_of("alarm")), gum.loadBN(path_of("alarm"))
     frame = truth.sample(200_000, rng=0)
     frame = frame.mask(random().random(frame.shape) < 0.2)
-    few, solver = frame[:300].astype(object).fillna("?"), ef.EM(accelerate=False, tol=0, max_iter=2)
+    few, solver = frame[:300].astype(object).fillna("?"), ef.EM(accelerate=False, tol=0, max_iter=3)
+    # Both start halfway between the true tables and even ones.
+    tables = {n: (t := truth.table(n)) / 2 + 0.5 / t.shape[-1] for n in truth.nodes}
+    start = ef.BayesNet(truth.edges, truth.nodes, truth.states, tables=tables)
+    for name in truth.nodes:
+        network.cpt(name).translate(1 / len(truth.states[name])).scale(0.5)
 
     def ours(rows=frame):
         with warnings.catch_warnings(action="ignore"):
-            return truth.unset().fit(rows, start=truth, solver=solver, pseudocount=1)
+            return truth.unset().fit(rows, start=start, solver=solver, pseudocount=1)
 
     def peer():
         learner = gum.BNLearner(few, network, ["?"])
         learner.useEMWithRateCriterion(1e-15, 0)
-        learner.EMsetMaxIter(2)
+        learner.EMsetMaxIter(3)
         learner.useSmoothingPrior(1)
         return learner.learnParameters(network)
 
     def check(fit, theirs):
-        for name in (name for name in truth.nodes if not truth.parents(name)):
-            assert_allclose(
-                ours(frame[:300]).model.table(name), theirs.cpt(name).toarray(), atol=0.01
-            )
+        model = ours(frame[:300]).model
+        for name in truth.nodes:
+            tables = model.table(name), theirs.cpt(name).toarray()
+            assert_allclose(*(np.sort(table, axis=None) for table in tables), atol=1e-6)
 
     return Race(ours, peer, check, peer_work=300 / 200_000)
 

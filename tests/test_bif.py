@@ -28,8 +28,8 @@ probability ( wet | season ) {
 
 @pytest.fixture(scope="module")
 def gum():
-    with warnings.catch_warnings(action="ignore"):
-        import pyagrum
+    import pyagrum
+
     return pyagrum
 
 

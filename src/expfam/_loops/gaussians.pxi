@@ -205,7 +205,9 @@ def gaussian_pass(
                     for c in range(g.k):
                         table[start + i, c] = g.scores[c * SPAN + i]
             elif stage == FUSED:
-                line = NULL if weighing.data == NULL else load_rows(&weighing, start, n, w)
+                line = NULL
+                if weighing.data != NULL:
+                    line = load_rows(&weighing, start, n, w)
                 for i in range(SPAN):
                     w[i] = 0 if i >= n else 1 if line == NULL else line[i]
                 share_out(g.scores, g.k, w, w + SPAN)
