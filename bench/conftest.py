@@ -3,7 +3,7 @@
 import platform
 
 import pytest
-from race import CORES, ROWS
+from race import CORES, ROWS, TABLES, shown
 
 import expfam as ef
 
@@ -13,13 +13,6 @@ def pytest_configure(config):
     config.option.benchmark_quiet = True
     config.option.benchmark_min_rounds = 3
     config.option.benchmark_max_time = 2
-
-
-def shown(seconds):
-    if seconds is None:
-        return ""
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{seconds * scale:.3g} {unit}"
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -35,3 +28,7 @@ def pytest_terminal_summary(terminalreporter):
             verdict += " (missed)" if ratio < (row.must or 0) else ""
             targets = ["" if target is None else f"{target:g}×" for target in (row.must, row.goal)]
             write(f"| {' | '.join([row.title, row.peer, *times, verdict, *targets])} |")
+    for rows in TABLES.values():
+        write("")
+        for row in rows:
+            write(f"| {' | '.join(row)} |")

@@ -41,6 +41,20 @@ class Row:
 
 
 ROWS = []
+TABLES = {}  # of figures that are no race: each title has its header and its rows
+
+
+def record(title, **cells):
+    TABLES.setdefault(title, [[name.replace("_", " ") for name in cells]]).append(
+        list(cells.values())
+    )
+
+
+def shown(seconds):
+    if seconds is None:
+        return ""
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.{3 if seconds < 999 else 5}g} {unit}"
 
 
 @lru_cache(maxsize=1)

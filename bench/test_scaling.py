@@ -5,13 +5,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from race import random
+from race import random, record, shown
 
 import expfam as ef
 
 
 @pytest.mark.parametrize("layout", ["float64", "float32, strided", "masked"])
-def test_rows_times_ten(layout, capsys):
+def test_rows_times_ten(layout):
     x = np.resize(random().gamma(2.5, 1.5, 1_000_003), 100_000_000)
     if layout == "masked":
         x = np.ma.masked_greater(x, 15, copy=False)
@@ -26,8 +26,7 @@ def test_rows_times_ten(layout, capsys):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert fit.n + fit.n_missing == len(x)
-    with capsys.disabled():
-        print(
-            f"\nGamma, {layout}: 1e7 rows {small * 1e3:.1f} ms, 1e8 rows {large * 1e3:.1f} ms "
-            f"({large / small:.1f}×), {peak / 1e6:.1f} MB added"
-        )
+    record(
+        "memory", Input=layout, **{"1e7_rows": shown(small), "1e8_rows": shown(large)},
+        Memory_added=f"{peak / 1e6:.1f} MB",
+    )  # fmt: skip

@@ -215,3 +215,73 @@ def test_em_recovers_alarm(shared, rng):
             np.abs(table - truth._values()[name])[common] < 12 * errors[name][common] + 1e-3
         )
     assert fit.status in ("converged", "boundary")
+
+
+def test_states_that_no_row_shows_are_told_apart(rng):
+    x, g = rng.normal(np.repeat([0, 10, 20], 200)), np.r_[np.zeros(20), np.full(580, np.nan)]
+    fit = ef.BayesNet([("g", "x")], {"x": ef.Normal()}, {"g": 3}).fit({"g": g, "x": x}, rng=0)
+    assert_allclose(np.sort(fit.params["x.mean"]), x.reshape(3, -1).mean(axis=1))
+    rows = {name: [0] * 50 + [1] * 50 + [None] * 2 for name in "xyz"} | {"h": [None] * 100 + [0, 1]}
+    fit = ef.BayesNet([("h", name) for name in "xyz"]).fit(rows, rng=0)
+    assert_allclose(fit.loglik, 102 * np.log(0.5))
+
+
+def test_em_reports_collapse_and_separation():
+    fit = ef.BayesNet([("g", "x")], {"x": ef.Normal()}).fit(
+        {"g": [*"aab", None], "x": [0, 1, 10, None]}
+    )
+    assert fit.status == "boundary" and "g=b has its sd at the floor" in fit.summary()
+    assert_allclose(fit.params["x.mean"], [0.5, 10])
+    nodes = {"x": ef.Normal(), "y": ef.Regression(ef.Bernoulli(), "y", "x")}
+    rows = {
+        "g": [0] * 4 + [1] * 4 + [None],
+        "x": [1, 2, 3, 4] * 2 + [2],
+        "y": [0, 0, 1, 1, 0, 1, 0, 1, 0],
+    }
+    fit = ef.BayesNet([("g", "x"), ("g", "y"), ("x", "y")], nodes).fit(rows)
+    assert fit.status == "boundary" and "y.coef grows without limit" in fit.summary()
+
+
+@pytest.mark.parametrize("form", [list, iter, "bools", "ints", "frame"])
+def test_forms_of_a_gaussian_graph(form, rng):
+    frame, matrix = (
+        pd.DataFrame(rng.normal(size=(50, 3)), columns=[*"xyz"]),
+        np.eye(3, k=1) + np.eye(3, k=-1),
+    )
+    forms = {
+        "bools": (matrix > 0).tolist(),
+        "ints": matrix.astype(int),
+        "frame": pd.DataFrame(matrix, [*"xyz"], [*"xyz"]),
+    }
+    graph = forms[form] if isinstance(form, str) else form(zip("xy", "yz", strict=True))
+    fit = ef.MultivariateNormal(graph=graph).fit(frame)
+    assert fit.n_params == 8 and abs(fit.model.precision[0, 2]) < 1e-12
+
+
+def test_numbered_nodes_are_column_numbers():
+    model = ef.BayesNet([(0, 2), (1, 2)]).fit(np.array([[0, 5, 7], [1, 6, 8]])).model
+    assert model.states[1] == (5, 6)
+
+
+def test_more_refusals():
+    net, rows = ef.BayesNet([("a", "b")]), {"a": [0, 1, 1], "b": [1, 2, 1]}
+    with pytest.raises(ef.DataError, match=r"0\.5"):
+        net.fit({**rows, "a": [0.5, 1, 1]})
+    with pytest.raises(ValueError, match="sample_weight"):
+        net.fit(net.stats(rows), sample_weight=[1, 2, 3])
+    with pytest.raises(ef.DataError, match="has 7 at index 1"):
+        net.fit(rows).model.logpdf({**rows, "a": [0, 7, 1]})
+
+
+def test_impute_keeps_the_types_of_the_columns():
+    kind = pd.CategoricalDtype(["y", "x", "z"], ordered=True)
+    frame = pd.DataFrame(
+        {
+            "a": pd.array(["x", "y", None], kind),
+            "b": pd.array([None, 1, 0], "Int8"),
+            "c": ["u", None, "v"],
+        }
+    )
+    net = ef.BayesNet([("a", "b"), ("b", "c")], states={"a": ["x", "y"]})
+    filled = net.fit(frame, pseudocount=1).model.impute(frame)
+    assert filled.dtypes.equals(frame.dtypes) and filled.notna().all(axis=None)

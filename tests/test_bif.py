@@ -1,7 +1,6 @@
 """BIF files, the peers that read them, and damaged files."""
 
 import re
-import warnings
 
 import numpy as np
 import pytest

@@ -278,3 +278,84 @@ def test_published_optima_from_twenty_seeds(shared, name):
     assert {fit.status for fit in fits} == {
         "boundary" if name[:3] in ("car", "hmm") else "converged"
     }
+
+
+def two_clusters(rng, *shape):
+    return np.r_[rng.normal(0, 1, (300, *shape)), rng.normal(6, 3, (300, *shape))]
+
+
+@pytest.mark.parametrize("covariance", ["tied", "diag", "spherical"])
+def test_a_start_of_another_form_is_brought_to_the_constraint(covariance, rng):
+    x, family = two_clusters(rng, 2), ef.MultivariateNormal()
+    full, model = ef.Mixture(family, 2).fit(x, rng=0), ef.Mixture(family, 2, covariance=covariance)
+    assert_allclose(model.fit(x, start=full.model).loglik, model.fit(x, rng=0).loglik, atol=1e-5)
+
+
+def test_components_that_fix_different_parameters_are_still_tied(rng):
+    x = two_clusters(rng)
+    fit = ef.Mixture([ef.Normal(mean=0), ef.Normal()], covariance="tied").fit(x, rng=0)
+
+    def loss(v):
+        return -np.log([v[0], 1 - v[0]] @ stats.norm.pdf(x, [[0], [v[1]]], v[2])).sum()
+
+    assert fit.params["0.sd"] == fit.params["1.sd"]
+    assert_allclose(-fit.loglik, optimize.minimize(loss, [0.6, 7, 2], method="Nelder-Mead").fun)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        ef.Normal(mean=0, sd=1),
+        ef.MultivariateNormal(mean=[0, 0]),
+        ef.MultivariateNormal(cov=np.eye(2)),
+    ],
+)
+def test_the_order_of_fixed_and_free_components_does_not_matter(first, rng):
+    x, parts = two_clusters(rng, *[2] * first._event_ndim), [first, first.unset()]
+    fits = [ef.Mixture(each).fit(x, rng=0) for each in (parts, parts[::-1])]
+    assert_allclose(fits[0].loglik, fits[1].loglik, atol=1e-5)
+
+
+def test_columns_in_another_order_are_refused():
+    parts = [ef.Independent(dict.fromkeys(names, ef.Normal())) for names in ("ab", "ba")]
+    with pytest.raises(ValueError, match="same order"):
+        ef.Mixture(parts)
+
+
+def test_one_far_value_takes_a_component_and_leaves_the_others(rng):
+    x = two_clusters(rng)
+    clean, fit = (
+        ef.Mixture(ef.Normal(), k).fit(rows, rng=0) for k, rows in ((2, x), (3, np.append(x, 1e12)))
+    )
+    for name in ("0.mean", "0.sd", "1.mean", "1.sd"):
+        assert_allclose(fit.params[name], clean.params[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units(unit, rng):
+    x, model = two_clusters(rng), ef.Mixture(ef.Normal(), 2)
+    fits = [model.fit(rows, rng=0) for rows in (x, x * unit)]
+    assert_allclose(fits[1].params["1.sd"] / unit, fits[0].params["1.sd"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_too_rare_for_the_first_sample(seed):
+    counts = np.zeros(100_000, int)
+    counts[[10, 5000, 60_000]] = 1, 2, 1
+    fit = ef.Mixture([ef.PointMass(value=0), ef.Poisson()]).fit(counts, rng=seed)
+    assert_allclose(fit.model.mean, counts.mean(), rtol=1e-3)
+
+
+def test_floors_follow_a_column_that_the_sample_lacks(rng):
+    x = np.column_stack([rng.normal(size=100_000), np.full(100_000, np.nan)])
+    x[:6, 1] = 1e-12 * rng.normal(size=6)
+    fit = ef.Mixture(ef.Independent([ef.Normal()] * 2), 1).fit(x, rng=0)
+    assert_allclose(fit.params["0.1.sd"], np.nanstd(x[:, 1]))
+
+
+def test_columns_that_are_never_seen_together_are_named(rng):
+    x = rng.normal(size=(200, 3))
+    x[:100, 0] = x[100:, 1] = np.nan
+    with pytest.raises(ef.DataError, match="both column 0 and column 1"):
+        ef.MultivariateNormal().fit(x)
+    assert ef.MultivariateNormal(graph=[(0, 2), (1, 2)]).fit(x).status == "converged"

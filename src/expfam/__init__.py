@@ -10,6 +10,7 @@ from expfam.custom.curved import Curved
 from expfam.custom.custom import Custom
 from expfam.custom.supports import Integers, Interval
 from expfam.data.logsumexp import logsumexp
+from expfam.data.streams import stream
 from expfam.directed.bayes import BayesNet
 from expfam.errors import (
     ConvergenceWarning,
@@ -46,6 +47,8 @@ from expfam.graphical.ising import Ising
 from expfam.graphical.markov import MarkovNet
 from expfam.inference.chains import Chains
 from expfam.io.bif import read_bif, write_bif
+from expfam.io.saving import load, save
+from expfam.io.scan import scan
 from expfam.io.uai import read_uai, read_uai_evidence, write_uai
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
@@ -111,12 +114,16 @@ __all__ = [
     "VonMisesFisher",
     "build_info",
     "compare",
+    "load",
     "logsumexp",
     "lr_test",
     "minimize",
     "read_bif",
     "read_uai",
     "read_uai_evidence",
+    "save",
+    "scan",
+    "stream",
     "write_bif",
     "write_uai",
 ]

@@ -2,6 +2,12 @@
 
 import inspect
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+EXTRAS = {"files": "duckdb pyarrow", "plot": "matplotlib", "sklearn": "scikit-learn"}
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -10,6 +16,26 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("expfam.", "numpy.")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def needs(module: str, extra: str) -> Any:
+    """An optional dependency."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(f"This needs expfam[{extra}]: run pip install {EXTRAS[extra]}") from error
+
+
+@contextmanager
+def resumable(latest: Callable[[], Any]) -> Iterator[None]:
+    """Let Ctrl-C carry the last complete model out of a fit."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        if (model := latest()) is not None and not hasattr(interrupt, "model"):
+            vars(interrupt)["model"] = model
+            interrupt.add_note("The last complete model is this exception's .model, for start=.")
+        raise
 
 
 class DataError(ValueError):

@@ -13,12 +13,16 @@ from expfam.core import report
 from expfam.core.distance import Sample, ks_distance
 from expfam.core.fit import Fit
 from expfam.core.model import Model
-from expfam.core.stats import Stats
+from expfam.core.reading import Reader
+from expfam.core.stats import Part, Stats
 from expfam.core.univariate import Univariate
-from expfam.data.columns import as_data
+from expfam.data.columns import as_data, is_chunked
 from expfam.data.frames import make_frame
 from expfam.data.source import split_named
+from expfam.data.streams import ONCE, Stream
+from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError, TooLargeError
+from expfam.summaries.extremes import Extremes
 
 READING = ("sample_weight", "by", "axis", "workers", "progress", "max_memory", "lengths")
 FIGURES = ("n_params", "loglik", "aic", "bic")
@@ -114,7 +118,9 @@ def compare(models: Iterable[Model] | Mapping[str, Model], data: Any, **options:
             candidate.fit = _fit_or_score(model, data, options)
         except (DataError, NoMLEError, TooLargeError) as error:
             candidate.reason = str(error)
-    _measure_distances(candidates, data, options)
+    _fail_wrapped(candidates, data, options)
+    if not is_chunked(data):
+        _measure_distances(candidates, data, options)
     return Comparison(candidates)
 
 
@@ -123,6 +129,8 @@ def _check_comparable(named: list[tuple[str, Any]], data: Any) -> None:
         raise ValueError("compare needs at least one model")
     if isinstance(data, Stats):
         raise DataError("compare needs the data: each family has statistics of its own")
+    if isinstance(data, Stream) and data._once and len(named) > 1:
+        raise DataError(f"compare takes a pass for each model, but {ONCE}")
     first_name, first = named[0]
     for name, model in named:
         if not isinstance(model, Model):
@@ -134,44 +142,50 @@ def _check_comparable(named: list[tuple[str, Any]], data: Any) -> None:
             )
 
 
+def _reading(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in READING}
+
+
 def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
     if not getattr(model, "_takes_ddof", False):
         options = {name: value for name, value in options.items() if name != "ddof"}
     if not model._in_sequences:
         options = {name: value for name, value in options.items() if name != "lengths"}
     if not model._free():
-        return model._scored(data, **{name: v for name, v in options.items() if name in READING})
+        return model._scored(data, **_reading(options))
     fit: Fit = model.fit(data, **options)
     if fit.loglik is None:
         raise TooLargeError("its likelihood is too costly to compute, so it has no BIC")
     return fit
 
 
-def _measure_distances(candidates: list[Candidate], data: Any, options: dict[str, Any]) -> None:
-    """Add the KS distances, and fail a periodic density on data that span more than its period."""
-    sample = None
-    for each in candidates:
-        model = each.fit.model if each.fit else None
-        if (
-            each.fit is None
-            or not isinstance(model, Univariate)
-            or model._event_ndim
-            or model.mean is None
-            or any(part._period for part in getattr(model, "components", ()))
-        ):
-            continue
-        if sample is None:
-            rows, by, weights = split_named(
-                as_data(data), options.get("by"), options.get("sample_weight")
+def _is_plain(fit: Fit | None) -> Any:
+    """Whether its model has a cdf of numbers."""
+    return (
+        fit is not None and isinstance(fit.model, Univariate) and not fit.model._event_ndim
+        and fit.model.mean is not None
+        and not any(part._period for part in getattr(fit.model, "components", ()))
+    )  # fmt: skip
+
+
+def _fail_wrapped(candidates: list[Any], data: Any, options: dict[str, Any]) -> None:
+    """A density on the circle does not compare with one on a line, past one turn."""
+    plain = [each for each in candidates if _is_plain(each.fit)]
+    periodic = [each for each in plain if each.fit.model._period]
+    for each in periodic if len(periodic) < len(plain) else ():
+        reader = Reader(each.fit.model, data, **_reading(options))
+        part: Any = reader.reduce(lambda block: Part(Extremes.of(block, REAL), block.groups))
+        if (part.summary.greatest - part.summary.least).max() > each.fit.model._period:
+            each.fit = None
+            each.reason = (
+                "the data span more than one turn, so a density on the circle does not compare"
             )
-            sample = Sample(each.fit, rows, weights, by, options.get("axis"))
-        on_line = any(
-            other.fit and getattr(other.fit.model, "_period", None) is None for other in candidates
-        )
-        if model._period and on_line and sample.ranges().max() > model._period:
-            each.fit, each.reason = (
-                None,
-                "the data span more than one turn, so a density on the circle does not compare",
-            )
-        elif len(sample.x):
-            each.ks = ks_distance(each.fit, sample)
+
+
+def _measure_distances(candidates: list[Any], data: Any, options: dict[str, Any]) -> None:
+    if not (plain := [each for each in candidates if _is_plain(each.fit)]):
+        return
+    rows, by, weights = split_named(as_data(data), options.get("by"), options.get("sample_weight"))
+    sample = Sample(plain[0].fit, rows, weights, by, options.get("axis"))
+    for each in plain if len(sample.x) else ():
+        each.ks = ks_distance(each.fit, sample)

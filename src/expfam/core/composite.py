@@ -77,6 +77,10 @@ class Composite(Model):
         key, own = self._owners.get(name, (None, None))
         return self._parts[key]._unit(own) if own else 1.0
 
+    def _runaways(self, following: Any) -> list[str]:
+        each = self._each(following._parts.values())
+        return [f"{key}.{name}" for key, part, after in each for name in part._runaways(after)]
+
     def _count_parameters(self, free: tuple[str, ...]) -> int:
         own = super()._count_parameters(tuple(name for name in free if name not in self._owners))
         return own + sum(

@@ -53,10 +53,6 @@ class Sample:
             return model
         return model._index(np.unravel_index(self.codes[rows], model._batch_shape))
 
-    def ranges(self) -> np.ndarray:
-        starts = self.starts()
-        return self.x[np.append(starts[1:], len(self.x)) - 1] - self.x[starts]
-
     def starts(self) -> np.ndarray:
         """The first row of each group that has any."""
         changes: Any = [] if self.codes is None else np.flatnonzero(np.diff(self.codes)) + 1

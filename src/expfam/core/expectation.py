@@ -126,6 +126,11 @@ class Ascent:
         if arrange and (model := arrange(run.model)) is not run.model:
             run.model, run.expected = model, self.expect(model)
             run.notes = self.maximise(model, run.expected)[1]
+        if status == "converged":
+            names = run.model._runaways(self.maximise(run.model, run.expected)[0])
+            run.notes += tuple(
+                f"{name} grows without limit: its rows are separated." for name in names
+            )
         complain(status, "EM")
         return EMFit(
             run.model, run.expected, self.free, "em", len(run.trace) - 1,

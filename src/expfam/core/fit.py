@@ -242,7 +242,9 @@ class Fit:
         with np.errstate(all="ignore"):
             loglik = self.model._loglik(self.model._summary_at(reader))
         if not np.isclose(loglik, self.loglik, rtol=1e-7, atol=1e-7 * self.n):
-            raise DataError("These are not the data, or not the weights, that were fitted")
+            raise DataError(
+                "These are not the data that were fitted: pass the same weights and lengths too"
+            )
         return lambda model: model._summary_at(reader)
 
     def loglik_grid(self, **axes: Any) -> np.ndarray:

@@ -204,6 +204,11 @@ class Model(ABC):
     def _read(self, data: Any) -> Data:
         return as_data(data, tuples_are_labels=self._reads_labels)
 
+    @property
+    def _wanted(self) -> Any:
+        """The only columns that need to be read; None for all."""
+        return self._columns
+
     def _aligned(self, data: Data) -> Data:
         """A frame's columns, matched by name where the model knows them."""
         if not isinstance(data, FrameData):
@@ -223,12 +228,12 @@ class Model(ABC):
         """function(model, rows) over the data, with each row meeting its own part of a batch."""
         self._require_set(purpose)
         if not np.any(self._unfitted()):
-            return map_rows(function, self, self._read(data), by, axis, workers)
+            return map_rows(function, self, data, by, axis, workers)
 
         def where_fitted(model: Model, rows: Data) -> Any:
             return np.where(model._unfitted(), np.nan, function(model, rows))
 
-        return map_rows(where_fitted, self, self._read(data), by, axis, workers)
+        return map_rows(where_fitted, self, data, by, axis, workers)
 
     def logpdf(
         self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
@@ -262,6 +267,10 @@ class Model(ABC):
     def _summary_at(self, reader: Any) -> Any:
         """One pass, for a `_loglik` that is exact at this model and has the right slope there."""
         raise NotImplementedError
+
+    def _runaways(self, following: Any) -> list[str]:
+        """The parameters that one more step of EM, after it has converged, shows to be infinite."""
+        return []
 
     def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
         """That of every entry of the free parameters, for one group. None if there is none."""

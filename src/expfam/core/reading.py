@@ -2,103 +2,183 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from expfam.core.stats import Part, merge
 from expfam.data.block import Block
+from expfam.data.chunks import Chunk, Chunks, Need, T, chained, named_columns, open_chunks
+from expfam.data.columns import Data, FrameData, is_chunked
 from expfam.data.limits import checked_limit
+from expfam.data.sampling import sample_rows
 from expfam.data.sequences import SequenceSource, edges_of, runs_of
 from expfam.data.source import Source, open_source, split_named
+from expfam.data.streams import ONCE
 from expfam.data.threads import check_workers, reduce_all
+from expfam.errors import DataError
 
 if TYPE_CHECKING:
     from expfam.core.model import Model
 
 
+@dataclass(frozen=True)
+class Cutter:
+    """How a model takes rows that are in memory. It holds no data, so that it can travel."""
+
+    model: Model
+    axis: Any
+    max_memory: float
+
+    def rows(self, data: Any, by: Any, weights: Any) -> tuple[Data, Any, Any]:
+        data, by, weights = split_named(self.model._read(data), by, weights)
+        if self.axis is None or self.model._event_ndim:
+            data = self.model._aligned(data)
+        return self.model._as_batch_of_rows(data), by, weights
+
+    def source(self, data: Any, sample_weight: Any, by: Any, lengths: Any) -> Source:
+        model, limit, keyed = self.model, self.max_memory, isinstance(lengths, str)
+        data, by, weights = self.rows(data, lengths if keyed else by, sample_weight)
+        if not model._in_sequences:
+            return open_source(data, model._event_ndim, weights, by, self.axis, model._cells, limit)
+        data = open_source(data, model._event_ndim, None, None, None, 2**20, limit).data
+        lengths = runs_of(by.column(0)) if keyed else lengths
+        if isinstance(sample_weight, str) and data.shape[0]:
+            firsts = edges_of(lengths, data.shape[0])[:-1]
+            weights = weights.floats()[np.minimum(firsts, data.shape[0] - 1)]
+        return SequenceSource(data, weights, lengths, limit)
+
+    def fold(
+        self, source: Source, work: Callable[[Block], T], join: Callable[[list[T]], T],
+        workers: int | None, progress: bool | None = False,
+    ) -> T:  # fmt: skip
+        def of_block(number: int) -> T:
+            block = source.block(number)
+            block.address = number
+            if source.count == 1:
+                block.workers, block.scratch = workers, vars(source).setdefault("scratch", {})
+            return work(block)
+
+        if source.count > 1:
+            workers = source.affordable(workers, self.model._reads_in_place)
+        return reduce_all(source.count, of_block, join, workers, progress)
+
+    def fold_chunk(
+        self, work: Callable[[Block], T], join: Callable[[list[T]], T], chunk: Chunk,
+        workers: int | None,
+    ) -> T:  # fmt: skip
+        def placed(block: Block) -> T:
+            within = block.position
+            block.position = lambda row: chunk.position(within(row))
+            block.address = chunk.number, block.address
+            return work(block)
+
+        return self.fold(self.source(chunk.data, **chunk.beside), placed, join, workers)
+
+
 class Reader:
+    """The one way in to the data, whether they are in memory, in files or on other machines."""
+
     def __init__(
         self, model: Model, data: Any, sample_weight: Any = None, by: Any = None, axis: Any = None,
         workers: int | None = None, progress: bool | None = None, max_memory: float | None = None,
-        lengths: Any = None,
+        lengths: Any = None, **unknown: Any,
     ) -> None:  # fmt: skip
-        check_workers(workers)
-        self.model, self.max_memory, self.keyed = model, checked_limit(max_memory), by is not None
+        if unknown:
+            advice = ". Pass it to the solver=" * (min(unknown) in ("restarts", "tol", "max_iter"))
+            raise TypeError(f"{type(model).__name__} has no option {min(unknown)!r}{advice}")
         if model._in_sequences and (by is not None or axis is not None):
             raise ValueError("An HMM takes lengths=, and neither by= nor axis=")
         if lengths is not None and not model._in_sequences:
             raise TypeError("lengths= is for an HMM")
-        named = isinstance(lengths, str), isinstance(sample_weight, str)
-        data, by, sample_weight = split_named(
-            model._read(data), lengths if named[0] else by, sample_weight
-        )
-        self.data = model._aligned(data) if axis is None or model._event_ndim else data
-        self.data = model._as_batch_of_rows(self.data)
-        if model._in_sequences:
-            self.data = open_source(
-                self.data, model._event_ndim, None, None, None, 2**20, self.max_memory
-            ).data
-            lengths = runs_of(by.column(0)) if named[0] else lengths
-            if named[1]:
-                sample_weight = sample_weight.floats()[
-                    np.minimum(edges_of(lengths, self.data.shape[0])[:-1], self.data.shape[0] - 1)
-                ]
-            self.source: Source = SequenceSource(self.data, sample_weight, lengths, self.max_memory)
-        else:
-            self.source = open_source(
-                self.data, model._event_ndim, sample_weight, by, axis, model._cells, self.max_memory
-            )
-        if self.source.count > 1:
-            workers = self.source.affordable(workers, model._reads_in_place)
+        check_workers(workers)
+        self.model, self.max_memory, self.keyed = model, checked_limit(max_memory), by is not None
         self.workers, self.progress = workers, progress
+        self._cutter, self._chunks = Cutter(model, axis, self.max_memory), None
+        if not is_chunked(data):
+            self._source = self._cutter.source(data, sample_weight, by, lengths)
+            return
+        need = Need(model._read, model._wanted, model._in_sequences, self.max_memory)
+        self._named = [
+            name for value in (by, sample_weight, lengths) for name in named_columns(value)
+        ]
+        self._chunks = open_chunks(
+            data, need, axis, by=by, sample_weight=sample_weight, lengths=lengths
+        )
+
+    _chunks: Chunks | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A function that is sent to a worker may hold a Reader, but must not bring the data."""
+        return {}
+
+    @cached_property
+    def _source(self) -> Source:
+        """Of the first rows alone, where the data are not in memory."""
+        chunk = self._chunks.head() if self._chunks else None
+        if chunk is None:
+            return Source(self.model._read(np.zeros(0)), None, None, 1, self.max_memory)
+        data = chunk.data
+        if isinstance(data, FrameData):
+            data = data.without(self._named)
+        return self._cutter.source(data, None, None, None)
 
     @property
     def n_rows(self) -> int | None:
-        """None where the rows are not in memory."""
-        return self.data.shape[0]
+        """None where the rows have not been counted, or lie on other machines."""
+        return self._chunks.n_rows if self._chunks else self._source.data.shape[0]
 
     @property
     def head(self) -> Any:
         """Rows that show the columns; None if there are no rows."""
-        return self.data if self.source.count else None
+        return self._source.data if self._source.count else None
 
     @property
     def shape(self) -> tuple[int, ...] | None:
         """Of the batch that `axis=` leaves."""
-        return self.source.shape
+        return None if self._cutter.axis is None else self._source.shape
 
     @property
     def names(self) -> tuple[Hashable, ...] | None:
-        return self.data.names
+        return self._source.data.names
 
-    def block(self, number: int) -> Block:
-        block = self.source.block(number)
-        if self.source.count == 1:
-            block.workers, block.scratch = self.workers, vars(self).setdefault("_scratch", {})
-        return block
+    @property
+    def repeatable(self) -> bool:
+        return self._chunks is None or self._chunks.repeatable
 
-    def blocks(self) -> Iterator[Block]:
-        return map(self.block, range(self.source.count))
+    def require_passes(self, work: str) -> None:
+        if not self.repeatable:
+            raise DataError(f"{work} takes several passes, but {ONCE}")
+
+    def _fold(
+        self, work: Callable[[Block], T], join: Callable[[list[T]], T], quiet: bool
+    ) -> T | None:
+        progress = False if quiet else self.progress
+        if self._chunks:
+            of_chunk = partial(self._cutter.fold_chunk, work, join)
+            with np.errstate(all="ignore"):
+                return self._chunks.fold(of_chunk, join, self.workers, progress)
+        if not self._source.count:
+            return None
+        return self._cutter.fold(self._source, work, join, self.workers, progress)
 
     def reduce(self, summarise: Callable[[Block], Part], quiet: bool = False) -> Part | None:
         """One pass: the merged parts of every block, or None if there are no rows."""
-        if not self.source.count:
-            return None
-        return reduce_all(
-            self.source.count,
-            lambda number: summarise(self.block(number)),
-            lambda parts: merge(parts, self.max_memory),
-            self.workers,
-            False if quiet else self.progress,
-        )
+        return self._fold(summarise, partial(merge, max_memory=self.max_memory), quiet)
+
+    def collect(self, function: Callable[[Block], T]) -> list[T]:
+        """One pass: each block's result, in the order of the rows."""
+        return self._fold(lambda block: [function(block)], chained, True) or []
+
+    def by_row(self, function: Callable[[Block], np.ndarray], empty: np.ndarray) -> np.ndarray:
+        parts = self.collect(function) or [empty]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Block | None, bool]:
-        """About `size` rows at most, and whether they are all that there are."""
-        if not self.source.count:
-            return None, True
-        return self.source.sample(size, rng), self.data.shape[0] <= size
+        return sample_rows(self.collect, size, self.model._in_sequences, rng, self.max_memory)
 
     def of_sample(self, block: Block) -> Reader:
         weights, lengths = block.weights, None
@@ -107,11 +187,5 @@ class Reader:
                 None if weights is None else weights[block.edges[:-1]],
                 np.diff(block.edges),
             )
-        return Reader(
-            self.model,
-            block.data,
-            weights,
-            workers=self.workers,
-            max_memory=self.max_memory,
-            lengths=lengths,
-        )
+        options: Any = {"workers": self.workers, "max_memory": self.max_memory}
+        return Reader(self.model, block.data, weights, lengths=lengths, **options)

@@ -70,13 +70,18 @@ def to_frame(fit: Fit, backend: str | None) -> Any:
     return make_frame(key_columns(fit), columns, backend)
 
 
-def summary(fit: Fit, level: float) -> str:
+def summary(fit: Fit, level: float, most: int | None = None) -> str:
+    """`most` is how many lines of the table to show."""
     title = f"{type(fit.model).__name__} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
-    lines = _batch_summary(fit, title) if fit._batch else _one_summary(fit, title, level)
+    lines = (
+        _batch_summary(fit, title, most or MAX_GROUPS)
+        if fit._batch
+        else _one_summary(fit, title, level, most or MAX_LINES)
+    )
     return "\n".join([*lines, *fit.notes])
 
 
-def _one_summary(fit: Fit, title: str, level: float) -> list[str]:
+def _one_summary(fit: Fit, title: str, level: float, most: int) -> list[str]:
     rows, limits, intervals, total = [], [], fit._intervals(level), 0
     for name, value in fit._flat_params.items():
         labels = fit.model._entry_labels(name, value)
@@ -84,7 +89,7 @@ def _one_summary(fit: Fit, title: str, level: float) -> list[str]:
         limits += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
         parts = (value, fit._errors.get(name), *(intervals[name] or (None, None)))
         total += len(labels)
-        for i, label in enumerate(labels[:MAX_LINES]):
+        for i, label in enumerate(labels[:most]):
             row = [None if part is None else float(np.ravel(part)[i]) for part in parts]
             note = "fixed" if name not in fit._free else "boundary" if at_limit[i] else row[1]
             rows.append([label, row[0], note, *row[2:]])
@@ -98,11 +103,11 @@ def _one_summary(fit: Fit, title: str, level: float) -> list[str]:
     return [
         f"{title}: {status}",
         f"n = {fit.n:.15g}{missing}{known}",
-        *table(header, rows[:MAX_LINES], total - MAX_LINES),
+        *table(header, rows[:most], total - most),
     ]
 
 
-def _batch_summary(fit: Fit, title: str) -> list[str]:
+def _batch_summary(fit: Fit, title: str, most: int) -> list[str]:
     status = fit.status.reshape(-1)
     counts = ", ".join(f"{count} {what}" for what, count in Counter(status.tolist()).items())
     columns = [
@@ -111,8 +116,8 @@ def _batch_summary(fit: Fit, title: str) -> list[str]:
         ("n", np.reshape(fit.n, -1)),
         ("status", status),
     ]
-    rows = list(zip(*(values[:MAX_GROUPS] for _, values in columns), strict=True))
+    rows = list(zip(*(values[:most] for _, values in columns), strict=True))
     return [
         f"{title} to {len(status)} groups: {counts}",
-        *table([name for name, _ in columns], rows, len(status) - MAX_GROUPS),
+        *table([name for name, _ in columns], rows, len(status) - most),
     ]

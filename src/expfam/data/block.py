@@ -24,6 +24,7 @@ class Block:
     groups: Groups | None = None
     edges: Any = None  # of its sequences, where the rows form some
     workers: int | None = 1  # that may share the work within it
+    address: Any = None  # the same in every pass
     scratch: dict[str, Any] | None = None  # memory that it may keep from pass to pass
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
@@ -13,7 +14,15 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from expfam._build import kernels
-from expfam.data.labels import ABSENT, Encoded, as_list, encode, narrowed, object_array
+from expfam.data.labels import (
+    ABSENT,
+    Encoded,
+    as_list,
+    concatenated,
+    encode,
+    narrowed,
+    object_array,
+)
 from expfam.errors import DataError
 
 Box = tuple[Any, ...]  # a slice for each leading axis
@@ -68,6 +77,28 @@ class Data(ABC):
 
     def take(self, rows: np.ndarray) -> Data:
         return self.box((rows,)).prepared()
+
+    def as_labels(self) -> Data:
+        """The same, for a model that will read even its numbers as labels."""
+        return self
+
+    def followed_by(self, others: Sequence[Data]) -> Data:
+        """A copy of these rows, and then those of the others."""
+        parts = [part.prepared() for part in (self, *others)]
+        numeric = all(part.numeric for part in parts)
+        if numeric or len(self.shape) > 1:
+            arrays = [part.array() for part in parts]
+            values = np.concatenate([a.values for a in arrays], dtype=None if numeric else object)
+            masks = [np.zeros(a.shape, bool) if a.mask is None else a.mask for a in arrays]
+            return ArrayData(values, np.concatenate(masks) if any(map(np.any, masks)) else None)
+        found = [part.numbered() for part in parts]
+        labels, places = encode(concatenated([each.labels for each in found]))
+        ends = np.cumsum([len(each.labels) for each in found])[:-1]
+        codes = [each.recoded(own) for each, own in zip(found, np.split(places, ends), strict=True)]
+        same = all(part.categories == self.categories for part in others)
+        return CodedData(
+            Encoded(labels, np.concatenate(codes)), self.categories if same else None, self.name
+        )
 
 
 class ArrayData(Data):
@@ -134,6 +165,9 @@ class CodedData(Data):
 
     def numbered(self) -> Encoded:
         return self.coded
+
+    def missing(self) -> np.ndarray:
+        return self.coded.codes == ABSENT
 
     def prepared(self) -> Data:
         return self
@@ -242,6 +276,16 @@ class FrameData(Data):
                 raise DataError(f"The data have no column {name!r}, only {list(self.names)}")
         return FrameData(names, [by_name[name] for name in names])
 
+    def followed_by(self, others: Sequence[Data]) -> FrameData:
+        each = enumerate(self.columns)
+        return FrameData(self.names, [joined([c, *(o.column(j) for o in others)]) for j, c in each])
+
+    def without(self, names: Sequence[Hashable]) -> FrameData:
+        if not names:
+            return self
+        taken = self.select(names).names
+        return self.select([name for name in self.names if name not in taken])
+
     def numbers(self) -> np.ndarray:
         stacked = np.empty(self.shape[::-1])
         for row, name, column in zip(stacked, self.names, self.columns, strict=True):
@@ -257,6 +301,17 @@ class FrameData(Data):
         values = [part.values if len(kinds) == 1 else part.values.astype(object) for part in parts]
         masks = [np.zeros(self.shape[0], bool) if p.mask is None else p.mask for p in parts]
         return ArrayData(np.stack(values).T, np.stack(masks).T)
+
+
+def joined(parts: Sequence[Data]) -> Data:
+    return parts[0].followed_by(parts[1:])
+
+
+def is_chunked(data: Any) -> bool:
+    """Whether it is a scan, a stream or a Dask collection."""
+    return type(data) is not np.ndarray and (
+        hasattr(type(data), "_open") or hasattr(type(data), "to_delayed")
+    )
 
 
 def _as_narwhals(data: Any) -> Any:
@@ -314,6 +369,10 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
         return FrameData(
             list(data), [as_data(part, tuples_are_labels=True) for part in data.values()]
         )
+    if is_chunked(data):
+        raise DataError("This needs an array or a frame in memory, or else the name of a column")
+    if isinstance(data, str | os.PathLike) and os.path.isfile(data) and not tuples_are_labels:
+        raise DataError(f"To read the file, pass scan({os.fspath(data)!r})")
     wrapped = _as_narwhals(data)
     if isinstance(wrapped, nw.Series):
         return _from_series(wrapped)
@@ -321,6 +380,7 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
         return FrameData(wrapped.columns, [_from_series(part) for part in wrapped.iter_columns()])
     if isinstance(wrapped, Iterator | Set | nw.LazyFrame) or hasattr(data, "toarray"):
         raise DataError(
-            f"Cannot read a {type(data).__name__}: pass a list, a dense array, a column or a frame"
+            f"Cannot read a {type(data).__name__}: pass a list, a dense array, a column, a frame "
+            "or a stream() of those"
         )
     return ArrayData(np.asarray(data))

@@ -48,6 +48,20 @@ def labelled_frame(columns: Mapping[Any, Any], backend: str | None) -> Any:
     return nw.from_dict(named, backend=chosen).to_native()
 
 
+def _like(filled: Any, given: Any, read: Any, column: Encoded) -> Any:
+    """In the type of the given column, if that can hold the labels."""
+    known = read.categories
+    used = column.labels[np.bincount(column.codes, minlength=len(column.labels)) > 0].tolist()
+    if given.dtype == nw.Unknown or (known is not None and not set(used) <= set(known)):
+        return filled
+    native = given.to_native()
+    if given.implementation.is_pandas():
+        filled = filled.cat.remove_unused_categories() if filled.dtype == "category" else filled
+        text_in_numbers = given.dtype.is_numeric() and column.labels.dtype == object
+        return filled if text_in_numbers else filled.astype(native.dtype)
+    return filled.cast(native.dtype if given.implementation.is_polars() else native.type)
+
+
 def with_gaps_filled(given: Any, data: Any, columns: Mapping[Any, Any]) -> Any:
     """A copy of the user's data, in their own container, in which these columns have no gaps."""
     frame = nw.from_native(given, eager_only=True, pass_through=True)
@@ -64,6 +78,8 @@ def with_gaps_filled(given: Any, data: Any, columns: Mapping[Any, Any]) -> Any:
         if name in frame.columns and not data.select([name]).missing().any():
             continue
         native = _series(name, column, backend)
+        if name in frame.columns and isinstance(column, Encoded):
+            native = _like(native, frame.get_column(name), data.select([name]).column(0), column)
         if backend == "pandas":
             native.index = given.index
         filled.append(nw.from_native(native, series_only=True).alias(name))

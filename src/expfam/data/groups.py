@@ -97,7 +97,7 @@ class Keys:
 
     def __init__(self, by: Any, n_rows: int) -> None:
         names = None
-        if _is_list_of_columns(by, n_rows):
+        if is_list_of_columns(by, n_rows):
             self.columns = [as_data(key, tuples_are_labels=True) for key in by]
         else:
             data = as_data(by, tuples_are_labels=True)
@@ -121,7 +121,7 @@ class Keys:
         return combine([_complete(part, rows.start, weights) for part in parts], self.names)
 
 
-def _is_list_of_columns(by: Any, n_rows: int) -> bool:
+def is_list_of_columns(by: Any, n_rows: int) -> bool:
     if not isinstance(by, list | tuple) or not by:
         return False
     first = by[0]

@@ -8,8 +8,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from expfam.data.columns import Data
+from expfam.data.chunks import Chunk, Need, chained, open_chunks
+from expfam.data.columns import Data, is_chunked
 from expfam.data.groups import Groups, Keys
+from expfam.data.limits import MAX_MEMORY
 from expfam.data.source import checked_axes, split_named
 from expfam.data.threads import check_workers, run_all
 from expfam.errors import DataError
@@ -30,19 +32,32 @@ class Batch(Protocol):
 
     def _index(self, index: Any) -> Self: ...
 
+    @property
+    def _wanted(self) -> Any: ...
+
+    def _read(self, data: Any) -> Data: ...
+
     def _aligned(self, data: Data) -> Data: ...
 
 
 def map_rows(
     function: Callable[[Any, Data], Any],
     model: Batch,
-    data: Data,
+    data: Any,
     by: Any,
     axis: Any,
     workers: int | None,
 ) -> Any:
     check_workers(workers)
-    data, by, _ = split_named(data, by, None)
+    if is_chunked(data):
+
+        def of_chunk(chunk: Chunk, workers: int | None) -> list[Any]:
+            return [map_rows(function, model, chunk.data, chunk.beside["by"], axis, workers)]
+
+        chunks = open_chunks(data, Need(model._read, model._wanted, False, MAX_MEMORY), axis, by=by)
+        parts: list[Any] | None = chunks.fold(of_chunk, chained, workers, False)
+        return np.concatenate(parts or [[]])
+    data, by, _ = split_named(model._read(data), by, None)
     if axis is None:
         data = model._aligned(data)
     if len(data.shape) < model._event_ndim:

@@ -8,6 +8,7 @@ import numpy as np
 
 from expfam.data.block import Block
 from expfam.data.columns import Data, as_data
+from expfam.data.labels import as_list, concatenated, encode
 from expfam.data.source import Source, Weights
 from expfam.data.support import COUNTS
 from expfam.errors import DataError
@@ -32,6 +33,23 @@ def runs_of(keys: Data) -> np.ndarray:
             "The rows of each sequence must be next to each other, and each needs a key"
         )
     return np.diff(starts, append=len(codes))
+
+
+def keys_of_runs(keys: Data) -> np.ndarray:
+    labels, codes = keys.labels()
+    return labels[codes[np.cumsum(runs_of(keys)) - 1]]
+
+
+def require_distinct(keys: list[np.ndarray]) -> None:
+    """Of the sequences of every chunk."""
+    if (
+        len(keys) > 1
+        and (counts := np.bincount((found := encode(concatenated(keys))).codes)).max() > 1
+    ):
+        raise DataError(
+            "The rows of each sequence must be next to each other, and with Dask in one partition. "
+            f"Those of {as_list(found.labels[counts > 1])[0]!r} are not."
+        )
 
 
 class SequenceSource(Source):
@@ -59,18 +77,3 @@ class SequenceSource(Source):
         weights = None if self.each is None else np.repeat(self.each[first:last], np.diff(edges))
         data = self.data.box((slice(edges[0], edges[-1]),))
         return Block(data, weights, self.max_memory, int(edges[0]).__add__, edges=edges - edges[0])
-
-    def sample(self, size: int, rng: np.random.Generator) -> Block:
-        """Stretches of consecutive rows, each of which is taken as a sequence."""
-        n_rows, rows = (
-            self.data.shape[0],
-            np.arange(self.data.shape[0] if self.data.shape[0] <= size else 0),
-        )
-        if n_rows > size:
-            starts = np.sort(rng.choice(n_rows // 250, size // 250, replace=False)) * 250
-            rows = (starts[:, None] + np.arange(250)).reshape(-1)
-        owners = np.searchsorted(self.edges, rows, "right") - 1
-        breaks = np.flatnonzero((np.diff(rows) > 1) | (np.diff(owners) > 0)) + 1
-        weights = None if self.each is None else self.each[owners]
-        edges = np.concatenate([[0], breaks, [len(rows)]]).astype(np.int64)
-        return Block(self.data.take(rows), weights, self.max_memory, rows.item, edges=edges)

@@ -49,9 +49,7 @@ def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
     if isinstance(weights, str | int):
         taken.append(weights)
         weights = data.select([weights]).column(0)
-    if taken:
-        data = data.select([name for name in data.names if name not in taken])
-    return data, by, weights
+    return data.without(taken), by, weights
 
 
 def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -103,30 +101,6 @@ class Source:
                 "Fit fewer groups at a time, or raise max_memory=.",
             )
         return block
-
-    def sample(self, size: int, rng: np.random.Generator) -> Block:
-        """At most `size` rows. Of weighted rows, those with no weight are passed over."""
-        n_rows = self.data.shape[0]
-        rows, weights = np.arange(min(n_rows, size)), None
-        if n_rows > size and self.weights is None:
-            rows = np.unique(rng.integers(0, n_rows, size))
-        elif n_rows > size:
-            every: Any = (self.block(number).weights for number in range(self.count))
-            totals = np.array([own.sum(dtype=np.float64) for own in every])
-            drawn = [np.zeros(0, np.int64)]
-            for number, count in enumerate(
-                rng.multinomial(size, totals / totals.sum()) if totals.any() else ()
-            ):
-                if count:
-                    own = np.asarray(self.block(number).weights, np.float64)
-                    drawn.append(
-                        self.block(number).position(0)
-                        + rng.choice(len(own), count, p=own / own.sum())
-                    )
-            rows, weights = np.unique(np.concatenate(drawn), return_counts=True)
-        elif self.weights is not None:
-            weights = self._weights_of(n_rows)
-        return Block(self.data.take(rows), weights, self.max_memory, rows.item)
 
     def affordable(self, workers: int | None, in_place: bool) -> int:
         """The workers whose copies of their blocks stay within a fixed amount of memory."""
@@ -253,5 +227,5 @@ def open_source(
     advice = ""
     if len(data.shape) > event_ndim + 1:
         advice = ". Pass axis= to name the axes to fit along"
-        advice += ", or pick one column" if data.names else ""
+        advice += f", or pick one of the columns {list(data.names[:20])}" if data.names else ""
     raise DataError(f"Expected {expected}, but the data have shape {data.shape}{advice}")

@@ -45,7 +45,13 @@ def progress_bar(
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=total, unit=unit, delay=0 if progress else 2, leave=bool(progress)) as bar:
+    with tqdm(
+        total=total,
+        unit=unit,
+        unit_scale=unit == " rows",
+        delay=0 if progress else 2,
+        leave=bool(progress),
+    ) as bar:
         yield bar.update
 
 
@@ -124,6 +130,17 @@ def reduce_all(
 
     run_all(count, climb, workers, progress)
     return root[0]
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, each made on another thread while the one before is in use."""
+    coming = _pool().submit(next, items, None)
+    try:
+        while (item := coming.result()) is not None:
+            coming = _pool().submit(next, items, None)
+            yield item
+    finally:
+        wait([coming])
 
 
 class _SerialBlas:

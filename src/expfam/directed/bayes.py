@@ -23,7 +23,7 @@ from expfam.data.columns import CodedData, Data, FrameData
 from expfam.data.labels import ABSENT, Encoded
 from expfam.data.limits import MAX_MEMORY
 from expfam.directed import gaussian
-from expfam.directed.fitting import Counted, expect, fit_network, gaps_matter
+from expfam.directed.fitting import Counted, expect, fit_network, survey
 from expfam.directed.queries import Queries
 from expfam.directed.structure import Dag, Node
 from expfam.errors import DataError
@@ -33,7 +33,6 @@ from expfam.networks.rows import CodedRows
 from expfam.networks.tables import Tables, graph_of
 from expfam.networks.variables import Variables, declared_states
 from expfam.solvers.em import EM
-from expfam.summaries.totals import Totals
 
 PLACEHOLDER = Variables((None,), [(0,)])  # a network with no labelled node still needs a graph
 
@@ -66,6 +65,10 @@ class BayesNet(Composite, Queries):
         for name in dag.labelled:
             given = tables.get(name, dag.families[name].probs)
             if given is not None:
+                if np.ndim(given) != len(dag.keys[name]) + 1:
+                    raise ValueError(
+                        f"The table of {name!r} needs an axis for each of {(*dag.keys[name], name)}"
+                    )
                 tables[name] = Simplex(len(dag.keys[name]) + 1).checked(
                     f"The table of {name!r}", given
                 )
@@ -192,12 +195,13 @@ class BayesNet(Composite, Queries):
 
     # Rows
 
-    def _aligned(self, data: Data) -> Data:
-        return self._with_gaps(data, ())
+    @property
+    def _wanted(self) -> Any:
+        return [name for name in self.nodes if name not in self.latent]
 
-    def _with_gaps(self, data: Data, absent: Sequence[Hashable]) -> Data:
-        """A column for each node. Latent ones, and any named here, hold only gaps."""
-        seen = [name for name in self.nodes if name not in self.latent]
+    def _aligned(self, data: Data) -> Data:
+        """A column for each node. Latent ones hold only gaps."""
+        seen = self._wanted
         if not isinstance(data, FrameData):
             if len(data.shape) != 2 or data.shape[1] not in (len(seen), len(self.nodes)):
                 raise DataError(
@@ -205,8 +209,8 @@ class BayesNet(Composite, Queries):
                     f"{data.shape}"
                 )
             names = seen if data.shape[1] == len(seen) else self.nodes
+            names = range(len(names)) if set(names) == set(range(len(names))) else names
             data = FrameData(names, [data.column(j) for j in range(len(names))])
-        seen = [name for name in seen if name not in absent]
         columns = dict(zip(seen, data.select(seen).columns, strict=True)) if seen else {}
         gaps = CodedData(
             Encoded(np.zeros(0), np.broadcast_to(np.int8(ABSENT), data.shape[0])), None, None
@@ -249,20 +253,16 @@ class BayesNet(Composite, Queries):
             Layout(self._statistic_name(), None, None, None, False, False, reader.max_memory), part
         )
 
-    def _seen(self, reader: Reader) -> list[Hashable]:
-        """The labelled nodes that some row has."""
-
-        def of_block(block: Block) -> Part:
-            return Part(Totals(np.zeros((3, 1)), block.sums(self._encoded(block.data) >= 0)))
-
-        part: Any = reader.reduce(of_block, quiet=True)
-        return [name for name, n in zip(self._dag.labelled, part.summary.sums[0], strict=True) if n]
+    def _require_countable(self) -> None:
+        if self._dag.others or self.latent:
+            raise ValueError(
+                "Only a network of observed Categorical nodes has statistics: fit the data"
+            )
 
     def stats(self, data: Any, **options: Any) -> Stats:
         """The counts of a network of Categorical nodes, from complete rows. They add with +."""
         refuse_batches(options)
-        if self._dag.others:
-            raise ValueError("Only a network of Categorical nodes has stats(): fit it to the data")
+        self._require_countable()
         stats = self._gather(Reader(self, data, **options))
         if stats.n_missing:
             raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
@@ -287,7 +287,7 @@ class BayesNet(Composite, Queries):
 
     def _summary_at(self, reader: Reader) -> Expected:
         rows = None if self._dag.others else CodedRows(reader, self._variables)
-        return expect(self, reader, rows, gaps_matter(self, reader)[0])
+        return expect(self, reader, rows, survey(self, reader).tally)
 
     def _tables_loglik(self, counts: np.ndarray) -> float:
         return float(counts[counts > 0] @ self._log_tables()[counts > 0])

@@ -5,9 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from itertools import compress
 from math import prod
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,14 +21,18 @@ from expfam.core.request import Request
 from expfam.core.stats import Part, Stats
 from expfam.data.block import Block
 from expfam.data.groups import Groups
+from expfam.data.support import REAL
 from expfam.directed import gaussian
 from expfam.directed.rows import Evidence, combinations, own_columns, require_inputs
 from expfam.errors import DataError, GroupWarning, NoMLEError
 from expfam.families.incomplete import expect as expect_normal
 from expfam.inference.exact import Sweep
 from expfam.latent.emissions import Weighed
+from expfam.latent.updates import floors, update_set
 from expfam.networks.rows import CodedRows, expected_counts
 from expfam.networks.tables import screen
+from expfam.summaries.gaps import Gap, Gaps
+from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
 
 RESTARTS = 12  # where a node is never observed
@@ -121,7 +126,12 @@ def fit_node(
             for key, value in values.items():
                 value[lacking] = pooled._flat_params[key]
     except (DataError, NoMLEError) as error:
-        raise type(error)(f"Node {name!r}: {error}") from None
+        cause = (
+            "no row has it with all its inputs. Pass start="
+            if str(error) == NOTHING and rough
+            else error
+        )
+        raise type(error)(f"Node {name!r}: {cause}") from None
     return (
         {f"{name}.{key}": v.reshape(shape + v.shape[bool(shape) :]) for key, v in values.items()},
         fit,
@@ -153,8 +163,9 @@ def expect(model: Any, reader: Reader, rows: CodedRows | None, tally: np.ndarray
 
     def of_block(block: Block) -> Part:
         data: Any = block.data
-        evidence, n = Evidence(model, data), block.n_rows
+        n = block.n_rows
         weights = np.ones(n) if block.weights is None else block.weights.astype(np.float64)
+        evidence = Evidence(model, data, weights > 0)
         counts, sets = np.zeros(evidence.graph.n_cells), []
         totals = evidence.run(Sweep.SPREAD, block.max_memory, weights=weights, counts=counts)
         for name, shares in zip(
@@ -177,10 +188,10 @@ def expect(model: Any, reader: Reader, rows: CodedRows | None, tally: np.ndarray
 class NetworkAscent(Ascent):
     blank: Any
 
-    def __init__(self, blank: Any, reader: Reader, tally: np.ndarray, pseudocount: float) -> None:
+    def __init__(self, blank: Any, reader: Reader, found: Survey, pseudocount: float) -> None:
         rows = None if blank._dag.others else CodedRows(reader, blank._variables)
-        super().__init__(blank, lambda model: expect(model, reader, rows, tally))
-        self.pseudocount = pseudocount
+        super().__init__(blank, lambda model: expect(model, reader, rows, found.tally))
+        self.pseudocount, self.least = pseudocount, found.least
 
     def expect(self, model: Any) -> Expected:
         expected = self.summarise(model)
@@ -196,20 +207,17 @@ class NetworkAscent(Ascent):
             return blank.fit(rows, sample_weight=weights).model, ()
         counts, sets = expected.statistics
         values, notes = tables_from(blank, counts + self.pseudocount)[0], []
-        for name, summary in zip(dag.others, sets, strict=True):
-            node, current = blank._parts[name], model._parts[name].flat()
-            family = current._with(dict.fromkeys(node._free()))
-            found = Request(node._free()).alike(node._free(), current).estimate(family, summary)
-            usable = summary.n > 0
-            for key, value in found.items():
-                usable = usable & family._domains[key].contains(value)
-            if not usable[summary.n > 0].all():
-                notes.append(f"{name} has collapsed for some of its parents' states, and is held.")
-            for key, value in found.items():
-                value = np.where(
-                    usable.reshape(-1, *[1] * (value.ndim - 1)), value, current._values()[key]
-                )
-                values[f"{name}.{key}"] = value.reshape(blank._key_shape(name) + value.shape[1:])
+        for name, summary, least in zip(dag.others, sets, self.least, strict=True):
+            node, shape = blank._parts[name], blank._key_shape(name)
+            current = [model._parts[name].flat()._index(j) for j in range(prod(shape))]
+            blanks = [each._with(dict.fromkeys(node._free())) for each in current]
+            parts, held = update_set(blanks, current, summary, "full", least[None])
+            for j, own in enumerate(held):
+                where = f" where {_combinations(blank, name, np.array([j]))}" if shape else ""
+                notes += [f"{name}{where} {note}." for note in own]
+            for key in node._free():
+                value = np.array([part._values()[key] for part in parts])
+                values[f"{name}.{key}"] = value.reshape(shape + value.shape[1:])
         return blank._with(values), tuple(notes)
 
 
@@ -236,32 +244,66 @@ def _start(
     return first._with(values)
 
 
-def gaps_matter(model: Any, reader: Reader) -> tuple[np.ndarray, bool]:
-    """The tally of all the columns, and whether any gap is in a node that has children."""
-    dag, parents = model._dag, {parent for parent, _ in model._dag.edges}
+class Survey(NamedTuple):
+    tally: np.ndarray  # of all the columns
+    gapped: set[Hashable]  # the nodes that some row lacks
+    least: np.ndarray  # the floor on the spread of each node that is not Categorical
+
+
+def survey(model: Any, reader: Reader) -> Survey:
+    dag, observed = model._dag, np.array([name not in model.latent for name in model._dag.names])
 
     def of_block(block: Block) -> Part:
         data: Any = block.data
         if not gaussian.is_linear(dag):
-            require_inputs(dag, data)
+            require_inputs(dag, data, block.counted(np.ones(block.n_rows, bool)))
         gaps = data.missing()
-        inner = block.sums(gaps[:, [name in parents for name in dag.names]].any(axis=1)[:, None])
-        return Part(Totals(screen(-gaps.astype(np.int8), block), inner))
+        totals = Totals(screen(-gaps[:, observed].astype(np.int8), block), block.sums(gaps))
+        columns = (block.holding(data.select([name]).column(0)) for name in dag.others)
+        return Part(Joint([totals, *(Gaps.of(Gap.SQUARE, column, REAL) for column in columns)]))
 
     part: Any = reader.reduce(of_block, quiet=True)
-    return part.summary.tally[:, 0], bool(part.summary.sums[0, 0])
+    totals, *columns = part.summary.take(0).parts
+    least = floors(np.array([c.centre for c in columns]), np.array([c.gap for c in columns]))
+    return Survey(totals.tally, set(compress(dag.names, totals.sums)), least)
+
+
+def _interchangeable(model: Any, counts: np.ndarray, lacking: dict[Hashable, Any]) -> set[Hashable]:
+    """The nodes with two states that no row shows beside a child, so EM could not part them."""
+    dag = model._dag
+    tables = zip(dag.labelled, model._graph.split(counts), strict=False)
+    seen = {name: table.sum(axis=-1) > 0 for name, table in tables}
+    for name, combinations_ in lacking.items():
+        seen[name] = np.ones(model._key_shape(name), bool)
+        seen[name].flat[combinations_] = False
+    shown: dict[Hashable, Any] = {}
+    for name, table in seen.items():
+        for axis, key in enumerate(dag.keys[name]):
+            shown[key] = shown.get(key, False) | np.moveaxis(table, axis, 0).reshape(
+                table.shape[axis], -1
+            ).any(axis=1)
+    return {name for name, states in shown.items() if (~states).sum() > 1}
+
+
+def _counted(model: Any, data: Any, options: dict[str, Any]) -> tuple[Any, Stats]:
+    if isinstance(data, Stats):
+        model._require_countable()
+        if options.get("sample_weight") is not None:
+            raise ValueError("Pass sample_weight to stats(): statistics already include them")
+        if data._layout.family != model._statistic_name():
+            raise DataError(f"These are statistics of {data._layout.family}, not of this network")
+        return None, data
+    reader = Reader(model, data, **options)
+    if model._dag.others or model.latent:
+        reader.require_passes("A network with latent nodes or other families")
+    return reader, model._gather(reader)
 
 
 @np.errstate(all="ignore")
 def fit_network(
-    model: Any,
-    data: Any,
-    pseudocount: Any,
-    solver: Any,
-    start: Any,
-    rng: Any,
+    model: Any, data: Any, pseudocount: Any, solver: Any, start: Any, rng: Any,
     options: dict[str, Any],
-) -> Fit:
+) -> Fit:  # fmt: skip
     if not (isinstance(pseudocount, Real) and 0 <= float(pseudocount) < np.inf):
         raise ValueError(f"pseudocount must be a number from 0, not {pseudocount!r}")
     dag, free, em = model._dag, model._free(), checked_em(solver)
@@ -269,49 +311,49 @@ def fit_network(
         if start._dag.parents != dag.parents:
             raise ValueError("start must have the same nodes and edges")
         model = model._with_states(model._variables.completed_by(start._variables))
-    reader: Any = None if isinstance(data, Stats) else Reader(model, data, **options)
-    if reader is None and data._layout.family != model._statistic_name():
-        raise DataError(f"These are statistics of {data._layout.family}, not of this network")
-    stats = data if reader is None else model._gather(reader)
+    reader, stats = _counted(model, data, options)
     if stats._part is None or not (stats.n or dag.others):
         raise DataError(NOTHING)
-    tables = stats._part.summary.take(0)
+    tables: Any = stats._part.summary.take(0)
     model = model._with_states(model._variables.completed_by(tables.variables))
-    counts, tally = tables.over(model._variables).counts, tables.tally
-    needs_em = bool(tally[1])
-    if dag.others:
-        tally, inner_gaps = gaps_matter(model, reader)
-        needs_em = inner_gaps or (needs_em and bool(dag.labelled))
+    counts, found = tables.over(model._variables).counts, Survey(tables.tally, set(), np.zeros(0))
+    if dag.others or found.tally[1]:
+        reader.require_passes("A fit of rows with missing cells")
+        found = survey(model, reader)
+    needs_em = bool(found.gapped & {*dag.labelled, *(parent for parent, _ in dag.edges)})
     values, notes = tables_from(model, counts + pseudocount)
-    fits = {}
+    fits, lacking = {}, {}
     for name in dag.others if start is None or not needs_em else ():
-        own, fits[name], lacking = fit_node(model, name, reader, needs_em)
+        own, fits[name], lacking[name] = fit_node(model, name, reader, needs_em)
         values |= own
-        if len(lacking):
-            notes.append(
-                f"{name} ignores its parents where no row has them: "
-                f"{_combinations(model, name, lacking)}."
-            )
-    first = model._with(values)
+        if len(lacking[name]):
+            unseen = _combinations(model, name, lacking[name])
+            notes.append(f"{name} ignores its parents where no row has them: {unseen}.")
+    first, smoothed = (
+        model._with(values),
+        (f"Each cell has a pseudocount of {pseudocount}.",) * bool(pseudocount),
+    )
     if not needs_em:
-        summary = Counted(tally, counts, fits)
+        summary = Counted(found.tally, counts, fits)
         loglik = first._loglik(summary)
         if loglik == -np.inf and free:
             raise DataError("Some rows are impossible under the tables that are held fixed")
         return Fit(
             first, summary, free, "mle", 0, has_stderr=not pseudocount, is_maximum=not pseudocount,
-            history=Recorded([loglik]), notes=tuple(notes),
+            history=Recorded([loglik]), notes=(*notes, *smoothed),
         )  # fmt: skip
-    ascent = NetworkAscent(model, reader, tally, float(pseudocount))
+    ascent = NetworkAscent(model, reader, found, float(pseudocount))
     if not free:
         return Fit(model, ascent.expect(model), (), "fixed", 0)
     if edges := [name for name in free if name in model._edges]:
         raise ValueError(f"EM cannot move a bound of the support: give a value for {edges[0]}")
     if start is None:
-        seen = model._seen(reader) if dag.labelled else []
-        hidden, rng = set(dag.labelled) - set(seen), np.random.default_rng(rng)
-        count = (em.restarts or RESTARTS) if hidden else 1
-        starts = [_start(model, first, counts, hidden, rng) for _ in range(count)]
+        hidden, rng = (
+            found.gapped & _interchangeable(model, counts, lacking),
+            np.random.default_rng(rng),
+        )
+        count, varied = em.restarts or (RESTARTS if hidden else 1), hidden or found.gapped
+        starts = [_start(model, first, counts, varied if i else hidden, rng) for i in range(count)]
     else:
         if start._variables != model._variables:
             raise ValueError("start must have the same states")
@@ -319,5 +361,5 @@ def fit_network(
         starts = [ascent.softened(starts[0], 1e-9)] if pseudocount else starts
     fit = ascent.fit(ascent.best(starts, em, reader.progress), em)
     if dag.labelled:
-        fit.notes += tuple(tables_from(model, fit._summary.statistics[0] + pseudocount)[1])
+        fit.notes += (*tables_from(model, fit._summary.statistics[0] + pseudocount)[1], *smoothed)
     return fit

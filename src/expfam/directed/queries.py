@@ -11,7 +11,7 @@ from expfam._build import kernels
 from expfam.core.model import checked_count
 from expfam.core.reading import Reader
 from expfam.data.block import Block
-from expfam.data.columns import Data, as_data
+from expfam.data.columns import as_data
 from expfam.data.frames import labelled_frame, with_gaps_filled
 from expfam.data.labels import Encoded, narrowed, object_array
 from expfam.data.limits import MAX_MEMORY
@@ -33,17 +33,32 @@ class Queries(Network):
     _parts: dict[Hashable, Any]
     _encoded: Any
     _labelled: Any
-    _with_gaps: Any
+    latent: tuple[Hashable, ...]
 
     def _checked_node(self, name: Hashable) -> Hashable:
         if name not in self._dag.parents:
             raise DataError(f"There is no node {name!r}, only {shortened(self._dag.names)}")
         return name
 
+    def logpdf(self, data: Any, *, workers: int | None = None) -> Any:  # type: ignore[override]
+        """Each row's log probability, with its gaps summed out."""
+        self._require_set("logpdf")
+
+        def of_block(block: Block) -> np.ndarray:
+            scores = self._logpdf_rows(block.data)
+            if scores.min() == -np.inf:
+                self._require_known(block)
+            return scores
+
+        return self._by_block(data, of_block, workers, np.zeros(0))
+
     def _logpdf_rows(self, data: Any) -> Any:
-        if gaussian.is_linear(self._dag) and data.missing().any():
-            return gaussian.joint_normal(self)._logpdf_rows(data)
-        return Evidence(self, data).scores(MAX_MEMORY) if data.shape[0] else np.zeros(0)
+        if not (gaussian.is_linear(self._dag) and (gaps := data.missing().any(axis=1)).any()):
+            return Evidence(self, data).scores(MAX_MEMORY) if data.shape[0] else np.zeros(0)
+        scores = np.empty(len(gaps))
+        scores[gaps] = gaussian.joint_normal(self)._logpdf_rows(data.take(np.flatnonzero(gaps)))
+        scores[~gaps] = self._logpdf_rows(data.take(np.flatnonzero(~gaps)))
+        return scores
 
     def _conditioned(self, evidence: Any) -> tuple[Any, list[Any], list[np.ndarray]]:
         dag = self._dag
@@ -76,21 +91,20 @@ class Queries(Network):
         return {name: value for name, value in given.items() if name in dag.place}, scopes, tables
 
     def _by_block(
-        self, data: Data, function: Callable[[Block], np.ndarray], workers: int | None
-    ) -> np.ndarray:
-        reader, results = Reader(self._replace(_cells=CELLS), data, workers=workers), {}
-        if not reader.n_rows:
-            raise DataError("This needs one or more rows in memory")
-        run_all(
-            reader.source.count,
-            lambda i: results.update({i: function(reader.block(i))}),
-            reader.workers,
-        )
-        return np.concatenate([results[i] for i in sorted(results)])
+        self, data: Any, function: Callable[[Block], np.ndarray], workers: int | None,
+        empty: np.ndarray, **state: Any,
+    ) -> np.ndarray:  # fmt: skip
+        with np.errstate(all="ignore"):
+            reader = Reader(self._replace(_cells=CELLS, **state), data, workers=workers)
+            return reader.by_row(function, empty)
+
+    def _require_known(self, block: Block) -> None:
+        if fault := self._first_fault(block.holding(self._labelled(block.data))):
+            raise DataError(f"{fault.rule}, but has {fault.value!r} at index {fault.position}")
 
     def _require_possible(self, block: Block, totals: np.ndarray) -> None:
-        if fault := self._first_fault(block.holding(self._labelled(block.data))):
-            raise DataError(fault.describe(1))
+        if not totals.min() > -np.inf:
+            self._require_known(block)
         if (impossible := ~(totals > -np.inf)).any():
             raise DataError(
                 f"The row at index {block.position(int(impossible.argmax()))} is impossible"
@@ -106,6 +120,10 @@ class Queries(Network):
         self._require_set("predict_proba")
         if self._checked_node(target) not in self._dag.place:
             raise ValueError(f"predict_proba needs a Categorical target, and {target!r} is not")
+        if users := [name for name in self._dag.others if target in self._dag.inputs(name)]:
+            raise ValueError(
+                f"{target!r} cannot be the target: {users[0]!r} regresses on its value"
+            )
         place = self._dag.place[target]
 
         def of_block(block: Block) -> np.ndarray:
@@ -117,7 +135,8 @@ class Queries(Network):
             self._require_possible(block, evidence.run(Sweep.SPREAD, MAX_MEMORY, counts=counts))
             return counts[-blank.size :].reshape(blank.shape)
 
-        return self._by_block(self._with_gaps(self._read(data), [target]), of_block, workers)
+        empty = np.zeros((0, self._variables.cards[place]))
+        return self._by_block(data, of_block, workers, empty, latent=(*self.latent, target))
 
     def impute(self, data: Any, *, workers: int | None = None) -> Any:
         """The data with each row's gaps filled by their jointly likeliest states.
@@ -128,6 +147,8 @@ class Queries(Network):
         dag, read = self._dag, self._read(data)
         rows: Any = self._aligned(read)
         if gaussian.is_linear(dag):
+            if np.isinf(rows.floats()).any():
+                raise DataError("impute needs finite numbers")
             filled = gaussian.joint_normal(self)._filled(rows.floats())[0]
             return with_gaps_filled(data, read, dict(zip(dag.names, filled.T, strict=True)))
         if dag.others and rows.select(dag.others).missing().any():
@@ -139,7 +160,11 @@ class Queries(Network):
             return evidence.rows[:, : len(dag.labelled)]
 
         return with_gaps_filled(
-            data, read, self._columns_of(self._by_block(rows, of_block, workers))
+            data,
+            read,
+            self._columns_of(
+                self._by_block(rows, of_block, workers, np.zeros((0, len(dag.labelled)), int))
+            ),
         )
 
     def _columns_of(self, codes: np.ndarray) -> dict[Hashable, Any]:

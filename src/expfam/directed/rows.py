@@ -31,10 +31,12 @@ def combinations(model: Any, name: Hashable, codes: np.ndarray) -> np.ndarray:
     return np.where(own.min(axis=1) < 0, ABSENT, numbers).astype(np.int32)
 
 
-def require_inputs(dag: Any, data: FrameData) -> None:
+def require_inputs(dag: Any, data: FrameData, counted: Any = True) -> None:
     for name in dag.others:
         for parent in dag.inputs(name):
-            if (data.select([parent]).missing() & ~data.select([name]).missing()).any():
+            if (data.select([parent]).missing() & ~data.select([name]).missing())[:, 0].any(
+                where=counted
+            ):
                 raise DataError(
                     f"{parent!r} is missing where its child {name!r} is not. That has no exact "
                     "answer unless the whole network is linear and Gaussian: drop or fill such "
@@ -47,7 +49,7 @@ class Evidence:
     their labelled parents and one more, observed, variable: the row's number.
     """
 
-    def __init__(self, model: Any, data: Any) -> None:
+    def __init__(self, model: Any, data: Any, counted: Any = True) -> None:
         dag = model._dag
         self.model, self.graph, self.tables = model, model._graph, model._log_tables()
         self.codes = model._encoded(data)
@@ -56,7 +58,7 @@ class Evidence:
         self.rows = self.codes
         if not dag.others:
             return
-        require_inputs(dag, data)
+        require_inputs(dag, data, counted)
         for name in dag.others:
             family = model._parts[name].flat()._index((slice(None), None))
             self.add(dag.key_places(name), family._logpdf_rows(own_columns(dag, name, data)).T)

@@ -138,6 +138,9 @@ class Node(Model):
     def _unit(self, name: str) -> Any:
         return self.family._unit(name) if not self.family._domains[name].ndim else 1.0
 
+    def _runaways(self, following: Node) -> list[str]:
+        return list(self.family._runaways(following.family))
+
     def _identity(self) -> tuple[Any, ...]:
         return (self.family,)
 

@@ -189,7 +189,9 @@ class Categorical(Univariate, Proportions):
 
     def _summarise(self, block: Block) -> Counts:
         states = self.states or block.data.categories
-        return collapsing(lambda rows: Counts.of(rows, states), block)
+        return collapsing(
+            lambda rows: Counts.of(rows, states), block.holding(block.data.as_labels())
+        )
 
     def _first_fault(self, block: Block) -> Fault | None:
         return super()._first_fault(block) if self.states else None

@@ -50,11 +50,14 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
         )
 
     def of_block(block: Block) -> Part:
-        columns = block.data.floats().T
-        return Part(Joint([Gaps.of(Gap.SQUARE, block, REAL, column) for column in columns]))
+        rows = block.data.floats()
+        seen = 1.0 * ~np.isnan(rows[block.counted(np.ones(len(rows), bool))])
+        pairs = Totals(np.zeros((3, 1)), (seen.T @ seen).reshape(1, -1))
+        return Part(Joint([pairs, *(Gaps.of(Gap.SQUARE, block, REAL, x) for x in rows.T)]))
 
+    reader.require_passes("A fit of rows that are partly missing")
     part: Any = reader.reduce(of_block)
-    columns = part.summary.take(0).parts
+    pairs, *columns = part.summary.take(0).parts
     names = reader.names or range(len(columns))
     for name, column in zip(names, columns, strict=True):
         if column.n_bad or not column.n:
@@ -66,6 +69,14 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
                 f"MultivariateNormal has no estimate of cov: column {name!r} is constant."
             )
     family = family._replace(_columns=reader.names or family._columns)
+    apart = pairs.sums.reshape(len(columns), -1) == 0
+    apart &= family.cov is None and (family.graph is None or family._allowed(len(columns)))
+    if apart.any():
+        i, j = np.argwhere(apart)[0]
+        raise DataError(
+            f"No row has both column {names[i]!r} and column {names[j]!r}, so the data say nothing "
+            "of their covariance. Drop one, or give a graph= without that edge."
+        )
     first = {
         "mean": np.array([c.centre for c in columns]),
         "cov": np.diag([c.gap**2 for c in columns]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from math import isqrt
 from typing import Any
 
@@ -233,12 +234,11 @@ class MultivariateNormal(Vector, ExponentialFamily):
         return Scatter.of(block)
 
     def _fit(self, data: Any, request: Request, **options: Any) -> Fit:
-        try:
+        if isinstance(data, Stats):
+            return super()._fit(data, request, **options)
+        with suppress(IncompleteRows):
             if not isinstance(request.solver, EM):
                 return super()._fit(data, request, **options)
-        except IncompleteRows:
-            if isinstance(data, Stats):
-                raise
         if options.get("by") is not None or options.get("axis") is not None:
             raise ValueError("EM fits one group at a time")
         with np.errstate(all="ignore"):

@@ -9,21 +9,33 @@ from typing import Any
 import numpy as np
 
 from expfam.core.domains import correlation_of
+from expfam.data.labels import plain
 from expfam.errors import DataError
 
 Edges = tuple[tuple[Hashable, Hashable], ...]
 MAX_SWEEPS = 5000
 
 
+def _is_adjacency(rows: list[Any]) -> bool:
+    square = all(len(row) == len(rows) and set(row) <= {0, 1} for row in rows)
+    return square and (len(rows) > 2 or np.array_equal(rows, np.transpose(rows)))
+
+
 def checked_graph(graph: Any) -> Edges:
-    """From edges, larger cliques, or a square matrix of booleans."""
-    if hasattr(graph, "tocoo") or getattr(graph, "dtype", None) == np.dtype(bool):
-        graph = [(int(i), int(j)) for i, j in zip(*graph.nonzero(), strict=True) if i != j]
+    """From edges, larger cliques, or an adjacency matrix."""
+    names = getattr(graph, "columns", None)
+    if names is not None:
+        graph = graph.loc[names].to_numpy() != 0
+    elif not hasattr(graph, "tocoo"):
+        graph = [each if isinstance(each, str) else list(each) for each in graph]
+    if hasattr(graph, "nonzero") or _is_adjacency(graph):
+        pairs = np.transpose(graph.nonzero() if hasattr(graph, "nonzero") else np.nonzero(graph))
+        graph = [pair if names is None else names[pair] for pair in pairs if pair[0] != pair[1]]
     if any(isinstance(clique, str) or len(set(clique)) < len(clique) for clique in graph):
         raise ValueError(
             "graph must list edges or cliques of distinct columns, or be a boolean matrix"
         )
-    lists = [clique.tolist() if isinstance(clique, np.ndarray) else clique for clique in graph]
+    lists = [list(map(plain, clique)) for clique in graph]
     return tuple({frozenset(e): e for clique in lists for e in combinations(clique, 2)}.values())
 
 

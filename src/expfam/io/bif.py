@@ -14,7 +14,7 @@ from expfam.directed.bayes import BayesNet
 from expfam.io.text import FilePath, Words, write_text
 
 _BARE = r'(?:[^\s{}()\[\];,|"/]|/(?![/*]))+'
-_WORDS = rf'//[^\n]*|/\*.*?(?:\*/|\Z)|("[^"\n]*"|[{{}}()\[\];"]|{_BARE})'
+_WORDS = rf'(?<!:)//[^\n]*|/\*.*?(?:\*/|\Z)|("[^"\n]*"|[{{}}()\[\];"]|{_BARE})'
 ROUNDING = 0.0101  # of a row's sum
 MAX_CELLS = MAX_MEMORY // 64
 

@@ -7,6 +7,9 @@ import os
 import re
 import secrets
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +22,21 @@ MAX_TEXT = 2**28  # characters
 FilePath = str | os.PathLike[str]
 
 
-def read_text(path: FilePath, limit: int = MAX_TEXT) -> str:
-    """UTF-8, gzipped if the name ends in .gz."""
+@contextmanager
+def opened(path: FilePath, encoding: str = "utf-8-sig", advice: str = "") -> Iterator[Any]:
+    """For reading text, gzipped if the name ends in .gz."""
     opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = "".join(
-                piece
-                for piece, _ in zip(
-                    iter(lambda: file.read(2**20), ""), range(limit // 2**20 + 1), strict=False
-                )
-            )
-    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} is not whole UTF-8 text: {error}") from None
+        with opener(path, "rt", encoding=encoding) as file:
+            yield file
+    except (UnicodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+        name = encoding.removesuffix("-sig").upper()
+        raise DataError(f"{path} is not whole {name} text: {error}.{advice}") from None
+
+
+def read_text(path: FilePath, limit: int = MAX_TEXT) -> str:
+    with opened(path) as file:
+        text = "".join(islice(iter(lambda: file.read(2**20), ""), limit // 2**20 + 1))
     require_memory(len(text), limit, f"Reading {path}", "It is too large for this format.")
     return text
 

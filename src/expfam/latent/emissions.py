@@ -19,11 +19,11 @@ Stage = kernels.Stage
 
 
 def stacked(parts: Sequence[Any]) -> Any:
-    """Members of one family as one model with a batch axis."""
-    values = [part._values() for part in parts]
+    """Members of one family as one model with a batch axis. What is free in any is free in it."""
+    columns = zip(*(part._values().values() for part in parts), strict=True)
     return parts[0]._with({
-        name: None if first is None else np.array([each[name] for each in values])
-        for name, first in values[0].items()
+        name: None if any(value is None for value in column) else np.array(column)
+        for name, column in zip(parts[0]._domains, columns, strict=True)
     })  # fmt: skip
 
 
@@ -76,8 +76,10 @@ class Emissions:
         self.atoms = [j for j, part in enumerate(parts) if isinstance(part, PointMass)]
         self.spread = [j for j, part in enumerate(parts) if part._measure != "mass"]
         self.gaussian = None
-        if len(sets) == 1 and not parts[0]._free() and not parts[0]._batch_shape:
+        if len(sets) == 1 and not self.stacks[0]._free() and not parts[0]._batch_shape:
             self.gaussian = stacked(parts)._as_gaussians(diagonal)
+        if self.gaussian and not 1e-130 < np.abs(self.gaussian[1]).max() < 1e130:
+            self.gaussian = None  # the kernel's squares would leave the range of float64
 
     def fused(self, block: Block, stage: Any, table: Any = None, log_weights: Any = 0) -> Any:
         """The log-likelihood, the counts and the statistics; or None where the kernel cannot."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from math import prod
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,17 +18,21 @@ from expfam.core.reading import Reader
 from expfam.core.request import Request
 from expfam.core.stats import Part
 from expfam.data.block import Block
-from expfam.data.columns import ArrayData
+from expfam.data.columns import ArrayData, Data
+from expfam.data.support import REAL
 from expfam.data.threads import serial_blas
 from expfam.errors import DataError, NoMLEError
 from expfam.families.independent import Independent
 from expfam.latent.emissions import Emissions, alike
 from expfam.latent.hidden import Hidden, spread_names
 from expfam.latent.starts import Features
-from expfam.latent.updates import floors, update_set
+from expfam.latent.updates import floors, obeys, update_set
 from expfam.solvers.em import EM, Run
+from expfam.summaries.gaps import Gap, Gaps
+from expfam.summaries.joint import Joint
 
 SAMPLE = 10_000  # rows, at least, on which the starts compete
+LARGEST_SAMPLE = 2**21  # cells, to which the sample grows if it lacks something
 BUDGET = 3e6  # cells times components, over all the starts
 
 
@@ -88,8 +94,17 @@ class HiddenAscent(Ascent):
         summaries = Emissions(parts, blank._sets).summarise(filled, shares)
         return self.updated(None, summaries, blank._counts_of(shares, block))[0]
 
+    def begun(self, start: Any) -> Any:
+        """The start; or, if it lacks the model's form of covariance, one step on from it."""
+        model = self.blank._with({name: start._values()[name] for name in self.free})
+        names = spread_names(model._parts[0]) if model.covariance != "full" else None
+        spreads = [[part._values()[name] for name in names or ()] for part in model.components]
+        if obeys(np.array(spreads), model.covariance):
+            return model
+        return self.maximise(model, self.expect(model))[0]
+
     def arranged(self, model: Any) -> Any:
-        """Components that were given alike go by their means; or, with none, from the heaviest."""
+        """Components that were given alike go by their means or, with none, their parameters."""
         blank, order = self.blank, np.arange(len(model._parts))
         if any(getattr(blank, name) is not None for name in type(blank)._domains):
             return model
@@ -133,6 +148,7 @@ def _completed(model: Hidden, reader: Reader, start: Any, width: Any) -> Hidden:
 
 
 def _checked(model: Hidden, start: Any) -> Any:
+    model._require_free()
     if edges := [name for name in model._free() if name in model._edges]:
         raise ValueError(f"EM cannot move a bound of the support: give a value for {listed(edges)}")
     if model._batch_shape:
@@ -147,40 +163,45 @@ def _checked(model: Hidden, start: Any) -> Any:
             model.components, checked_start(model, start).components, strict=True
         ):
             checked_start(ours, theirs)
+        if model._columns and start._columns and model._columns != start._columns:
+            raise ValueError(f"start has the columns {start._columns}, not {model._columns}")
     return start
 
 
-@np.errstate(all="ignore")
-def fit_hidden(
-    model: Hidden, data: Any, solver: Any, start: Any, rng: Any, options: dict[str, Any]
-) -> Fit:
-    free, start, solver = model._require_free(), _checked(model, start), checked_em(solver)
-    if start is not None and start._columns:
-        model = model._replace(_columns=model._columns or start._columns)
-    reader, k = Reader(model, data, **options), len(model._parts)
-    rng = np.random.default_rng(0 if start is not None else rng)
-    block, whole = reader.sample(max(SAMPLE, 200 * k), rng)
-    if block is None or not block.counted(np.ones(block.n_rows, bool)).any():
-        raise DataError(NOTHING)
-    blank = _completed(model, reader, start, block.data)
-    first = blank._parts[0]
-    columns = first._parts.values() if isinstance(first, Independent) else [first]
-    weights = np.ones(block.n_rows) if block.weights is None else block.weights.astype(np.float64)
-    features = Features(block.data, weights, [column._reads_labels for column in columns])
-    least = floors(features.centres, features.deviations)
-    ascent = HiddenAscent(blank, reader, least)
-    if start is not None:
-        begin = blank._with({name: start._values()[name] for name in free})
-        return ascent.fit(ascent.best([begin], solver, reader.progress), solver)
+def _numeric_columns(model: Hidden, data: Data) -> dict[int, Data]:
+    first = model._parts[0]
+    columns = [data] if len(data.shape) == 1 else [data.column(j) for j in range(data.shape[1])]
+    families = first._parts.values() if isinstance(first, Independent) else [first] * len(columns)
+    pairs = enumerate(zip(columns, families, strict=False))
+    return {j: column for j, (column, family) in pairs if not family._reads_labels}
 
-    filled = block
-    if first._expects:
+
+def _floors(model: Hidden, features: Features, reader: Reader | None) -> np.ndarray:
+    """Columns that are constant or missing in the sample are measured on all of the reader."""
+    centres, deviations = features.centres, features.deviations.copy()
+    unknown = [j for j in features.numeric if not deviations[j]]
+
+    def of_block(block: Block) -> Part:
+        columns = _numeric_columns(model, block.data)
+        return Part(Joint([Gaps.of(Gap.SQUARE, block.holding(columns[j]), REAL) for j in unknown]))
+
+    if reader is not None and unknown:
+        part: Any = reader.reduce(of_block, quiet=True)
+        for j, column in zip(unknown, part.summary.take(0).parts, strict=True):
+            centres[j], deviations[j] = np.nan_to_num([column.centre, column.gap])
+    return floors(centres, deviations)
+
+
+def _starts(
+    trial: HiddenAscent, block: Block, features: Features, solver: EM, rng: np.random.Generator
+) -> list[Any]:
+    filled, k = block, len(trial.blank._parts)
+    if trial.blank._parts[0]._expects:
         rows = block.data.floats()
         filled = block.holding(ArrayData(np.where(np.isnan(rows), features.centres, rows)))
     count = solver.restarts or int(
         np.clip(BUDGET / (features.points.size * k), 6, 36 if k > 1 else 1)
     )
-    trial = ascent if whole else HiddenAscent(blank, reader.of_sample(block), least)
     with serial_blas:
         found = (
             trial.start_from(block, features.partition(k, i, rng), filled)
@@ -189,17 +210,59 @@ def fit_hidden(
         starts = [start for start, _ in zip(filter(None, found), range(count), strict=False)]
         if k > 1 and (even := trial.start_from(block, np.full((k, block.n_rows), 1 / k), filled)):
             trial.trivial = trial.expect(even).objective + 1e-3
-    if not starts:
-        for part in blank.components:
-            if part._free():
-                part._fit(block.data, Request(part._free()), sample_weight=block.weights)
-        raise NoMLEError("No start gave every component an estimate. Use fewer, or pass start=.")
-    if not whole:
-        rough = EM(accelerate=solver.accelerate, tol=1e-6, max_iter=300)
-        try:
-            starts = [trial.best(starts, rough, reader.progress).model]
-        except DataError:
-            starts = starts[:1]  # the full pass says which row is at fault
-        # What the sample lacked, the other rows may have.
-        starts = [ascent.softened(starts[0], 1e-4)]
-    return ascent.fit(ascent.best(starts, solver, reader.progress), solver, ascent.arranged)
+    return starts
+
+
+def _refuse(blank: Hidden, block: Block, weights: np.ndarray) -> NoReturn:
+    """Why there is no start: in a component's own words, if it has no estimate even alone."""
+    emissions = Emissions(blank.components, blank._sets)
+    if emissions.atoms and emissions.spread:
+        weights = weights * ~emissions.beside_atoms(block.data)
+    for part in blank.components:
+        if part._free():
+            part._fit(block.data, Request(part._free()), sample_weight=weights)
+    raise NoMLEError("No start gave every component an estimate. Use fewer, or pass start=.")
+
+
+def _at_a_limit(model: Any) -> bool:
+    return any(np.any(model._domains[n].on_boundary(v)) for n, v in model._values().items())
+
+
+@np.errstate(all="ignore")
+def fit_hidden(
+    model: Hidden, data: Any, solver: Any, start: Any, rng: Any, options: dict[str, Any]
+) -> Fit:
+    start, solver = _checked(model, start), checked_em(solver)
+    if start is not None and start._columns:
+        model = model._replace(_columns=start._columns)
+    reader, size = Reader(model, data, **options), max(SAMPLE, 200 * len(model._parts))
+    reader.require_passes("EM")
+    rng = np.random.default_rng(0 if start is not None else rng)
+    while True:
+        block, whole = reader.sample(size, rng)
+        if block is None or not block.counted(np.ones(block.n_rows, bool)).any():
+            raise DataError(NOTHING)
+        blank = _completed(model, reader, start, block.data)
+        weights = np.ones(block.n_rows) if block.weights is None else block.weights * 1.0
+        features = Features(block.data, weights, list(_numeric_columns(blank, block.data)))
+        least = _floors(blank, features, None if whole else reader)
+        ascent = HiddenAscent(blank, reader, least)
+        if start is not None:
+            return ascent.fit(ascent.best([ascent.begun(start)], solver, reader.progress), solver)
+        trial = HiddenAscent(blank, reader.of_sample(block), least)
+        starts = _starts(trial, block, features, solver, rng)
+        last = whole or 8 * size * prod(block.data.shape[1:]) > LARGEST_SAMPLE
+        size *= 8
+        if starts and whole:
+            return trial.fit(trial.best(starts, solver, reader.progress), solver, trial.arranged)
+        if starts:
+            rough = EM(accelerate=solver.accelerate, tol=1e-6, max_iter=300)
+            with suppress(DataError):  # the full pass says which row is at fault
+                starts = [trial.best(starts, rough, reader.progress).model]
+            # What the sample lacked, the other rows may have.
+            begin = ascent.softened(starts[0], 1e-4)
+            if last or not _at_a_limit(begin) or np.isfinite(ascent.expect(begin).objective):
+                run = ascent.best([begin], solver, reader.progress)
+                return ascent.fit(run, solver, ascent.arranged)
+        elif last:
+            _refuse(blank, block, weights)

@@ -64,13 +64,11 @@ class Hidden(Composite):
                 part._measure != first._measure and not isinstance(part, PointMass)
             ):
                 raise ValueError(f"{part!r} and {first!r} do not describe the same kind of rows")
-            if (
-                part._columns
-                and first._columns
-                and not set(part._columns) == set(first._columns)
-                and not hasattr(part, "target")
-            ):
-                raise ValueError(f"{part!r} and {first!r} have different columns")
+        named = {part._columns for part in parts if part._columns and not hasattr(part, "target")}
+        if len(named) > 1:
+            raise ValueError(
+                f"The components need the same columns in the same order, not {listed(named)}"
+            )
         if covariance not in COVARIANCES:
             raise ValueError(f"covariance must be one of {COVARIANCES}, not {covariance!r}")
         gaussian = len(alike(parts)) == 1 and spread_names(first) is not None
@@ -78,7 +76,10 @@ class Hidden(Composite):
             covariance == "spherical" and isinstance(first, Independent)
         )
         if covariance != "full" and (fixed_form or not gaussian):
-            raise ValueError(f"covariance={covariance!r} needs Gaussian components of one family")
+            raise ValueError(
+                f"covariance={covariance!r} needs every component to be a Normal, or every one a "
+                'MultivariateNormal with no graph. Independent Normals can be "tied" too.'
+            )
         atoms = sorted(
             {
                 float(p.value)

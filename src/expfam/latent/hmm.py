@@ -157,28 +157,13 @@ class HMM(Hidden):
     # Queries
 
     def _over_sequences(
-        self,
-        purpose: str,
-        function: Callable[[Block], np.ndarray],
-        data: Any,
-        options: dict[str, Any],
-    ) -> Any:
+        self, purpose: str, function: Callable[[Block], np.ndarray], data: Any, options: Any,
+        *row: int,
+    ) -> Any:  # fmt: skip
         self._require_set(purpose)
-        reader, results = Reader(self, data, **options), {}
-        if reader.n_rows is None or not reader.n_rows:
-            raise DataError(f"{purpose} needs one or more rows in memory")
         with serial_blas, np.errstate(all="ignore"):
             self._emissions()
-            run_all(
-                reader.source.count,
-                lambda i: results.update({i: function(reader.block(i))}),
-                reader.workers,
-            )
-        return (
-            results[0]
-            if len(results) == 1
-            else np.concatenate([results[i] for i in sorted(results)])
-        )
+            return Reader(self, data, **options).by_row(function, np.zeros((0, *row)))
 
     def _steps(self, block: Block) -> np.ndarray:
         steps = np.empty(block.n_rows)
@@ -212,14 +197,14 @@ class HMM(Hidden):
         """Each state's probability at each step, given its whole sequence."""
         options["lengths"] = lengths
         return self._over_sequences(
-            "predict_proba", lambda b: self._probabilities(b, True), data, options
+            "predict_proba", lambda b: self._probabilities(b, True), data, options, len(self._parts)
         )
 
     def filter(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
         """Each state's probability at each step, given the rows up to it."""
         options["lengths"] = lengths
         return self._over_sequences(
-            "filter", lambda b: self._probabilities(b, False), data, options
+            "filter", lambda b: self._probabilities(b, False), data, options, len(self._parts)
         )
 
     def decode(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:

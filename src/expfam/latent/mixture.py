@@ -10,7 +10,7 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Simplex
-from expfam.core.expectation import Expected
+from expfam.core.expectation import Expected, checked_em
 from expfam.core.family import Family
 from expfam.core.fit import Fit
 from expfam.core.model import Model, Values, checked_count
@@ -97,7 +97,7 @@ class Mixture(Hidden, Univariate):
             return np.moveaxis(np.where(totals > -np.inf, shares, np.nan), 0, -1)
 
         self._require_set("predict_proba")
-        return map_rows(of_rows, self, self._read(data), by, axis, workers)
+        return map_rows(of_rows, self, data, by, axis, workers)
 
     def predict(
         self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
@@ -109,7 +109,7 @@ class Mixture(Hidden, Univariate):
             return np.where(scores.max(axis=0) > -np.inf, scores.argmax(axis=0), -1)
 
         self._require_set("predict")
-        return map_rows(of_rows, self, self._read(data), by, axis, workers)
+        return map_rows(of_rows, self, data, by, axis, workers)
 
     def _averaged(self, values: Sequence[Any]) -> Any:
         weights = np.moveaxis(self.weights, -1, 0)
@@ -202,7 +202,8 @@ class Mixture(Hidden, Univariate):
         The other options are sample_weight, workers, progress and max_memory.
         """
         if not self._is_local:
-            return super().fit(data, **options)
+            checked_em(solver)
+            return super().fit(data, start=start, **options)
         if options.get("by") is not None or options.get("axis") is not None:
             raise ValueError(
                 "by= and axis= need point masses beside one density. Fit each group in turn."

@@ -12,15 +12,28 @@ LLOYD_STEPS = 8
 MAX_INDICATORS = 16
 
 
+def scale_of(x: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation; or robust ones, where a few far values would set those."""
+    middle = np.partition(x, len(x) // 2)[len(x) // 2]
+    distances = np.abs(x - middle)
+    if not (reach := distances.max()):
+        return middle, 0
+    z = (x - middle) / reach
+    shift = z @ weights / weights.sum()
+    deviation = reach * np.sqrt((z - shift) ** 2 @ weights / weights.sum())
+    robust = 30 * np.median(distances[distances > 0])
+    return (middle + reach * shift, deviation) if deviation <= robust else (middle, robust)
+
+
 class Features:
     """Columns in a metric with no units: numbers in their deviations, and labels as indicators."""
 
-    def __init__(self, data: Data, weights: np.ndarray, as_labels: list[bool]) -> None:
+    def __init__(self, data: Data, weights: np.ndarray, numeric: list[int]) -> None:
         columns = [data] if len(data.shape) == 1 else [data.column(j) for j in range(data.shape[1])]
         self.weights, self.centres, self.deviations = weights, *np.zeros((2, len(columns)))
-        self.all_labels, parts = all(as_labels), []
+        self.numeric, parts = numeric, []
         for j, column in enumerate(columns):
-            if as_labels[j % len(as_labels)]:
+            if j not in numeric:
                 codes = column.labels().codes
                 common = np.argsort(-np.bincount(codes[codes != ABSENT]))[:MAX_INDICATORS]
                 parts.append(1.0 * (codes[:, None] == common))
@@ -28,10 +41,11 @@ class Features:
             x = column.floats()
             seen = np.isfinite(x) & (weights > 0)
             if seen.any():
-                centre = x[seen][0] + np.average(x[seen] - x[seen][0], weights=weights[seen])
-                deviation = np.sqrt(np.average((x[seen] - centre) ** 2, weights=weights[seen]))
-                self.centres[j], self.deviations[j] = centre, deviation
-                parts.append(np.where(seen, (x - centre) / (deviation or 1), 0)[:, None])
+                centre, deviation = self.centres[j], self.deviations[j] = scale_of(
+                    x[seen], weights[seen]
+                )
+                z = np.clip((x - centre) / (deviation or 1), -1e100, 1e100)
+                parts.append(np.where(seen, z, 0)[:, None])
         self.points = np.hstack(parts) if parts else np.zeros((len(weights), 1))
         self.squares = (self.points**2).sum(axis=1)
 
@@ -72,5 +86,6 @@ class Features:
             totals = members @ self.weights
             means = (members * self.weights) @ self.points / np.maximum(totals, 1e-300)[:, None]
             centres = np.where(totals[:, None] > 0, means, centres)
-        leak = 0.2 if self.all_labels else LEAK
+        # Even a little of a far row would swamp a component.
+        leak = (LEAK if self.numeric else 0.2) * (self.squares < 1e4 * self.points.shape[1])
         return leak / k + (1 - leak) * members

@@ -92,35 +92,47 @@ def _collapsed(model: Any, least: np.ndarray) -> Any:
     return (variances < least**2).all(axis=-1) if model._event_ndim else variances < least[0] ** 2
 
 
+def obeys(spreads: np.ndarray, covariance: str) -> bool:
+    """Whether the components' spreads, along the first axis, have the form that is asked for."""
+    if covariance == "tied":
+        return bool((spreads == spreads[0]).all())
+    if covariance == "full" or spreads.ndim < 4:
+        return True
+    scales = spreads if covariance == "diag" else spreads[..., :1, :1]
+    return bool((spreads == scales * np.eye(spreads.shape[-1])).all())
+
+
+def _estimates(blanks: Sequence[Any], current: Sequence[Any] | None, summary: Any) -> Values:
+    """Every parameter of a stack, whose members may each fix different ones."""
+    free = blanks[0]._free()
+    if any(blank._free() != free for blank in blanks):
+        each = [
+            _estimates([blank], current and [current[j]], summary.take(np.array([j])))
+            for j, blank in enumerate(blanks)
+        ]
+        return {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+    blank, request = stacked(blanks), Request(free)
+    request.start = current and stacked(current)
+    return blank._values() | request.estimate(blank, summary)
+
+
 def update_set(
-    blanks: Sequence[Any],
-    current: Sequence[Any] | None,
-    summary: Any,
-    covariance: str,
+    blanks: Sequence[Any], current: Sequence[Any] | None, summary: Any, covariance: str,
     least: np.ndarray,
-) -> tuple[list[Any], list[list[str]]]:
+) -> tuple[list[Any], list[list[str]]]:  # fmt: skip
     """The next components of one set, and what was held back in each.
 
     A component with no estimate keeps its parameters; with no `current` ones, it is None.
     """
-    free, notes = blanks[0]._free(), [[] for _ in blanks]  # type: ignore[var-annotated]
-    if any(blank._free() != free for blank in blanks):
-        found = [
-            update_set(
-                [blank], current and [current[j]], summary.take(np.array([j])), covariance, least
-            )
-            for j, blank in enumerate(blanks)
-        ]
-        return [each[0][0] for each in found], [each[1][0] for each in found]
-    if not free:
+    blank, notes = stacked(blanks), [[] for _ in blanks]  # type: ignore[var-annotated]
+    if not blank._free():
         return list(blanks), notes
-    blank, request = stacked(blanks), Request(free)
-    request.start = current and stacked(current)
     summary.tally[2] = 0  # rows outside one component's support are left to the others
     try:
         summary = blank._adopt(summary)[1]
+        found = _estimates(blanks, current, summary)
         values, held = constrained(
-            blank, request.estimate(blank, summary), summary, covariance, least
+            blank, {name: found[name] for name in blank._free()}, summary, covariance, least
         )
     except (NoMLEError, DataError):
         return list(current or [None] * len(blanks)), [["has no estimate"] for _ in blanks]
@@ -130,8 +142,10 @@ def update_set(
     usable = usable & ~np.asarray(_collapsed(blank._with(values), least))
     parts = []
     for j, own in enumerate(blanks):
-        if usable[j]:
-            parts.append(own._with({name: value[j] for name, value in values.items()}))
+        if not (free := own._free()):
+            parts.append(own)
+        elif usable[j]:
+            parts.append(own._with({name: values[name][j] for name in free}))
             notes[j] += [f"has its {name} at the floor" for name, bound in held.items() if bound[j]]
         else:
             parts.append(current and current[j])

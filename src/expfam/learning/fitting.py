@@ -15,7 +15,7 @@ from expfam.core.reading import Reader
 from expfam.core.stats import Stats
 from expfam.data.limits import checked_limit
 from expfam.data.threads import progress_bar
-from expfam.errors import DataError, RedundancyWarning, TooLargeError, warn
+from expfam.errors import DataError, RedundancyWarning, TooLargeError, resumable, warn
 from expfam.learning import likelihood, stochastic
 from expfam.learning.pseudolikelihood import conditionals
 from expfam.learning.space import IsingSpace, MarkovSpace, Space
@@ -27,6 +27,7 @@ from expfam.solvers.newton import Newton
 from expfam.solvers.objective import Objective
 
 METHODS = ("auto", "exact", "pseudolikelihood", "gibbs", "mean_field")
+NEED_ROWS = ("pseudolikelihood", "gibbs")
 TRACED = ("exact", "pseudolikelihood")
 AFFORDABLE = 2.0**22  # table entries in each step of an exact fit that "auto" chooses
 EAGER = 1e9  # operations, up to which standard errors that need the data come with the fit
@@ -103,6 +104,10 @@ class Fitting:
             )
         self.options, self.limit = options, checked_limit(options.get("max_memory"))
         self.reader = None if isinstance(data, Stats) else Reader(model, data, **options)
+        if self.reader and not self.reader.repeatable:
+            too_wide = method == "auto" and model._variables.known and model._work() > AFFORDABLE
+            if too_wide or method in NEED_ROWS:
+                self.reader.require_passes("This fit")
         stats = (
             model._statistics(data, **options)
             if self.reader is None
@@ -168,12 +173,19 @@ class Fitting:
         if not np.isfinite(objective.evaluate(theta)[0]):
             raise ValueError("The data are impossible under the start")
         shear = space.shear if self.method != "mean_field" else lambda v, transposed=False: 0 * v
-        with progress_bar(None, self.options.get("progress"), "evaluation") as advance:
+        best: list[Any] = [np.inf, theta]
+        with (
+            progress_bar(None, self.options.get("progress"), "evaluation") as advance,
+            resumable(lambda: space.at(best[1])),
+        ):
             evaluate = objective.evaluate
 
             def counted(theta: np.ndarray) -> Any:
                 advance()
-                return evaluate(theta)
+                value, gradient = evaluate(theta)
+                if value < best[0]:
+                    best[:] = value, theta.copy()
+                return value, gradient
 
             def centred(u: np.ndarray) -> tuple[float, np.ndarray]:
                 value, gradient = counted(u + shear(u))

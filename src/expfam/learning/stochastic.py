@@ -13,6 +13,7 @@ import numpy as np
 
 from expfam.data.labels import ABSENT
 from expfam.data.threads import progress_bar
+from expfam.errors import resumable
 from expfam.learning.space import Space
 from expfam.networks.rows import CodedRows
 from expfam.solvers.convex import with_l1
@@ -127,7 +128,10 @@ class Ascent:
     def run(self, max_steps: int, progress: bool | None) -> str:
         self._measure()
         size, (step, misfit, noise) = 0.5, self.assess(self.theta)
-        with progress_bar(max_steps, progress, "step") as advance:
+        with (
+            progress_bar(max_steps, progress, "step") as advance,
+            resumable(lambda: self.space.at(self.theta)),
+        ):
             while self.steps < max_steps:
                 if misfit < 2 * MATCHED and noise < MATCHED:
                     if self.space.l1:

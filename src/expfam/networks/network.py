@@ -73,6 +73,10 @@ class Network(Model):
             return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
         return as_data(data)
 
+    @property
+    def _wanted(self) -> Any:
+        return None if isinstance(self._variables.names[0], int) else self._variables.names
+
     def _aligned(self, data: Data) -> Data:
         return self._variables.aligned(data)
 
@@ -151,6 +155,11 @@ class Network(Model):
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
         check_workers(workers)
+        evidence = (
+            dict(evidence.items())
+            if evidence is not None and hasattr(evidence, "items")
+            else evidence
+        )
         with np.errstate(all="ignore"):
             labelled, scopes, tables = self._conditioned(evidence)
         limit, (codes, masks) = checked_limit(max_memory), self._variables.evidence(labelled)
@@ -171,9 +180,7 @@ class Network(Model):
                 rng = np.random.default_rng(0 if rng is None else rng)
                 answers = MeanField(model._graph, model._log_tables(), codes, rng)
         if answers.log_partition == -np.inf:
-            raise DataError(
-                f"The evidence {dict(evidence or {})} is impossible: its probability is 0"
-            )
+            raise DataError(f"The evidence {evidence} is impossible: its probability is 0")
         return Posterior(self._variables, answers, method, self._as_rows)
 
     def gibbs(

@@ -50,9 +50,7 @@ class CodedRows:
         self.pieces: list[Rows] | None = None
         self.size = reader.n_rows
         if self.size is not None and self.size * len(variables) <= KEPT_CELLS:
-            codes, weights = zip(
-                *(collapsed(*self.encode(block)) for block in reader.blocks()), strict=True
-            )
+            codes, weights = zip(*reader.collect(lambda b: collapsed(*self.encode(b))), strict=True)
             rows = collapsed(np.concatenate(codes), np.concatenate(weights))
             self.size = len(rows[1])
             count = min(self.size, 2 * (rows[0].size // 2**20 + 1) if rows[0].size > 2**14 else 1)
@@ -69,7 +67,7 @@ class CodedRows:
 
         with serial_blas:
             if pieces is None:
-                part: Any = self.reader.reduce(of_block)
+                part: Any = self.reader.reduce(of_block, quiet=True)
                 return part.summary.sums[0]
             return reduce_all(
                 len(pieces), lambda i: function(*pieces[i]), _added, self.reader.workers

@@ -60,12 +60,13 @@ def discover(variables: Variables, block: Block) -> tuple[Variables, np.ndarray,
             seen = found.labels
             if block.weights is not None:
                 seen = seen[np.bincount(found.codes + 1, block.weights, len(seen) + 1)[1:] > 0]
+            if seen.dtype == object and set(map(type, seen)) == {int, float}:
+                seen = seen.astype(np.float64)
             if seen.dtype.kind == "f":
                 if (fractions := ~np.isfinite(seen) | (seen != np.floor(seen))).any():
                     raise DataError(
                         f"Column {variables.names[place]!r} holds {seen[fractions][0]}, which is "
-                        "no "
-                        "label. Give it a continuous family, bin it, or declare its states."
+                        "no label. Give it a continuous family, bin it, or declare its states."
                     )
                 seen = object_array(map(int, seen))
             states = _ordered(as_list(seen))

@@ -179,7 +179,7 @@ class Regression(Family):
     def _dispersion_in(self, data: Any, by: Any) -> Any:
         if not np.ndim(self._dispersion):
             return self._dispersion
-        return map_rows(lambda model, _: model._dispersion, self, self._read(data), by, None, 1)
+        return map_rows(lambda model, _: model._dispersion, self, data, by, None, 1)
 
     def sample(self, data: Any, *, by: Any = None, rng: Any = None) -> Any:
         """A draw of the target for each row of the data."""
@@ -222,7 +222,12 @@ class Regression(Family):
             raise ValueError("A Regression with by= is fitted by Newton() only")
         if isinstance(data, Stats):
             return super()._fit(data, request, **options)
-        return self._fit_rows(Reader(self, data, **options), request)
+        reader = Reader(self, data, **options)
+        if reader.repeatable:
+            return self._fit_rows(reader, request)
+        if self._is_local or request.solver is not None:
+            reader.require_passes("This regression")
+        return super()._fit_rows(reader, request)
 
     @np.errstate(all="ignore")
     def _fit_rows(self, reader: Any, request: Request) -> Fit:
@@ -300,6 +305,11 @@ class Regression(Family):
         misfit = summary.misfit(found, True)
         resolved = misfit > 1e-14 * summary.working.cov[..., -1, -1]
         return self._completed(found, np.where(resolved, misfit, np.nan), summary.n, request)
+
+    def _runaways(self, following: Regression) -> list[str]:
+        before, after = (np.abs(each._coefficients()).max(axis=-1) for each in (self, following))
+        grows = self._is_local and np.any((before > 5) & (after > 1.001 * before))
+        return ["coef" if self.on else "intercept"] if grows else []
 
     def _why_no_mle(self, summary: Expansion, request: Request) -> str:
         matrix, names = (

@@ -13,7 +13,7 @@ from expfam.core.history import Recorded, stacked
 from expfam.core.iterative import local_surface, walk
 from expfam.core.reading import Reader
 from expfam.core.request import Request
-from expfam.errors import DataError, NoMLEError
+from expfam.errors import DataError, NoMLEError, resumable
 from expfam.regression.expansion import MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
 from expfam.solvers.newton import Newton
 
@@ -71,6 +71,11 @@ class Scoring:
         return summary.curvature * (4 * EPSILON * predictor) ** 2
 
     def run(self) -> Fit:
+        models: list[Any] = []
+        with resumable(lambda: models[-1][0] if models else None):
+            return self.iterate(models)
+
+    def iterate(self, models: list[Any]) -> Fit:
         family, request, limits = self.family, self.request, self.limits
         at = self.first()
         summary = self.expand(np.nan_to_num(at))
@@ -81,7 +86,7 @@ class Scoring:
             lost = np.isnan(at).any(axis=-1) | ~np.isfinite(summary.mean(MISFIT))
         if self.groups is None and lost:
             raise self.refusal(at)
-        origin, models, curvature = at, [], summary.curvature
+        origin, curvature = at, summary.curvature
         active, status = ~lost, np.full(np.shape(lost), "max_iter", "U9")
         steps, separated = np.zeros(np.shape(lost), np.int32), np.zeros(np.shape(lost), bool)
         for count in range(limits.max_iter + 1):

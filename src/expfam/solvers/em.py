@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from expfam.errors import resumable
 from expfam.solvers.base import Limits
 
 PATIENCE = 200  # iterations, after which a gain of NEGLIGIBLE nats in all will do
@@ -123,7 +124,7 @@ class Run:
             )
 
     def advance(self, until: int, tick: Callable[[], Any]) -> Run:
-        try:
+        with resumable(lambda: self.model):
             while len(self.trace) <= min(until, self.solver.max_iter):
                 if not self.converged:
                     self._step()
@@ -132,10 +133,6 @@ class Run:
                     break
                 else:
                     self.trace.append(self.trace[-1])
-        except KeyboardInterrupt as interrupt:
-            vars(interrupt)["model"] = self.model
-            interrupt.add_note("The last complete model is this exception's .model, for start=.")
-            raise
         return self
 
 

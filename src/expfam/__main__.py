@@ -1,0 +1,3 @@
+from expfam.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,225 @@
+"""The command line: `expfam fit` and `expfam compare`."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import json
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from expfam import __version__
+from expfam.core import report
+from expfam.core.compare import Comparison, compare
+from expfam.core.fit import Fit
+from expfam.core.reading import Reader
+from expfam.core.stats import Part
+from expfam.data.labels import as_list
+from expfam.data.support import COUNTS
+from expfam.io.models import KINDS
+from expfam.io.saving import save
+from expfam.io.scan import scan
+from expfam.latent.mixture import Mixture
+from expfam.summaries.extremes import Extremes
+
+FAMILIES = {
+    re.sub(r"(?<!^)(?=[A-Z])", "-", name).lower(): kind
+    for name, kind in sorted(KINDS.items())
+    if ".families." in kind.__module__ and not inspect.isabstract(kind) and name != "Independent"
+}
+FOR_REALS = "normal log-normal exponential gamma inverse-gamma inverse-gaussian pareto beta uniform"
+FOR_COUNTS = "poisson negative-binomial geometric log-series"
+SCAN_OPTIONS = ("format", "delimiter", "decimal", "skip", "header", "missing", "encoding")
+EXAMPLES = """examples:
+  expfam fit gamma claims.parquet --column amount --by region
+  expfam fit normal "runs/*.csv" --column error --fix mean=0 --save fit.json
+  expfam compare claims.csv --column amount --json"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"expfam: error: {message}. See {self.prog} --help.\n")
+
+
+def _family(text: str) -> Any:
+    known = {name.replace("-", ""): kind for name, kind in FAMILIES.items()}
+    if (kind := known.get(re.sub("[-_ ]", "", text.lower()))) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(FAMILIES)}")
+    return kind
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}") from None
+
+
+def _add_shared(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="Parquet, CSV, TSV or .npy; a folder or a pattern too",
+    )
+    add(
+        "-c",
+        "--column",
+        action="append",
+        metavar="NAME",
+        help="the column to fit; repeat it for a vector family",
+    )
+    add(
+        "--by",
+        action="append",
+        metavar="NAME",
+        help="fit each group of this column; can be repeated",
+    )
+    add("--weight", metavar="NAME", help="a column of frequencies")
+    add("--json", action="store_true", help="print JSON in place of a table")
+    add("--save", metavar="PATH", help="write the (best) fit, for expfam.load")
+    add("--workers", type=int, metavar="N", help="threads (default: every core)")
+    add = parser.add_argument_group("reading files, where the defaults do not do").add_argument
+    add("--format", choices=["parquet", "csv", "npy"], help="(default: by the files' names)")
+    add(
+        "--delimiter",
+        type=lambda text: text.replace("\\t", "\t"),
+        metavar="CHAR",
+        help="between cells",
+    )
+    add("--decimal", metavar="CHAR", help='the decimal mark, "." or ","')
+    add("--skip", type=int, metavar="N", help="lines above the header")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row has names")
+    add(
+        "--missing",
+        action="append",
+        metavar="TEXT",
+        help="stands for no value; can be repeated (default: NA, ? and the like)",
+    )
+    add("--encoding", default="utf-8", help="utf-8 (the default), utf-16 or latin-1")
+
+
+def _parser() -> argparse.ArgumentParser:
+    style: Any = {"epilog": EXAMPLES, "formatter_class": argparse.RawDescriptionHelpFormatter}
+    parser = _Parser(prog="expfam", description="Fit distributions to files of any size.", **style)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    about = "fit one family by maximum likelihood"
+    fit = commands.add_parser("fit", help=about, description=about, **style)
+    fit.add_argument("family", type=_family, help=", ".join(FAMILIES))
+    fit.add_argument(
+        "--fix",
+        action="append",
+        type=_setting,
+        default=[],
+        metavar="NAME=VALUE",
+        help="hold a parameter, or give trials; can be repeated",
+    )
+    fit.add_argument("--components", type=int, metavar="K", help="fit a mixture of K of the family")
+    about = "fit several families, and rank them by BIC"
+    rank = commands.add_parser("compare", help=about, description=about, **style)
+    rank.add_argument(
+        "--families", type=lambda text: list(map(_family, text.split(","))), metavar="A,B",
+        help=f"(default for counts: {FOR_COUNTS}; otherwise: {FOR_REALS})",
+    )  # fmt: skip
+    _add_shared(fit)
+    _add_shared(rank)
+    return parser
+
+
+def _plain(value: Any) -> Any:
+    """For JSON, which has no NaN and no infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float) and not np.isfinite(value):
+        return None if np.isnan(value) else str(value)
+    return value
+
+
+def _described(fit: Fit) -> dict[str, Any]:
+    found: dict[str, Any] = {"family": type(fit.model).__name__}
+    found |= {n: getattr(fit.model, n) for n in ("states", "columns") if hasattr(fit.model, n)}
+    figures = ("params", "stderr", "loglik", "aic", "bic", "n", "n_missing", "status")
+    if fit.groups is None:
+        return found | {name: getattr(fit, name) for name in figures}
+    each = ((key, fit[key]) for key in as_list(fit.groups))
+    return found | {
+        "groups": [{"group": key, **{n: getattr(own, n) for n in figures}} for key, own in each]
+    }
+
+
+def _ranked(comparison: Comparison) -> dict[str, Any]:
+    fits = list(map(_described, comparison.fits))
+    return {"best": fits[0]["family"], "fits": fits, "failures": comparison.failures}
+
+
+def _candidates(data: Any, options: dict[str, Any]) -> list[Any]:
+    reader = Reader(FAMILIES["poisson"](), data, **options)
+    part = reader.reduce(lambda block: Part(Extremes.of(block, COUNTS), block.groups))
+    counts = part is not None and not part.summary.n_bad.any()
+    return [FAMILIES[name] for name in (FOR_COUNTS if counts else FOR_REALS).split()]
+
+
+def _run(given: argparse.Namespace) -> str:
+    data = scan(given.files, given.column, **{name: getattr(given, name) for name in SCAN_OPTIONS})
+    if given.save and any(
+        os.path.exists(given.save) and path.samefile(given.save) for path in data._paths
+    ):
+        raise ValueError(f"--save would overwrite the data in {given.save}")
+    options = {"by": given.by, "sample_weight": given.weight, "workers": given.workers}
+    if given.command == "fit":
+        model = given.family(**dict(given.fix))
+        model = model if given.components is None else Mixture(model, given.components)
+        fit = model.fit(data, rng=0, **options)
+        shown: Any = _described(fit) if given.json else report.summary(fit, 0.95, sys.maxsize)
+    else:
+        kinds = given.families or _candidates(data, options)
+        ranking = compare({kind.__name__: kind() for kind in kinds}, data, **options)
+        fit = ranking.best
+        shown = _ranked(ranking) if given.json else f"{ranking}\n\n{fit}"
+    if given.save:
+        save(fit, given.save)
+    return json.dumps(_plain(shown), indent=2, default=str) if given.json else str(shown)
+
+
+def _say(kind: str, message: Any) -> None:
+    """On one line, with options spelled as they are here."""
+    text = re.sub(
+        r"\bheader=True or False", "--header or --no-header", " ".join(str(message).split())
+    )
+    text = re.sub(rf"\b({'|'.join(SCAN_OPTIONS)}|by)=(?=\")", r"--\1 ", text)
+    text = re.sub(rf"\b({'|'.join(SCAN_OPTIONS)}|by)=", r"--\1", text).replace(
+        "sample_weight", "--weight"
+    )
+    text = re.sub(r"Pass axis=.*, or pick", "Pass --column with", text)
+    print(f"expfam: {kind}: {text}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings(record=True, action="default") as caught:
+            output = _run(given)
+        for warning in caught:
+            _say("warning", warning.message)
+        print(output, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        _say("error", error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

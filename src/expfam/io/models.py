@@ -1,0 +1,113 @@
+"""A model as it is saved: what its constructor takes to build the structure, and its parameters."""
+
+from __future__ import annotations
+
+import pkgutil
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from expfam import families
+from expfam.core.model import Model
+from expfam.custom.curved import Curved
+from expfam.custom.custom import Custom
+from expfam.directed.bayes import BayesNet
+from expfam.families.independent import Independent
+from expfam.graphical.ising import Ising
+from expfam.graphical.layouts import Lattice
+from expfam.graphical.markov import MarkovNet
+from expfam.latent.hmm import HMM
+from expfam.latent.mixture import Mixture
+from expfam.regression.regression import Regression
+
+_MODULES = [
+    import_module(f"{families.__name__}.{m.name}") for m in pkgutil.iter_modules(families.__path__)
+]
+_FAMILIES: list[Any] = [
+    c
+    for m in _MODULES
+    for c in vars(m).values()
+    if isinstance(c, type) and issubclass(c, Model) and c.__module__ == m.__name__
+]
+KINDS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (*_FAMILIES, Regression, Mixture, HMM, BayesNet, MarkovNet, Ising)
+}
+
+
+def _blank(model: Any) -> Any:
+    return model._with(dict.fromkeys(model._domains))
+
+
+def _ising(model: Ising) -> dict[str, Any]:
+    layout = model._layout
+    if isinstance(layout, Lattice):
+        tied = [model._tied("field"), model._tied("coupling")]
+        return {"shape": layout.shape, "periodic": layout.wraps, "tied": tied, "spins": model.spins}
+    nodes = len(model.nodes) if isinstance(model.nodes, range) else model.nodes
+    return {"nodes": nodes, "edges": model.edges, "spins": model.spins}
+
+
+def _lattice(tied: list[bool], **structure: Any) -> Ising:
+    model = Ising.lattice(**structure)
+    sizes = {"field": len(model.nodes), "coupling": model._layout.n_edges}
+    own: Any = {
+        name: np.zeros(sizes[name]) for name, one in zip(sizes, tied, strict=True) if not one
+    }
+    return Ising.lattice(**structure, **own) if own else model
+
+
+def _structure(model: Any) -> dict[str, Any]:
+    if isinstance(model, Independent):
+        return {"parts": model.parts}
+    if isinstance(model, Mixture | HMM):
+        first = "components" if isinstance(model, Mixture) else "emissions"
+        return {first: model.components, "covariance": model.covariance}
+    if isinstance(model, Ising):
+        return _ising(model)
+    if isinstance(model, BayesNet | MarkovNet):
+        states = {name: labels for name, labels in model.states.items() if labels is not None}
+        if isinstance(model, MarkovNet):
+            return {"cliques": model.cliques, "states": states, "features": model.features}
+        nodes = {name: _blank(family) for name, family in model._dag.families.items()}
+        return {"edges": model.edges, "nodes": nodes, "states": states, "latent": model.latent}
+    return {name: getattr(model, name) for name in model._structure}
+
+
+def describe(model: Any) -> dict[str, Any]:
+    name = type(model).__name__
+    if KINDS.get(name) is not type(model):
+        held = (
+            "holds a function" if isinstance(model, Custom | Curved) else "is not a built-in model"
+        )
+        raise TypeError(
+            f"A {name} {held}, which JSON cannot keep. Save fit.params, and give them to the same "
+            "model in your code; or use pickle, for files that you trust."
+        )
+    described = isinstance(model, Independent | Mixture | HMM)  # its parts have their own values
+    values = {k: v for k, v in model._values().items() if not (described and k in model._owners)}
+    values = {k: float(v) if isinstance(v, float) else v for k, v in values.items()}
+    fields = {"name": name, "structure": _structure(model), "parameters": values}
+    extras = {
+        "groups": model._groups,
+        "columns": model._columns,
+        "logs": getattr(model, "_logs", None),
+    }
+    return fields | {key: value for key, value in extras.items() if value is not None}
+
+
+def rebuild(
+    name: str, structure: dict[str, Any], parameters: dict[str, Any], groups: Any = None,
+    columns: Any = None, logs: Any = None,
+) -> Model:  # fmt: skip
+    """The parameters are put in as they are, since a constructor would round them afresh."""
+    model = _lattice(**structure) if "periodic" in structure else KINDS[name](**structure)
+    for key, value in parameters.items():
+        domain = model._domains[key]
+        if value is not None and logs is None:
+            failed = np.isnan(value).any(axis=tuple(range(-domain.ndim, 0)))
+            if not np.all(domain.contains(value) | failed):
+                raise ValueError(f"{key} is out of its range")
+    model = model._with(parameters | ({} if logs is None else {"_logs": logs}))
+    return model._replace(_groups=groups, _columns=columns)

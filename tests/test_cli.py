@@ -1,0 +1,84 @@
+"""The command line."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from numpy.testing import assert_allclose
+from workloads import assert_same, frame
+
+import expfam as ef
+from expfam.cli import main
+
+ROWS = frame().assign(region=lambda rows: "r" + (rows.index % 15).astype(str))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    ROWS.to_parquet("claims.parquet")
+    ROWS.to_csv("claims.csv", index=False)
+
+    def call(line):
+        try:
+            code = main(line.split())
+        except SystemExit as exit_:
+            code = exit_.code
+        return code, *capsys.readouterr()
+
+    return call
+
+
+def test_fit(run):
+    expected = ef.Gamma().fit(ROWS["amount"], by=ROWS["region"])
+    code, out, err = run("fit gamma claims.parquet --column amount --by region --save fit.json")
+    assert (code, err) == (0, "") and all(f"\n{key} " in out for key in expected.groups)
+    assert_same(ef.load("fit.json"), expected)
+    groups = json.loads(run("fit Gamma claims.csv -c amount --by region --json")[1])["groups"]
+    assert_allclose([each["params"]["shape"] for each in groups], expected.params["shape"])
+
+
+def test_fixed_parameters_weights_vectors_and_mixtures(run):
+    for line, fit in {
+        "normal claims.csv -c x --fix mean=0 --weight weight": ef.Normal(mean=0).fit(
+            ROWS["x"], sample_weight=ROWS["weight"]
+        ),
+        "multivariate-normal claims.csv -c x -c z": ef.MultivariateNormal().fit(ROWS[["x", "z"]]),
+        "normal claims.csv -c x --components 2": ef.Mixture(ef.Normal(), 2).fit(ROWS["x"], rng=0),
+        "categorical claims.csv -c label": ef.Categorical().fit(ROWS["label"]),
+    }.items():
+        assert_allclose(json.loads(run(f"fit {line} --json")[1])["loglik"], fit.loglik)
+
+
+def test_compare(run):
+    assert json.loads(run("compare claims.csv --column amount --json")[1])["best"] == "Gamma"
+    lines = run("compare claims.parquet --column count")[1].splitlines()
+    assert lines[1].startswith("NegativeBinomial") and "LogSeries failed" in "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit gamma claims.csv -c x", "above 0"), ("fit gama claims.csv", "not one of"),
+        ("fit gamma absent.csv", "no file"), ("fit gamma claims.csv", "--column"),
+        ("fit gamma claims.csv -c nope", "'nope'"), ("fit binomial claims.csv -c count", "trials"),
+        ("fit gamma claims.csv -c label", "line 2"), ("compare claims.csv -c label", "line 2"),
+        ("fit gamma claims.csv -c amount --save claims.csv", "overwrite"), ("", "required"),
+        ("fit gamma claims.csv -c amount --fix rate=1", "rate"),
+    ],
+)  # fmt: skip
+def test_errors_take_one_line(run, line, cause):
+    code, out, err = run(line)
+    assert code and not out and err.count("\n") == 1 and cause in err
+
+
+def test_a_missing_extra_names_its_install_command(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    assert "pip install duckdb pyarrow" in run("fit gamma claims.csv -c amount")[2]
+
+
+def test_help():
+    assert "--column" in subprocess.check_output(
+        [sys.executable, "-m", "expfam", "fit", "--help"], text=True
+    )
