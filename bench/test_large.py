@@ -119,7 +119,7 @@ def three_steps(data):
 @pytest.mark.parametrize(
     ("title", "fit", "shape"),
     [
-        ("VonMises, 4e8 values", ef.VonMises().fit, (400_000_000,)),
+        ("VonMises, 2e8 values", ef.VonMises().fit, (200_000_000,)),
         ("Gaussian mixture, k = 8, 2e7 × 8, 3 EM steps", three_steps, (20_000_000, 8)),
     ],
     ids=["family", "mixture"],
@@ -135,7 +135,8 @@ def test_dask(title, fit, shape):
             kept = data.persist()
             times.append(min(timeit.repeat(lambda kept=kept: fit(kept), number=1, repeat=4)))
             del kept
+    sent = f"{bytes_sent(fit, data.blocks[:2])} bytes"
     record(
         "dask", Fit=title, One_worker=shown(times[0]), Two_workers=shown(times[1]),
-        Gain=f"{times[0] / times[1]:.2f}×", Sent_by_a_partition=f"{bytes_sent(fit, data.blocks[:2])} bytes",
+        Gain=f"{times[0] / times[1]:.2f}×", Sent_by_a_partition=sent,
     )  # fmt: skip

@@ -36,6 +36,15 @@ FAMILIES = {
 FOR_REALS = "normal log-normal exponential gamma inverse-gamma inverse-gaussian pareto beta uniform"
 FOR_COUNTS = "poisson negative-binomial geometric log-series"
 SCAN_OPTIONS = ("format", "delimiter", "decimal", "skip", "header", "missing", "encoding")
+_OPTION = rf"\b({'|'.join(SCAN_OPTIONS)}|by)="
+# The library's messages name its own options.
+RESPELLINGS = {
+    r"\bheader=True or False": "--header or --no-header",
+    _OPTION + '"': r'--\1 "',
+    _OPTION: r"--\1",
+    "sample_weight": "--weight",
+    "Pass axis=.*, or pick": "Pass --column with",
+}
 EXAMPLES = """examples:
   expfam fit gamma claims.parquet --column amount --by region
   expfam fit normal "runs/*.csv" --column error --fix mean=0 --save fit.json
@@ -195,15 +204,9 @@ def _run(given: argparse.Namespace) -> str:
 
 
 def _say(kind: str, message: Any) -> None:
-    """On one line, with options spelled as they are here."""
-    text = re.sub(
-        r"\bheader=True or False", "--header or --no-header", " ".join(str(message).split())
-    )
-    text = re.sub(rf"\b({'|'.join(SCAN_OPTIONS)}|by)=(?=\")", r"--\1 ", text)
-    text = re.sub(rf"\b({'|'.join(SCAN_OPTIONS)}|by)=", r"--\1", text).replace(
-        "sample_weight", "--weight"
-    )
-    text = re.sub(r"Pass axis=.*, or pick", "Pass --column with", text)
+    text = " ".join(str(message).split())
+    for pattern, replacement in RESPELLINGS.items():
+        text = re.sub(pattern, replacement, text)
     print(f"expfam: {kind}: {text}", file=sys.stderr)
 
 

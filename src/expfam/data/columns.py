@@ -316,7 +316,10 @@ def is_chunked(data: Any) -> bool:
 
 def _as_narwhals(data: Any) -> Any:
     """A narwhals series or frame, or the object itself if it is neither."""
-    pandas, pyarrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if (pyarrow := sys.modules.get("pyarrow")) and type(data).__module__ == "pyarrow.lib":
+        # pyarrow imports pandas at first use. In a worker, others would see it half imported.
+        pyarrow.array([])
+    pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
         data = pandas.Series(data, copy=False)
     elif pyarrow and isinstance(data, pyarrow.Array):

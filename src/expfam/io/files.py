@@ -42,31 +42,40 @@ class Files(ABC):
         for path in self.paths:
             yield from self.read(path)
 
+    def _first_choice(self, header: Sequence[Hashable], may_be_title: bool) -> list[Hashable]:
+        """A name that only the model wants may be absent: it says so, or does without."""
+        every = [name for name in header if name is not None]
+        if self.names is None:
+            return every
+        absent = [name for name in self.names if not places_of(name, header)]
+        if absent and not may_be_title:
+            return every + [name for name in absent if name in self.required]
+        if absent == self.names:
+            return absent
+        return [name for name in self.names if name in self.required or name not in absent]
+
+    def _as_spelled(self, name: Hashable, header: Sequence[Hashable]) -> Hashable:
+        alike = [own for own in self.spelled if folded(own) == folded(name)]
+        exact = any(own == name or own in header for own in alike)
+        return name if exact or not alike else alike[0]
+
     def choose(
         self, path: Path, header: Sequence[Hashable], advice: str = ""
     ) -> dict[Hashable, int]:
-        """The place of each column to read. A header has None for a column that is no data."""
+        """The place of each column to read. A header has None for a column that is no data.
+
+        `advice` is for a header that may be a title.
+        """
         every = [name for name in header if name is not None]
-        spelling = {folded(name): name for name in self.spelled}
-        absent = [name for name in self.names or () if not places_of(name, header)]
-        names = self.first or self.names
-        if self.first is None and (names is None or (absent and not advice)):
-            # The model itself says what it lacks, or can do without.
-            names = [*every, *(name for name in absent if name in self.required)]
-        elif self.names is None and len(every) != len(names or ()):
+        if self.first and self.names is None and len(every) != len(self.first):
             raise DataError(f"{path} has the columns {shortened(every)}, unlike {self.paths[0]}")
-        elif self.first is None and len(absent) < len(self.names or ()):
-            names = [name for name in names or () if name in self.required or name not in absent]
         chosen = {}
-        for name in names or ():
+        for name in self.first or self._first_choice(header, bool(advice)):
             if len(places := places_of(name, header)) != 1:
                 raise DataError(
                     f"{path} has {len(places) or 'no'} columns named {name!r}. "
                     f"Its header is {shortened(every)}.{advice}"
                 )
-            exact = name in self.spelled or any(
-                own in header for own in self.spelled if folded(own) == folded(name)
-            )
-            chosen[name if exact else spelling.get(folded(name), name)] = places[0]
+            chosen[self._as_spelled(name, header)] = places[0]
         self.first = self.first or list(chosen)
         return chosen
