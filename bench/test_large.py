@@ -21,7 +21,7 @@ import glob, sys, time, pyarrow.parquet as pq, expfam as ef
 paths = sorted(glob.glob(sys.argv[1]))
 def read():
     for path in paths:
-        for _ in pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20).iter_batches(2**21):
+        for _ in pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20).iter_batches(2**20):
             pass
 start = time.perf_counter()
 {}
@@ -67,7 +67,7 @@ def amounts(i, n=10_000_000):
 
 def test_parquet(files):
     code = "assert ef.Gamma().fit(ef.scan(paths)).n == 5e8"
-    report("Gamma, 5e8 rows of Parquet", code, files(amounts, 50), 3, beside_read=True)
+    report("Gamma, 5e8 rows of Parquet", code, files(amounts, 50), 5, beside_read=True)
 
 
 def test_csv(files):

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from workloads import assert_same, every_workload, frame
 
 import expfam as ef
+from expfam.io import binary
 
 ROWS = frame()
 BODY = "north,1.5,3\nsouth,2.25,4\nnorth,4.125,5\nsouth,7.5,6\n"
@@ -44,6 +45,35 @@ def test_every_model(folder, pattern, model, columns, options, monkeypatch):
     monkeypatch.chdir(folder)
     fit = model.fit(ef.scan(pattern, columns), **options)
     assert_same(fit, model.fit(ROWS[columns or ROWS.columns], **options))
+
+
+@pytest.fixture
+def row_groups(tmp_path, monkeypatch):
+    """Files that count as large, so that their row groups are read side by side."""
+    monkeypatch.setattr(binary, "CHUNK_CELLS", 64)
+    monkeypatch.setattr(binary, "KEPT_CELLS", 0)
+    for i, part in enumerate([ROWS[:1000], ROWS[:0], ROWS[1000:]]):
+        part.to_parquet(tmp_path / f"{i}.parquet", row_group_size=300)
+    return tmp_path
+
+
+@every_workload
+def test_row_groups_side_by_side(row_groups, model, columns, options):
+    fit = model.fit(ef.scan(row_groups, columns), workers=3, **options)
+    assert_same(fit, model.fit(ROWS[columns or ROWS.columns], **options))
+
+
+def test_side_by_side_keeps_the_order(row_groups):
+    data, model = ef.scan(row_groups, "x"), ef.Normal(mean=0, sd=1)
+    options = {"by": ROWS.store.to_numpy(), "sample_weight": ROWS.weight.to_numpy()}
+    fits = [ef.Normal().fit(data, workers=workers, **options) for workers in (1, 5)]
+    assert fits[0].model == fits[1].model
+    assert_same(fits[0], ef.Normal().fit(ROWS.x, **options))
+    assert_allclose(model.logpdf(data), model.logpdf(ROWS.x))
+    with pytest.raises(
+        ef.DataError, match=f"{(ROWS.x <= 0).sum()} values.* index {ROWS.x.le(0).argmax()}"
+    ):
+        ef.Gamma().fit(data)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from expfam.data.labels import (
     as_list,
     concatenated,
     encode,
+    from_dictionary,
     narrowed,
     object_array,
 )
@@ -215,6 +216,12 @@ class SeriesData(Data):
             blank = False if self.dtype == nw.Boolean else 0
             return ArrayData(series.fill_null(blank).to_numpy(), series.is_null().to_numpy())
         return ArrayData(series.to_numpy())
+
+    def numbered(self) -> Encoded:
+        if self._is_text() and self.series.implementation.is_pyarrow():
+            found = from_dictionary(self.series.to_native().combine_chunks().dictionary_encode())
+            return found or self.labels()
+        return self.labels()
 
     def labels(self) -> Encoded:
         if self._is_zoned():

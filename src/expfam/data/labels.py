@@ -109,6 +109,18 @@ def encode(values: np.ndarray, mask: np.ndarray | None = None) -> Encoded:
     return Encoded(narrowed(labels), codes)
 
 
+def from_dictionary(array: Any) -> Encoded | None:
+    """An Arrow dictionary array of text as it is numbered; None unless its labels are few."""
+    if len(array.dictionary) > 256 + len(array) // 16:
+        return None
+    labels = array.dictionary.to_pylist()
+    if set(map(type, labels)) != {str} or len(set(labels)) < len(labels):
+        return None
+    codes = array.indices.cast("int32") if array.type.index_type != "int32" else array.indices
+    codes = codes.fill_null(ABSENT) if codes.null_count else codes
+    return Encoded(object_array(labels), np.from_dlpack(codes))
+
+
 def concatenated(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Labels keep their types, where NumPy would turn numbers into text or round them."""
     filled = [part for part in parts if len(part)] or list(parts[:1])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import cached_property
-from itertools import chain, islice, pairwise
+from functools import cached_property, partial
+from itertools import accumulate, chain, islice, pairwise
 from math import prod
 from typing import Any
 
@@ -16,13 +17,38 @@ from expfam.data.chunks import Beside, Chunk, Chunks, Need, T
 from expfam.data.columns import Data, FrameData, joined
 from expfam.data.limits import require_memory
 from expfam.data.sequences import keys_of_runs, require_distinct, runs_of
-from expfam.data.threads import FAN_IN, progress_bar
+from expfam.data.threads import FAN_IN, default_workers, progress_bar, reduce_all
 from expfam.errors import DataError, needs
 
 ONCE = (
     "this stream can be read only once. Give stream() a list, or a function that returns the "
     "chunks afresh"
 )
+READERS = 6  # of stretches at once, since each holds its chunk and its buffers
+
+Stretch = tuple[int, Callable[[], Iterable[Any]]]  # a count of rows, and what reads their chunks
+
+
+def _merged(parts: Iterable[T | None], merge: Callable[[list[T]], T]) -> T | None:
+    """Along a tree, so that few parts wait at a time."""
+    levels: list[list[T]] = [[] for _ in range(24)]
+    for part in parts:
+        levels[0] += [] if part is None else [part]
+        for lower, upper in pairwise(levels):
+            if len(lower) == FAN_IN:
+                upper.append(merge(lower))
+                lower.clear()
+    left = [part for level in reversed(levels) for part in level]
+    return merge(left) if len(left) > 1 else next(iter(left), None)
+
+
+def _worked(
+    work: Callable[[Chunk, int | None], T], workers: int | None, advance: Any, chunk: Chunk
+) -> T:
+    with chunk.named_in_errors():
+        result = work(chunk, workers)
+    advance(chunk.data.shape[0])
+    return result
 
 
 class Sequential(Chunks):
@@ -30,32 +56,24 @@ class Sequential(Chunks):
 
     def __init__(self, chunks: Callable[[], Iterable[Any]], need: Need, beside: Beside) -> None:
         self.chunks, self.need, self.beside = chunks, need, beside
+        self.first: tuple[Any, tuple[int, ...]] | None = None  # its columns and a row's shape
 
-    def _checked(self) -> Iterator[Data]:
-        first = None
-        for number, data in enumerate(map(self.need.read, self.chunks())):
+    def _checked(self, chunks: Iterable[Any]) -> Iterator[Data]:
+        wanted = {*(self.need.columns or ()), *self.beside.names}
+        for number, data in enumerate(map(self.need.read, chunks)):
             if not data.shape:
                 raise DataError("A stream needs chunks of rows, but this one gives single values")
             if not data.shape[0]:
                 continue
-            if isinstance(data, FrameData) and self.need.columns is not None:
-                wanted = {*self.need.columns, *self.beside.names}
-                data = (
-                    data.select([n for n in data.names if n in wanted])
-                    if wanted <= set(data.names)
-                    else data
-                )
-            names, shape = first = first or (data.names, data.shape[1:])
+            if isinstance(data, FrameData) and self.need.columns and wanted <= set(data.names):
+                data = data.select([name for name in data.names if name in wanted])
+            own = data.names, data.shape[1:]
+            names, shape = self.first = self.first or own
             if data.shape[1:] != shape or set(data.names or ()) != set(names or ()):
-                found = [
-                    list(each or ()) or size for each, size in (first, (data.names, data.shape[1:]))
-                ]
-                raise DataError(
-                    f"The first chunk's rows are {found[0]}, but chunk {number}'s {found[1]}"
-                )
-            yield (
-                data.select(names) if isinstance(data, FrameData) and names != data.names else data
-            )
+                first, later = (list(each or ()) or size for each, size in (self.first, own))
+                raise DataError(f"The first chunk's rows are {first}, but chunk {number}'s {later}")
+            reordered = isinstance(data, FrameData) and names != data.names
+            yield data.select(names) if reordered else data
 
     def _whole_sequences(self, chunks: Iterator[Data]) -> Iterator[Data]:
         """The same rows, cut only where a sequence ends."""
@@ -84,9 +102,8 @@ class Sequential(Chunks):
 
     def _numbered(self) -> Iterator[Chunk]:
         start, keys, name = 0, [], self.beside.given.get("lengths")
-        chunks = (
-            self._whole_sequences(self._checked()) if self.need.in_sequences else self._checked()
-        )
+        chunks = self._checked(self.chunks())
+        chunks = self._whole_sequences(chunks) if self.need.in_sequences else chunks
         for number, data in enumerate(chunks):
             if isinstance(name, str) and isinstance(data, FrameData) and self.n_rows is None:
                 keys.append(keys_of_runs(data.select([name]).column(0)))
@@ -117,18 +134,51 @@ class Sequential(Chunks):
     ) -> T | None:  # fmt: skip
         first, rest = self._begun
         del self._begun
-        levels: list[list[T]] = [[] for _ in range(24)]
         with closing(rest), progress_bar(self.n_rows, progress, " rows") as advance:
-            for chunk in chain([first.pop()] if first else [], rest):
-                with chunk.named_in_errors():
-                    levels[0].append(work(chunk, workers))
-                for lower, upper in pairwise(levels):
-                    if len(lower) == FAN_IN:
-                        upper.append(merge(lower))
-                        lower.clear()
-                advance(chunk.data.shape[0])
-        left = [part for level in reversed(levels) for part in level]
-        return merge(left) if len(left) > 1 else next(iter(left), None)
+            chunks = chain([first.pop()] if first else [], rest)
+            return _merged(map(partial(_worked, work, workers, advance), chunks), merge)
+
+
+class Stretches(Sequential):
+    """Runs of rows of known length, which are read side by side and merged in their order."""
+
+    def __init__(self, stretches: list[Stretch], need: Need, beside: Beside) -> None:
+        counts, self.readers = zip(*stretches, strict=True)
+        super().__init__(lambda: chain.from_iterable(read() for read in self.readers), need, beside)
+        self.starts = [0, *accumulate(counts)]
+        self.n_rows = self.starts[-1]
+        beside.require_total(self.n_rows)
+
+    def _within(self, number: int, stop: threading.Event) -> Iterator[Chunk]:
+        start = self.starts[number]
+        for data in self._checked(self.readers[number]()):
+            if stop.is_set():
+                return
+            yield Chunk(data, self.beside.cut(start, start + data.shape[0]), start, start)
+            start += data.shape[0]
+        if start != self.starts[number + 1]:
+            raise DataError("The files changed while they were being read")
+
+    def fold(
+        self, work: Callable[[Chunk, int | None], T], merge: Callable[[list[T]], T],
+        workers: int | None, progress: bool | None,
+    ) -> T | None:  # fmt: skip
+        if self.first is None:
+            self.head()
+        workers, stop = workers or default_workers(), threading.Event()
+        readers = min(workers, READERS, len(self.readers))
+
+        def of_stretch(number: int) -> T | None:
+            each = partial(_worked, work, workers // readers, advance)
+            try:
+                return _merged(map(each, self._within(number, stop)), merge)
+            except KeyboardInterrupt:
+                stop.set()
+                raise
+
+        with progress_bar(self.n_rows, progress, " rows") as advance:
+            join = partial(_merged, merge=merge)
+            return reduce_all(len(self.readers), of_stretch, join, readers)
 
 
 class Stream:

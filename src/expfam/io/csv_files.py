@@ -213,7 +213,7 @@ class Csv(Files):
         try:
             with connect() as connection:
                 result = connection.sql(query, params=values)
-                for last in result.to_arrow_reader(max(CHUNK_CELLS // 4 // len(columns), 16)):
+                for last in result.to_arrow_reader(max(CHUNK_CELLS // 2 // len(columns), 16)):
                     yield last
         except (duckdb.Error, OSError) as error:
             raise _in_plain_words(path, str(error)) from None

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from expfam.data.columns import Data
+from expfam.data.streams import Stretch
 from expfam.errors import DataError
 from expfam.networks.variables import shortened
 
-CHUNK_CELLS = 2**21
+CHUNK_CELLS = 2**20
+KEPT_CELLS = 2**21  # up to which the chunks stay in memory between the passes of one fit
 
 
 def folded(name: Hashable) -> str:
@@ -37,6 +39,10 @@ class Files(ABC):
 
     @abstractmethod
     def read(self, path: Path) -> Iterator[Data]: ...
+
+    def stretches(self) -> list[Stretch]:
+        """All the rows, in parts that can be read side by side; none if the format has no index."""
+        return []
 
     def chunks(self) -> Iterator[Data]:
         for path in self.paths:

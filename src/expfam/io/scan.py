@@ -12,16 +12,15 @@ from typing import Any
 
 from expfam.data.chunks import Beside, Chunks, Need
 from expfam.data.columns import Data
-from expfam.data.streams import Sequential
+from expfam.data.streams import Sequential, Stretches
 from expfam.data.threads import ahead
 from expfam.errors import DataError
 from expfam.io.binary import Npy, Parquet
 from expfam.io.csv_files import Csv
 from expfam.io.csv_layout import Dialect
-from expfam.io.files import Files
+from expfam.io.files import KEPT_CELLS, Files
 
 FORMATS = {"parquet": Parquet, "pq": Parquet, "npy": Npy, "csv": Csv, "tsv": Csv, "txt": Csv}
-KEPT_CELLS = 2**21  # up to which the chunks stay in memory between the passes of one fit
 
 
 def _format(path: Path) -> str:
@@ -69,6 +68,9 @@ class Scan:
         files.spelled = [*(need.columns or ()), *beside.names]
         files.required = beside.names if self._columns is None else names
         files.keeps_empty_rows = need.in_sequences
+        stretches = [] if need.in_sequences else files.stretches()
+        if len(stretches) > 1:
+            return Stretches(stretches, need, beside)
         return Sequential(_Passes(files), need, beside)
 
     def __repr__(self) -> str:
