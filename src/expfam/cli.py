@@ -217,7 +217,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             output = _run(given)
         for warning in caught:
             _say("warning", warning.message)
-        print(output, flush=True)
+        encoding = sys.stdout.encoding or "utf-8"
+        print(output.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:

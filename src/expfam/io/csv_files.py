@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,10 @@ WHOLE = r"^(0|-?[1-9]\d{0,17})$"
 CODE = r"^[-+]?(0\d+|\d{19,})$"  # digits that a number would lose
 GROUPED = r"-?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+STRICTLY = """
+    auto_detect = false, header = false, strict_mode = true, hive_partitioning = false,
+    quote = '"', escape = '"', buffer_size = 4194304, delim = ?, skip = ?, columns = ?
+"""
 TEXT, REAL, INTEGER = range(3)  # what a column's labels are, from the most general
 
 
@@ -194,41 +198,29 @@ class Csv(Files):
         """The chosen columns as text. The query holds only names of our own making."""
         (layout, columns), duckdb = self._table(path), needs("duckdb", "files")
         every = [f"c{j}" for j in range(len(layout.header))]
-        query = (
-            f"SELECT {', '.join(every[column.place] for column in columns.values())}, c0 "
-            f"FROM read_csv({SOURCE}, auto_detect = false, header = false, strict_mode = true, "
-            "hive_partitioning = false, quote = '\"', escape = '\"', delim = ?, skip = ?, columns "
-            "= ?, "
-            "buffer_size = 4194304)"
-        )
+        chosen = ", ".join(every[column.place] for column in columns.values())
+        query = f"SELECT {chosen}, c0 FROM read_csv({SOURCE}, {STRICTLY})"
         if len(every) > 1 and not self.keeps_empty_rows:
             query += f" WHERE coalesce({', '.join(every)}) IS NOT NULL"
-        values = [
-            *source(path, self.dialect),
-            layout.delimiter,
-            layout.skip,
-            dict.fromkeys(every, "VARCHAR"),
-        ]
-        last = None
+        types = dict.fromkeys(every, "VARCHAR")
+        values = [*source(path, self.dialect), layout.delimiter, layout.skip, types]
         try:
             with connect() as connection:
-                result = connection.sql(query, params=values)
-                for last in result.to_arrow_reader(max(CHUNK_CELLS // 2 // len(columns), 16)):
-                    yield last
+                size = max(CHUNK_CELLS // 4 // len(columns), 16)
+                batches = connection.sql(query, params=values).to_arrow_reader(size)
+                batch: Any
+                for batch, following in pairwise(chain(batches, [None])):
+                    if following is None and len(every) > 1:
+                        self._refuse_totals(path, layout, batch.columns[-1])
+                    yield batch
         except (duckdb.Error, OSError) as error:
             raise _in_plain_words(path, str(error)) from None
-        if last is not None and len(every) > 1:
-            self._refuse_totals(path, layout, last.columns[-1])
 
     def _refuse_totals(self, path: Path, layout: Layout, labels: Any) -> None:
         label = labels[-1].as_py() or ""
         if TOTAL.fullmatch(label.strip()) and labels.index(label).as_py() == len(labels) - 1:
-            lines = [
-                n
-                for n, row in records(path, self.dialect, layout.delimiter)
-                if row[:1] == [label.strip()]
-            ]
-            if len(lines) == 1:
+            rows = records(path, self.dialect, layout.delimiter)
+            if len(lines := [n for n, row in rows if row[:1] == [label.strip()]]) == 1:
                 raise DataError(
                     f"{path}, line {lines[0]}: {label!r} looks like a footer, not data. Remove it."
                 )
@@ -265,14 +257,17 @@ class Csv(Files):
             yield FrameData(list(columns), [self._cells(*pair, raw) for pair, raw in each])
 
 
+def _miscounted(expected: int, found: int) -> str:
+    return (
+        f"expected {expected} fields, but found {'more' if found > expected else found}. "
+        "Mend or remove the line, or pass skip=, delimiter= or decimal="
+    )
+
+
 def _in_plain_words(path: Path, message: str) -> DataError:
     line = re.search(r"Line: (\d+)", message)
     if found := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
-        more = "more" if int(found[2]) > int(found[1]) else found[2]
-        cause = (
-            f"expected {found[1]} fields, but found {more}. Mend or remove the line, or pass "
-            "skip=, delimiter= or decimal="
-        )
+        cause = _miscounted(int(found[1]), int(found[2]))
     elif "unterminated quote" in message:
         cause = "a quote is not closed"
     elif "not utf-8" in message:
