@@ -82,6 +82,12 @@ class Comparison:
         )
 
     def __repr__(self) -> str:
+        return str(self._report())
+
+    def _repr_html_(self) -> str:
+        return self._report().html()
+
+    def _report(self) -> report.Report:
         batch = self.best._batch
         rows = [
             [
@@ -93,16 +99,10 @@ class Comparison:
             for each in self._candidates
             if each.fit is not None
         ]
-        header = [
-            "model",
-            "parameters",
-            "log-likelihood",
-            "AIC",
-            "BIC",
-            "failed groups" if batch else "KS",
-        ]
+        last = "failed groups" if batch else "KS"
         failures = [f"{name} failed: {why}" for name, why in self.failures.items()]
-        return "\n".join([*report.table(header, rows), *failures])
+        header = ["model", "parameters", "log-likelihood", "AIC", "BIC", last]
+        return report.Report([], header, rows, failures)
 
 
 def compare(models: Iterable[Model] | Mapping[str, Model], data: Any, **options: Any) -> Comparison:

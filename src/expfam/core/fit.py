@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -277,14 +277,31 @@ class Fit:
 
     def summary(self, level: float = 0.95) -> str:
         """The fit as a readable table."""
-        return report.summary(self, level)
+        return str(report.summary(self, level))
 
     def to_frame(self, backend: str | None = None) -> Any:
         """One row for each group. `backend` is "pandas", "polars" or "pyarrow"."""
         return report.to_frame(self, backend)
 
+    def plot(
+        self, data: Any = None, kind: str | Sequence[str] | None = None, *, ax: Any = None,
+        **options: Any,
+    ) -> Any:  # fmt: skip
+        """Draw the fit with matplotlib, beside its data, and return the axes.
+
+        kind: one or more of "density", "qq", "scatter", "predictions", "states", "couplings",
+        "lattice", "marginals", "trace" and "contours". By default, what suits the model.
+        ax: an Axes for each kind. The other options are sample_weight and lengths.
+        """
+        from expfam.plot import draw
+
+        return draw(self, data, kind, ax, options)
+
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        return report.summary(self, 0.95).html()
 
 
 def _check_level(level: float) -> None:

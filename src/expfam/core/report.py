@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from html import escape
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -33,15 +34,38 @@ def cell(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Any]], omitted: int = 0) -> list[str]:
-    """The first column is aligned to the left, and the others to the right."""
-    cells = [list(header), *([cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in cells
-    ]
-    return [*lines, f"... and {omitted} more"] if omitted > 0 else lines
+class Report(NamedTuple):
+    """A table between lines of text. Its first column is aligned left, and the others right."""
+
+    above: Sequence[str]
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    below: Sequence[str]
+
+    def __str__(self) -> str:
+        cells = [self.header, *([cell(value) for value in row] for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            for row in cells
+        ]
+        return "\n".join([*self.above, *lines, *self.below])
+
+    def html(self) -> str:
+        def tagged(tag: str, values: Sequence[Any]) -> str:
+            return "".join(f"<{tag}>{escape(cell(value))}</{tag}>" for value in values)
+
+        body = "".join(f"<tr>{tagged('th', r[:1])}{tagged('td', r[1:])}</tr>" for r in self.rows)
+        table = f"<thead><tr>{tagged('th', self.header)}</tr></thead><tbody>{body}</tbody>"
+        # The classes keep a notebook from reading dollar signs as formulas.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">{tagged("p", self.above)}'
+            f"<table>{table}</table>{tagged('p', self.below)}</div>"
+        )
+
+
+def omitted(count: int) -> list[str]:
+    return [f"... and {count} more"] * (count > 0)
 
 
 def key_columns(fit: Fit) -> list[tuple[str, Any]]:
@@ -70,18 +94,15 @@ def to_frame(fit: Fit, backend: str | None) -> Any:
     return make_frame(key_columns(fit), columns, backend)
 
 
-def summary(fit: Fit, level: float, most: int | None = None) -> str:
+def summary(fit: Fit, level: float, most: int | None = None) -> Report:
     """`most` is how many lines of the table to show."""
     title = f"{type(fit.model).__name__} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
-    lines = (
-        _batch_summary(fit, title, most or MAX_GROUPS)
-        if fit._batch
-        else _one_summary(fit, title, level, most or MAX_LINES)
-    )
-    return "\n".join([*lines, *fit.notes])
+    if fit._batch:
+        return _batch_summary(fit, title, most or MAX_GROUPS)
+    return _one_summary(fit, title, level, most or MAX_LINES)
 
 
-def _one_summary(fit: Fit, title: str, level: float, most: int) -> list[str]:
+def _one_summary(fit: Fit, title: str, level: float, most: int) -> Report:
     rows, limits, intervals, total = [], [], fit._intervals(level), 0
     for name, value in fit._flat_params.items():
         labels = fit.model._entry_labels(name, value)
@@ -100,14 +121,11 @@ def _one_summary(fit: Fit, title: str, level: float, most: int) -> list[str]:
     missing = f" ({fit.n_missing} missing)" if fit.n_missing else ""
     figures = {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
     known = "".join(f", {name} = {v:.10g}" for name, v in figures.items() if v is not None)
-    return [
-        f"{title}: {status}",
-        f"n = {fit.n:.15g}{missing}{known}",
-        *table(header, rows[:most], total - most),
-    ]
+    above = [f"{title}: {status}", f"n = {fit.n:.15g}{missing}{known}"]
+    return Report(above, header, rows[:most], [*omitted(total - most), *fit.notes])
 
 
-def _batch_summary(fit: Fit, title: str, most: int) -> list[str]:
+def _batch_summary(fit: Fit, title: str, most: int) -> Report:
     status = fit.status.reshape(-1)
     counts = ", ".join(f"{count} {what}" for what, count in Counter(status.tolist()).items())
     columns = [
@@ -117,7 +135,7 @@ def _batch_summary(fit: Fit, title: str, most: int) -> list[str]:
         ("status", status),
     ]
     rows = list(zip(*(values[:most] for _, values in columns), strict=True))
-    return [
-        f"{title} to {len(status)} groups: {counts}",
-        *table([name for name, _ in columns], rows, len(status) - most),
-    ]
+    above = [f"{title} to {len(status)} groups: {counts}"]
+    return Report(
+        above, [name for name, _ in columns], rows, [*omitted(len(status) - most), *fit.notes]
+    )

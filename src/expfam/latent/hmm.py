@@ -207,17 +207,14 @@ class HMM(Hidden):
             "filter", lambda b: self._probabilities(b, False), data, options, len(self._parts)
         )
 
+    def _path(self, block: Block) -> np.ndarray:
+        states = kernels.viterbi(self._scores(block), block.edges, self.initial, self.transition)
+        self._require_possible(block, states.min() >= 0)
+        return states
+
     def decode(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
         """The likeliest path of states, by Viterbi's algorithm."""
-
-        def path(block: Block) -> np.ndarray:
-            states = kernels.viterbi(
-                self._scores(block), block.edges, self.initial, self.transition
-            )
-            self._require_possible(block, states.min() >= 0)
-            return states
-
-        return self._over_sequences("decode", path, data, {**options, "lengths": lengths})
+        return self._over_sequences("decode", self._path, data, {**options, "lengths": lengths})
 
     predict = decode
 

@@ -106,8 +106,8 @@ class Posterior:
     def __repr__(self) -> str:
         names, columns = zip(*self._columns(), strict=True)
         rows = list(zip(*(column[: report.MAX_LINES] for column in columns), strict=True))
-        lines = report.table(names, rows, len(columns[0]) - len(rows))
-        return "\n".join([f"Posterior by {self.method} inference", *lines])
+        above = [f"Posterior by {self.method} inference"]
+        return str(report.Report(above, names, rows, report.omitted(len(columns[0]) - len(rows))))
 
 
 def _one_type(labels: Any) -> np.ndarray:

@@ -1,0 +1,127 @@
+"""Any model as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from expfam.data.columns import FrameData, as_data
+from expfam.errors import NoMLEError, needs
+from expfam.families.independent import Independent
+from expfam.latent.hidden import Hidden
+
+needs("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, DensityMixin  # noqa: E402
+from sklearn.utils import metaestimators, validation  # noqa: E402
+
+
+def _if_model_has(name: str) -> Any:
+    return metaestimators.available_if(
+        lambda self: hasattr(self.model, name) and not hasattr(self.model, "infer")
+    )
+
+
+def _in_every_column(model: Any, width: int) -> Any:
+    """A model of single numbers as one of rows whose columns are independent, given any state."""
+    if not isinstance(model, Hidden):
+        return Independent([model] * width)
+    own = {name: getattr(model, name) for name in type(model)._domains}
+    parts = [Independent([part] * width) for part in model.components]
+    kind: Any = type(model)
+    return kind(parts, covariance="tied" if model.covariance == "tied" else "full", **own)
+
+
+class Estimator(DensityMixin, BaseEstimator):
+    """`model` is any model with something left to estimate, and `options` go to its `fit`.
+
+    After `fit`, `model_` is the fitted model and `fit_` the whole result. `y` is the target of a
+    Regression, and is otherwise ignored.
+    """
+
+    def __init__(
+        self, model: Any, *, options: dict[str, Any] | None = None, random_state: Any = None
+    ) -> None:
+        self.model, self.options, self.random_state = model, options, random_state
+
+    @property
+    def _target(self) -> Any:
+        return getattr(getattr(self.model, "components", [self.model])[0], "target", None)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _rows(self, X: Any, y: Any = None, reset: bool = False) -> Any:
+        if not reset:
+            validation.check_is_fitted(self)
+        if hasattr(X, "columns"):  # a frame's columns keep their names and types
+            validation.validate_data(self, X, reset=reset, skip_check_array=True)
+            named = self.model._wanted is not None or all(isinstance(n, str) for n in X.columns)
+            rows = as_data(X) if named else as_data(X).array()
+        else:
+            parts = getattr(self.model, "_parts", {0: self.model}).values()
+            labels = hasattr(self.model, "infer") or any(part._reads_labels for part in parts)
+            kinds = {"dtype": None if labels else "numeric", "ensure_all_finite": "allow-nan"}
+            rows = as_data(validation.validate_data(self, X, reset=reset, **kinds))
+        if self._target is None:
+            return rows
+        names = rows.names or self._names(rows.shape[1])
+        columns = {name: rows.column(j) for j, name in enumerate(names)}
+        if y is not None:
+            columns[self._target] = as_data(validation.column_or_1d(y))
+        return FrameData(list(columns), list(columns.values()))
+
+    def _names(self, width: int) -> Any:
+        """An array's columns are a Regression's in their order, unless it picks them by number."""
+        names = [name for name in self.model._columns if name != self._target]
+        numbered = all(isinstance(name, int) for name in names)
+        return range(width) if numbered or len(names) != width else names
+
+    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
+        """`options`, such as sample_weight and lengths, go to the model's `fit`."""
+        rows, model = self._rows(X, y, reset=True), self.model
+        if not model._event_ndim and rows.shape[1] > 1:
+            model, rows = _in_every_column(model, rows.shape[1]), rows.array()
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
+        try:
+            self.fit_ = model.fit(
+                self._shaped(model, rows), rng=seed, **(self.options or {}), **options
+            )
+        except NoMLEError as error:
+            raise NoMLEError(f"{error} (n_samples={rows.shape[0]})") from None
+        self.model_ = self.fit_.model
+        return self
+
+    @staticmethod
+    def _shaped(model: Any, rows: Any) -> Any:
+        return rows if model._event_ndim else rows.column(0)
+
+    def _ask(self, method: str, X: Any, y: Any = None, **options: Any) -> Any:
+        rows = self._rows(X, y)
+        return getattr(self.model_, method)(self._shaped(self.model_, rows), **options)
+
+    def score_samples(self, X: Any, y: Any = None, **options: Any) -> Any:
+        """The log density of each row."""
+        return self._ask("logpdf", X, y, **options)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> float:
+        """The mean log density. Higher is better."""
+        scores = self.score_samples(X, y, **options)
+        if sample_weight is not None:
+            scores = np.where(np.asarray(sample_weight) > 0, scores, 0)
+        return float(np.average(scores, weights=sample_weight))
+
+    @_if_model_has("predict")
+    def predict(self, X: Any, **options: Any) -> Any:
+        """The likeliest component or path of states; for a Regression, the target's mean."""
+        return self._ask("predict", X, **options)
+
+    @_if_model_has("predict_proba")
+    def predict_proba(self, X: Any, **options: Any) -> Any:
+        """Each component's probability in each row."""
+        return self._ask("predict_proba", X, **options)
