@@ -71,3 +71,10 @@ def test_likelihoods_under_different_measures_are_not_ranked(rng):
 def test_an_error_when_nothing_fits():
     with pytest.raises(ef.DataError, match="Gamma"):
         ef.compare([ef.Gamma(), ef.Beta()], [-1, 2])
+
+
+def test_a_group_with_no_estimate_decides_nothing(rng):
+    x, by = rng.gamma(4, size=201), np.arange(201) // 100
+    with pytest.warns(ef.GroupWarning):
+        ranking = ef.compare([ef.Exponential(), ef.Gamma(), ef.Beta()], x + 1, by=by)
+    assert isinstance(ranking.best.model, ef.Gamma) and list(ranking.failures) == ["Beta()"]

@@ -163,3 +163,9 @@ def test_files_of_version_1_open():
         assert_allclose(model.logpdf(x), scores, rtol=1e-12)
         blank = model.unset()
         assert_allclose(blank.fit(stats + blank.stats(x)).loglik, 2 * loglik, rtol=1e-10)
+
+
+def test_long_keys(tmp_path):
+    fit = ef.Poisson().fit([1, 2], by=np.array(["a" * 1100, "b"]))
+    ef.save(fit, tmp_path / "fit.json")
+    assert ef.load(tmp_path / "fit.json").model == fit.model

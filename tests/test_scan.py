@@ -119,6 +119,8 @@ def test_a_late_fraction_and_late_missing_values(scan):
     [
         ("yes no", ("no", "yes")), ("TRUE FALSE", ("FALSE", "TRUE")), ("10 9", (9, 10)),
         ("007 7", ("007", "7")), ("1.5 2", (1.5, 2.0)), ("1 " * 3000 + "5more", ("1", "5more")),
+        ("1.1 1.10", ("1.1", "1.10")), ("100 1E2", ("100", "1E2")), ("1 1.0", (1.0,)),
+        (f"1.0 {10**17} {10**17 + 1}", ("1.0", str(10**17), str(10**17 + 1))),
         (f"{2**53} {2**53 + 1}", (2**53, 2**53 + 1)),
         (f"{10**20} {10**20 + 1}", (str(10**20), str(10**20 + 1))),
     ],
@@ -134,6 +136,9 @@ def test_labels_lose_nothing(scan, cells, states):
         (CLEAN + "east,1,2,3\n", "line 6: expected 3 fields"),
         (CLEAN + "4 rows\n", "line 6: expected 3 fields"),
         (CLEAN + "Total,15.375,18\n", "line 6: 'Total' looks like a footer"),
+        (CLEAN + "Total claims,15,18\nAverage,4,4\n,,\nSource: us,,\n", "line 6: 'Total claims'"),
+        ("id,k,amount\n1,a,2\n,Total,2\n", "line 3: 'Total'"), ("amount,k\n1,a\n1,Sum\n", "line 3"),
+        (CLEAN + '"east,1,2\n' + BODY + 'west",1,2\n' + BODY, "line 6: a quote makes one cell"),
         (CLEAN + 'east,1,"2\n' + BODY, "line 6: a quote"),
         (CLEAN + BODY * 500 + "east,n.d.,2\n", "line 2006: cannot read 'n.d.'.*missing="),
         (CLEAN + 'east,"1,234",2\n', "line 6: cannot read '1,234'.*decimal="),
@@ -157,7 +162,7 @@ def test_faults_are_named(scan, text, match):
     [
         ("x\n0,5\n2,5\n", {"decimal": ","}), ("A\nB\nx\n0.5\n2.5\n", {"skip": 2}),
         ("0\n3\n", {"header": False}), ("0\n1\n2\n", {"header": True}),
-        ("x\n1\n-999\n2\n", {"missing": ["-999"]}),
+        ("x\n1\n-999\n-999.0\n2\n", {"missing": [-999]}), ("x,\n1,\n2,\n", {"header": True}),
         ("é\n1\n2\n".encode("utf-16"), {"encoding": "utf-16"}),
         ("é\n1\n2\n".encode("latin-1"), {"encoding": "latin-1"}),
         (gzip.compress(b"x\n1\n2\n"), {"name": "DATA.TSV.GZ"}),
@@ -166,6 +171,62 @@ def test_faults_are_named(scan, text, match):
 )  # fmt: skip
 def test_options(scan, text, options):
     assert ef.Normal().fit(scan(text, **options)).params["mean"] == 1.5
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "options"),
+    [
+        ("#N/A,100\n1,2\n2,3\n", 1, {"header": False}), ("a,\nb,2\nc,3\n", 0, {"header": False}),
+        ("#a,b\nx,y\nx,z\nw,y\n", "b", {}), ("# x,y\n1,2\n3,4\n5,6\n", "x", {}),
+        ('k,x\n"1 High St,\nTown",1\nb,2\nc,3\n', "x", {}),
+        ("2010,2020\n.5,.5\n.5,.5\n.5,.5\n", "2010", {}),
+    ],
+)  # fmt: skip
+def test_no_row_passes_for_a_title(scan, text, column, options):
+    assert ef.Categorical().fit(scan(text, column, **options)).n == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("2010,2015,2020\n1.5,2.5,3.5\n", ()), ("0,1,2\n3,1,2\n", ()), ("1,0\n2,5\n", ("0",)),
+        ("yes\nno\nyes\n", ()),
+    ],
+)  # fmt: skip
+def test_a_doubtful_header_is_asked_about(scan, text, columns):
+    with pytest.raises(ef.DataError, match="header=True or False"):
+        ef.Categorical().fit(scan(text, *columns))
+
+
+def test_known_states_say_what_a_cell_is(scan):
+    texts = ef.Categorical(probs={"1": 0.5, "2": 0.25, "3+": 0.25})
+    assert_allclose(np.exp(texts.logpdf(scan("k\n1\n2\n"))), [0.5, 0.25])
+    assert ef.BayesNet([], ["k"], {"k": texts.states}).fit(scan("k\n1\n2\n")).n == 2
+    numbers = ef.Categorical(probs={1: 0.5, 2.5: 0.5})
+    assert_allclose(np.exp(numbers.logpdf(scan("k\n1.0\n2.50\n3+\n1\n"))), [0.5, 0.5, 0, 0.5])
+
+
+def test_truth_values(scan):
+    assert ef.Bernoulli().fit(scan("b\nTrue\nFALSE\n\ntrue\nTrue\n")).params["p"] == 0.75
+
+
+def test_decimal_marks_of_two_files(scan, tmp_path):
+    scan("x\tk\n1,5\ta\n", name="a.tsv"), scan("x\tk\n1.234\ta\n", name="b.tsv")
+    with pytest.raises(ef.DataError, match="two ways"):
+        ef.Normal().fit(ef.scan(tmp_path, "x"))
+
+
+def test_a_wrong_checksum(scan):
+    data = bytearray(gzip.compress(b"x\n" + b"1\n2\n" * 50_000))
+    data[-6] ^= 1
+    with pytest.raises(ef.DataError, match="CRC"):
+        ef.Normal().fit(scan(bytes(data), name="a.csv.gz"))
+
+
+def test_parquet_keeps_declared_categories(tmp_path):
+    rows = pd.DataFrame({"k": pd.Categorical(["lo", "hi", None], ["lo", "mid", "hi"])})
+    rows.to_parquet(tmp_path / "a.parquet")
+    assert_same(ef.Categorical().fit(ef.scan(tmp_path)), ef.Categorical().fit(rows))
 
 
 def test_names_are_never_code(scan):

@@ -18,6 +18,7 @@ from expfam import __version__
 from expfam.core import report
 from expfam.core.compare import Comparison, compare
 from expfam.core.fit import Fit
+from expfam.core.model import listed
 from expfam.core.reading import Reader
 from expfam.core.stats import Part
 from expfam.data.labels import as_list
@@ -66,7 +67,7 @@ def _family(text: str) -> Any:
 def _setting(text: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
     try:
-        return name, json.loads(value)
+        return name, json.loads(re.sub(r"(?<!\d)\.", "0.", value))
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}") from None
 
@@ -181,15 +182,29 @@ def _candidates(data: Any, options: dict[str, Any]) -> list[Any]:
     return [FAMILIES[name] for name in (FOR_COUNTS if counts else FOR_REALS).split()]
 
 
+def _model(family: Any, fixed: dict[str, Any]) -> Any:
+    parameters = inspect.signature(family).parameters
+    if unknown := fixed.keys() - parameters.keys():
+        raise ValueError(f"{family.__name__} has no {min(unknown)!r}, only {listed(parameters)}")
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in fixed:
+            raise ValueError(f"{family.__name__} needs --fix {name}=VALUE")
+    return family(**fixed)
+
+
 def _run(given: argparse.Namespace) -> str:
     data = scan(given.files, given.column, **{name: getattr(given, name) for name in SCAN_OPTIONS})
     if given.save and any(
         os.path.exists(given.save) and path.samefile(given.save) for path in data._paths
     ):
         raise ValueError(f"--save would overwrite the data in {given.save}")
+    if twice := {*(given.by or ()), given.weight} & {*(given.column or ())}:
+        raise ValueError(f"{min(twice)!r} cannot be both the column to fit and a key or weight")
+    if given.by and getattr(given, "components", None):
+        raise ValueError("--components fits one mixture, so does not go with --by")
     options = {"by": given.by, "sample_weight": given.weight, "workers": given.workers}
     if given.command == "fit":
-        model = given.family(**dict(given.fix))
+        model = _model(given.family, dict(given.fix))
         model = model if given.components is None else Mixture(model, given.components)
         fit = model.fit(data, rng=0, **options)
         shown: Any = _described(fit) if given.json else report.summary(fit, 0.95, sys.maxsize)
@@ -206,7 +221,7 @@ def _run(given: argparse.Namespace) -> str:
 def _say(kind: str, message: Any) -> None:
     text = " ".join(str(message).split())
     for pattern, replacement in RESPELLINGS.items():
-        text = re.sub(pattern, replacement, text)
+        text = re.sub(f"(?<!['/]){pattern}", replacement, text)  # not in a name or a path
     print(f"expfam: {kind}: {text}", file=sys.stderr)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from expfam.core import report
 from expfam.core.distance import Sample, ks_distance
 from expfam.core.fit import Fit
-from expfam.core.model import Model
+from expfam.core.model import Model, listed
 from expfam.core.reading import Reader
 from expfam.core.stats import Part, Stats
 from expfam.core.univariate import Univariate
@@ -35,11 +36,14 @@ class Candidate:
     ks: Any = None
     reason: str | None = None  # why there is no fit
 
-    def rank(self) -> tuple[float, float]:
-        """In a batch: the fewest groups without a fit, and then the lowest total."""
+    def rank(self, worst: Any) -> tuple[float, float]:
+        """In a batch: the fewest groups with impossible data, and then the lowest total. Where it
+        has no estimate, it counts as the worst of those that have one.
+        """
         if self.fit is None:
             return np.inf, np.inf
-        return float(np.sum(self.fit._failed)), float(np.nansum(self.fit.bic))
+        total = np.nansum(np.where(self.fit._failed, worst, self.fit.bic))
+        return float(np.sum(self.fit.status == "bad_data")), float(total)
 
     def figures(self, size: int) -> dict[str, Any]:
         found = {name: getattr(self.fit, name, np.nan) for name in FIGURES}
@@ -51,8 +55,9 @@ class Candidate:
 class Comparison:
     """`fits` are the candidates that could be fitted, from the lowest BIC; `best` is the first."""
 
-    def __init__(self, candidates: Iterable[Candidate]) -> None:
-        self._candidates = sorted(candidates, key=Candidate.rank)
+    def __init__(self, candidates: list[Candidate]) -> None:
+        worst = reduce(np.fmax, (each.fit.bic for each in candidates if each.fit), np.nan)
+        self._candidates = sorted(candidates, key=lambda each: each.rank(worst))
         self.fits = [each.fit for each in self._candidates if each.fit is not None]
         self.failures = {each.name: each.reason for each in self._candidates if each.fit is None}
         if not self.fits:
@@ -156,6 +161,8 @@ def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
     fit: Fit = model.fit(data, **options)
     if fit.loglik is None:
         raise TooLargeError("its likelihood is too costly to compute, so it has no BIC")
+    if np.all(fit._failed):
+        raise DataError(f"no group has a fit: {listed(np.unique(fit.status))}")
     return fit
 
 

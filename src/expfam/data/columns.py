@@ -79,8 +79,8 @@ class Data(ABC):
     def take(self, rows: np.ndarray) -> Data:
         return self.box((rows,)).prepared()
 
-    def as_labels(self) -> Data:
-        """The same, for a model that will read even its numbers as labels."""
+    def as_labels(self, states: Any) -> Data:
+        """The same, for a model that reads even numbers as labels: these, unless they are None."""
         return self
 
     def followed_by(self, others: Sequence[Data]) -> Data:
@@ -380,7 +380,9 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
             list(data), [as_data(part, tuples_are_labels=True) for part in data.values()]
         )
     if is_chunked(data):
-        raise DataError("This needs an array or a frame in memory, or else the name of a column")
+        raise DataError(
+            "This needs data in memory, or the names of columns, or one Dask series or frame"
+        )
     if isinstance(data, str | os.PathLike) and os.path.isfile(data) and not tuples_are_labels:
         raise DataError(f"To read the file, pass scan({os.fspath(data)!r})")
     wrapped = _as_narwhals(data)

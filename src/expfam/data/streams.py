@@ -194,7 +194,11 @@ class Stream:
         self._used = True
         found = self._source() if callable(self._source) else self._source
         if hasattr(found, "__arrow_c_stream__"):
-            return needs("pyarrow", "files").RecordBatchReader.from_stream(found)
+            arrow = needs("pyarrow", "files")
+            try:
+                return arrow.RecordBatchReader.from_stream(found)
+            except arrow.ArrowInvalid:
+                raise TypeError("One column is no stream of chunks: fit it as it is") from None
         return found
 
     def _open(self, need: Need, beside: Beside) -> Chunks:

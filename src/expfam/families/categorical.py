@@ -101,7 +101,7 @@ class Categorical(Univariate, Proportions):
     def _screen(self, data: Data) -> tuple[Any, Any, Any]:
         if self.states is None:
             raise ValueError("This needs the states: give states=, or use fit(data).model")
-        found = data.numbered()
+        found = data.as_labels(self.states).numbered()
         places = positions(as_list(found.labels), self.states)
         codes = found.recoded(np.where(places == ABSENT, _UNKNOWN, places)).reshape(data.shape)
         return np.maximum(codes, 0), codes >= 0, codes == ABSENT
@@ -190,7 +190,7 @@ class Categorical(Univariate, Proportions):
     def _summarise(self, block: Block) -> Counts:
         states = self.states or block.data.categories
         return collapsing(
-            lambda rows: Counts.of(rows, states), block.holding(block.data.as_labels())
+            lambda rows: Counts.of(rows, states), block.holding(block.data.as_labels(states))
         )
 
     def _first_fault(self, block: Block) -> Fault | None:

@@ -14,10 +14,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from expfam.data.columns import ArrayData, CodedData, Data, FrameData, as_data
-from expfam.data.labels import ABSENT, Encoded, from_dictionary, narrowed, object_array
+from expfam.data.labels import ABSENT, Encoded, as_list, from_dictionary, narrowed, object_array
 from expfam.data.streams import Stretch
 from expfam.errors import DataError, needs
-from expfam.io.files import CHUNK_CELLS, KEPT_CELLS, Files
+from expfam.io.files import CHUNK_CELLS, KEPT_CELLS, Files, places_of
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -27,11 +27,15 @@ def _folder_keys(path: Path) -> dict[str, str]:
     return dict(unquote(part).split("=", 1) for part in path.parts[:-1] if "=" in part)
 
 
-def _column(values: Any) -> Data:
+def _column(values: Any, declared: bool) -> Data:
     """Numbers and labels go straight to NumPy: any other way makes pyarrow import pandas."""
     types = needs("pyarrow", "files").types
     if not values.null_count and (types.is_floating(values.type) or types.is_integer(values.type)):
         return ArrayData(np.from_dlpack(values))
+    if declared:
+        labels = narrowed(object_array(values.dictionary.to_pylist()))
+        codes = np.from_dlpack(values.indices.cast("int32").fill_null(ABSENT))
+        return CodedData(Encoded(labels, codes), tuple(as_list(labels)), None)
     coded = types.is_dictionary(values.type) and from_dictionary(values)
     return CodedData(coded, None, None) if coded else as_data(values)
 
@@ -49,7 +53,7 @@ class Parquet(Files):
     def _whole_keys(self) -> set[str]:
         """Those whose value is a whole number in every folder."""
         pairs = {pair for path in self.paths for pair in _folder_keys(path).items()}
-        texts = {name for name, t in pairs if t != NULL and not re.fullmatch("0|[1-9][0-9]*", t)}
+        texts = {name for name, t in pairs if t != NULL and not re.fullmatch("0|-?[1-9][0-9]*", t)}
         return {name for name, _ in pairs} - texts
 
     def _constant(self, name: str, text: str, n_rows: int) -> Data:
@@ -62,7 +66,9 @@ class Parquet(Files):
         named, index = self.names or self.spelled, schema.pandas_metadata or {}
         index = index.get("index_columns", [])
         header = [None if name in index and name not in named else name for name in schema.names]
-        header += [name for name in _folder_keys(path) if name in named and name not in header]
+        header += [
+            name for name in _folder_keys(path) if places_of(name, named) and name not in header
+        ]
         return {name: header[place] for name, place in self.choose(path, header).items()}
 
     def stretches(self) -> list[Stretch]:
@@ -84,13 +90,17 @@ class Parquet(Files):
             chosen = self._chosen(path, schema)
             stored = [name for name in chosen.values() if name in schema.names]
             texts = [name for name in stored if "string" in str(schema.field(name).type)]
+            in_pandas = (schema.pandas_metadata or {}).get("columns", [])
+            declared = {c["name"] for c in in_pandas if c["pandas_type"] == "categorical"} & {
+                name for name in stored if hasattr(schema.field(name).type, "index_type")
+            }
             # Without these options, a whole row group is held in memory.
             options = {"pre_buffer": False, "buffer_size": 2**20, "read_dictionary": texts}
             size, alone = max(CHUNK_CELLS // len(chosen), 16), row_groups is None
             with parquet.ParquetFile(path, **options) as file:
                 for batch in file.iter_batches(size, row_groups, stored, use_threads=alone):
                     columns = [
-                        _column(batch[name])
+                        _column(batch[name], name in declared)
                         if name in stored
                         else self._constant(name, keys[name], len(batch))
                         for name in chosen.values()

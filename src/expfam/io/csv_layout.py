@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from expfam.io.text import opened
 from expfam.networks.variables import shortened
 
 HEAD = 500  # rows that are looked at
+TITLE_ROWS = 30
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 ENCODINGS = {"utf-8": "utf-8-sig", "utf-16": "utf-16", "latin-1": "latin-1"}
 NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
@@ -114,33 +115,54 @@ def _sniffed(path: Path, dialect: Dialect) -> list[str]:
     return [*dict.fromkeys(each for each in found if each != ","), ","]
 
 
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
+def _has_number(row: list[str]) -> bool:
+    return any(map(NUMBER.fullmatch, row))
 
 
-def _is_title(row: list[str], width: int) -> bool:
-    if not any(row) or any(NUMBER.fullmatch(cell) for cell in row[:1]):
-        return not any(row)
-    return (width > 1 and bool(row[0]) and (_filled(row) == 1 or row[0].startswith("#"))) or len(
-        row
-    ) > width == 1
+def _has_names(row: list[str], names: Sequence[Hashable]) -> bool:
+    return bool(names) and all(isinstance(name, str) and places_of(name, row) for name in names)
 
 
-def _header_row(rows: list[list[str]], width: int, names: Sequence[Hashable]) -> int:
-    """The first row that is no title; or a later and fuller one, which has the names wanted."""
-    first = next((i for i, row in enumerate(rows) if not _is_title(row, width)), 0)
-    for i, row in enumerate(rows[:30] if names else ()):
-        if all(isinstance(name, str) and places_of(name, row) for name in names):
-            above = rows[first:i]
-            fuller = all(
-                len(each) != len(row) or _filled(each) < max(2, _filled(row)) for each in above
-            )
-            return (
-                i
-                if fuller and not any(NUMBER.fullmatch(each[0]) for each in above if each)
-                else first
-            )
+def _first_row(rows: list[list[str]], names: Sequence[Hashable], blanks: list[str]) -> int:
+    """The first below any title. A row as wide as the data is a title only on good evidence."""
+    width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
+    first = next(
+        i for i, row in enumerate(rows) if any(row) and (len(row) == width or _has_number(row[:1]))
+    )
+    for i, row in enumerate(rows[first : first + TITLE_ROWS], first):
+        filled, above = sum(map(bool, row)), rows[first:i]
+        # The evidence: the names that are wanted, or words over numbers.
+        heads = _has_names(row, names) or (
+            not names and filled > 1 and not _has_number(row) and not set(row) & set(blanks) - {""}
+            and any(map(_has_number, rows[i + 1 : i + 2 if row[0][:1] == "#" else None]))
+        )  # fmt: skip
+        sparser = all(
+            len(title) != width or sum(map(bool, title)) < max(2, filled) or title[0][:1] == "#"
+            for title in above
+        )
+        if heads and sparser and not any(_has_number(title[:1]) for title in above):
+            return i
     return first
+
+
+def _is_header(
+    row: list[str], below: list[list[str]], named: bool, titled: bool, blanks: list[str]
+) -> bool | None:
+    """None where it could be either. `named` says that it has the names that are wanted."""
+    numbers = [cell for cell in row if NUMBER.fullmatch(cell)]
+    if not numbers:
+        recurs = all([cell] in (own[j : j + 1] for own in below) for j, cell in enumerate(row))
+        return None if recurs and not named else True
+    if any(cell not in numbers and cell not in blanks for cell in row):
+        return named or None
+    # Whole numbers in rising order may be years, or the column numbers that pandas writes.
+    whole = [int(cell) for cell in numbers if cell.isdecimal()]
+    rising = len(whole) == len(numbers) > 1 and all(a < b for a, b in pairwise(whole))
+    in_turn = numbers == ["0"] or (rising and whole[-1] - whole[0] < len(whole))
+    unlike = rising and not any(cell.isdecimal() for own in below for cell in own[not row[0] :])
+    if unlike and below and (named or (in_turn and whole[0] == 0)):
+        return True
+    return None if named or in_turn or (unlike and below) or titled else False
 
 
 def _layout(path: Path, dialect: Dialect, delimiter: str, names: Sequence[Hashable]) -> Layout:
@@ -149,29 +171,22 @@ def _layout(path: Path, dialect: Dialect, delimiter: str, names: Sequence[Hashab
     lines, rows = [line for line, _ in head[skipped:]], [row for _, row in head[skipped:]]
     if not any(map(any, rows)):
         raise DataError(f"{path} has no rows")
-    width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
-    at = next(i for i, row in enumerate(rows) if any(row))
-    at = at if dialect.skip is not None else _header_row(rows, width, names)
-    row, has_header = rows[at], dialect.header
-    numbers = [cell for cell in row if NUMBER.fullmatch(cell)]
-    named = bool(names) and all(isinstance(name, str) and places_of(name, row) for name in names)
-    if has_header is None and numbers and not named:
-        counting = all(cell.isdecimal() for cell in numbers) and [
-            int(c) - int(numbers[0]) for c in numbers
-        ] == list(range(len(numbers)))
-        like_names = counting and (len(numbers) > 1 or numbers == ["0"])
-        plain = all(cell in numbers or cell in dialect.blanks for cell in row)
-        has_header = numbers[0] == "0" and len(numbers) > 2 and like_names
-        if not has_header and (like_names or not plain or any(map(any, rows[:at]))):
-            raise DataError(
-                f"{path}, line {lines[at]}: cannot tell whether {shortened(row)} is the header. "
-                "Pass "
-                "header=True or False, skip= for the lines above it, "
-                'or decimal="," if numbers have commas.'
-            )
-    if has_header is False:
-        return Layout(delimiter, skipped + at, list(range(width)), rows[at:])
-    return Layout(delimiter, skipped + at + 1, [cell or None for cell in row], rows[at + 1 :])
+    at, has_header = next(i for i, row in enumerate(rows) if any(row)), dialect.header
+    if dialect.skip is None and has_header is not False:
+        at = _first_row(rows, names, dialect.blanks)
+    row, below = rows[at], rows[at + 1 :]
+    if has_header is None:
+        titled = any(map(any, rows[:at]))
+        has_header = _is_header(row, below, _has_names(row, names), titled, dialect.blanks)
+    if has_header is None:
+        raise DataError(
+            f"{path}, line {lines[at]}: cannot tell whether {shortened(row)} is the header. "
+            'Pass header=True or False, skip= for the lines above it, or decimal="," if numbers '
+            "have commas."
+        )
+    if not has_header:
+        return Layout(delimiter, skipped + at, list(range(len(row))), rows[at:])
+    return Layout(delimiter, skipped + at + 1, [cell or None for cell in row], below)
 
 
 def find_layout(

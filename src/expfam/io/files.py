@@ -17,7 +17,8 @@ KEPT_CELLS = 2**21  # up to which the chunks stay in memory between the passes o
 
 
 def folded(name: Hashable) -> str:
-    return " ".join(str(name).split()).casefold()
+    """numpy.savetxt puts "# " before its header."""
+    return " ".join(str(name).removeprefix("# ").split()).casefold()
 
 
 def places_of(name: Hashable, header: Sequence[Hashable]) -> list[int]:

@@ -44,7 +44,8 @@ def _paths(given: Any) -> list[Path]:
     else:
         found = list(map(Path, glob.glob(str(path), recursive=True)))
     if not (files := sorted((p for p in found if p.is_file()), key=_natural_order)):
-        raise FileNotFoundError(f"There is no file at {os.fspath(given)}")
+        pipe = ". A pipe cannot be read twice: save it to a file" * path.is_fifo()
+        raise FileNotFoundError(f"There is no file at {os.fspath(given)}{pipe}")
     return files
 
 

@@ -44,7 +44,7 @@ def encode_value(value: Any, encode: Convert) -> Any:
         return value
     if kind is list:
         return list(map(encode, value))
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) and not np.ma.isMaskedArray(value):
         return {
             "type": "array" if isinstance(value, np.ndarray) else "scalar",
             **_array(np.asarray(value), encode),
@@ -67,8 +67,8 @@ def encode_value(value: Any, encode: Convert) -> Any:
         if isinstance(value, own):
             return {"type": name, "items": list(map(encode, value))}
     raise TypeError(
-        f"Cannot save {value!r}, a {kind.__name__}. Labels can be numbers, text, dates or tuples "
-        "of those."
+        f"Cannot save a {kind.__name__}. save takes models, statistics and fits, whose labels are "
+        "numbers, text, dates or tuples of those."
     )
 
 
@@ -79,8 +79,10 @@ def decode_value(fields: dict[str, Any]) -> Any:
         return TEXTS[name][2](fields["text"])
     if name in ("array", "scalar"):
         dtype = np.dtype(fields["dtype"])
-        if dtype.itemsize > 4096 or dtype.kind == "V":
+        if dtype.kind == "V":
             raise ValueError(f"{dtype} is no type of ours")
+        if dtype.itemsize > 4096:
+            dtype = np.dtype(dtype.kind)  # as wide as the items, whatever the file claims
         flat = np.fromiter(items, object) if dtype.kind == "O" else np.array(items, dtype)
         array = flat.reshape(fields["shape"], order=fields["order"])
         return array if name == "array" else array[()]

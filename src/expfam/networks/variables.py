@@ -171,7 +171,8 @@ class Variables:
             codes[...] = recode(data.labels(), self.labels[0]).reshape(data.shape)
             return codes
         for place in range(len(self)):
-            codes[:, place] = recode(data.column(place).numbered(), self.states_of(place))
+            states = self.states_of(place)
+            codes[:, place] = recode(data.column(place).as_labels(states).numbered(), states)
         return codes
 
     def fault(self, data: Data, unknown: np.ndarray, position: Callable[[int], Any]) -> Fault:
