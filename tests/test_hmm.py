@@ -1,5 +1,6 @@
 """Hidden Markov models, against enumeration and hmmlearn."""
 
+import warnings
 from itertools import product
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import expfam as ef
+from expfam.latent.windows import MARGINS
 
 pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")]
 H = ef.HMM(
@@ -171,3 +173,50 @@ def test_earthquakes(shared):
     assert_allclose(trace, [-413.27542, -343.76023, -343.13618], atol=1e-5, rtol=0)
     rates = [part.rate for part in ef.HMM(ef.Poisson(), 3).fit(x, rng=0).model.components]
     assert_allclose(rates, [13.134, 19.713, 29.710], atol=1e-3)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 8, 11])
+@pytest.mark.parametrize(
+    ("stay", "apart", "path"),
+    [(0.5, 2, "short"), (0.97, 0.1, "long"), (0.9999, 0.01, "whole"), (1, 2, "whole")],
+)
+def test_windows_give_the_step_of_whole_sequences(k, stay, apart, path, rng, monkeypatch):
+    initial, transition = rng.dirichlet(np.ones(k)), stay * np.eye(k) + (1 - stay) / k
+    start = ef.HMM(
+        [ef.Normal(mean=apart * j, sd=1) for j in range(k)], initial=initial, transition=transition
+    )
+    lengths = [1, 60_000, 33, 3073, 2, 700]
+    x, weights = start.sample(lengths=lengths, rng=rng), [1, 0.5, 0, 2, 3, 1]
+    x[rng.integers(0, len(x), 3)] = np.nan
+    taken = []
+    for name in ("_weigh_windows", "_weigh_whole"):
+        monkeypatch.setattr(ef.HMM, name, noted(getattr(ef.HMM, name), taken))
+
+    def step(workers):
+        with warnings.catch_warnings(action="ignore"):
+            return start.unset().fit(
+                x, lengths=lengths, sample_weight=weights, start=start, workers=workers,
+                solver=ef.EM(accelerate=False, tol=0, max_iter=1),
+            )  # fmt: skip
+
+    fit = step(2)
+    assert fit.model == step(1).model
+    if k > 1:
+        assert {"short": MARGINS[0], "long": MARGINS[1], "whole": None}[path] in taken
+    monkeypatch.setattr("expfam.latent.hmm.FEW_ROWS", np.inf)
+    whole = step(1)
+    assert_allclose(fit.loglik, whole.loglik, rtol=1e-12)
+    for name, value in whole.params.items():
+        assert_allclose(fit.params[name], value, rtol=1e-8, atol=1e-10)
+
+
+def noted(method, margins):
+    """Keeps the margin of each pass that came to an end."""
+
+    def call(model, block, weights, *margin):
+        part = method(model, block, weights, *margin)
+        margins.append(margin[0] if margin else None)
+        return part
+
+    return call

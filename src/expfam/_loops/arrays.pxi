@@ -111,6 +111,11 @@ cdef inline double* doubles(cnp.ndarray array) noexcept:
     return <double*>cnp.PyArray_DATA(array)
 
 
+cdef inline double* aligned(double* memory) noexcept:
+    """The first whole cache line of memory that has 8 values to spare."""
+    return <double*>((<size_t>memory + 63) & ~(<size_t>63))
+
+
 cdef cnp.ndarray new_table(Py_ssize_t rows, Py_ssize_t columns):
     cdef cnp.npy_intp[2] shape = [rows, columns]
     return cnp.PyArray_ZEROS(2, shape, cnp.NPY_DOUBLE, 0)

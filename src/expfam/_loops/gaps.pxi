@@ -308,7 +308,7 @@ cdef cnp.ndarray run_gap_job(GapJob* job):
             summarise_runs(job, out)
         return table
     cdef cnp.ndarray scratch = np.empty((n_groups + 1) * SUMS_STEP)
-    cdef Sums* sums = <Sums*>((<size_t>doubles(scratch) + 63) & ~(<size_t>63))
+    cdef Sums* sums = <Sums*>aligned(doubles(scratch))
     cdef cnp.ndarray flags = np.ones(n_groups, np.uint8)
     job.unsettled = <uint8_t*>cnp.PyArray_DATA(flags)
     with nogil:

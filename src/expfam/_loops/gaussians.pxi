@@ -22,6 +22,10 @@ cdef struct Gaussians:
     double* sums           # a pack for each of: the weight, d firsts, and the seconds
 
 
+cdef inline Py_ssize_t in_fours(Py_ssize_t n) noexcept nogil:
+    return (n + 3) // 4 * 4
+
+
 cdef inline Py_ssize_t sums_size(const Gaussians* g) noexcept nogil:
     return WIDTH * (1 + g.padded + (g.padded if g.diagonal else g.padded * g.padded))
 
@@ -32,27 +36,51 @@ cdef void score_tile(const Gaussians* g, Py_ssize_t c, double offset) noexcept n
     cdef const double* factor = g.factors + c * (d if g.diagonal else d * d)
     cdef const double* x = g.x
     cdef double* centred = g.centred
-    cdef Pack[4] z, square
+    cdef Pack[4] z, next_z, square
+    cdef Pack deviation
     for at from 0 <= at < SPAN by 4 * WIDTH:
         for p in range(4):
             square[p] = splat(0)
-        for i in range(d):
+        for i in range(d if g.diagonal else d % 2):
             for p in range(4):
-                z[p] = load_pack(x + i * SPAN + at + p * WIDTH) - mean[i]
-            if g.diagonal:
+                deviation = load_pack(x + i * SPAN + at + p * WIDTH) - mean[i]
+                z[p] = deviation * factor[i]
+                square[p] += z[p] * z[p]
+                if not g.diagonal:
+                    store_pack(centred + p * WIDTH, deviation)
+        # Two rows of the whitener at a time give the sums enough to overlap.
+        for i in range(d if g.diagonal else d % 2, d, 2):
+            for p in range(4):
+                deviation = load_pack(x + i * SPAN + at + p * WIDTH) - mean[i]
+                store_pack(centred + (4 * i + p) * WIDTH, deviation)
+                z[p], next_z[p] = deviation * factor[i * d + i], deviation * factor[i * d + d + i]
+            for p in range(4):
+                deviation = load_pack(x + (i + 1) * SPAN + at + p * WIDTH) - mean[i + 1]
+                store_pack(centred + (4 * i + 4 + p) * WIDTH, deviation)
+                next_z[p] += deviation * factor[i * d + d + i + 1]
+            for j in range(i):
                 for p in range(4):
-                    z[p] *= factor[i]
-            else:
-                for p in range(4):
-                    store_pack(centred + (4 * i + p) * WIDTH, z[p])
-                    z[p] *= factor[i * d + i]
-                for j in range(i):
-                    for p in range(4):
-                        z[p] += factor[i * d + j] * load_pack(centred + (4 * j + p) * WIDTH)
+                    deviation = held(load_pack(centred + (4 * j + p) * WIDTH))
+                    z[p] += factor[i * d + j] * deviation
+                    next_z[p] += factor[i * d + d + j] * deviation
             for p in range(4):
                 square[p] += z[p] * z[p]
+                square[p] += next_z[p] * next_z[p]
         for p in range(4):
             store_pack(g.scores + c * SPAN + at + p * WIDTH, offset - 0.5 * square[p])
+
+
+cdef void exp_shares(double* x, Py_ssize_t step, const double* tops, Py_ssize_t n) noexcept nogil:
+    """exp(x - top) for n packs, `step` apart. n is a multiple of CHAINS."""
+    cdef Pack[CHAINS] shares
+    cdef Py_ssize_t i, p
+    for i from 0 <= i < n by CHAINS:
+        for p in range(CHAINS):
+            shares[p] = load_pack(x + (i + p) * step) - load_pack(tops + (i + p) * WIDTH)
+        # Smaller shares would only slow the sums down, as subnormal numbers.
+        exp_packs(shares, CHAINS, -437)
+        for p in range(CHAINS):
+            store_pack(x + (i + p) * step, shares[p])
 
 
 cdef void share_out(double* scores, Py_ssize_t k, const double* w, double* tops) noexcept nogil:
@@ -60,30 +88,31 @@ cdef void share_out(double* scores, Py_ssize_t k, const double* w, double* tops)
 
     `tops` takes each row's best score and, after those, its sum of exp(score - best).
     """
-    cdef double* totals = tops + SPAN
-    cdef Pack[SPAN] scales
-    cdef Pack share, top
-    cdef Py_ssize_t c, at
-    for at from 0 <= at < SPAN by WIDTH:
-        top = splat(-DBL_MAX)
+    cdef Pack[CHAINS] found
+    cdef Py_ssize_t c, p, at
+    for at from 0 <= at < SPAN by CHAINS * WIDTH:
+        for p in range(CHAINS):
+            found[p] = splat(-DBL_MAX)
         for c in range(k):
-            top = greatest_of(load_pack(scores + c * SPAN + at), top)
-        store_pack(tops + at, top)
-        store_pack(totals + at, splat(0))
+            for p in range(CHAINS):
+                found[p] = greatest_of(load_pack(scores + c * SPAN + at + p * WIDTH), found[p])
+        for p in range(CHAINS):
+            store_pack(tops + at + p * WIDTH, found[p])
     for c in range(k):
-        for at from 0 <= at < SPAN by WIDTH:
-            share = load_pack(scores + c * SPAN + at) - load_pack(tops + at)
-            # Smaller shares would only slow the sums down, as subnormal numbers.
-            share = only(~is_below(share, splat(-460)), pack_exp(greatest_of(splat(-461), share)))
-            store_pack(scores + c * SPAN + at, share)
-            add_pack(totals + at, share)
-    for at in range(SPAN // WIDTH):
-        scales[at] = load_pack(w + at * WIDTH) / greatest_of(load_pack(totals + at * WIDTH),
-                                                             splat(1))
-    for c in range(k):
-        for at in range(SPAN // WIDTH):
-            store_pack(scores + c * SPAN + at * WIDTH,
-                       load_pack(scores + c * SPAN + at * WIDTH) * scales[at])
+        exp_shares(scores + c * SPAN, WIDTH, tops, SPAN // WIDTH)
+    for at from 0 <= at < SPAN by CHAINS * WIDTH:
+        for p in range(CHAINS):
+            found[p] = splat(0)
+        for c in range(k):
+            for p in range(CHAINS):
+                found[p] += load_pack(scores + c * SPAN + at + p * WIDTH)
+        for p in range(CHAINS):
+            store_pack(tops + SPAN + at + p * WIDTH, found[p])
+            found[p] = load_pack(w + at + p * WIDTH) / greatest_of(found[p], splat(1))
+        for c in range(k):
+            for p in range(CHAINS):
+                store_pack(scores + c * SPAN + at + p * WIDTH,
+                           load_pack(scores + c * SPAN + at + p * WIDTH) * found[p])
 
 
 cdef inline Pack log_sum_of(const double* tops, Py_ssize_t at) noexcept nogil:
@@ -110,6 +139,38 @@ cdef double tile_loglik(const double* tops, const double* w, bint plain) noexcep
 
 cdef inline void add_pack(double* total, Pack pack) noexcept nogil:
     store_pack(total, load_pack(total) + pack)
+
+
+cdef inline void add_block(
+    const double* left, const double* right, Py_ssize_t apart, Py_ssize_t step, Py_ssize_t n,
+    double* out, Py_ssize_t columns,
+) noexcept nogil:
+    """Add the inner products of two series of packs with four to a block of a matrix of packs."""
+    cdef Pack[4] first, second
+    cdef Pack upper, lower, value
+    cdef Py_ssize_t p, at
+    for p in range(4):
+        first[p], second[p] = load_pack(out + p * WIDTH), load_pack(out + (columns + p) * WIDTH)
+    for at from 0 <= at < n * step by step:
+        upper, lower = held(load_pack(left + at)), held(load_pack(left + apart + at))
+        for p in range(4):
+            value = held(load_pack(right + p * apart + at))
+            first[p] += value * upper
+            second[p] += value * lower
+    for p in range(4):
+        store_pack(out + p * WIDTH, first[p])
+        store_pack(out + (columns + p) * WIDTH, second[p])
+
+
+cdef inline void copy_values(
+    const double* x, Py_ssize_t step, double* out, Py_ssize_t out_step, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if step == out_step == 1:
+        memmove(out, x, 8 * n)
+    else:
+        for i in range(n):
+            out[i * out_step] = x[i * step]
 
 
 cdef void sum_tile(const Gaussians* g, Py_ssize_t c) noexcept nogil:
@@ -142,25 +203,17 @@ cdef void sum_tile(const Gaussians* g, Py_ssize_t c) noexcept nogil:
             add_pack(seconds + WIDTH * i, (second[0] + second[1]) + (second[2] + second[3]))
     for i in range(0, 0 if g.diagonal else d, 2):
         for j in range(0, i + 2, 4):
-            for p in range(4):
-                first[p] = second[p] = splat(0)
-            for at from 0 <= at < SPAN by WIDTH:
-                for p in range(4):
-                    deviation = load_pack(centred + (j + p) * SPAN + at)
-                    first[p] += deviation * load_pack(weighted + i * SPAN + at)
-                    second[p] += deviation * load_pack(weighted + (i + 1) * SPAN + at)
-            for p in range(4):
-                add_pack(seconds + WIDTH * (i * padded + j + p), first[p])
-                add_pack(seconds + WIDTH * ((i + 1) * padded + j + p), second[p])
+            add_block(weighted + i * SPAN, centred + j * SPAN, SPAN, WIDTH, SPAN // WIDTH,
+                      seconds + WIDTH * (i * padded + j), padded)
 
 
 def gaussian_pass(
     cnp.ndarray values not None, cnp.ndarray weights, const double[:, ::1] means not None,
     cnp.ndarray factors not None, const double[::1] offsets not None, Stage stage,
-    double[:, ::1] table,
+    double[:, :] table,
 ):
     """The log-likelihood, and each component's weight and moments about its mean (the lower
-    triangle counts). None if a value is not finite.
+    triangle counts). None if a value is not finite. The table is components x rows.
     """
     cdef Strided view = strided(values, 2)
     cdef Strided weighing = checked_weights(weights, view.rows)
@@ -169,49 +222,48 @@ def gaussian_pass(
     factors = np.ascontiguousarray(factors, np.float64)
     if (not g.k * g.d or view.columns != g.d or offsets.shape[0] != g.k
             or list(np.shape(factors)) != [g.k] + [g.d] * (2 - g.diagonal)
-            or (stage != FUSED and (table is None or table.shape[0] != view.rows
-                                    or table.shape[1] < g.k))):
+            or (stage != FUSED and np.shape(table) != (g.k, view.rows))):
         raise ValueError("the components or the table do not match the rows")
-    g.padded, g.means, g.factors = (g.d + 3) // 4 * 4, &means[0, 0], doubles(factors)
+    g.padded, g.means, g.factors = in_fours(g.d), &means[0, 0], doubles(factors)
     cdef cnp.ndarray scratch = np.zeros((3 * g.padded + g.k + 3) * SPAN + 8)
     cdef cnp.ndarray sums = new_table(g.k, sums_size(&g) if stage != SCORES else 0)
-    g.x = <double*>((<size_t>doubles(scratch) + 63) & ~(<size_t>63))
+    g.x = aligned(doubles(scratch))
     g.centred, g.weighted = g.x + g.padded * SPAN, g.x + 2 * g.padded * SPAN
     g.scores, g.sums = g.x + 3 * g.padded * SPAN, doubles(sums)
     cdef double* w = g.scores + g.k * SPAN
     cdef const double* line
     cdef Py_ssize_t i, c, n, start = 0
     cdef double loglik = 0
-    cdef bint finite = True
+    cdef bint finite = True, plain = weighing.data == NULL and g.k < 30_000
     with nogil:
+        for i in range(SPAN):
+            w[i] = 1
         while finite and start < view.rows:
             n = min(<Py_ssize_t>SPAN, view.rows - start)
             for i in range(g.d):
                 line = load(&view, start * view.row_step + i * view.column_step, view.row_step, n,
                             g.x + i * SPAN)
-                memmove(g.x + i * SPAN, line, 8 * n)
+                if line != g.x + i * SPAN:
+                    memcpy(g.x + i * SPAN, line, 8 * n)
             for i in range(0, SPAN * g.d * view.itemsize, 64):
                 prefetch(view.data, (start + SPAN) * view.row_step + i)
             finite = all_inside(g.x, g.d * SPAN, Support(-DBL_MAX, DBL_MAX, False))
             if stage == WEIGHED:
                 for c in range(g.k):
-                    for i in range(SPAN):
-                        g.scores[c * SPAN + i] = table[start + i, c] if i < n else 0
+                    copy_values(&table[c, start], table.strides[1] // 8, g.scores + c * SPAN, 1, n)
+                    memset(g.scores + c * SPAN + n, 0, 8 * (SPAN - n))
             else:
                 for c in range(g.k):
                     score_tile(&g, c, offsets[c])
             if stage == SCORES:
-                for i in range(n):
-                    for c in range(g.k):
-                        table[start + i, c] = g.scores[c * SPAN + i]
+                for c in range(g.k):
+                    copy_values(g.scores + c * SPAN, 1, &table[c, start], table.strides[1] // 8, n)
             elif stage == FUSED:
-                line = NULL
                 if weighing.data != NULL:
-                    line = load_rows(&weighing, start, n, w)
-                for i in range(SPAN):
-                    w[i] = 0 if i >= n else 1 if line == NULL else line[i]
+                    memmove(w, load_rows(&weighing, start, n, w), 8 * n)
+                memset(w + n, 0, 8 * (SPAN - n))
                 share_out(g.scores, g.k, w, w + SPAN)
-                loglik += tile_loglik(w + SPAN, w, line == NULL and n == SPAN and g.k < 30_000)
+                loglik += tile_loglik(w + SPAN, w, plain and n == SPAN)
             for c in range(g.k if stage != SCORES else 0):
                 sum_tile(&g, c)
             start += n

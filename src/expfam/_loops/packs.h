@@ -36,6 +36,14 @@ PACKED void store_pack(void *out, Pack p) { memcpy(out, &p, sizeof p); }
 PACKED Bits bits_of(Pack p) { Bits b; memcpy(&b, &p, sizeof b); return b; }
 PACKED Pack from_bits(Bits b) { Pack p; memcpy(&p, &b, sizeof p); return p; }
 
+/* Keeps a pack in a register, where a compiler would load it again for each use. */
+PACKED Pack held(Pack p) {
+#ifdef __x86_64__
+    __asm__("" : "+x"(p));
+#endif
+    return p;
+}
+
 /* The first of n values, repeating the last where fewer than a pack are left. */
 PACKED Pack load_upto(const double *x, ptrdiff_t n) {
     Pack p = splat(0);

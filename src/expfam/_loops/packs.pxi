@@ -8,6 +8,7 @@ cdef extern from "_loops/packs.h" nogil:
     double lane(Pack pack, int j)
     uint64_t bits_lane(Bits bits, int j)
     Pack load_pack(const double* x)
+    Pack held(Pack pack)
     Pack load_upto(const double* x, Py_ssize_t n)
     Pack load_at(const double* x, const int32_t* places)
     void store_pack(void* out, Pack pack)

@@ -43,14 +43,16 @@ cdef inline void add_panel(
     const char* upcoming, Py_ssize_t share,
 ) noexcept nogil:
     cdef Pack[PANEL_ROWS] first, second
+    cdef Pack near, far
     cdef Py_ssize_t i, j
     for j in range(PANEL_ROWS):
         first[j] = second[j] = splat(0)
     for i in range(n):
         prefetch(upcoming, i * share)
+        near, far = held(load_pack(right)), held(load_pack(right + WIDTH))
         for j in range(PANEL_ROWS):
-            first[j] += left[j] * load_pack(right)
-            second[j] += left[j] * load_pack(right + WIDTH)
+            first[j] += left[j] * near
+            second[j] += left[j] * far
         left += width
         right += width
     for j in range(PANEL_ROWS):
@@ -227,7 +229,7 @@ def scatter(
     cdef cnp.ndarray scratch = np.zeros(
         (2 * job.height + job.width + 3) * job.width + 2 * job.height + 8
     )
-    job.centred = <double*>((<size_t>doubles(scratch) + 63) & ~(<size_t>63))
+    job.centred = aligned(doubles(scratch))
     job.raw = job.centred + job.height * job.width
     job.products = job.raw + job.height * job.width
     job.centre = job.products + job.width * job.width

@@ -10,7 +10,14 @@ cdef extern from *:
     #define TWO_TO_52 0x1p52
     #define TWO_TO_64 0x1p64
     #define MANTISSA_BITS 0x000fffffffffffffULL
+    static const double EXP_SERIES[12] = {
+        1.0, 1.0, 0.5000000000000001, 0.16666666666666669, 0.04166666666662413,
+        0.008333333333330062, 0.0013888888917213717, 0.00019841269863053618,
+        2.4801521295954376e-05, 2.7557268459997064e-06, 2.7620088445409746e-07,
+        2.510038549551032e-08};
     """
+    # Chebyshev's fit to exp within log(2) / 2 of zero, which errs by 2e-17.
+    const double[12] EXP_SERIES
     # The high parts have few bits, so their products with small whole numbers are exact.
     const double LN2_HIGH, LN2_LOW, TURN_HIGH, TURN_LOW
     # Adding this rounds to a whole number, which the low bits of the sum then hold.
@@ -28,18 +35,28 @@ cdef inline Pack mantissa_of(Pack x) noexcept nogil:
     return from_bits((bits_of(x) & MANTISSA_BITS) | bits_of(splat(1)))
 
 
+cdef inline void exp_packs(Pack* x, int n, double floor) noexcept nogil:
+    """exp in place, up to 709, and flushed to 0 below a floor of at least -708.
+
+    Each step is taken for all n packs, at most CHAINS, since each waits on the one before.
+    """
+    cdef Pack[CHAINS] rounded, r, series
+    cdef int p, term
+    for p in range(n):
+        rounded[p] = x[p] * math.M_LOG2E + ROUNDER
+        r[p] = (x[p] - (rounded[p] - ROUNDER) * LN2_HIGH) - (rounded[p] - ROUNDER) * LN2_LOW
+        series[p] = splat(EXP_SERIES[11])
+    for term in range(10, -1, -1):
+        for p in range(n):
+            series[p] = series[p] * r[p] + EXP_SERIES[term]
+    for p in range(n):
+        series[p] *= from_bits((bits_of(rounded[p]) + 1023) << 52)
+        x[p] = only(~is_below(x[p], splat(floor)), series[p])
+
+
 cdef inline Pack pack_exp(Pack x) noexcept nogil:
-    """exp(x) for x up to 709, flushed to 0 below -708."""
-    cdef Pack rounded = x * math.M_LOG2E + ROUNDER
-    cdef Pack k = rounded - ROUNDER
-    cdef Pack r = (x - k * LN2_HIGH) - k * LN2_LOW
-    cdef Pack q = r * r
-    cdef Pack even = 1. / 2 + q * (1. / 24 + q * (1. / 720 + q * (
-        1. / 40320 + q * (1. / 3628800 + q * (1. / 479001600)))))
-    cdef Pack odd = 1. / 6 + q * (1. / 120 + q * (1. / 5040 + q * (
-        1. / 362880 + q * (1. / 39916800 + q * (1. / 6227020800.)))))
-    cdef Pack power = from_bits((bits_of(rounded) + 1023) << 52)
-    return only(~is_below(x, splat(-708)), (1.0 + (r + q * (even + r * odd))) * power)
+    exp_packs(&x, 1, -708)
+    return x
 
 
 cdef struct LogRatio:

@@ -57,9 +57,9 @@ class Cutter:
     ) -> T:  # fmt: skip
         def of_block(number: int) -> T:
             block = source.block(number)
-            block.address = number
+            block.address, block.scratch = number, vars(source).setdefault("scratch", {})
             if source.count == 1:
-                block.workers, block.scratch = workers, vars(source).setdefault("scratch", {})
+                block.workers = workers
             return work(block)
 
         if source.count > 1:

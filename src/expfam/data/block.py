@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,11 +26,18 @@ class Block:
     edges: Any = None  # of its sequences, where the rows form some
     workers: int | None = 1  # that may share the work within it
     address: Any = None  # the same in every pass
-    scratch: dict[str, Any] | None = None  # memory that it may keep from pass to pass
+    scratch: dict[Any, Any] | None = None  # memory that its source keeps from pass to pass
 
     @property
     def n_rows(self) -> int:
         return self.data.shape[0]
+
+    def borrow(self, name: str, size: int) -> np.ndarray:
+        """Memory that this thread will use again, since fresh pages cost as much as a pass."""
+        kept, key = {} if self.scratch is None else self.scratch, (name, threading.get_ident())
+        if len(kept.get(key, ())) < size or not size:
+            kept[key] = np.zeros(size)
+        return kept[key][:size]
 
     def holding(self, data: Data) -> Block:
         return replace(self, data=data)

@@ -108,6 +108,10 @@ class Emissions:
             [self.parts[0]._from_gaussian_sums(tally, centre, shift - (centre - means), spread)],
         )
 
+    def write_scores(self, block: Block, table: np.ndarray) -> None:
+        if self.fused(block, Stage.SCORES, table) is None:
+            table[...] = self.scores(block.data)
+
     def beside_atoms(self, data: Data) -> np.ndarray:
         return np.isin(data.floats(), [self.parts[j].value for j in self.atoms])
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +25,10 @@ from expfam.errors import DataError
 from expfam.latent.emissions import Stage
 from expfam.latent.fitting import fit_hidden
 from expfam.latent.hidden import Hidden
+from expfam.latent.windows import MARGINS, Unforgotten, Windows
 from expfam.solvers.em import EM
+
+FEW_ROWS = 5000  # on which windows save less than they cost
 
 
 class HMM(Hidden):
@@ -56,74 +61,88 @@ class HMM(Hidden):
         step = max(1, self._cells // 2 // int(np.prod(block.data.shape[1:])))
         return [slice(start, start + step) for start in range(0, block.n_rows, step)]
 
-    def _scores(self, block: Block) -> np.ndarray:
-        """A row for each step, padded as the kernels need."""
-        k, emissions, pieces = len(self._parts), self._emissions(), self._pieces(block)
+    def _table_width(self, block: Block) -> int:
+        """The states, padded as the kernels need."""
+        k = len(self._parts)
         width = -(-k // kernels.PACK) * kernels.PACK
         work = f"A sequence of {block.n_rows} steps with {k} states"
-        require_memory(
-            8 * block.n_rows * width,
-            block.max_memory,
-            work,
-            "Split it by lengths=, or raise max_memory=.",
-        )
-        scratch = {} if block.scratch is None else block.scratch
-        table = scratch.pop("table") if "table" in scratch else np.empty((block.n_rows, width))
+        advice = "Split it by lengths=, or raise max_memory=."
+        require_memory(8 * block.n_rows * width, block.max_memory, work, advice)
+        return width
+
+    def _scores(self, block: Block, memory: Callable[[int], np.ndarray] = np.empty) -> np.ndarray:
+        """A row for each step."""
+        k, emissions, pieces = len(self._parts), self._emissions(), self._pieces(block)
+        table = memory(block.n_rows * self._table_width(block)).reshape(block.n_rows, -1)
 
         def fill(number: int) -> None:
-            rows = block.part(pieces[number])
-            if emissions.fused(rows, Stage.SCORES, table[pieces[number]]) is None:
-                table[pieces[number], :k] = emissions.scores(rows.data).T
+            emissions.write_scores(block.part(pieces[number]), table[pieces[number], :k].T)
 
         run_all(len(pieces), fill, block.workers)
         return table
 
     def _weigh(self, block: Block) -> Part:
-        table, k, emissions, pieces = (
-            self._scores(block),
-            len(self._parts),
-            self._emissions(),
-            self._pieces(block),
-        )
-        edges: Any = block.edges
-        weights = (
-            np.ones(len(edges) - 1)
-            if block.weights is None
-            else block.weights[edges[:-1]].astype(np.float64)
-        )
-        logliks, moves = kernels.forward_backward(
-            table, edges, self.initial, self.transition, weights, None
-        )
-        sums = np.concatenate(
-            [
-                [logliks[weights > 0] @ weights[weights > 0]],
-                table[edges[:-1], :k].sum(axis=0),
-                moves.reshape(-1),
-            ]
-        )
-        impossible = None
-        if (logliks == -np.inf).any():
-            impossible = self._steps(block) == -np.inf
+        self._table_width(block)
+        starts = block.edges[:-1]
+        weights = np.ones(len(starts)) if block.weights is None else block.weights[starts] * 1.0
+        with suppress(FloatingPointError):
+            for margin in MARGINS if block.n_rows > FEW_ROWS else ():
+                with suppress(Unforgotten):
+                    return self._weigh_windows(block, weights, margin)
+        return self._weigh_whole(block, weights)
 
-        def summarise(number: int) -> Part:
-            rows, shares, gaps = block.part(pieces[number]), table[pieces[number]], None
-            if found := emissions.fused(rows, Stage.WEIGHED, shares):
-                sets = found[2]
-            else:
-                rows = rows.holding(rows.data.prepared())
-                sets, gaps = (
-                    emissions.summarise(rows, np.ascontiguousarray(shares[:, :k].T)),
-                    rows.data.missing(),
-                )
-            faults = None if impossible is None else impossible[pieces[number]]
-            return self._part(
-                rows, sets, sums if number == 0 else np.zeros(len(sums)), gaps, faults
+    def _weighed(self, rows: Block, shares: np.ndarray, sums: np.ndarray, faults: Any) -> Part:
+        emissions = self._emissions()
+        if found := emissions.fused(rows, Stage.WEIGHED, shares):
+            return self._part(rows, found[2], sums, None, faults)
+        rows = rows.holding(rows.data.prepared())
+        sets = emissions.summarise(rows, np.ascontiguousarray(shares))
+        return self._part(rows, sets, sums, rows.data.missing(), faults)
+
+    def _weigh_windows(self, block: Block, weights: np.ndarray, margin: int) -> Part:
+        k, lend = len(self._parts), partial(block.borrow, "windows")
+        windows = Windows(block.edges, margin, k)
+
+        def weigh(number: int) -> Part:
+            read, counted, own, sequences = windows.piece(number)
+            rows = block.part(read)
+            scores = block.borrow("scores", k * rows.n_rows).reshape(k, -1)
+            for piece in self._pieces(rows):
+                self._emissions().write_scores(rows.part(piece), scores[:, piece])
+            found = kernels.smooth_windows(
+                scores, own, weights[sequences], self.initial, self.transition, lend
+            )
+            if found is None:
+                raise FloatingPointError  # only the pass over whole sequences has logarithms
+            loglik, shares, moves, seams = found
+            windows.check(number, seams)
+            first = shares[:, own[own[:, 0] == own[:, 1], 0]].sum(axis=1)
+            shares = shares[:, counted.start - read.start : counted.stop - read.start]
+            return self._weighed(
+                block.part(counted), shares, np.r_[loglik, first, moves.flat], None
             )
 
-        if block.scratch is not None:
-            block.scratch["table"] = table  # fresh memory costs as much as the pass
         return reduce_all(
-            len(pieces), summarise, lambda parts: merge(parts, block.max_memory), block.workers
+            windows.n_pieces, weigh, partial(merge, max_memory=block.max_memory), block.workers
+        )
+
+    def _weigh_whole(self, block: Block, weights: np.ndarray) -> Part:
+        k, pieces = len(self._parts), self._pieces(block)
+        table = self._scores(block, partial(block.borrow, "table"))
+        logliks, moves = kernels.forward_backward(
+            table, block.edges, self.initial, self.transition, weights, None
+        )
+        loglik = logliks[weights > 0] @ weights[weights > 0]
+        sums = np.r_[loglik, table[block.edges[:-1], :k].sum(axis=0), moves.flat]
+        impossible = self._steps(block) == -np.inf if (logliks == -np.inf).any() else None
+
+        def weigh(number: int) -> Part:
+            rows, own = pieces[number], sums if number == 0 else np.zeros(len(sums))
+            faults = None if impossible is None else impossible[rows]
+            return self._weighed(block.part(rows), table[rows, :k].T, own, faults)
+
+        return reduce_all(
+            len(pieces), weigh, partial(merge, max_memory=block.max_memory), block.workers
         )
 
     def _counts_of(self, shares: np.ndarray, block: Block) -> np.ndarray:
