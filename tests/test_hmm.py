@@ -1,10 +1,10 @@
 """Hidden Markov models, against enumeration and hmmlearn."""
 
-import warnings
 from itertools import product
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hmmlearn import hmm
 from numpy.testing import assert_allclose, assert_array_equal
@@ -175,7 +175,6 @@ def test_earthquakes(shared):
     assert_allclose(rates, [13.134, 19.713, 29.710], atol=1e-3)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 8, 11])
 @pytest.mark.parametrize(
     ("stay", "apart", "path"),
@@ -194,11 +193,10 @@ def test_windows_give_the_step_of_whole_sequences(k, stay, apart, path, rng, mon
         monkeypatch.setattr(ef.HMM, name, noted(getattr(ef.HMM, name), taken))
 
     def step(workers):
-        with warnings.catch_warnings(action="ignore"):
-            return start.unset().fit(
-                x, lengths=lengths, sample_weight=weights, start=start, workers=workers,
-                solver=ef.EM(accelerate=False, tol=0, max_iter=1),
-            )  # fmt: skip
+        return start.unset().fit(
+            x, lengths=lengths, sample_weight=weights, start=start, workers=workers,
+            solver=ef.EM(accelerate=False, tol=0, max_iter=1),
+        )  # fmt: skip
 
     fit = step(2)
     assert fit.model == step(1).model
@@ -220,3 +218,8 @@ def noted(method, margins):
         return part
 
     return call
+
+
+def test_polars_series(rng):
+    x = H.sample(100, rng=rng)
+    assert H.unset().fit(pl.Series(x), start=H).model == H.unset().fit(x, start=H).model

@@ -359,3 +359,25 @@ def test_columns_that_are_never_seen_together_are_named(rng):
     with pytest.raises(ef.DataError, match="both column 0 and column 1"):
         ef.MultivariateNormal().fit(x)
     assert ef.MultivariateNormal(graph=[(0, 2), (1, 2)]).fit(x).status == "converged"
+
+
+def test_a_few_gaps_beside_many_whole_rows(rng):
+    parts = [ef.MultivariateNormal(mean=[j, -j], cov=[[1, 0.5], [0.5, 2]]) for j in (0, 3)]
+    start, w = ef.Mixture(parts, weights=[0.4, 0.6]), rng.uniform(0, 2, 500)
+    x = start.sample(500, rng=rng)
+    x[::50, 0], x[::75, 1] = np.nan, np.nan
+    # Rows of no weight, if they are most and have gaps, send every row the general way.
+    padded, none = np.vstack([x, np.tile([np.nan, 0], (1000, 1))]), np.append(w, np.zeros(1000))
+    solver = ef.EM(accelerate=False, tol=0, max_iter=2)
+    with pytest.warns(ef.ConvergenceWarning):
+        fits = [
+            start.unset().fit(rows, sample_weight=weights, start=start, solver=solver)
+            for rows, weights in ((x, w), (padded, none))
+        ]
+    assert fits[0].n_missing == fits[1].n_missing == 17
+    assert_allclose(fits[0].loglik, fits[0].model.logpdf(x) @ w, rtol=1e-12)
+    for name, value in fits[1].params.items():
+        assert_allclose(fits[0].params[name], value, rtol=1e-10)
+    x[333, 1] = np.inf
+    with pytest.raises(ef.DataError, match="333"):
+        start.unset().fit(x, start=start)

@@ -117,3 +117,19 @@ def test_a_fit_adds_at_most_64_mb(rng):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 64e6, call.__code__.co_firstlineno
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ef.Gamma(shape=[1, 2], scale=3),
+        ef.Independent({"a": ef.Poisson(rate=2), "b": ef.Normal(mean=0, sd=1)}),
+        ef.Mixture([ef.Normal(mean=0, sd=1), ef.Normal(mean=5, sd=2)], weights=[0.3, 0.7]),
+    ],
+    ids=repr,
+)
+def test_large_samples_do_not_depend_on_the_workers(model):
+    n = 600_000
+    one, two = (pd.DataFrame(model.sample(n, rng=1, workers=w)).to_numpy() for w in (1, 2))
+    assert np.array_equal(one, two) and len(np.unique(one[:, -1])) == n
+    assert np.all(np.abs(one.mean(axis=0) - model.mean) < 4 * np.sqrt(model.var / n))

@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from libc cimport math
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN
 from libc.math cimport INFINITY, M_PI, NAN, fabs, isfinite, isnan, sqrt
@@ -41,6 +42,7 @@ include "_loops/losses.pxi"
 include "_loops/descent.pxi"
 include "_loops/random.pxi"
 include "_loops/factors.pxi"
+include "_loops/least_fill.pxi"
 include "_loops/elimination.pxi"
 include "_loops/clique_tiles.pxi"
 include "_loops/local_updates.pxi"

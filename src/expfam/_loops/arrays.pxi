@@ -52,13 +52,16 @@ cpdef bint readable(cnp.ndarray array) noexcept:
 
 
 cdef inline void widen(const number* x, Py_ssize_t step, Py_ssize_t n, wide* out) noexcept nogil:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, j
     if step == sizeof(number):
         for i in range(n):
             out[i] = <wide>x[i]
-    else:
-        for i in range(n):
-            out[i] = <wide>(<const number*>(<const char*>x + i * step))[0]
+        return
+    for i from 0 <= i < n - 3 by 4:
+        for j in range(4):
+            out[i + j] = <wide>(<const number*>(<const char*>x + (i + j) * step))[0]
+    for i in range(n - n % 4, n):
+        out[i] = <wide>(<const number*>(<const char*>x + i * step))[0]
 
 
 cdef const wide* load(

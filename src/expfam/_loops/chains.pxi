@@ -4,8 +4,6 @@
 # ones, in place. A step at which any state is nearly unreachable keeps logarithms instead, since
 # only there can a probability too small for float64 come to matter.
 
-from cpython.exc cimport PyErr_CheckSignals
-
 cdef double FAINT = 1e-100
 
 

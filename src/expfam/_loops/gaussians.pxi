@@ -137,10 +137,6 @@ cdef double tile_loglik(const double* tops, const double* w, bint plain) noexcep
     return lane_sum(total + pack_log(product))
 
 
-cdef inline void add_pack(double* total, Pack pack) noexcept nogil:
-    store_pack(total, load_pack(total) + pack)
-
-
 cdef inline void add_block(
     const double* left, const double* right, Py_ssize_t apart, Py_ssize_t step, Py_ssize_t n,
     double* out, Py_ssize_t columns,

@@ -11,10 +11,22 @@ cdef struct ExpSum:
     Pack ties   # how many equal it
 
 
+cdef inline void add_exps(ExpSum* totals, const Pack* x, int n) noexcept nogil:
+    """One pack to each of n sums."""
+    cdef Pack[CHAINS] shares
+    cdef Bits tied
+    cdef int p
+    for p in range(n):
+        shares[p] = x[p] - totals[p].top
+    exp_packs(shares, n, -708)
+    for p in range(n):
+        tied = is_equal(x[p], totals[p].top)
+        totals[p].below += only(~tied, shares[p])
+        totals[p].ties += only(tied, splat(1))
+
+
 cdef inline void add_exp(ExpSum* total, Pack x) noexcept nogil:
-    cdef Bits tied = is_equal(x, total.top)
-    total.below += only(~tied, pack_exp(x - total.top))
-    total.ties += only(tied, splat(1))
+    add_exps(total, &x, 1)
 
 
 cdef inline Pack finished(ExpSum total) noexcept nogil:
@@ -31,7 +43,9 @@ cdef void reduce_stack(
     cdef ExpSum[STACK] totals
     cdef const double* kept[KEPT]
     cdef const double* x
-    cdef Py_ssize_t i, j, offset = start * view.row_step
+    cdef Pack[CHAINS] packs
+    cdef Py_ssize_t i, j, p, offset = start * view.row_step, whole = n // WIDTH // CHAINS * CHAINS
+    cdef const char* upcoming = view.data + offset + n * view.row_step
     for i in range(packs_in(n)):
         totals[i] = ExpSum(splat(-INFINITY), splat(0), splat(0))
     for j in range(view.columns):
@@ -45,8 +59,13 @@ cdef void reduce_stack(
             x = kept[j]
         else:
             x = load(view, offset + j * view.column_step, view.row_step, n, &buffer[0])
-        for i in range(packs_in(n)):
-            prefetch(view.data, offset + n * view.row_step + (j * n + i * WIDTH) * view.itemsize)
+        for i from 0 <= i < whole by CHAINS:
+            for p in range(CHAINS):
+                packs[p] = load_pack(x + (i + p) * WIDTH)
+                if p * WIDTH % 8 == 0:
+                    prefetch(upcoming, (j * n + (i + p) * WIDTH) * view.itemsize)
+            add_exps(&totals[i], packs, CHAINS)
+        for i in range(whole, packs_in(n)):
             add_exp(&totals[i], load_upto(x + i * WIDTH, n - i * WIDTH))
     for i in range(packs_in(n)):
         store_pack(&buffer[i * WIDTH], finished(totals[i]))

@@ -60,6 +60,10 @@ cdef inline Pack only(Bits mask, Pack x) noexcept nogil:
     return from_bits(mask & bits_of(x))
 
 
+cdef inline void add_pack(double* total, Pack pack) noexcept nogil:
+    store_pack(total, load_pack(total) + pack)
+
+
 cdef inline bint every_lane(Bits mask) noexcept nogil:
     cdef int j
     for j in range(WIDTH):

@@ -74,7 +74,26 @@ def count_pairs(
 cdef inline void add_row(double* total, const double* row, Py_ssize_t width) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(width // WIDTH):
-        store_pack(total + i * WIDTH, load_pack(total + i * WIDTH) + load_pack(row + i * WIDTH))
+        add_pack(total + i * WIDTH, load_pack(row + i * WIDTH))
+
+
+cdef void add_marked_rows(
+    double* total, const double* rows, uint64_t marks, Py_ssize_t width
+) noexcept nogil:
+    cdef Pack[CHAINS] sums
+    cdef Py_ssize_t p, start
+    cdef uint64_t left
+    for start from 0 <= start < width by CHAINS * WIDTH:
+        for p in range(CHAINS):
+            sums[p] = splat(0)
+        left = marks
+        while left:
+            for p in range(CHAINS):
+                sums[p] += load_pack(rows + lowest_bit(left) * width + start + p * WIDTH)
+            left &= left - 1
+        for p in range(CHAINS):
+            if start + p * WIDTH < width:
+                add_pack(total + start + p * WIDTH, sums[p])
 
 
 def logistic_conditionals(
@@ -91,14 +110,16 @@ def logistic_conditionals(
     if (weights.shape[0] != bits.shape[0] or coefficients.shape[0] != n + 1 or width % WIDTH
             or not 0 < n <= width <= 1000 * WIDTH):
         raise ValueError("the coefficients or the weights do not match the bits")
-    cdef cnp.ndarray slopes = new_table(n + 1, width), scratch = new_table(3, width)
+    cdef cnp.ndarray slopes = new_table(n + 1, width), scratch = new_table(2 + 64 + CHAINS, width)
     cdef cnp.ndarray curvatures = np.zeros((n + 1 if curved else 0, n + 1, width))
     cdef int32_t[::1] active = np.empty(n + 1, np.int32)
     cdef double* gradient = doubles(slopes)
     cdef double* hessian = doubles(curvatures)
     cdef double* logits = doubles(scratch)
     cdef double* signs = logits + width
+    # Of 64 rows, which share each visit to the Hessians, since those outgrow the cache.
     cdef double* variances = signs + width
+    cdef uint64_t[::1] marks = np.zeros(n + 1, np.uint64)
     cdef Py_ssize_t row, i, j, k, m
     cdef Pack wrong, odds, share, product, excess
     cdef double w, loss = 0
@@ -120,14 +141,20 @@ def logistic_conditionals(
                 product *= 1.0 + odds
                 excess += greatest_of(wrong, splat(0))
                 share = splat(1) / (1.0 + odds)
-                store_pack(variances + i * WIDTH, w * odds * share * share)
+                store_pack(variances + row % 64 * width + i * WIDTH, w * odds * share * share)
                 store_pack(logits + i * WIDTH, w * load_pack(signs + i * WIDTH)
                            * choose(is_below(wrong, splat(0)), odds * share, share))
             loss += w * lane_sum(excess + pack_log(product))
             for j in range(m + 1):
                 add_row(gradient + active[j] * width, logits, width)
-                for k in range(j + 1 if curved else 0):
-                    add_row(hessian + (active[j] * (n + 1) + active[k]) * width, variances, width)
+                marks[active[j]] |= <uint64_t>1 << row % 64
+            if curved and (row % 64 == 63 or row == bits.shape[0] - 1):
+                for j in range(n, -1, -1):
+                    for k in range(j + 1 if marks[j] else 0):
+                        if marks[j] & marks[k]:
+                            add_marked_rows(hessian + (j * (n + 1) + k) * width, variances,
+                                            marks[j] & marks[k], width)
+                    marks[j] = 0
     return loss, slopes, curvatures
 
 

@@ -62,8 +62,11 @@ cdef (double, int) solve_gamma_shape(double gap, double max_steps) noexcept nogi
     """The a with log a - digamma(a) = gap."""
     if not positive_finite(gap):
         return NAN, 0
-    # Minka's approximation, within 1.5%.
-    cdef double start = (3 - gap + sqrt((gap - 3) * (gap - 3) + 24 * gap)) / (12 * gap)
+    # Greenwood and Durand's approximation, within 0.02% up to a gap of 17.
+    cdef double start = (
+        0.5000876 + gap * (0.1648852 - gap * 0.0544274) if gap <= 0.5772
+        else (8.898919 + gap * (9.05995 + gap * 0.9775373)) / (17.79728 + gap * (11.968477 + gap))
+    ) / gap
     cdef Root root = newton(gamma_equation, &gap, start, <int>max_steps)
     return root.x, root.steps
 

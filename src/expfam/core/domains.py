@@ -105,7 +105,7 @@ class Positive(Domain):
             self.text = "finite and above 0"
 
     def contains(self, value: Any) -> Any:
-        inside = (value > 0) & (value < np.inf)
+        inside = (value > 0.0) & (value < np.inf)
         return inside if self.limit is None else inside | (value == self.limit)
 
     def on_boundary(self, value: Any) -> Any:

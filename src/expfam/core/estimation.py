@@ -104,17 +104,18 @@ def _fit_one(family: Family, summary: Any, spread: Any, request: Request) -> Fit
     if request.solver is not None:
         values = _by_solver(family, values, summary, request)
     if request.history is None:
-        again = partial(
-            _capped, family, summary, spread, request.alike(request.free, request.start)
-        )
+        again = partial(_capped, family, summary, spread, request.free, request.ddof, request.start)
         request.history = Replay(again, int(request.steps or 0), summary, request.free)
     return single_fit(family._with(values), summary, request, spread is None)
 
 
-def _capped(family: Family, summary: Any, spread: Any, request: Request, cap: int) -> Family:
-    return family._with(
-        request.alike(request.free, request.start, cap).estimate(family, summary, spread)
-    )
+def _capped(
+    family: Family, summary: Any, spread: Any, free: tuple[str, ...], ddof: float, start: Any,
+    cap: int,
+) -> Family:  # fmt: skip
+    request = Request(free, ddof=ddof, max_steps=cap)
+    request.start = start
+    return family._with(request.estimate(family, summary, spread))
 
 
 def single_fit(model: Any, summary: Any, request: Request, has_stderr: bool = True) -> Fit:

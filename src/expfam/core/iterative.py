@@ -98,7 +98,7 @@ def descend(best: Any, summary: Any, request: Request) -> Values:
     start = request.start
     if start is None:
         blank = best.unset(*request.free)
-        start = blank._with(request.alike(request.free, None, 0).estimate(blank, summary))
+        start = blank._with(Request(request.free, max_steps=0).estimate(blank, summary))
     chart = Chart(origin_for(best, start, smooth), smooth, summary)
     if not chart.size:
         request.report(0, "converged")

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from expfam.core.domains import Domain
+from expfam.core.draws import drawn
 from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.groups import Groups
 from expfam.data.indexed import axis_labels
@@ -244,14 +245,19 @@ class Model(ABC):
         """
         return self._evaluate("logpdf", type(self)._logpdf_rows, data, by, axis, workers)
 
-    def sample(self, n: int, *, rng: Any = None) -> Any:
+    def sample(self, n: int, *, rng: Any = None, workers: int | None = None) -> Any:
         """`n` independent rows, of shape (n, *batch, *row)."""
         self._require_set("sample")
         n = checked_count(n)
         if np.any(self._unfitted()):
             raise ValueError("Some groups have no fit. Sample one that has, by fit[key].model.")
-        with np.errstate(all="ignore"):
-            return self._sample(np.random.default_rng(rng), (n, *self._batch_shape))
+        batch = self._batch_shape
+        return drawn(lambda g, m: self._sample(g, (m, *batch)), n, self._row_cells, rng, workers)
+
+    @property
+    def _row_cells(self) -> int:
+        """About how many numbers one draw holds."""
+        return prod(self._batch_shape) * (getattr(self, "_width", None) or 1)
 
     @abstractmethod
     def _logpdf_rows(self, data: Data) -> Any: ...

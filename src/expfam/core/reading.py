@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from expfam.core.model import Model
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Cutter:
     """How a model takes rows that are in memory. It holds no data, so that it can travel."""
 
@@ -34,7 +34,9 @@ class Cutter:
     max_memory: float
 
     def rows(self, data: Any, by: Any, weights: Any) -> tuple[Data, Any, Any]:
-        data, by, weights = split_named(self.model._read(data), by, weights)
+        data = self.model._read(data)
+        if by is not None or weights is not None:
+            data, by, weights = split_named(data, by, weights)
         if self.axis is None or self.model._event_ndim:
             data = self.model._aligned(data)
         return self.model._as_batch_of_rows(data), by, weights
@@ -57,13 +59,14 @@ class Cutter:
     ) -> T:  # fmt: skip
         def of_block(number: int) -> T:
             block = source.block(number)
-            block.address, block.scratch = number, vars(source).setdefault("scratch", {})
+            block.address, block.scratch = number, source.scratch
             if source.count == 1:
                 block.workers = workers
             return work(block)
 
-        if source.count > 1:
-            workers = source.affordable(workers, self.model._reads_in_place)
+        if source.count == 1 and not progress:
+            return of_block(0)
+        workers = source.affordable(workers, self.model._reads_in_place)
         return reduce_all(source.count, of_block, join, workers, progress)
 
     def fold_chunk(

@@ -39,9 +39,9 @@ class Request(Roots):
     def notes(self) -> tuple[str, ...]:
         return (f"Variances are divided by n - {self.ddof}, not by n.",) if self.ddof else ()
 
-    def alike(self, free: tuple[str, ...], start: Any = None, max_steps: Any = None) -> Request:
-        own = Request(free, self.method, self.ddof, self.workers)
-        own.start, own.max_steps = start, self.max_steps if max_steps is None else max_steps
+    def alike(self, free: tuple[str, ...], start: Any = None) -> Request:
+        own = Request(free, self.method, self.ddof, self.workers, self.max_steps)
+        own.start = start
         return own
 
     def estimate(self, family: Family, summary: Any, spread: Any = None) -> Values:

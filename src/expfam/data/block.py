@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
-from expfam.data.columns import ArrayData, Data
+from expfam.data.columns import ArrayData, CodedData, Data
 from expfam.data.groups import Groups
+from expfam.data.labels import Encoded
 
 
 @dataclass(slots=True)
@@ -42,11 +43,18 @@ class Block:
     def holding(self, data: Data) -> Block:
         return replace(self, data=data)
 
-    def part(self, rows: slice) -> Block:
+    def part(self, rows: Any) -> Block:
+        """The rows of a slice or, as numbers, those at an array of places."""
         weights, position = None if self.weights is None else self.weights[rows], self.position
-        return Block(
-            self.data.box((rows,)), weights, self.max_memory, lambda i: position(rows.start + i)
-        )
+        if isinstance(rows, slice):
+            data, places = self.data.box((rows,)), range(self.n_rows)[rows]
+        else:
+            data, places = ArrayData(self.data.numbers().take(rows, axis=0)), rows
+        return Block(data, weights, self.max_memory, lambda i: position(int(places[i])))
+
+    def finite_rows(self) -> np.ndarray:
+        """A quick test, which also fails a row whose sum overflows."""
+        return np.isfinite(np.einsum("ij->i", self.data.numbers().reshape(self.n_rows, -1)))
 
     def holding_numbers(self, values: np.ndarray) -> Block:
         return replace(self, data=ArrayData(values))
@@ -78,15 +86,21 @@ class Block:
         return tally
 
     def collapsed(self) -> tuple[Block, float] | None:
-        """Small whole numbers as one weighted row each, and the count of missing rows."""
+        """Small whole numbers or categories as one weighted row each, and the count of NaNs."""
         # On a few rows, clearing the bins costs more than it saves.
-        if self.n_groups > 1 or self.n_rows < 1024 or not self.data.numeric:
+        data = self.data
+        if self.n_groups > 1 or self.n_rows < 1024:
             return None
-        array = self.data.array()
+        if not (data.numeric or isinstance(data, CodedData)):
+            return None
+        array = ArrayData(data.coded.codes) if isinstance(data, CodedData) else data.array()
         counted = kernels.count_small(array.numbers(), self.weights)
         if counted is None:
             return None
         weights, n_missing = counted
         seen = np.flatnonzero(weights)
-        values = ArrayData(seen.astype(array.values.dtype))
-        return replace(self, data=values, weights=weights[seen], codes=None), n_missing
+        if isinstance(data, CodedData):
+            data = CodedData(Encoded(data.coded.labels, seen), data.categories, data.name)
+        else:
+            data = ArrayData(seen.astype(array.values.dtype))
+        return replace(self, data=data, weights=weights[seen], codes=None), n_missing

@@ -21,6 +21,7 @@ from expfam.data.labels import (
     concatenated,
     encode,
     from_dictionary,
+    from_polars,
     narrowed,
     object_array,
 )
@@ -195,7 +196,10 @@ class SeriesData(Data):
 
     def box(self, index: Box) -> SeriesData:
         part = object.__new__(SeriesData)
-        series = self.series[index[0]]
+        rows = index[0]
+        if isinstance(rows, slice):  # narwhals takes no NumPy integers there
+            rows = slice(*rows.indices(self.shape[0])[:2])
+        series = self.series[rows]
         vars(part).update(vars(self), series=series, shape=(len(series),))
         return part
 
@@ -235,13 +239,9 @@ class SeriesData(Data):
             codes, labels = native.factorize()
             return Encoded(narrowed(object_array(labels.tolist())), codes.astype(np.int32))
         if implementation.is_polars():
-            if self.dtype == nw.String:
-                native = native.cast(sys.modules["polars"].Categorical)
-            numbered = SeriesData(nw.from_native(native.to_physical(), series_only=True))
-        else:
-            native = native.combine_chunks().dictionary_encode()
-            numbered = SeriesData(_as_narwhals(native.indices))
-        return self._labelled(numbered)
+            return from_polars(native)
+        native = native.combine_chunks().dictionary_encode()
+        return self._labelled(SeriesData(_as_narwhals(native.indices)))
 
     def _labelled(self, numbered: SeriesData) -> Encoded:
         """This column's own values as labels, given a column that is equal where it is."""

@@ -97,9 +97,14 @@ def encode(values: np.ndarray, mask: np.ndarray | None = None) -> Encoded:
         codes = np.full(len(values), ABSENT, np.int32)
         codes[~mask] = present.codes
         return Encoded(present.labels, codes)
-    labels, codes = distinct(values)
+    return _less_missing(*distinct(values))
+
+
+def _less_missing(labels: np.ndarray, codes: np.ndarray) -> Encoded:
     if labels.dtype.kind in "OT":
         labels = labels.astype(object)
+        if set(map(type, labels)) == {str}:
+            return Encoded(labels, codes)
         missing = np.fromiter(map(is_missing, labels), bool, len(labels))
     else:
         missing = labels != labels
@@ -119,6 +124,20 @@ def from_dictionary(array: Any) -> Encoded | None:
     codes = array.indices.cast("int32") if array.type.index_type != "int32" else array.indices
     codes = codes.fill_null(ABSENT) if codes.null_count else codes
     return Encoded(object_array(labels), np.from_dlpack(codes))
+
+
+def from_polars(text: Any) -> Encoded:
+    """Strings or categories, by their hashes, which is quicker than Polars' own numbering."""
+    seed, is_string = 0, str(text.dtype) == "String"
+    while True:
+        numbers = text.hash(seed) if is_string else text.to_physical()
+        firsts, codes = kernels.encode_records(numbers.to_numpy())
+        if len(firsts) < 50 and not is_string:  # a gather has the fixed cost of a query
+            return _less_missing(object_array(map(text.item, firsts.tolist())), codes)
+        labels = text.gather(firsts.view(np.uint32))
+        if not is_string or labels.gather(codes.view(np.uint32)).equals(text):
+            return _less_missing(object_array(labels.to_list()), codes)
+        seed += 1
 
 
 def concatenated(parts: Sequence[np.ndarray]) -> np.ndarray:

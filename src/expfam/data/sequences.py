@@ -69,7 +69,7 @@ class SequenceSource(Source):
         self.cuts = np.unique(
             np.searchsorted(self.edges, np.append(np.arange(0, edges[-1], ROWS), edges[-1]))
         )
-        self.count, self.cells = len(self.cuts) - 1, ROWS
+        self.count, self.cells, self.scratch = len(self.cuts) - 1, ROWS, {}
 
     def block(self, number: int) -> Block:
         first, last = self.cuts[number : number + 2]

@@ -65,6 +65,7 @@ class Source:
     """Rows in their order, with or without keys."""
 
     shape: tuple[int, ...] | None = None  # of the batch that `axis=` leaves
+    scratch: dict[Any, Any] | None = None  # memory that its blocks keep from pass to pass
 
     def __init__(self, data: Data, weights: Any, by: Any, cells: int, max_memory: float) -> None:
         self.data, self.max_memory = data, max_memory

@@ -10,7 +10,7 @@ from expfam.core.expectation import Ascent, Expected, checked_em
 from expfam.core.fit import Fit
 from expfam.core.reading import Reader
 from expfam.core.request import Request
-from expfam.core.stats import Part
+from expfam.core.stats import Part, merge
 from expfam.data.block import Block
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError
@@ -20,10 +20,23 @@ from expfam.summaries.totals import Totals
 
 
 def expect(model: Any, reader: Reader) -> Expected:
+    def part_of(summary: Any, loglik: Any) -> Part:
+        return Part(Joint([summary, Totals(summary.tally, np.reshape(loglik, (1, 1)))]))
+
     def of_block(block: Block) -> Part:
-        scores = block.sums(model._logpdf_rows(block.data)[:, None])
-        summary = model._expect(block)
-        return Part(Joint([summary, Totals(summary.tally, scores)]))
+        parts = []
+        if (complete := block.finite_rows()).any():
+            weights = complete * (1.0 if block.weights is None else block.weights)
+            summary = model._summarise(block.weighing(weights))
+            parts.append(
+                part_of(summary, model._expected_loglik(summary.take(0)) if summary.n[0] else 0.0)
+            )
+        if not complete.all():
+            rest = block.part(np.flatnonzero(~complete))
+            parts.append(
+                part_of(model._expect(rest), rest.sums(model._logpdf_rows(rest.data)[:, None]))
+            )
+        return merge(parts, block.max_memory)
 
     part: Any = reader.reduce(of_block)
     scatter, totals = part.summary.take(0).parts
@@ -50,8 +63,12 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
         )
 
     def of_block(block: Block) -> Part:
-        rows = block.data.floats()
-        seen = 1.0 * ~np.isnan(rows[block.counted(np.ones(len(rows), bool))])
+        rows, complete = np.asfortranarray(block.data.numbers()), block.finite_rows()
+        # One complete row stands for them all.
+        shown = np.append(
+            np.flatnonzero(block.counted(complete))[:1], np.flatnonzero(block.counted(~complete))
+        )
+        seen = 1.0 * ~np.isnan(rows[shown])
         pairs = Totals(np.zeros((3, 1)), (seen.T @ seen).reshape(1, -1))
         return Part(Joint([pairs, *(Gaps.of(Gap.SQUARE, block, REAL, x) for x in rows.T)]))
 

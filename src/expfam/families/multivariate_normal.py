@@ -206,7 +206,17 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     def _logpdf_rows(self, data: Data) -> Any:
         x = self._rows(data)
-        if self._batch_shape or x.ndim != 2 or not (gaps := np.isnan(x)).any():
+        if self._batch_shape or x.ndim != 2:
+            return super()._logpdf_rows(data)
+        if x.shape[1] <= kernels.WIDEST_WITHOUT_BLAS:
+            mean, whitener, peak = (np.array([part]) for part in (self.mean, *self._factored()))
+            table = np.empty((1, len(x)))
+            found = kernels.gaussian_pass(
+                x, None, mean, whitener, peak, kernels.Stage.SCORES, table
+            )
+            if found is not None and not np.isnan(table.sum()):
+                return table[0]
+        if not (gaps := np.isnan(x)).any():
             return super()._logpdf_rows(data)
         filled, gains, _ = self._filled(x)
         scores = np.where(np.isinf(x).any(axis=1), -np.inf, self._logpdf(filled) + gains)

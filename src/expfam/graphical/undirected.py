@@ -59,6 +59,8 @@ class Undirected(Network, ExponentialFamily):
             raise ValueError("Every state of this model has the weight 0")
         return float(total)
 
+    _row_cells: Any = 0  # one piece, since each would repeat the inference
+
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self.infer().sample(size[0], rng=rng)
 

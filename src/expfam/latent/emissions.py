@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -75,23 +76,26 @@ class Emissions:
         ]
         self.atoms = [j for j, part in enumerate(parts) if isinstance(part, PointMass)]
         self.spread = [j for j, part in enumerate(parts) if part._measure != "mass"]
-        self.gaussian = None
+        self.gaussian: Any = None
         if len(sets) == 1 and not self.stacks[0]._free() and not parts[0]._batch_shape:
             self.gaussian = stacked(parts)._as_gaussians(diagonal)
         if self.gaussian and not 1e-130 < np.abs(self.gaussian[1]).max() < 1e130:
             self.gaussian = None  # the kernel's squares would leave the range of float64
 
+    def _pass(self, data: Data, weights: Any, stage: Any, table: Any, log_weights: Any = 0) -> Any:
+        if self.gaussian is None or not data.numeric or not data.shape[0]:
+            return None
+        (means, factors, peaks), rows = self.gaussian, data.numbers().reshape(data.shape[0], -1)
+        return kernels.gaussian_pass(
+            rows, weights, means, factors, peaks + log_weights, stage, table
+        )
+
     def fused(self, block: Block, stage: Any, table: Any = None, log_weights: Any = 0) -> Any:
         """The log-likelihood, the counts and the statistics; or None where the kernel cannot."""
-        if self.gaussian is None or not block.data.numeric:
-            return None
-        means, factors, peaks = self.gaussian
-        values = block.data.numbers().reshape(block.n_rows, -1)
-        found = kernels.gaussian_pass(
-            values, block.weights, means, factors, peaks + log_weights, stage, table
-        )
+        found = self._pass(block.data, block.weights, stage, table, log_weights)
         if not found:
-            return found
+            return None
+        means = self.gaussian[0]
         loglik, counts, first, second = found
         shares = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)[:, None]
         shift = first * shares
@@ -109,7 +113,7 @@ class Emissions:
         )
 
     def write_scores(self, block: Block, table: np.ndarray) -> None:
-        if self.fused(block, Stage.SCORES, table) is None:
+        if self._pass(block.data, None, Stage.SCORES, table) is None:
             table[...] = self.scores(block.data)
 
     def beside_atoms(self, data: Data) -> np.ndarray:
@@ -119,6 +123,10 @@ class Emissions:
         """Shape (components, *rows)."""
         rows: list[Any] = [None] * len(self.parts)
         plain = len(data.shape) == 1 + self.parts[0]._event_ndim and not self.parts[0]._batch_shape
+        if plain and self.gaussian and prod(data.shape[1:]) == self.gaussian[0].shape[1]:
+            table = np.empty((len(rows), data.shape[0]))
+            if self._pass(data, None, Stage.SCORES, table) == () and not np.isnan(table.sum()):
+                return table
         for own, stack in zip(self.sets, self.stacks, strict=True):
             if len(own) > 1 and plain and not stack._expects:
                 found = stack._index((slice(None), None))._logpdf_rows(data)

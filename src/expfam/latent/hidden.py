@@ -10,7 +10,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from expfam._build import kernels
 from expfam.core.composite import Composite
+from expfam.core.draws import each_column
 from expfam.core.estimation import NOTHING
 from expfam.core.expectation import Expected
 from expfam.core.family import Family
@@ -177,16 +179,12 @@ class Hidden(Composite):
 
     def _drawn(self, states: np.ndarray, rng: np.random.Generator) -> Any:
         """A row from each of these components."""
-        order = np.argsort(np.argsort(states, kind="stable"))
-        counts = np.bincount(states, minlength=len(self._parts))
-        draws = [
-            part._sample(rng, (int(n),)) for part, n in zip(self.components, counts, strict=True)
-        ]
-        if isinstance(draws[0], dict):
-            return {
-                name: np.concatenate([each[name] for each in draws])[order] for name in draws[0]
-            }
-        return np.concatenate(draws)[order]
+        order, edges = kernels.group_order(states.astype(np.int32), len(self._parts))
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        counts = zip(self.components, np.diff(edges).tolist(), strict=True)
+        draws = [part._sample(rng, (n,)) for part, n in counts]
+        return each_column(lambda parts: np.concatenate(parts).take(places, axis=0), draws)
 
     # The E-step
 

@@ -20,7 +20,7 @@ from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.limits import require_memory
 from expfam.data.sequences import edges_of
-from expfam.data.threads import reduce_all, run_all, serial_blas
+from expfam.data.threads import check_workers, reduce_all, run_all, serial_blas
 from expfam.errors import DataError
 from expfam.latent.emissions import Stage
 from expfam.latent.fitting import fit_hidden
@@ -238,15 +238,12 @@ class HMM(Hidden):
     predict = decode
 
     def sample(
-        self,
-        n: int | None = None,
-        *,
-        lengths: Any = None,
-        rng: Any = None,
-        return_states: bool = False,
-    ) -> Any:
+        self, n: int | None = None, *, lengths: Any = None, rng: Any = None,
+        return_states: bool = False, workers: int | None = None,
+    ) -> Any:  # fmt: skip
         """One sequence of `n` rows, or several of these `lengths`; and, on request, the states."""
         self._require_set("sample")
+        check_workers(workers)
         if n is None and lengths is None:
             raise TypeError("sample needs n, or lengths")
         n, rng = checked_count(int(np.sum(lengths)) if n is None else n), np.random.default_rng(rng)

@@ -10,13 +10,14 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.domains import Simplex
+from expfam.core.draws import drawn
 from expfam.core.expectation import Expected, checked_em
 from expfam.core.family import Family
 from expfam.core.fit import Fit
 from expfam.core.model import Model, Values, checked_count
 from expfam.core.natural import block_diagonal, diagonal, outer
 from expfam.core.request import Request
-from expfam.core.stats import Fault, Part
+from expfam.core.stats import Fault, Part, merge
 from expfam.core.univariate import Univariate, probabilities
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
@@ -157,18 +158,22 @@ class Mixture(Hidden, Univariate):
             )
         return np.where(np.isnan(q), np.nan, _rank(high).view(np.float64) + 0.0)
 
-    def sample(self, n: int, *, rng: Any = None, return_states: bool = False) -> Any:
+    def sample(
+        self, n: int, *, rng: Any = None, return_states: bool = False, workers: int | None = None
+    ) -> Any:
         """`n` independent rows; and, with `return_states`, the component of each."""
         self._require_set("sample")
         if self._batch_shape and not return_states:
-            return super().sample(n, rng=rng)
+            return super().sample(n, rng=rng, workers=workers)
         if self._batch_shape:
             raise ValueError("return_states needs one model. Use fit[key].model.")
-        rng = np.random.default_rng(rng)
-        states = rng.choice(len(self._parts), checked_count(n), p=self.weights)
-        with np.errstate(all="ignore"):
-            rows = self._drawn(states, rng)
-        return (rows, states) if return_states else rows
+
+        def draw(rng: np.random.Generator, n: int) -> Any:
+            states = rng.choice(len(self._parts), n, p=self.weights)
+            return self._drawn(states, rng), states
+
+        found = drawn(draw, checked_count(n), self._parts[0]._row_cells, rng, workers)
+        return found if return_states else found[0]
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         states = (rng.random(size)[..., None] >= np.cumsum(self.weights, axis=-1)[..., :-1]).sum(-1)
@@ -215,6 +220,11 @@ class Mixture(Hidden, Univariate):
         if found := emissions.fused(block, Stage.FUSED, None, np.log(self.weights)):
             loglik, counts, sets = found
             return self._part(block, sets, np.append(loglik, counts), None, None)
+        if emissions.gaussian and block.data.numeric:
+            finite = block.finite_rows()
+            if 0.5 < finite.mean() < 1:
+                parts = [block.part(np.flatnonzero(rows)) for rows in (finite, ~finite)]
+                return merge([self._weigh(part) for part in parts], block.max_memory)
         block = block.holding(block.data.prepared())
         (shares, totals), gaps = self._shares(block.data), block.data.missing()
         weights = ~self._empty_rows(gaps.reshape(block.n_rows, -1)) * (

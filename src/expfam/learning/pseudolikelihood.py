@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -226,33 +227,35 @@ class OnDenseSpins(OnSparseSpins):
             whole[np.ix_(own, own)] += block
         return whole
 
-    def solve(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Newton's step. Each field is in one regression only, so it is eliminated first; then each
-        regression's own inverse preconditions the couplings.
-        """
+    def _curve_at(self, theta: np.ndarray) -> None:
         space, n = self.space, self.n
-        # The curvature costs many gradients, and changes little over a short step.
-        if self.curved_at is None or np.abs(theta - self.curved_at).max() > 0.2:
-            self.curved_at, self.curvatures = theta, self._curvatures(theta)
-        weight, means, scatter = map(np.copy, self.curvatures)
-        slopes, moves = np.zeros(len(space.base)), space.free[:n]
-        slopes[space.free] = gradient
-        scatter[~moves] += weight[~moves, None, None] * means[~moves, :, None] * means[~moves, None]
-        live = self._matrix(space.free[n:])
-        scatter *= live[:, :, None] * live[:, None]
+        weight, means, scatter = self._curvatures(theta)
+        fixed, live = ~space.free[:n], self._matrix(space.free[n:])
+        scatter[fixed] += weight[fixed, None, None] * means[fixed, :, None] * means[fixed, None]
+        scatter = np.ascontiguousarray(scatter * (live[:, :, None] * live[:, None]))
         diagonal = np.einsum("ijj->ij", scatter)
         diagonal += live * space.l2 / space.n / 2
         blocks = scatter.copy()
         np.einsum("ijj->ij", blocks)[...] += (1 - live) + 1e-9 * diagonal + 1e-100
+        self.curved_at, self.curvatures = theta, (weight, means, scatter, np.linalg.inv(blocks))
+
+    def _through(self, matrices: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        return self._edges((matrices @ self._matrix(edges)[..., None])[..., 0])
+
+    def solve(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Newton's step. Each field is in one regression only, so it is eliminated first; then each
+        regression's own inverse preconditions the couplings.
+        """
+        space, n, slopes = self.space, self.n, np.zeros(len(self.space.base))
+        slopes[space.free] = gradient
         with serial_blas:
-            inverses = np.linalg.inv(blocks)
-
-            def through(matrices: np.ndarray, edges: np.ndarray) -> np.ndarray:
-                return self._edges((matrices @ self._matrix(edges)[..., None])[..., 0])
-
+            # The curvature costs many gradients, and changes little over a short step.
+            if self.curved_at is None or np.abs(theta - self.curved_at).max() > 0.2:
+                self._curve_at(theta)
+            weight, means, scatter, inverses = self.curvatures
             wanted = (self._edges(slopes[:n, None] * means) - slopes[n:]) * space.free[n:]
             edges = conjugate_gradients(
-                lambda v: through(scatter, v), lambda v: through(inverses, v) / 4, wanted
+                partial(self._through, scatter), lambda v: self._through(inverses, v) / 4, wanted
             )
         fields = -slopes[:n] / weight - (means * self._matrix(edges)).sum(axis=1)
         return np.append(fields, edges)[space.free]

@@ -181,9 +181,11 @@ class Regression(Family):
             return self._dispersion
         return map_rows(lambda model, _: model._dispersion, self, data, by, None, 1)
 
-    def sample(self, data: Any, *, by: Any = None, rng: Any = None) -> Any:
+    def sample(
+        self, data: Any, *, by: Any = None, rng: Any = None, workers: int | None = None
+    ) -> Any:
         """A draw of the target for each row of the data."""
-        return self.given(data, by=by).sample(1, rng=rng)[0]
+        return self.given(data, by=by).sample(1, rng=rng, workers=workers)[0]
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         raise TypeError("A Regression draws only its target, given data: use sample(data)")

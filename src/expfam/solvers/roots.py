@@ -24,7 +24,7 @@ class Roots:
     def solve(self, kernel: Callable[..., Any], *given: Any, event_ndim: int = 0) -> Any:
         """The roots that `kernel(*given, max_steps)` finds; `given[0]` has the batch's shape."""
         if given[0].size <= CHUNK:
-            roots, steps = kernel(*given, self.max_steps)
+            roots, steps = kernel(*given, float(self.max_steps))
             self.record(steps)
             return roots
         shape = given[0].shape
