@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find src -name '*.py' -o -name '*.p[xy][ix]' -o -name '*.h')
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench sanitize clean
 .SECONDARY:
 
 demo: .venv-demo/installed
@@ -19,6 +19,20 @@ lint: .venv-lint/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m pytest bench $(ARGS)
+
+# The interpreter is not built with the sanitizers, so their runtime is loaded before it.
+SANITIZED = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	PYTHONPATH=$(CURDIR)/build/checked/site .venv-test/bin/python -m pytest --capture=sys
+
+sanitize: .venv-test/installed build/checked/installed
+	$(SANITIZED) $(ARGS)
+	EXPFAM_ISA=baseline $(SANITIZED) -m kernels $(ARGS)
+
+build/checked/installed: $(SOURCES) .venv-test/installed
+	rm -rf build/checked
+	EXPFAM_SANITIZE=1 .venv-test/bin/python -m pip install --quiet --no-deps --target build/checked/site .
+	touch $@
 
 build/wheel/built: $(SOURCES)
 	rm -rf build/wheel build/lib.*

@@ -20,6 +20,11 @@ FLAGS = [
 ]
 # The vector maths must be inlined into its loops, which a compiler's usual budgets do not allow.
 FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+# For `make sanitize`. Signed overflow and the like stop the run, as a bad address does.
+CHECKED = bool(os.environ.get("EXPFAM_SANITIZE"))
+LINKED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
+FLAGS += ["-O1", "-g1", *LINKED] if CHECKED else []
+BUILD = "build/checked" if CHECKED else "build"
 X86_64 = sysconfig.get_platform().endswith("x86_64") and sys.maxsize > 2**32
 
 
@@ -31,6 +36,7 @@ def kernels(name: str, flags: list[str]) -> Extension:
         include_dirs=["src/expfam", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=FLAGS + flags,
+        extra_link_args=LINKED,
     )
 
 
@@ -41,16 +47,16 @@ if X86_64:
 setup(
     ext_modules=cythonize(
         extensions,
-        build_dir="build",
+        build_dir=BUILD,
         compiler_directives={
             "language_level": 3,
-            "boundscheck": False,
+            "boundscheck": CHECKED,
             "wraparound": False,
-            "initializedcheck": False,
+            "initializedcheck": CHECKED,
             "cdivision": True,
             "autotestdict": False,
             "auto_pickle": False,
         },
     ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
+    options={"build": {"build_base": BUILD}, "build_ext": {"parallel": os.cpu_count()}},
 )

@@ -177,3 +177,11 @@ def test_long_input_is_evaluated_in_blocks_to_the_same_values(rng):
     assert_allclose(model.logpdf(x), model.to_scipy().logpdf(x), rtol=1e-10, atol=1e-13)
     rows = ef.Normal(mean=np.arange(100_000), sd=1)
     assert_allclose(rows.cdf(np.arange(100_000)), 0.5)
+
+
+@pytest.mark.parametrize(
+    "model", [ef.InverseGaussian(mean=2, shape=5), ef.Beta(a=2, b=5)], ids=repr
+)
+def test_quantiles_far_into_the_tail(model):
+    q = np.array([0, 1e-300, 1e-100, 1e-30, 1e-10, 0.5])
+    assert_allclose(model.cdf(model.ppf(q)), q, rtol=1e-9)

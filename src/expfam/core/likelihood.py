@@ -13,6 +13,7 @@ from expfam.core.chart import Chart
 from expfam.core.iterative import local_surface, objective_of
 from expfam.core.model import Values, listed
 from expfam.core.request import Request
+from expfam.data.columns import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import NoMLEError
 from expfam.solvers.lbfgs import LBFGS
@@ -52,7 +53,7 @@ def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
     scalars = [name for name, shape in shapes.items() if prod(shape) == 1]
     if not 1 <= len(axes) <= 2 or not set(axes) <= set(scalars):
         raise ValueError(f"loglik_grid takes one or two of {scalars}, not {list(axes)}")
-    lines = [np.asarray(values, dtype=np.float64) for values in axes.values()]
+    lines = [as_data(values).floats() for values in axes.values()]
     if any(line.ndim != 1 for line in lines):
         raise ValueError("loglik_grid needs a list of values for each parameter")
     shape = tuple(map(len, lines))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from math import prod
-from operator import index as whole_number
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.groups import Groups
 from expfam.data.indexed import axis_labels
 from expfam.data.labels import narrowed, object_array
-from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.limits import MAX_MEMORY, checked_count, require_memory
 from expfam.data.pointwise import map_rows
 
 Values = dict[str, Any]
@@ -29,12 +28,6 @@ def frozen(value: Any) -> Any:
         value.flags.writeable = False
         return value
     return None if value is None else np.float64(value)
-
-
-def checked_count(n: Any) -> int:
-    if whole_number(n) < 0:
-        raise ValueError(f"Expected a count from 0, not {n}")
-    return whole_number(n)
 
 
 def listed(names: Any) -> str:

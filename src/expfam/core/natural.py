@@ -14,7 +14,7 @@ from expfam.core.family import Family
 from expfam.core.model import Values, listed
 from expfam.data.columns import Data, as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
-from expfam.errors import NoMLEError
+from expfam.errors import DataError, NoMLEError
 
 
 def vector(*entries: Any) -> np.ndarray:
@@ -104,7 +104,7 @@ class ExponentialFamily(Family):
         """Whether A(η) is finite."""
         eta = self._checked_vector(eta, "eta")
         with np.errstate(all="ignore"):
-            inside = np.isfinite(eta).all(axis=-1) & self._in_domain(eta)
+            inside = np.isfinite(eta).all(axis=-1) & np.asarray(self._in_domain(eta), bool)
         return inside if np.ndim(inside) else bool(inside)
 
     def log_partition(self, eta: Any = None) -> Any:
@@ -184,8 +184,11 @@ class ExponentialFamily(Family):
 
     def _on_rows(self, function: Callable[[Any, Data], Any], data: Any) -> Any:
         self._require_held()
+        rows = self._read(data)
+        if len(rows.shape) < self._event_ndim:
+            raise DataError(f"{type(self).__name__} needs rows that are vectors, not {data!r}")
         with np.errstate(all="ignore"):
-            return function(self, self._aligned(self._read(data)))[()]
+            return function(self, self._aligned(rows))[()]
 
     def _require_room(self, n_vectors: int, work: str, alternatives: str) -> None:
         self._require_held()

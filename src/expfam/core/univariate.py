@@ -24,6 +24,7 @@ CONSTANT = (
 
 class Univariate(Family):
     _cells = COMPILED_CELLS
+    _least_sure_quantile = 0.0  # of a positive family, below which SciPy's is wrong
     _reads_in_place = True
     _no_mle = CONSTANT
     _support: Any = REAL
@@ -71,7 +72,11 @@ class Univariate(Family):
         if self._support.whole:
             return self._search_counts(q)
         distribution, arguments = self._in_scipy()
-        return distribution.ppf(q, **arguments)
+        far = (q > 0) & (q < self._least_sure_quantile)
+        x = distribution.ppf(np.where(far, self._least_sure_quantile, q), **arguments)
+        if not np.any(far):
+            return x
+        return bisect(lambda x: self._cdf(x) >= q, np.where(far, 0, x), x)
 
     def _unwound(self, x: Any) -> Any:
         """Equivalent values on which the cdf rises."""
@@ -120,7 +125,7 @@ class Univariate(Family):
         while (short := self._cdf(high) < goal).any():
             high = np.where(short, 2 * high + 1, high)
         found = bisect(
-            lambda x: self._cdf(x) >= goal, np.full(q.shape, support.low - 1), high, np.floor
+            lambda x: self._cdf(x) >= goal, np.full(q.shape, support.low - 1), high, whole=True
         )
         return np.where(q < 1, found, np.where(q == 1, np.where(self.var > 0, top, start), np.nan))
 
@@ -135,13 +140,24 @@ def probabilities(data: Data) -> np.ndarray:
     return q
 
 
-def bisect(reached: Callable[[Any], Any], low: Any, high: Any, rounded: Any = np.asarray) -> Any:
+def _rank(x: Any) -> Any:
+    """Floats as integers in the same order; and, from integers, the floats' bits again."""
+    bits = np.asarray(x).view(np.int64)
+    return np.asarray(bits ^ ((bits >> 63) & np.int64(2**63 - 1)))
+
+
+def _halfway(low: Any, high: Any) -> Any:
+    """By the count of floats between them, so that 64 steps reach any one."""
+    low, high = (_rank(np.asarray(end, np.float64)) for end in (low, high))
+    return _rank((low >> 1) + (high >> 1) + (low & high & 1)).view(np.float64)
+
+
+def bisect(reached: Callable[[Any], Any], low: Any, high: Any, whole: bool = False) -> Any:
     """The least x in (low, high] at which a monotone test holds, given that it holds at high."""
-    for _ in range(1100):
-        middle = rounded(low / 2 + high / 2)
+    while True:
+        middle = np.floor(low / 2 + high / 2) if whole else _halfway(low, high)
         open_ = (low < middle) & (middle < high)
         if not np.any(open_):
-            break
+            return high + 0
         there = reached(middle)
         low, high = np.where(open_ & ~there, middle, low), np.where(open_ & there, middle, high)
-    return high

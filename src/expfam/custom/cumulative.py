@@ -68,7 +68,7 @@ class Cumulative:
         if self.support.whole:
             return bisect(
                 lambda x: chebyshev.chebval(2 * (x + 1 - low) / (high - low) - 1, series) >= mass,
-                np.full(len(mass), low - 1), np.full(len(mass), high - 1), np.floor,
+                np.full(len(mass), low - 1), np.full(len(mass), high - 1), whole=True,
             )  # fmt: skip
         table = np.maximum.accumulate(chebyshev.chebval(_TABLE, series))
         cell = np.clip(np.searchsorted(table, mass), 1, len(table) - 1)

@@ -285,8 +285,8 @@ class Custom(Univariate, ExponentialFamily):
         found = []
         for row in rows:
             try:
-                if not np.isfinite(row).all():
-                    raise NoMLEError("they are not finite")
+                if not (np.abs(row) < 1e150).all():
+                    raise NoMLEError("they are not finite, or too large to square")
                 member = match_moments(self._form, row)
             except NoMLEError as error:
                 raise NoMLEError(f"No Custom has the moments {row}: {error}.") from None

@@ -42,7 +42,7 @@ _FINE, _COARSE = _rules(_CHEBYSHEV, _INTEGRALS)
 def _ladder(centre: float, nearest: float, furthest: float) -> np.ndarray:
     """Distances that double near the data and then grow faster."""
     doubling = nearest * 2.0 ** np.arange(8)
-    steps = max(0, int(np.log(furthest / doubling[-1]) / np.log(8)) + 1)
+    steps = max(0, int((np.log(furthest) - np.log(doubling[-1])) / np.log(8)) + 1)
     distances = np.concatenate(
         [doubling, np.exp(np.log(doubling[-1]) + np.log(8) * np.arange(1, steps + 1))]
     )

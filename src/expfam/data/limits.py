@@ -1,6 +1,6 @@
-"""The limit on memory, checked before anything is allocated."""
+"""Limits on memory and on counts, checked before anything is allocated."""
 
-from numbers import Real
+from numbers import Integral, Real
 
 from expfam.errors import TooLargeError
 
@@ -29,3 +29,11 @@ def require_memory(size: float, limit: float, work: str, alternatives: str) -> N
             f"{work} would need {in_units(size)}, and the limit is {in_units(limit)}. "
             f"{alternatives}"
         )
+
+
+def checked_count(count: object, name: str = "n") -> int:
+    if not isinstance(count, Integral):
+        raise TypeError(f"{name} must be a whole number, not {count!r}")
+    if int(count) < 0:
+        raise ValueError(f"{name} must be a count from 0, not {count}")
+    return int(count)

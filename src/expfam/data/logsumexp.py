@@ -4,11 +4,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from expfam._build import kernels
 from expfam.data.boxes import Boxes
 from expfam.data.columns import as_data
+from expfam.data.source import checked_axes
 from expfam.data.threads import check_workers, run_all
 
 CELLS = 2**19
@@ -29,7 +29,7 @@ def logsumexp(
     data = as_data(a)
     shape = data.shape
     axes = range(len(shape))
-    reduced = tuple(axes) if axis is None else tuple(sorted(normalize_axis_tuple(axis, len(shape))))
+    reduced = tuple(axes) if axis is None else checked_axes(axis, len(shape))
     kept = tuple(a for a in axes if a not in reduced)
     kept_shape = tuple(shape[a] for a in kept)
     if prod(shape) == 0:

@@ -18,13 +18,14 @@ from expfam.data.boxes import Boxes
 from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import require_memory
-from expfam.data.support import NON_NEGATIVE
+from expfam.data.support import Support
 from expfam.data.threads import default_workers
 from expfam.errors import DataError
 
 SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
 COPIES = 6  # of its block, as float64, that a worker may hold at once
 GROUP_BYTES = 128  # the least that a group costs while it is summed
+WEIGHTS = Support("from 0 to 1e300", 0.0, 1e300)  # so that sums of them do not overflow
 KEY_SAMPLE = 2**16
 GROUPED_CELLS = 3 * 2**20
 
@@ -55,7 +56,7 @@ def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
 def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     try:
         return tuple(sorted(normalize_axis_tuple(axis, ndim)))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise DataError(
             f"axis={axis!r} does not name distinct axes of rows with {ndim} dimensions"
         ) from None
@@ -190,7 +191,7 @@ class Weights:
             weights = self.data.box(box).numbers()
         except DataError as error:
             raise DataError(f"sample_weight: {error}") from None
-        if not kernels.all_within(weights.reshape(-1), NON_NEGATIVE.bounds):
+        if not kernels.all_within(weights.reshape(-1), WEIGHTS.bounds):
             raise self._refusal()
         return ArrayData(weights)
 
@@ -199,13 +200,13 @@ class Weights:
         for number in range(boxes.count):
             box, covered = boxes[number]
             weights = self.given.box(box).floats().reshape(-1)
-            bad = np.flatnonzero(~NON_NEGATIVE.contains(weights))
+            bad = np.flatnonzero(~WEIGHTS.contains(weights))
             if len(bad) and not count:
                 index = tuple(map(int, np.unravel_index(covered[bad[0]], self.given.shape)))
                 first = f"at index {index[0] if len(index) == 1 else index} ({weights[bad[0]]})"
             count += len(bad)
         return DataError(
-            f"sample_weight must be finite and not negative: {count} "
+            f"sample_weight must be {WEIGHTS.text}: {count} "
             f"{'weight is' if count == 1 else 'weights are'} not, the first {first}"
         )
 

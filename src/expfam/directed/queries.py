@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
-from expfam.core.model import checked_count
 from expfam.core.reading import Reader
 from expfam.data.block import Block
 from expfam.data.columns import as_data
 from expfam.data.frames import labelled_frame, with_gaps_filled
 from expfam.data.labels import Encoded, narrowed, object_array
-from expfam.data.limits import MAX_MEMORY
+from expfam.data.limits import MAX_MEMORY, checked_count
 from expfam.data.threads import run_all
 from expfam.directed import gaussian
 from expfam.directed.rows import Evidence, combinations, own_columns, require_inputs

@@ -29,6 +29,7 @@ class Beta(Univariate, ExponentialFamily):
     b = Positive()
     _support = OPEN_UNIT
     _natural_size = 2
+    _least_sure_quantile = 1e-20
     _has_own_moments = True
 
     def __init__(self, *, a: Any = None, b: Any = None) -> None:

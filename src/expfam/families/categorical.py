@@ -155,7 +155,10 @@ class Categorical(Univariate, Proportions):
             return self._labels()[order[np.searchsorted(sums, q)]]
         below = np.full(np.broadcast_shapes(q.shape, sums.shape[:-1]), -1)
         found = bisect(
-            lambda j: self._pick(sums, j.astype(np.intp)) >= q, below, below + len(order), np.floor
+            lambda j: self._pick(sums, j.astype(np.intp)) >= q,
+            below,
+            below + len(order),
+            whole=True,
         )
         return self._labels()[order[found.astype(np.intp)]]
 

@@ -27,6 +27,7 @@ class InverseGaussian(Univariate, ExponentialFamily):
     shape = Positive()
     _support = POSITIVE
     _natural_size = 2
+    _least_sure_quantile = 1e-8
     _has_own_moments = True
 
     def __init__(self, *, mean: Any = None, shape: Any = None) -> None:
@@ -37,7 +38,16 @@ class InverseGaussian(Univariate, ExponentialFamily):
     def _logpdf(self, x: Any) -> Any:
         deviation = x - self.mean
         distance = (deviation / self.mean) * (deviation / x) * (self.shape / self.mean)
+        distance = np.where(deviation == 0, 0, distance)
         return 0.5 * (np.log(self.shape) - distance) + self._log_base(x)
+
+    # SciPy's formulas overflow where the probability is far below the least float64.
+
+    def _cdf(self, x: Any) -> Any:
+        return super()._cdf(np.where(x / self.shape < 1e-300, 0, x))
+
+    def _sf(self, x: Any) -> Any:
+        return super()._sf(np.where(x / self.shape < 1e-300, 0, x))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         # Michael, Schucany and Haas's two roots, in a form that does not cancel.

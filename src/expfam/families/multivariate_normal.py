@@ -114,7 +114,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
     def condition(self, evidence: Mapping[Hashable, float]) -> MultivariateNormal:
         """The distribution of the other columns, given some by name or by position."""
         self._require_set("condition")
-        names = list(self._columns or range(self.mean.shape[-1]))
+        names, evidence = list(self._columns or range(self.mean.shape[-1])), dict(evidence)
         if unknown := [name for name in evidence if name not in names]:
             raise DataError(f"There is no column {unknown[0]!r}, only {names}")
         row = as_data([evidence.get(name, np.nan) for name in names]).floats()

@@ -16,7 +16,7 @@ from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.support import COUNTS, LARGEST
 from expfam.families.counting import expectation, summed_entropy
-from expfam.families.poisson import Poisson, log_mass
+from expfam.families.poisson import Poisson, log_mass, poisson_draws
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import Summary, collapsing
 from expfam.summaries.gaps import Gaps
@@ -81,7 +81,8 @@ class NegativeBinomial(Univariate, ExponentialFamily):
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         shape = self._or_poisson(self.size, 1)
-        return rng.poisson(self.mean * self._or_poisson(rng.standard_gamma(shape, size) / shape, 1))
+        factors = self._or_poisson(rng.standard_gamma(shape, size) / shape, 1)
+        return poisson_draws(rng, self.mean * factors, size)
 
     def _var(self) -> Any:
         return self.mean * (1 + self.mean / self.size)

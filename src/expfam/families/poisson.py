@@ -32,6 +32,12 @@ def mean_log_mass(counts: Gaps, rate: Any) -> Any:
     return counts.extra - counts.gap - divergence
 
 
+def poisson_draws(rng: np.random.Generator, rate: Any, size: tuple[int, ...]) -> np.ndarray:
+    if np.any(rate > 9e18):
+        raise ValueError(f"Counts near {np.max(rate):.3g} are too large to draw as 64-bit integers")
+    return rng.poisson(rate, size)
+
+
 class Poisson(Univariate, ExponentialFamily):
     """rate^x exp(-rate) / x! for x = 0, 1, ..., with T = x."""
 
@@ -54,7 +60,7 @@ class Poisson(Univariate, ExponentialFamily):
         return np.where(x < 0, 1.0, gamma_tail(x + 1, self.rate, upper=False))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
-        return rng.poisson(self.rate, size)
+        return poisson_draws(rng, self.rate, size)
 
     def _mean(self) -> Any:
         return self.rate

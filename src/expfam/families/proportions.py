@@ -48,7 +48,10 @@ class Proportions(ExponentialFamily):
     def to_minimal(theta: Any) -> np.ndarray:
         """The minimal k - 1 natural parameters from any k."""
         theta = np.atleast_1d(as_data(theta).floats())
-        return theta[..., :-1] - theta[..., -1:]
+        if (theta == np.inf).any() or (theta[..., -1:] == -np.inf).any():
+            raise ValueError("theta must be below infinity, and its last entry finite")
+        with np.errstate(over="ignore"):
+            return theta[..., :-1] - theta[..., -1:]
 
     @abstractmethod
     def _draws(self) -> int:

@@ -100,6 +100,9 @@ class Ising(SpinRows):
         super().__init__(spins=spins, **given)
 
     def _check_together(self) -> None:
+        for name, value in self._values().items():
+            if value is not None and np.any(np.isfinite(value) & (np.abs(value) > 1e290)):
+                raise ValueError(f"{name} is too large to sum: it must be within ±1e290")
         if self._free() or not np.isinf(self.field).any():
             return
         if np.any(self._couplings() * np.isinf(self.field)[self._layout.pairs].any(axis=1)):

@@ -90,10 +90,11 @@ class Undirected(Network, ExponentialFamily):
     def _screen(self, data: Data) -> tuple[Any, Any, Any]:
         codes, shape = self._coded(data)
         lowest = codes.min(axis=1).reshape(shape)
-        return np.maximum(codes, 0).reshape(*shape, -1), lowest >= 0, lowest > UNKNOWN
+        return np.maximum(codes, 0).reshape(*shape, codes.shape[1]), lowest >= 0, lowest > UNKNOWN
 
     def _statistic(self, x: Any) -> np.ndarray:
-        return self._features(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+        features = self._features(x.reshape(-1, x.shape[-1]))
+        return features.reshape(*x.shape[:-1], features.shape[-1])
 
     def _at(self, eta: np.ndarray) -> Self:
         return self._with(self._from_natural(eta))

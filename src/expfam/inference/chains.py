@@ -5,13 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from operator import index as whole_number
 from typing import Any
 
 import numpy as np
 
 from expfam.data.labels import ABSENT
-from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.limits import MAX_MEMORY, checked_count, require_memory
 from expfam.data.threads import check_workers, progress_bar
 from expfam.inference.diagnostics import BATCHES, Estimate, check_mixing, estimate
 from expfam.inference.samplers import Sampler
@@ -58,8 +57,7 @@ class Chains:
     ) -> Chains:
         """Sweep further, in place. Two runs give what one run of their total would."""
         check_workers(workers)
-        if whole_number(sweeps) < 0:
-            raise ValueError(f"Cannot run {sweeps} sweeps")
+        sweeps = checked_count(sweeps, "sweeps")
         sampler, records = self._sampler, []
         output = None if self.energy is None else "sums"
         size = 48 * sampler.n_chains * (self.sweeps + sweeps) * bool(output)

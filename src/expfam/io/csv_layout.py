@@ -42,18 +42,11 @@ class Dialect:
     encoding: str
 
     def __post_init__(self) -> None:
+        skip = 0 if self.skip is None else self.skip
         for name, valid, what in (
-            (
-                "delimiter",
-                self.delimiter is None or len(self.delimiter.encode()) == 1,
-                "one character",
-            ),
+            ("delimiter", self.delimiter in (None, *map(chr, range(128))), "one character"),
             ("decimal", self.decimal in (None, ".", ","), '"." or ","'),
-            (
-                "skip",
-                self.skip is None or (isinstance(self.skip, int) and self.skip >= 0),
-                "a count of lines",
-            ),
+            ("skip", isinstance(skip, int) and 0 <= skip < 2**62, "a count of lines"),
             ("encoding", self.encoding in ENCODINGS, f"one of {list(ENCODINGS)}"),
         ):
             if not valid:

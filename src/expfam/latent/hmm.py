@@ -13,12 +13,12 @@ from expfam._build import kernels
 from expfam.core.domains import Simplex
 from expfam.core.family import Family
 from expfam.core.fit import Fit
-from expfam.core.model import Model, checked_count
+from expfam.core.model import Model
 from expfam.core.reading import Reader
 from expfam.core.stats import Part, merge
 from expfam.data.block import Block
 from expfam.data.columns import Data
-from expfam.data.limits import require_memory
+from expfam.data.limits import checked_count, require_memory
 from expfam.data.sequences import edges_of
 from expfam.data.threads import check_workers, reduce_all, run_all, serial_blas
 from expfam.errors import DataError

@@ -14,13 +14,14 @@ from expfam.core.draws import drawn
 from expfam.core.expectation import Expected, checked_em
 from expfam.core.family import Family
 from expfam.core.fit import Fit
-from expfam.core.model import Model, Values, checked_count
+from expfam.core.model import Model, Values
 from expfam.core.natural import block_diagonal, diagonal, outer
 from expfam.core.request import Request
 from expfam.core.stats import Fault, Part, merge
-from expfam.core.univariate import Univariate, probabilities
+from expfam.core.univariate import Univariate, bisect, probabilities
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
+from expfam.data.limits import checked_count
 from expfam.data.pointwise import map_rows
 from expfam.errors import DataError
 from expfam.families.point_mass import PointMass
@@ -135,28 +136,16 @@ class Mixture(Hidden, Univariate):
         )
 
     def _ppf_rows(self, data: Data) -> Any:
-        """By bisection over the bit patterns, which lands exactly on a point mass or a count."""
+        """By bisection, which lands exactly on a point mass or a count."""
         q = probabilities(data)
-        ends = np.array(
-            np.broadcast_arrays(*(part._ppf_rows(data) for part in self._ordered_parts())),
-            np.float64,
-        )
-        low, high = (
-            _rank(np.nan_to_num(end, posinf=np.inf, neginf=-np.inf))
-            for end in (ends.min(0), ends.max(0))
-        )
-        low, high = low - 1, np.where(q == 0, low, high)
-        while (open_ := low + 1 < high).any():
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            x = ArrayData(np.asarray(_rank(middle).view(np.float64)))
-            reached = np.where(q > 0.999, self._sf_rows(x) <= 1 - q, self._cdf_rows(x) >= q) & (
-                q < 1
-            )
-            low, high = (
-                np.where(open_ & ~reached, middle, low),
-                np.where(open_ & reached, middle, high),
-            )
-        return np.where(np.isnan(q), np.nan, _rank(high).view(np.float64) + 0.0)
+        ends = np.array(np.broadcast_arrays(*(p._ppf_rows(data) for p in self._ordered_parts())))
+        low, high = ends.min(axis=0) * 1.0, ends.max(axis=0) * 1.0
+
+        def reached(values: Any) -> Any:
+            x = ArrayData(np.asarray(values))
+            return np.where(q > 0.999, self._sf_rows(x) <= 1 - q, self._cdf_rows(x) >= q) & (q < 1)
+
+        return bisect(reached, np.nextafter(low, -np.inf), np.where(q == 0, low, high))
 
     def sample(
         self, n: int, *, rng: Any = None, return_states: bool = False, workers: int | None = None
@@ -322,9 +311,3 @@ class Mixture(Hidden, Univariate):
     def _scored(self, data: Any, **options: Any) -> Fit:
         scorer: Any = Hidden if self._is_local else Family
         return scorer._scored(self, data, **options)
-
-
-def _rank(x: Any) -> Any:
-    """Floats as integers in the same order; and, from integers, the floats' bits again."""
-    bits = np.asarray(x).view(np.int64)
-    return np.asarray(bits ^ ((bits >> 63) & np.int64(2**63 - 1)))

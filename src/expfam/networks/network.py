@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.model import Model, checked_count
+from expfam.core.model import Model
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.data.labels import ABSENT
-from expfam.data.limits import MAX_MEMORY, checked_limit, require_memory
+from expfam.data.limits import MAX_MEMORY, checked_count, checked_limit, require_memory
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
 from expfam.inference.chains import Chains, Sampled

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from expfam.core import report
-from expfam.core.model import checked_count, frozen
+from expfam.core.model import frozen
 from expfam.data.frames import make_frame
 from expfam.data.labels import narrowed, object_array
+from expfam.data.limits import checked_count
 from expfam.inference.diagnostics import check_mixing
 from expfam.networks.variables import ByName, Variables
 

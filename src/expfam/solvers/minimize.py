@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from expfam.data.columns import as_data
 from expfam.solvers.base import Minimum, Solver, checked_solver, complain
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.objective import Objective
@@ -22,7 +23,7 @@ def minimize(
     raises ValueError or ArithmeticError, the point is outside its domain.
     """
     solver = checked_solver(LBFGS() if solver is None else solver)
-    first = np.array(start, dtype=np.float64)
+    first = as_data(start).floats().copy()
     if not (first.size and np.isfinite(first).all()):
         raise ValueError(f"start must hold finite numbers, not {start!r}")
 

@@ -27,7 +27,7 @@ class Newton(Solver):
             step, downhill = objective.direction(path[-1], gradient)
             square = -gradient @ step
             # Near the optimum the decrement falls fast, until it meets the gradient's rounding.
-            done = square <= self.tol**2 or (self.tol > 0 and before < square < 1e-14)
+            done = square <= self.tol * self.tol or (self.tol > 0 and before < square < 1e-14)
             found = _search(objective, path[-1], value, step, square, 1 if done else 80)
             if downhill is not None and (done or found is None):
                 escape = _leave_saddle(objective, path[-1], value, downhill)
