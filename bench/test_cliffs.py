@@ -113,10 +113,8 @@ def test_multivariate_normal():
     x = random().normal(size=(1_000_000, 16))
     variations("MultivariateNormal, 1e6 × 16", ef.MultivariateNormal().fit, x)
     model = ef.MultivariateNormal().fit(x).model
-    peer, title = (
-        stats.multivariate_normal(model.mean, model.cov),
-        "MultivariateNormal `{}`, 1e6 × 16",
-    )
+    peer = stats.multivariate_normal(model.mean, model.cov)
+    title = "MultivariateNormal `{}`, 1e6 × 16"
     beside(title.format("logpdf"), lambda: model.logpdf(x), "SciPy", lambda: peer.logpdf(x))
     draw = lambda: peer.rvs(len(x), random_state=random())  # noqa: E731
     beside(title.format("sample"), lambda: model.sample(len(x), rng=0), "SciPy", draw)

@@ -108,10 +108,8 @@ def bytes_sent(fit, data):
 
 def three_steps(data):
     parts = [ef.MultivariateNormal(mean=[j / 8] * 8, cov=np.eye(8)) for j in range(8)]
-    start, solver = (
-        ef.Mixture(parts, weights=[1 / 8] * 8),
-        ef.EM(accelerate=False, tol=0, max_iter=3),
-    )
+    start = ef.Mixture(parts, weights=[1 / 8] * 8)
+    solver = ef.EM(accelerate=False, tol=0, max_iter=3)
     return start.unset().fit(data, start=start, solver=solver)
 
 
@@ -125,10 +123,8 @@ def three_steps(data):
     ids=["family", "mixture"],
 )
 def test_dask(title, fit, shape):
-    data, times = (
-        da.random.default_rng(0).normal(size=shape, chunks=(shape[0] // 16, *shape[1:])),
-        [],
-    )
+    data = da.random.default_rng(0).normal(size=shape, chunks=(shape[0] // 16, *shape[1:]))
+    times = []
     for count in (1, 2):
         options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
         with LocalCluster(n_workers=count, **options) as cluster, Client(cluster):

@@ -53,17 +53,17 @@ def test_full():
     return steps(500_000, 8, "full")
 
 
-@race("The same, diagonal", "scikit-learn", 7, 20)
+@race("Gaussian mixture, the same, diagonal", "scikit-learn", 7, 20)
 def test_diagonal():
     return steps(500_000, 8, "diag")
 
 
-@race("The same, 5e5 × 1", "scikit-learn")
+@race("Gaussian mixture, 5e5 × 1, 10 EM steps", "scikit-learn")
 def test_one_column():
     return steps(500_000, 1, "diag")
 
 
-@race("The same, 5e4 × 64, full", "scikit-learn")
+@race("Gaussian mixture, 5e4 × 64, full, 10 EM steps", "scikit-learn")
 def test_wide():
     return steps(50_000, 64, "full")
 

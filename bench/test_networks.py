@@ -92,11 +92,11 @@ def test_pigs():
     return marginals("pigs")
 
 
-@race("The same of andes", "pyAgrum", 1, 5)
+@race("All marginals of andes", "pyAgrum", 1, 5)
 def test_andes():
     return marginals("andes")
 
 
-@race("The same of water", "pyAgrum", 1, 5)
+@race("All marginals of water", "pyAgrum", 1, 5)
 def test_water():
     return marginals("water")

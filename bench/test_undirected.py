@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-from race import Race, race, shared
+from race import Race, race, record, shared, shown
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
@@ -36,7 +36,7 @@ def test_pseudolikelihood():
     return Race(lambda: model.fit(x, method="pseudolikelihood", l2=1), peer, check)
 
 
-def test_methods_on_nltcs(capsys):
+def test_methods_on_nltcs():
     x, model = twenty("nltcs"), ef.Ising(16, spins=(0, 1))
     best = model.fit(x)
     for method in ("exact", "gibbs", "pseudolikelihood", "mean_field"):
@@ -45,7 +45,8 @@ def test_methods_on_nltcs(capsys):
         seconds, loss = time.perf_counter() - start, (best.loglik - fit.loglik) / fit.n
         error = np.sqrt(np.mean((fit.model.coupling - best.model.coupling) ** 2))
         assert loss > -1e-9
-        with capsys.disabled():
-            print(
-                f"\nnltcs by {method}: {seconds:.3f} s, {loss:.2g} nat a row, couplings {error:.2g}"
-            )
+        errors = {
+            "Nats_lost_a_row": f"{max(loss, 0):.2g}",
+            "RMS_error_of_couplings": f"{error:.2g}",
+        }
+        record("undirected", Method=f"`{method}`", Time=shown(seconds), **errors)

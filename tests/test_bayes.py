@@ -244,10 +244,8 @@ def test_em_reports_collapse_and_separation():
 
 @pytest.mark.parametrize("form", [list, iter, "bools", "ints", "frame"])
 def test_forms_of_a_gaussian_graph(form, rng):
-    frame, matrix = (
-        pd.DataFrame(rng.normal(size=(50, 3)), columns=[*"xyz"]),
-        np.eye(3, k=1) + np.eye(3, k=-1),
-    )
+    frame = pd.DataFrame(rng.normal(size=(50, 3)), columns=[*"xyz"])
+    matrix = np.eye(3, k=1) + np.eye(3, k=-1)
     forms = {
         "bools": (matrix > 0).tolist(),
         "ints": matrix.astype(int),

@@ -192,10 +192,8 @@ def test_it_goes_where_a_built_in_family_does(rng):
 )
 @pytest.mark.parametrize("support", [ef.Interval(0, 10), HALF_LINE], ids=str)
 def test_bounded_statistics_are_not_redundant(second, support):
-    x, statistic = (
-        np.array([0.1, 0.9, 1, 1.1, 2, 2.1, 2.9, 3, 5, 7.1]),
-        columns(np.positive, second),
-    )
+    x = np.array([0.1, 0.9, 1, 1.1, 2, 2.1, 2.9, 3, 5, 7.1])
+    statistic = columns(np.positive, second)
     assert_allclose(ef.Custom(statistic, support).fit(x).model.moments, statistic(x).mean(axis=0))
 
 

@@ -1,9 +1,12 @@
 """The examples in the README and the manual run, and print what the pages say."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
+
+import expfam as ef
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,3 +23,9 @@ def test_page(page, capsys, tmp_path, monkeypatch):
         assert not printed or output == printed
     for link in re.findall(r"\]\(([\w./-]+)[#)]", text):
         assert (page.parent / link).exists(), link
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "api.py"))["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), "run docs/api.py"
+    assert all(re.search(rf"`{name}\b", page) for name in ef.__all__)

@@ -36,3 +36,18 @@ def test_co2(run, shared):
 def test_denoise(run):
     found = run("denoise.py")
     assert (found["restored"] != found["clean"]).mean() < 0.02
+
+
+def test_geyser(run, shared):
+    best = run("geyser.py", shared / "classic" / "faithful.csv")["ranking"].best
+    assert best.loglik == pytest.approx(-1130.264, abs=6e-4)
+
+
+def test_earthquakes(run, shared):
+    found = run("earthquakes.py", shared / "classic" / "earthquakes.txt")
+    assert found["fit"].loglik == pytest.approx(-328.52748, abs=6e-6) and 1943 in found["active"]
+
+
+def test_justices(run, shared):
+    found = run("justices.py", shared / "ising" / "SCOTUS_n9_N895_Data.dat")
+    assert found["model"].coupling[0] == pytest.approx(-0.37644995, abs=1e-8)

@@ -73,10 +73,8 @@ def test_rows_longer_than_a_register(length, jitter, rng):
 def test_rare_flips_have_their_exact_chance():
     # Far below what 16 random bits resolve.
     chains = ef.Ising.lattice((512, 512), field=6.5, coupling=0).gibbs(2000, record=True, rng=3)
-    flips, expected = (
-        ((1 - chains.magnetisation) / 2 * 512**2).sum(),
-        2000 * 512**2 / (1 + np.exp(13)),
-    )
+    flips = ((1 - chains.magnetisation) / 2 * 512**2).sum()
+    expected = 2000 * 512**2 / (1 + np.exp(13))
     assert abs(flips - expected) < 5 * expected**0.5
 
 

@@ -86,17 +86,13 @@ def test_everything_matches_enumeration(k, apart, zeros, seed):
 
 @pytest.mark.parametrize("covariance", ["full", "diag", "tied"])
 def test_plain_em_is_hmmlearns_step_for_step(covariance, rng):
-    x, lengths = (
-        rng.normal(size=(900, 2)) + 3 * np.repeat(rng.normal(size=(30, 2)), 30, axis=0),
-        [500, 1, 399],
-    )
+    x = rng.normal(size=(900, 2)) + 3 * np.repeat(rng.normal(size=(30, 2)), 30, axis=0)
+    lengths = [500, 1, 399]
     chain = random_hmm(rng, 3, 1, 0)
     theirs = hmm.GaussianHMM(3, covariance, covars_prior=0, n_iter=6, tol=-np.inf, init_params="")
-    theirs.startprob_, theirs.transmat_, theirs.means_ = (
-        chain.initial.copy(),
-        chain.transition.copy(),
-        x[::300].copy(),
-    )
+    theirs.startprob_ = chain.initial.copy()
+    theirs.transmat_ = chain.transition.copy()
+    theirs.means_ = x[::300].copy()
     theirs.covars_ = {"full": [np.eye(2)] * 3, "diag": np.ones((3, 2)), "tied": np.eye(2)}[
         covariance
     ]

@@ -58,10 +58,8 @@ def test_a_label_without_weight_is_no_state():
 
 
 def test_kl_aligns_states():
-    first, second = (
-        ef.Categorical(probs={"a": 0.2, "b": 0.8}),
-        ef.Categorical(probs={"b": 0.8, "a": 0.2}),
-    )
+    first = ef.Categorical(probs={"a": 0.2, "b": 0.8})
+    second = ef.Categorical(probs={"b": 0.8, "a": 0.2})
     assert first.kl(second) == 0
 
 

@@ -31,10 +31,8 @@ def render(ax):
 @every_workload
 def test_every_kind_of_every_model(model, columns, options):
     data = ROWS[columns or ROWS.columns]
-    fit, reading = (
-        model.fit(data, **options),
-        {k: options[k] for k in options.keys() & {"lengths", "sample_weight"}},
-    )
+    fit = model.fit(data, **options)
+    reading = {k: options[k] for k in options.keys() & {"lengths", "sample_weight"}}
     if fit.groups is not None:
         with pytest.raises(ValueError, match=r"fit\[key\]"):
             fit.plot(data)

@@ -32,11 +32,9 @@ def test_an_instance_past_the_limit_is_refused(shared):
 
 @pytest.mark.parametrize("suffix", [".uai", ".uai.gz"])
 def test_round_trip(tmp_path, rng, suffix):
-    path, model, spins = (
-        tmp_path / f"net{suffix}",
-        random_network(rng, zeros=0.2),
-        random_ising(rng),
-    )
+    path = tmp_path / f"net{suffix}"
+    model = random_network(rng, zeros=0.2)
+    spins = random_ising(rng)
     ef.write_uai(model, path)
     assert ef.read_uai(path) == model
     ef.write_uai(spins, path)

@@ -10,6 +10,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -80,19 +81,9 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="Parquet, CSV, TSV or .npy; a folder or a pattern too",
     )
-    add(
-        "-c",
-        "--column",
-        action="append",
-        metavar="NAME",
-        help="the column to fit; repeat it for a vector family",
-    )
-    add(
-        "--by",
-        action="append",
-        metavar="NAME",
-        help="fit each group of this column; can be repeated",
-    )
+    repeated = partial(add, action="append", metavar="NAME")
+    repeated("-c", "--column", help="the column to fit; repeat it for a vector family")
+    repeated("--by", help="fit each group of this column; can be repeated")
     add("--weight", metavar="NAME", help="a column of frequencies")
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--save", metavar="PATH", help="write the (best) fit, for expfam.load")

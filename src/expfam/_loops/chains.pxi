@@ -166,8 +166,8 @@ cdef inline int smooth_steps(
                 if ratios[j] < FAINT:
                     ratios[j], arrival = INFINITY, log_arrival(chain, row, j)
                     for i in range(k if row[width + j] > 0 else 0):
-                        share = row[width + j] * math.exp(row[i] + chain.logs[j * width + i]
-                                                          - arrival)
+                        share = math.exp(row[i] + chain.logs[j * width + i] - arrival)
+                        share *= row[width + j]
                         moves[i * width + j] += share
                         rare[i] += share
         for j from 0 <= j < width by WIDTH:
@@ -229,6 +229,7 @@ def forward_backward(
     cdef uint8_t[::1] in_logs = np.zeros(table.shape[0] + 1, np.uint8)
     cdef double* logliks = doubles(totals)
     cdef double* products = doubles(sums)
+    cdef double* moves = products + k * width
     cdef double* rows
     cdef double* own
     cdef uint8_t* flags
@@ -247,10 +248,9 @@ def forward_backward(
             if logliks[s] == -INFINITY:
                 memset(rows, 0, 8 * n * width)
             elif smooths and k == 8:
-                smooth_steps(chain, 8, 8, rows, n, flags, weights[s], products, products + 64)
+                smooth_steps(chain, 8, 8, rows, n, flags, weights[s], products, moves)
             elif smooths:
-                smooth_steps(chain, k, width, rows, n, flags, weights[s], products, products + k
-                             * width)
+                smooth_steps(chain, k, width, rows, n, flags, weights[s], products, moves)
             else:
                 for t in range(n):
                     if flags[t]:
@@ -278,8 +278,7 @@ def viterbi(double[:, ::1] table not None, const int64_t[::1] edges not None, in
                 row = &table[t, 0]
                 top = 0 if t == edges[s] else row_top(row - width, width)
                 for j from 0 <= j < width by WIDTH:
-                    arrival = load_pack(chain.log_initial
-                                        + j) if t == edges[s] else splat(-INFINITY)
+                    arrival = splat(-INFINITY) if t > edges[s] else load_pack(chain.log_initial + j)
                     for i in range(0 if t == edges[s] else k):
                         arrival = greatest_of(row[i - width] + load_pack(&logs[i, j]), arrival)
                     add_pack(row + j, arrival - top)

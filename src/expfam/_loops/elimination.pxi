@@ -310,8 +310,8 @@ cdef class Tree:
                 for i in range(clique.n_inputs):
                     at = 0
                     for s in range(clique.n_separator):
-                        at += inputs[i].strides[s] * rows[row,
-                                                          self.separators[clique.separator + s]]
+                        at += (inputs[i].strides[s]
+                               * rows[row, self.separators[clique.separator + s]])
                     for s in range(k):
                         logs[s] += inputs[i].source[at + s * inputs[i].own_stride]
                 rows[row, clique.variable] = draw_from_logs(

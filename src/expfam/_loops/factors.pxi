@@ -155,7 +155,6 @@ cdef class Factors:
                 for f in range(self.n_factors):
                     self.cells_of(f, rows, start, n, cells)
                     for i in range(n):
-                        out[start + i] += tables[self.starts[f]
-                                                 + cells[i]] if cells[i] >= 0 else NAN
+                        out[start + i] += NAN if cells[i] < 0 else tables[self.starts[f] + cells[i]]
                 start += n
         return table

@@ -6,9 +6,6 @@ cpdef enum Stage:
     SCORES   # only write the scores to the table
     WEIGHED  # only sum, with the responsibilities in the table
 
-cdef enum:
-    SPAN = 128  # rows in a tile
-
 
 cdef struct Gaussians:
     Py_ssize_t k, d, padded
@@ -68,73 +65,6 @@ cdef void score_tile(const Gaussians* g, Py_ssize_t c, double offset) noexcept n
                 square[p] += next_z[p] * next_z[p]
         for p in range(4):
             store_pack(g.scores + c * SPAN + at + p * WIDTH, offset - 0.5 * square[p])
-
-
-cdef void exp_shares(double* x, Py_ssize_t step, const double* tops, Py_ssize_t n) noexcept nogil:
-    """exp(x - top) for n packs, `step` apart. n is a multiple of CHAINS."""
-    cdef Pack[CHAINS] shares
-    cdef Py_ssize_t i, p
-    for i from 0 <= i < n by CHAINS:
-        for p in range(CHAINS):
-            shares[p] = load_pack(x + (i + p) * step) - load_pack(tops + (i + p) * WIDTH)
-        # Smaller shares would only slow the sums down, as subnormal numbers.
-        exp_packs(shares, CHAINS, -437)
-        for p in range(CHAINS):
-            store_pack(x + (i + p) * step, shares[p])
-
-
-cdef void share_out(double* scores, Py_ssize_t k, const double* w, double* tops) noexcept nogil:
-    """Turn a tile of scores into weighted responsibilities.
-
-    `tops` takes each row's best score and, after those, its sum of exp(score - best).
-    """
-    cdef Pack[CHAINS] found
-    cdef Py_ssize_t c, p, at
-    for at from 0 <= at < SPAN by CHAINS * WIDTH:
-        for p in range(CHAINS):
-            found[p] = splat(-DBL_MAX)
-        for c in range(k):
-            for p in range(CHAINS):
-                found[p] = greatest_of(load_pack(scores + c * SPAN + at + p * WIDTH), found[p])
-        for p in range(CHAINS):
-            store_pack(tops + at + p * WIDTH, found[p])
-    for c in range(k):
-        exp_shares(scores + c * SPAN, WIDTH, tops, SPAN // WIDTH)
-    for at from 0 <= at < SPAN by CHAINS * WIDTH:
-        for p in range(CHAINS):
-            found[p] = splat(0)
-        for c in range(k):
-            for p in range(CHAINS):
-                found[p] += load_pack(scores + c * SPAN + at + p * WIDTH)
-        for p in range(CHAINS):
-            store_pack(tops + SPAN + at + p * WIDTH, found[p])
-            found[p] = load_pack(w + at + p * WIDTH) / greatest_of(found[p], splat(1))
-        for c in range(k):
-            for p in range(CHAINS):
-                store_pack(scores + c * SPAN + at + p * WIDTH,
-                           load_pack(scores + c * SPAN + at + p * WIDTH) * found[p])
-
-
-cdef inline Pack log_sum_of(const double* tops, Py_ssize_t at) noexcept nogil:
-    cdef Pack total = load_pack(tops + SPAN + at)
-    return choose(is_below(splat(0), total),
-                  load_pack(tops + at) + pack_log(greatest_of(total, splat(1))), splat(-INFINITY))
-
-
-cdef double tile_loglik(const double* tops, const double* w, bint plain) noexcept nogil:
-    """With no weights, one logarithm of a product serves a whole lane."""
-    cdef Pack total = splat(0), product = splat(1), weight
-    cdef Py_ssize_t at
-    for at from 0 <= at < SPAN by WIDTH:
-        weight = load_pack(w + at)
-        if plain:
-            total += load_pack(tops + at)
-            product *= load_pack(tops + SPAN + at)
-        else:
-            total += only(is_below(splat(0), weight), weight * log_sum_of(tops, at))
-    if any_lane(~is_below(splat(0), product)):
-        return -INFINITY
-    return lane_sum(total + pack_log(product))
 
 
 cdef inline void add_block(
@@ -272,77 +202,3 @@ def gaussian_pass(
     if not g.diagonal:
         seconds = seconds.reshape(g.k, g.padded, g.padded)[:, :g.d]
     return loglik, totals[:, 0], totals[:, 1:1 + g.d], seconds[..., :g.d]
-
-
-def responsibilities(double[:, ::1] scores not None):
-    """Normalise each column of scores in place, and return its log-sum-exp."""
-    cdef Py_ssize_t i, c, n, start = 0, k = scores.shape[0], length = scores.shape[1]
-    cdef cnp.ndarray out = np.empty(length + SPAN), scratch = np.ones((k + 3) * SPAN)
-    cdef double* totals = doubles(out)
-    cdef double* ones = doubles(scratch)
-    cdef double* tile = ones + 3 * SPAN
-    with nogil:
-        while start < length:
-            n = min(<Py_ssize_t>SPAN, length - start)
-            for c in range(k):
-                memcpy(tile + c * SPAN, &scores[c, start], 8 * n)
-            share_out(tile, k, ones, ones + SPAN)
-            for c in range(k):
-                memcpy(&scores[c, start], tile + c * SPAN, 8 * n)
-            for i from 0 <= i < n by WIDTH:
-                store_pack(totals + start + i, log_sum_of(ones + SPAN, i))
-            start += n
-    return out[:length]
-
-
-def fill_gaussian(
-    double[:, ::1] x not None, const double[::1] mean not None,
-    const double[:, ::1] precision not None, const double[::1] weights,
-):
-    """Put the conditional mean in place of each NaN. Return what each row's log density gains when
-    those are integrated out, and the weighted sum of their conditional covariances.
-    """
-    cdef Py_ssize_t row, i, j, a, m, d = x.shape[1]
-    cdef bint weighted = weights is not None
-    if mean.shape[0] != d or np.shape(precision) != (d, d) or (
-        weighted and weights.shape[0] != x.shape[0]
-    ):
-        raise ValueError("the model or the weights do not match the rows")
-    gains, spread = np.zeros(x.shape[0]), np.zeros((d, d))
-    cdef double[::1] gain = gains
-    cdef double[:, ::1] total = spread
-    cdef double[:, ::1] block = np.empty((d, d))
-    cdef double[::1] pull = np.empty(d)
-    cdef int64_t[::1] absent = np.empty(d + 1, np.int64)
-    cdef double pivot, factor
-    with nogil:
-        for row in range(x.shape[0]):
-            m = 0
-            for j in range(d):
-                if isnan(x[row, j]):
-                    absent[m], x[row, j] = j, mean[j]
-                    m += 1
-            for i in range(m):
-                pull[i] = 0
-                for j in range(d):
-                    pull[i] += precision[absent[i], j] * (x[row, j] - mean[j])
-                for j in range(m):
-                    block[i, j] = precision[absent[i], absent[j]]
-            # Gauss and Jordan's inversion in place, which a positive-definite block lets go
-            # unpivoted.
-            for a in range(m):
-                pivot, block[a, a] = block[a, a], 1
-                gain[row] += 0.5 * math.log(2 * M_PI / pivot)
-                for j in range(m):
-                    block[a, j] /= pivot
-                for i in range(m):
-                    if i != a:
-                        factor, block[i, a] = block[i, a], 0
-                        for j in range(m):
-                            block[i, j] -= factor * block[a, j]
-            for i in range(m):
-                for j in range(m):
-                    x[row, absent[i]] -= block[i, j] * pull[j]
-                    if weighted and m < d:
-                        total[absent[i], absent[j]] += weights[row] * block[i, j]
-    return gains, spread

@@ -134,9 +134,8 @@ cdef class SpinPacks:
                         exponent = total = splat(0)
                         for pack in range(self.n_packs):
                             own = load_pack(spins + pack * WIDTH)
-                            field = load_pack(&self.fields[pack, 0]) + 0.5 * pulls(wiring, pack,
-                                                                                   spins)
-                            exponent += own * field
+                            field = load_pack(&self.fields[pack, 0])
+                            exponent += own * (field + 0.5 * pulls(wiring, pack, spins))
                             total += own
                         store_pack(&sums[chain, sweep, 0, 0], exponent)
                         store_pack(&sums[chain, sweep, 1, 0], total)

@@ -20,9 +20,10 @@ from expfam.data.threads import progress_bar
 from expfam.errors import DataError
 from expfam.solvers.base import complain
 from expfam.solvers.em import EM, Run, best_of
+from expfam.summaries.base import Tallied
 
 
-class Expected:
+class Expected(Tallied):
     """One E-step. `statistics` are what the model's M-step and `_expected_loglik` take."""
 
     covariance: Any = None
@@ -31,7 +32,6 @@ class Expected:
     def __init__(self, at: Any, statistics: Any, tally: np.ndarray, loglik: float) -> None:
         self.at, self.statistics, self.tally, self.loglik = at, statistics, tally, float(loglik)
         self.objective = self.loglik
-        self.n, self.n_missing = tally[:2]
         self._level: float | None = None
 
     def loglik_near(self, model: Any) -> float:

@@ -171,6 +171,7 @@ class Family(Model):
 
     @property
     def mean(self) -> Any:
+        """E x."""
         self._require_set("mean")
         with np.errstate(all="ignore"):
             return self._per_model(self._mean())

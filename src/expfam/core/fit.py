@@ -78,6 +78,7 @@ class Fit:
 
     @property
     def n_missing(self) -> Any:
+        """The count of missing entries."""
         return whole_if_possible(self._summary.n_missing.astype(np.int64))
 
     @property
@@ -117,10 +118,12 @@ class Fit:
 
     @property
     def aic(self) -> Any:
+        """2 n_params - 2 loglik."""
         return None if self.loglik is None else 2 * self.n_params - 2 * self.loglik
 
     @property
     def bic(self) -> Any:
+        """n_params log n - 2 loglik."""
         if self.loglik is None:
             return None
         with np.errstate(all="ignore"):

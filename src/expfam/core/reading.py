@@ -186,9 +186,7 @@ class Reader:
     def of_sample(self, block: Block) -> Reader:
         weights, lengths = block.weights, None
         if block.edges is not None:
-            weights, lengths = (
-                None if weights is None else weights[block.edges[:-1]],
-                np.diff(block.edges),
-            )
+            weights = None if weights is None else weights[block.edges[:-1]]
+            lengths = np.diff(block.edges)
         options: Any = {"workers": self.workers, "max_memory": self.max_memory}
         return Reader(self.model, block.data, weights, lengths=lengths, **options)

@@ -81,6 +81,7 @@ class Stats:
 
     @property
     def n_missing(self) -> Any:
+        """The count of missing entries."""
         return whole_if_possible(self._tally()[1].astype(np.int64))
 
     def _tally(self) -> np.ndarray:

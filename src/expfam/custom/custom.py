@@ -91,6 +91,7 @@ class Custom(Univariate, ExponentialFamily):
 
     @property
     def support(self) -> Any:
+        """The values that x can take."""
         support = self._form.support
         return support.values.copy() if isinstance(support, Points) else support
 

@@ -145,12 +145,10 @@ class CodedData(Data):
     """A column of labels that are already numbered. Some of them may not occur."""
 
     def __init__(self, coded: Encoded, categories: Any, name: Hashable) -> None:
-        self.coded, self.categories, self.name, self.shape = (
-            coded,
-            categories,
-            name,
-            coded.codes.shape,
-        )
+        self.coded = coded
+        self.categories = categories
+        self.name = name
+        self.shape = coded.codes.shape
 
     def box(self, index: Box) -> CodedData:
         return CodedData(

@@ -119,10 +119,12 @@ class BayesNet(Composite, Queries):
 
     @property
     def nodes(self) -> tuple[Hashable, ...]:
+        """The names of the variables."""
         return self._dag.names
 
     @property
     def edges(self) -> list[tuple[Hashable, Hashable]]:
+        """Pairs of a parent and its child."""
         return list(self._dag.edges)
 
     @property

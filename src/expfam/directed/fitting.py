@@ -31,6 +31,7 @@ from expfam.latent.emissions import Weighed
 from expfam.latent.updates import floors, update_set
 from expfam.networks.rows import CodedRows, expected_counts
 from expfam.networks.tables import screen
+from expfam.summaries.base import Tallied
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
@@ -40,20 +41,12 @@ LISTED = 5  # combinations that a note names
 
 
 @dataclass(eq=False)
-class Counted:
+class Counted(Tallied):
     """What a fit of whole rows keeps: the tables' counts, and each other node's own fit."""
 
     tally: np.ndarray
     counts: np.ndarray
     fits: dict[Hashable, Fit]
-
-    @property
-    def n(self) -> Any:
-        return self.tally[0]
-
-    @property
-    def n_missing(self) -> Any:
-        return self.tally[1]
 
 
 class NodeRows:
@@ -329,10 +322,8 @@ def fit_network(
         if len(lacking[name]):
             unseen = _combinations(model, name, lacking[name])
             notes.append(f"{name} ignores its parents where no row has them: {unseen}.")
-    first, smoothed = (
-        model._with(values),
-        (f"Each cell has a pseudocount of {pseudocount}.",) * bool(pseudocount),
-    )
+    first = model._with(values)
+    smoothed = (f"Each cell has a pseudocount of {pseudocount}.",) * bool(pseudocount)
     if not needs_em:
         summary = Counted(found.tally, counts, fits)
         loglik = first._loglik(summary)
@@ -348,10 +339,8 @@ def fit_network(
     if edges := [name for name in free if name in model._edges]:
         raise ValueError(f"EM cannot move a bound of the support: give a value for {edges[0]}")
     if start is None:
-        hidden, rng = (
-            found.gapped & _interchangeable(model, counts, lacking),
-            np.random.default_rng(rng),
-        )
+        hidden = found.gapped & _interchangeable(model, counts, lacking)
+        rng = np.random.default_rng(rng)
         count, varied = em.restarts or (RESTARTS if hidden else 1), hidden or found.gapped
         starts = [_start(model, first, counts, varied if i else hidden, rng) for i in range(count)]
     else:

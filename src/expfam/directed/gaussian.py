@@ -34,10 +34,8 @@ def joint_normal(model: Any) -> MultivariateNormal:
             mean[i] = family.mean
         else:
             parents = [place[parent] for parent in family.on]
-            mean[i], root[i] = (
-                family.intercept + family.coef @ mean[parents],
-                family.coef @ root[parents],
-            )
+            mean[i] = family.intercept + family.coef @ mean[parents]
+            root[i] = family.coef @ root[parents]
         root[i, i] = family.sd
     return MultivariateNormal(mean=mean, cov=root @ root.T)._replace(_columns=dag.names)
 

@@ -184,10 +184,8 @@ class Queries(Network):
         sums = [np.cumsum(table, axis=-1) for table in graph.split(np.exp(self._log_tables()))]
         cumulative = np.concatenate([(each / each[..., -1:]).reshape(-1) for each in sums])
         order = np.array([dag.place[name] for name in dag.order if name in dag.place], np.int32)
-        codes, seeds = (
-            np.zeros((n, len(graph)), np.int32, order="F"),
-            streams(rng, -(-n // DRAWS), 1),
-        )
+        codes = np.zeros((n, len(graph)), np.int32, order="F")
+        seeds = streams(rng, -(-n // DRAWS), 1)
 
         def draw(number: int) -> None:
             part = codes[number * DRAWS : (number + 1) * DRAWS]

@@ -89,12 +89,10 @@ class PerRow(Domain):
     """One value of a domain for each combination of the parents."""
 
     def __init__(self, inner: Domain, n_keys: int) -> None:
-        self.inner, self.n_keys, self.ndim, self.text = (
-            inner,
-            n_keys,
-            inner.ndim + n_keys,
-            inner.text,
-        )
+        self.inner = inner
+        self.n_keys = n_keys
+        self.ndim = inner.ndim + n_keys
+        self.text = inner.text
 
     def contains(self, value: Any) -> Any:
         return np.all(self.inner.contains(value))

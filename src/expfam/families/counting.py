@@ -46,10 +46,8 @@ def expectation(model: Univariate, function: Callable[[Any, Any], Any], tail: An
             continue
         mean, reach = one.mean, 12 * np.sqrt(one.var) + 50 * tails[index] + 40
         support = one._support
-        low, high = (
-            max(np.floor(mean - reach), support.low),
-            min(np.ceil(mean + reach), support.high),
-        )
+        low = max(np.floor(mean - reach), support.low)
+        high = min(np.ceil(mean + reach), support.high)
 
         def term(x: Any, one: Univariate = one) -> Any:
             mass = np.exp(one._logpdf(x))

@@ -99,9 +99,7 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
         "cov": np.diag([c.gap**2 for c in columns]),
     }
     first = first if request.start is None else request.start._values()
-    ascent, solver = (
-        _Ascent(family, lambda model: expect(model, reader)),
-        checked_em(request.solver),
-    )
+    ascent = _Ascent(family, lambda model: expect(model, reader))
+    solver = checked_em(request.solver)
     start = family._with({name: first[name] for name in request.free})
     return ascent.fit(ascent.best([start], solver, reader.progress), solver)

@@ -124,10 +124,8 @@ class VonMises(Univariate, ExponentialFamily):
         if self.kappa is not None:
             return {"direction": np.where(length > NO_RESULTANT, direction, np.nan)}
         if self.direction is not None:
-            length, gap = (
-                length * np.cos(summary.mean_less(self.direction)),
-                self._mean_versine(summary),
-            )
+            length = length * np.cos(summary.mean_less(self.direction))
+            gap = self._mean_versine(summary)
         length = np.where(length > NO_RESULTANT, length, 0)
         return {"direction": direction, "kappa": request.solve(kernels.solve_kappa, length, gap, 2)}
 

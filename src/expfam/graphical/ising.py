@@ -164,11 +164,9 @@ class Ising(SpinRows):
 
     def _as_spins(self) -> Spins:
         """The same weights for spins of ±1. An infinite field counts as 0."""
-        field, coupling, layout = (
-            np.nan_to_num(self._fields(), posinf=0, neginf=0),
-            self._couplings(),
-            self._layout,
-        )
+        field = np.nan_to_num(self._fields(), posinf=0, neginf=0)
+        coupling = self._couplings()
+        layout = self._layout
         if self.spins == (-1, 1):
             return Spins(layout.pairs, field, coupling)
         constant = field.sum() / 2 + coupling.sum() / 4

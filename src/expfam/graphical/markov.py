@@ -150,14 +150,17 @@ class MarkovNet(Undirected):
 
     @property
     def nodes(self) -> Sequence[Hashable]:
+        """The names of the variables."""
         return self._variables.names
 
     @property
     def cliques(self) -> list[tuple[Hashable, ...]]:
+        """The variables of each table."""
         return [tuple(self.nodes[v] for v in scope) for scope in self._structured.scopes]
 
     @property
     def features(self) -> dict[Hashable, list[dict[Hashable, Hashable]]] | None:
+        """The configurations that share each weight, where features were given."""
         found = self._structured.features
         return {name: list(map(dict, each)) for name, each in found.items()} if found else None
 

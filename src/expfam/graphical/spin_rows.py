@@ -26,6 +26,7 @@ class SpinRows(Undirected):
 
     @property
     def nodes(self) -> Sequence[Hashable]:
+        """The names of the spins."""
         return self._layout.names
 
     @property

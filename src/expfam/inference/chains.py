@@ -50,6 +50,7 @@ class Chains:
 
     @property
     def state(self) -> np.ndarray:
+        """Where each chain is now."""
         return self._decode(self._sampler.codes())
 
     def run(

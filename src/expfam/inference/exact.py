@@ -85,10 +85,8 @@ class Exact:
     def joint(self, variables: Sequence[int]) -> np.ndarray:
         shape = self.graph.cards[list(variables)].tolist()
         require_memory(24 * prod(shape), self.limit, "This joint table", "Name fewer variables.")
-        graph, tables = (
-            self.graph.extended([variables]),
-            np.append(self.tables, np.zeros(prod(shape))),
-        )
+        graph = self.graph.extended([variables])
+        tables = np.append(self.tables, np.zeros(prod(shape)))
         cells = Exact(graph, tables, self.evidence, self.limit, "Name fewer variables.").cells
         return cells[self.graph.n_cells :].reshape(shape)
 

@@ -202,10 +202,8 @@ class GraphSampler(Sampler):
         self.states[(chains // self.copies)[:, None], self.columns[chains % self.copies]] = (
             2.0 * codes - 1
         )
-        self.cost, self.phases = (
-            5.0 * self.n_packs + 1.5 * self.slot_edges[-1],
-            [[(0, self.n_packs)]],
-        )
+        self.cost = 5.0 * self.n_packs + 1.5 * self.slot_edges[-1]
+        self.phases = [[(0, self.n_packs)]]
         if self.copies == 1 and self.n_packs > 4 * self.TILE:
             self.phases = [
                 [(at, min(at + self.TILE, stop)) for at in range(start, stop, self.TILE)]
@@ -218,10 +216,8 @@ class GraphSampler(Sampler):
 
     def retune(self, spins: Spins) -> None:
         """Take other parameters on the same graph, and keep the states."""
-        fields, couplings = (
-            np.full(self.states.shape[1], self.PADDING),
-            np.zeros(self.neighbours.shape),
-        )
+        fields = np.full(self.states.shape[1], self.PADDING)
+        couplings = np.zeros(self.neighbours.shape)
         fields[self.columns] = spins.field
         couplings.reshape(-1)[self.cells] = np.tile(spins.coupling, 2)[self.order, None]
         self.constant = spins.constant

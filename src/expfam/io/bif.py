@@ -177,10 +177,8 @@ def write_bif(model: BayesNet, path: FilePath) -> None:
             "}",
         ]
     for name in model.nodes:
-        parents, rows = (
-            model.parents(name),
-            model.table(name).reshape(-1, len(states[name])).tolist(),
-        )
+        parents = model.parents(name)
+        rows = model.table(name).reshape(-1, len(states[name])).tolist()
         given = f" | {', '.join(names[parent] for parent in parents)}" if parents else ""
         lines.append(f"probability ( {names[name]}{given} ) {{")
         for labels, row in zip(

@@ -104,6 +104,7 @@ class Hidden(Composite):
 
     @property
     def components(self) -> list[Any]:
+        """The family of each hidden state."""
         return list(self._parts.values())
 
     def __repr__(self) -> str:

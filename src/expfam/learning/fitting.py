@@ -25,6 +25,7 @@ from expfam.solvers.convex import Convex, escape, with_l1
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.newton import Newton
 from expfam.solvers.objective import Objective
+from expfam.summaries.base import Tallied
 
 METHODS = ("auto", "exact", "pseudolikelihood", "gibbs", "mean_field")
 NEED_ROWS = ("pseudolikelihood", "gibbs")
@@ -44,7 +45,7 @@ class PenaltyPath(NamedTuple):
 
 
 @dataclass(eq=False)
-class Outcome:
+class Outcome(Tallied):
     """What a Fit keeps. `cov` is that of the free entries of η; or "fisher", to be worked out."""
 
     tally: np.ndarray
@@ -54,14 +55,6 @@ class Outcome:
     cov: Any = None
     log_weight: Any = None  # the rows' total, where they have gaps
     expected: Any = None  # their expected counts, and the tables that gave those
-
-    @property
-    def n(self) -> Any:
-        return self.tally[0]
-
-    @property
-    def n_missing(self) -> Any:
-        return self.tally[1]
 
 
 class UndirectedFit(Fit):
@@ -326,11 +319,9 @@ class Fitting:
             status = ascent.run(
                 solver.max_iter if solver else stochastic.MAX_STEPS, self.options.get("progress")
             )
-            theta, steps, cov = (
-                ascent.theta,
-                ascent.steps,
-                None if space.l1 else ascent.estimate_covariance(),
-            )
+            theta = ascent.theta
+            steps = ascent.steps
+            cov = None if space.l1 else ascent.estimate_covariance()
         elif method != "gibbs":
             cov = self.covariance(space, theta, EAGER)
         if method == "pseudolikelihood":

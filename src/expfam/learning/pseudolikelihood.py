@@ -42,8 +42,7 @@ class Conditionals(ABC):
         def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
             chunks = self._chunks(codes, weights, codes.shape[1])
             return sum(
-                (np.append(*self.terms(model, x, w, False)) for x, w in chunks),
-                np.zeros(size + 1),
+                (np.append(*self.terms(model, x, w, False)) for x, w in chunks), np.zeros(size + 1)
             )
 
         found = self.rows.total(of_rows) / self.space.n
@@ -157,10 +156,8 @@ class OnDenseSpins(OnSparseSpins):
         (low, high), n = space.model.spins, len(space.model.nodes)
         self.n, self.pairs = n, space.model._layout.pairs
         self.common = (space.target[:n] > (low + high) / 2).astype(np.int8)
-        self.x0, self.jump = (
-            np.where(self.common, high, low),
-            (high - low) * (1 - 2.0 * self.common),
-        )
+        self.x0 = np.where(self.common, high, low)
+        self.jump = (high - low) * (1 - 2.0 * self.common)
 
     def _pass(self, theta: np.ndarray, curved: bool) -> tuple[float, np.ndarray, np.ndarray]:
         n, eta, common = self.n, self.space.eta(theta), self.common
@@ -215,10 +212,8 @@ class OnDenseSpins(OnSparseSpins):
 
     def hessian(self, theta: np.ndarray) -> np.ndarray:
         (weight, means, scatter), n = self._curvatures(theta), self.n
-        index, whole = (
-            self._matrix(n + np.arange(len(self.pairs))).astype(int),
-            np.zeros((len(self.space.base),) * 2),
-        )
+        index = self._matrix(n + np.arange(len(self.pairs))).astype(int)
+        whole = np.zeros((len(self.space.base),) * 2)
         for i in range(n):
             others = np.flatnonzero(index[i])
             mean, own = np.append(1, means[i, others]), np.append(i, index[i, others])

@@ -25,13 +25,11 @@ class Space(ABC):
     target: np.ndarray  # the data's mean of T, where no cell is missing
 
     def __init__(self, model: Any, summary: Any, l1: float, l2: float) -> None:
-        self.model, self.summary, self.n, self.l1, self.l2 = (
-            model,
-            summary,
-            float(summary.n),
-            l1,
-            l2,
-        )
+        self.model = model
+        self.summary = summary
+        self.n = float(summary.n)
+        self.l1 = l1
+        self.l2 = l2
 
     @property
     def size(self) -> int:

@@ -84,10 +84,8 @@ class Ascent:
         if (lacking := int(max(200, 10 * space.size * dense) - count)) > 0:
             for codes in self._draws(self.sampler, -(-lacking // self.sampler.n_chains)):
                 rows = codes.reshape(-1, codes.shape[-1])
-                count, products = (
-                    count + len(rows),
-                    products + self._products(rows, np.ones(len(rows))),
-                )
+                count = count + len(rows)
+                products = products + self._products(rows, np.ones(len(rows)))
         self.fisher = products.reshape((space.size,) * (1 + dense)) / count
         floor = 1 / count + space.ridge  # a feature may vary only in states too rare to be seen
         self.metric = self.fisher + (np.diag(floor) if dense else floor)
@@ -115,10 +113,8 @@ class Ascent:
     def assess(self, theta: np.ndarray) -> tuple[np.ndarray, float, float]:
         """The step, and the misfit and its Monte Carlo part against the data's sampling error."""
         gradients, scale = self.gradients(theta), self.space.n / self.space.size
-        step, apart = (
-            self.step_from(theta, gradients.mean(axis=0)),
-            gradients - gradients.mean(axis=0),
-        )
+        step = self.step_from(theta, gradients.mean(axis=0))
+        apart = gradients - gradients.mean(axis=0)
         noise = scale * (self._times(self.inverse, apart) * apart).sum() / (GROUPS * (GROUPS - 1))
         left = self._times(self.metric, step)
         # Both across independent directions and feature by feature, since either can hide a gap.

@@ -256,10 +256,8 @@ class Regression(Family):
         terms = np.zeros((WRONG_WAY + 1, len(y)))
         terms[MISFIT], terms[BASE], terms[OFFSET] = misfit, response.base(y), offset
         if step is not None:
-            moved, end = (
-                self._predictor(step[rows], columns),
-                response.link.forward(y / response.trials),
-            )
+            moved = self._predictor(step[rows], columns)
+            end = response.link.forward(y / response.trials)
             towards_end = ~np.isfinite(end) & ((moved > 0) == (end > 0))
             terms[MOVED], terms[WRONG_WAY] = moved**2, np.where(towards_end, 0, moved**2)
         if self._observed and response.has_own_curvature:
@@ -314,10 +312,8 @@ class Regression(Family):
         return ["coef" if self.on else "intercept"] if grows else []
 
     def _why_no_mle(self, summary: Expansion, request: Request) -> str:
-        matrix, names = (
-            summary.normal_matrix("intercept" in request.free),
-            np.array(self.on, object),
-        )
+        matrix = summary.normal_matrix("intercept" in request.free)
+        names = np.array(self.on, object)
         if (
             "coef" not in request.free
             or np.isfinite(summary.whitener("intercept" in request.free, True)).all()

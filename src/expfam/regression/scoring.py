@@ -136,10 +136,8 @@ class Scoring:
             request.history = Recorded(trace, stacked([each for each, _ in models], request.free))
             fit = single_fit(model, summary, request)
             if status == "boundary":
-                fit._has_stderr, fit.notes = (
-                    False,
-                    ("Some rows' means are at the edge of their range.",),
-                )
+                fit._has_stderr = False
+                fit.notes = ("Some rows' means are at the edge of their range.",)
             return fit
         return self.by_solver(model, summary, origin)
 

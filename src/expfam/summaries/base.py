@@ -12,9 +12,7 @@ from expfam._build import kernels
 from expfam.data.block import Block
 
 
-class Summary(ABC):
-    """Statistics of each group. `take` can give the batch any shape; the rest need it flat."""
-
+class Tallied:
     tally: np.ndarray  # the weight, the missing entries and the bad rows: shape (3, *batch)
 
     @property
@@ -28,6 +26,10 @@ class Summary(ABC):
     @property
     def n_bad(self) -> Any:
         return self.tally[2]
+
+
+class Summary(Tallied, ABC):
+    """Statistics of each group. `take` can give the batch any shape; the rest need it flat."""
 
     @property
     def nbytes(self) -> int:

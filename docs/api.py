@@ -1,0 +1,79 @@
+"""Writes api.md from the signatures and docstrings. Run it after a change to either."""
+
+import inspect
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import expfam as ef
+from expfam.sklearn import Estimator
+
+SECTIONS = {
+    "Families": "families",
+    "Your own family": "custom",
+    "Regression": "regression",
+    "Mixtures and HMMs": "latent",
+    "Networks": "directed graphical",
+    "Results": "core inference networks",
+    "Solvers": "solvers",
+    "Data and files": "data io",
+    "Other": "_build sklearn",
+    "Errors and warnings": "errors",
+}
+NOT_BUILT_BY_USERS = (ef.Chains, ef.Comparison, ef.Fit, ef.Posterior, ef.Stats)
+
+
+def signature(call: Any) -> str:
+    asked = inspect.signature(call).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in asked if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def entry(name: str, thing: Any, indent: str = "") -> str:
+    plain = thing in NOT_BUILT_BY_USERS or name.endswith(("Error", "Warning"))
+    text = inspect.getdoc(thing)
+    assert text, f"{name} has no docstring"
+    title = name + signature(thing) if callable(thing) and not plain else name
+    lines = re.sub(r"(?m)^(\w+(?:, \w+)*): ", r"- \1: ", text.replace("*", r"\*")).split("\n")
+    return "\n".join([f"{indent}- `{title}`:", *(f"{indent}  {line}".rstrip() for line in lines)])
+
+
+def members(kind: type) -> dict[str, Any]:
+    found = {name: getattr(kind, name, None) for name in dir(kind) if name[0] != "_"}
+    return {
+        name: value
+        for name, value in found.items()
+        if (inspect.isroutine(value) or isinstance(value, property | cached_property))
+        and (inspect.getmodule(getattr(value, "fget", value)) or ef).__name__[:6] == "expfam"
+        and inspect.getdoc(value) != inspect.getdoc(property)
+        and not hasattr(value, "contains")
+    }
+
+
+def page() -> str:
+    public = {name: getattr(ef, name) for name in ef.__all__ if name != "Model"}
+    public["sklearn.Estimator"] = Estimator
+    common = members(ef.Exponential)
+    lines = [
+        "# API reference\n\nEvery name is in `expfam`. `python docs/api.py` writes this page.\n",
+        f"## What models share\n\n{inspect.getdoc(ef.Model)}\nEach is a `Model`, and its "
+        "parameters are its attributes. `cdf`, `sf` and `ppf` are for univariate\nmodels, and the calls on η "
+        "and T for exponential families.\n",
+        *(entry(name, value) for name, value in common.items()),
+    ]
+    for title, folders in SECTIONS.items():
+        lines.append(f"\n## {title}\n")
+        for name, thing in sorted(public.items()):
+            if thing.__module__.split(".")[1] not in folders.split():
+                continue
+            lines.append(entry(name, thing))
+            if inspect.isclass(thing) and issubclass(thing, (ef.Model, *NOT_BUILT_BY_USERS)):
+                own = [(n, entry(n, value, "  ")) for n, value in members(thing).items()]
+                shared = common if issubclass(thing, ef.Model) else {}
+                lines += [t for n, t in own if n not in shared or t != entry(n, shared[n], "  ")]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_suffix(".md").write_text(page(), encoding="utf-8")
