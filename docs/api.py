@@ -58,8 +58,8 @@ def page() -> str:
     lines = [
         "# API reference\n\nEvery name is in `expfam`. `python docs/api.py` writes this page.\n",
         f"## What models share\n\n{inspect.getdoc(ef.Model)}\nEach is a `Model`, and its "
-        "parameters are its attributes. `cdf`, `sf` and `ppf` are for univariate\nmodels, and the calls on η "
-        "and T for exponential families.\n",
+        "parameters are its attributes. `cdf`, `sf` and `ppf` are for univariate\n"
+        "models, and the calls on η and T for exponential families.\n",
         *(entry(name, value) for name, value in common.items()),
     ]
     for title, folders in SECTIONS.items():
