@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import expfam as ef
+from expfam.core.domains import Domain
 from expfam.sklearn import Estimator
 
 SECTIONS = {
@@ -41,27 +42,30 @@ def entry(name: str, thing: Any, indent: str = "") -> str:
 
 def members(kind: type) -> dict[str, Any]:
     found = {name: getattr(kind, name, None) for name in dir(kind) if name[0] != "_"}
-    return {
-        name: value
-        for name, value in found.items()
-        if (inspect.isroutine(value) or isinstance(value, property | cached_property))
-        and (inspect.getmodule(getattr(value, "fget", value)) or ef).__name__[:6] == "expfam"
-        and inspect.getdoc(value) != inspect.getdoc(property)
-        and not hasattr(value, "contains")
-    }
+    found = {n: v for n, v in found.items() if not isinstance(v, Domain)}
+    kinds = property | cached_property
+    return {n: v for n, v in found.items() if inspect.isroutine(v) or isinstance(v, kinds)}
+
+
+OPENING = """\
+# API reference
+
+Every name is in `expfam`, but for `expfam.sklearn`, which has its own import.
+`python docs/api.py` writes this page.
+
+## What models share
+
+Each is a `Model`, and its parameters are its attributes. One that is given is held fixed; one that
+is None is left to be estimated. `cdf`, `sf` and `ppf` are for univariate models, and the calls on η
+and T for exponential families. An HMM has no moments, and hidden states rule out `stats`.
+"""
 
 
 def page() -> str:
     public = {name: getattr(ef, name) for name in ef.__all__ if name != "Model"}
     public["sklearn.Estimator"] = Estimator
     common = members(ef.Exponential)
-    lines = [
-        "# API reference\n\nEvery name is in `expfam`. `python docs/api.py` writes this page.\n",
-        f"## What models share\n\n{inspect.getdoc(ef.Model)}\nEach is a `Model`, and its "
-        "parameters are its attributes. `cdf`, `sf` and `ppf` are for univariate\n"
-        "models, and the calls on η and T for exponential families.\n",
-        *(entry(name, value) for name, value in common.items()),
-    ]
+    lines = [OPENING, *(entry(name, value) for name, value in common.items())]
     for title, folders in SECTIONS.items():
         lines.append(f"\n## {title}\n")
         for name, thing in sorted(public.items()):

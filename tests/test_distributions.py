@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import mpmath
 import numpy as np
 import pytest
 from catalogue import BUILT_IN, MODELS, UNIVARIATE, each, masses, parameters, value_of
@@ -185,3 +186,19 @@ def test_long_input_is_evaluated_in_blocks_to_the_same_values(rng):
 def test_quantiles_far_into_the_tail(model):
     q = np.array([0, 1e-300, 1e-100, 1e-30, 1e-10, 0.5])
     assert_allclose(model.cdf(model.ppf(q)), q, rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [0.01, 3, 1000])
+def test_inverse_gaussian_tails(shape):
+    model = ef.InverseGaussian(mean=1, shape=shape)
+    for q in (1e-200, 1e-15, 0.3, 1 - 2.0**-50):
+        x = model.ppf(q)
+        with mpmath.workdps(60):
+            root, at = mpmath.sqrt(mpmath.mpf(shape) / x), mpmath.mpf(x)
+            cdf = mpmath.ncdf(root * (at - 1)) + mpmath.exp(2 * mpmath.mpf(shape)) * mpmath.ncdf(
+                -root * (at + 1)
+            )
+            exact = float(cdf), float(1 - cdf)
+        assert_allclose([[model.cdf(x), model.sf(x)], [q, 1 - q]], [exact] * 2, rtol=1e-10)
+    assert model.sf([-1, 0, 1e10, np.inf]).tolist() == [1, 1, 0, 0]
+    assert model.ppf([0, 1]).tolist() == [0, np.inf]

@@ -381,3 +381,17 @@ def test_a_few_gaps_beside_many_whole_rows(rng):
     x[333, 1] = np.inf
     with pytest.raises(ef.DataError, match="333"):
         start.unset().fit(x, start=start)
+
+
+def test_quantiles_at_the_edges():
+    counts = ef.Mixture([ef.Poisson(rate=1), ef.Poisson(rate=5)], weights=[0.5, 0.5])
+    assert counts.ppf(counts.cdf(range(26))).tolist() == list(range(26))
+    unused = ef.Mixture([ef.Uniform(low=0, high=1), ef.Normal(mean=0, sd=1)], weights=[1, 0])
+    assert unused.ppf([0, 0.25, 1]).tolist() == [0, 0.25, 1]
+
+
+def test_a_bad_value_is_named_in_the_words_of_the_family():
+    with pytest.raises(ef.DataError, match=r"above 0.*at index 2"):
+        ef.Mixture(ef.Gamma(), 2).fit([1, 2, 0, 4, 9, 11])
+    with pytest.raises(ef.DataError, match=r"inf.*at index 3"):
+        ef.MultivariateNormal().fit([[0, np.nan], [1, 2], [2, 1], [np.inf, 0], [3, 3]])

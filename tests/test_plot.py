@@ -125,3 +125,8 @@ def test_refusals():
         fit.plot([1, 2], ["density", "qq"], ax=pyplot.subplots()[1])
     with pytest.raises(ef.DataError, match="no values"):
         fit.plot([np.nan])
+
+
+def test_counts_with_different_totals():
+    rows = [[1, 2], [3, 4], [0, 2]]
+    assert len(ef.Multinomial().fit(rows).plot(rows).collections[0].get_offsets()) == 3

@@ -1,6 +1,7 @@
 """The wrapper for scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import PoissonRegressor
@@ -79,3 +80,28 @@ def test_regression(rows):
 def test_other_models(model, rows, options):
     fitted = Estimator(model, random_state=np.random.RandomState(0)).fit(rows, **options)
     assert_allclose(fitted.score_samples(rows, **options).sum(), fitted.fit_.loglik)
+
+
+def test_columns_keep_their_names_and_their_constraints(rng):
+    X = pd.DataFrame({"a": rng.gamma(2, size=200), "b": rng.gamma(5, size=200), "w": [1, 2] * 100})
+    fitted = Estimator(ef.Normal(), options={"rng": 0}).fit(X, sample_weight="w")
+    assert fitted.fit_.params["b.mean"] == pytest.approx(np.average(X.b, weights=X.w))
+    with pytest.raises(ValueError, match="spherical"):
+        Estimator(ef.Mixture(ef.Normal(), 2, covariance="spherical")).fit(X)
+    rain, wet = (
+        X[["a", "b"]].where(X[["a", "b"]] > 2, 0),
+        ef.Mixture([ef.PointMass(value=0), ef.Gamma()]),
+    )
+    assert Estimator(wet).fit(rain).score(rain) == pytest.approx(
+        (wet.fit(rain.a).loglik + wet.fit(rain.b).loglik) / 200
+    )
+
+
+def test_weights_of_sequences(rng):
+    X, options = (
+        rng.normal(np.repeat([0, 5, 0], 50))[:, None],
+        {"lengths": [60, 90], "sample_weight": [1, 2]},
+    )
+    chain = Estimator(ef.HMM(ef.Normal(), 2), random_state=0)
+    assert chain.fit_predict(X, **options).sum() == pytest.approx(50, abs=2)
+    assert chain.score(X, **options) == pytest.approx(chain.fit_.loglik / 240)

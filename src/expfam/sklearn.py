@@ -23,14 +23,19 @@ def _if_model_has(name: str) -> Any:
     )
 
 
-def _in_every_column(model: Any, width: int) -> Any:
+def _in_every_column(model: Any, columns: Any) -> Any:
     """A model of single numbers as one of rows whose columns are independent, given any state."""
-    if not isinstance(model, Hidden):
-        return Independent([model] * width)
+
+    def repeated(part: Any) -> Independent:
+        named = not isinstance(columns, range)
+        return Independent(dict.fromkeys(columns, part) if named else [part] * len(columns))
+
+    if not (isinstance(model, Hidden) and model._is_local):
+        return repeated(model)
     own = {name: getattr(model, name) for name in type(model)._domains}
-    parts = [Independent([part] * width) for part in model.components]
     kind: Any = type(model)
-    return kind(parts, covariance="tied" if model.covariance == "tied" else "full", **own)
+    covariance = "full" if model.covariance == "diag" else model.covariance
+    return kind([repeated(part) for part in model.components], covariance=covariance, **own)
 
 
 class Estimator(DensityMixin, BaseEstimator):
@@ -82,16 +87,17 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """`options`, such as sample_weight and lengths, go to the model's `fit`."""
-        rows, model = self._rows(X, y, reset=True), self.model
-        if not model._event_ndim and rows.shape[1] > 1:
-            model, rows = _in_every_column(model, rows.shape[1]), rows.array()
-        seed = self.random_state
+        rows, model, seed = self._rows(X, y, reset=True), self.model, self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
+        options = {"rng": seed, **(self.options or {}), **options}
+        beside = [options.get(name) for name in ("sample_weight", "lengths")]
+        beside = [name for name in beside if isinstance(name, str)]
+        names = [name for name in rows.names or () if name not in beside] or range(rows.shape[1])
+        if not model._event_ndim and rows.shape[1] > 1:
+            model = _in_every_column(model, names)
         try:
-            self.fit_ = model.fit(
-                self._shaped(model, rows), rng=seed, **(self.options or {}), **options
-            )
+            self.fit_ = model.fit(self._shaped(model, rows), **options)
         except NoMLEError as error:
             raise NoMLEError(f"{error} (n_samples={rows.shape[0]})") from None
         self.model_ = self.fit_.model
@@ -112,6 +118,8 @@ class Estimator(DensityMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> float:
         """The mean log density. Higher is better."""
         scores = self.score_samples(X, y, **options)
+        if np.ndim(options.get("lengths", 0)) and sample_weight is not None:
+            sample_weight = np.repeat(sample_weight, options["lengths"])
         if sample_weight is not None:
             scores = np.where(np.asarray(sample_weight) > 0, scores, 0)
         return float(np.average(scores, weights=sample_weight))
@@ -120,6 +128,12 @@ class Estimator(DensityMixin, BaseEstimator):
     def predict(self, X: Any, **options: Any) -> Any:
         """The likeliest component or path of states; for a Regression, the target's mean."""
         return self._ask("predict", X, **options)
+
+    @_if_model_has("predict")
+    def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Any:
+        """`fit`, and then `predict` of the same rows."""
+        lengths = {"lengths": options["lengths"]} if "lengths" in options else {}
+        return self.fit(X, y, **options)._ask("predict", X, y, **lengths)
 
     @_if_model_has("predict_proba")
     def predict_proba(self, X: Any, **options: Any) -> Any:

@@ -53,7 +53,10 @@ class Candidate:
 
 
 class Comparison:
-    """`fits` are the candidates that could be fitted, from the lowest BIC; `best` is the first."""
+    """`fits` are the candidates that could be fitted, from the lowest BIC; `best` is the first.
+
+    `failures` has the reason for each of the others.
+    """
 
     def __init__(self, candidates: list[Candidate]) -> None:
         worst = reduce(np.fmax, (each.fit.bic for each in candidates if each.fit), np.nan)

@@ -24,7 +24,10 @@ FAILURES = ("no_mle", "bad_data", "no_data")
 
 
 class Fit:
-    """In a batch each figure is an array over the groups, with NaN where a group has none."""
+    """`model` has every parameter set. `method` and `n_iter` say how, and `notes` are remarks.
+
+    In a batch each figure is an array over the groups, with NaN where a group has none.
+    """
 
     __iter__ = None  # indexing picks a group, and must not make a Fit look like a sequence
 
@@ -296,6 +299,8 @@ class Fit:
         "lattice", "marginals", "trace" and "contours". By default, what suits the model.
         ax: an Axes for each kind. The other options are sample_weight and lengths.
         """
+        if isinstance(data, str):
+            raise TypeError(f"The first argument is the data. Did you mean kind={data!r}?")
         from expfam.plot import draw
 
         return draw(self, data, kind, ax, options)

@@ -24,7 +24,6 @@ CONSTANT = (
 
 class Univariate(Family):
     _cells = COMPILED_CELLS
-    _least_sure_quantile = 0.0  # of a positive family, below which SciPy's is wrong
     _reads_in_place = True
     _no_mle = CONSTANT
     _support: Any = REAL
@@ -72,11 +71,7 @@ class Univariate(Family):
         if self._support.whole:
             return self._search_counts(q)
         distribution, arguments = self._in_scipy()
-        far = (q > 0) & (q < self._least_sure_quantile)
-        x = distribution.ppf(np.where(far, self._least_sure_quantile, q), **arguments)
-        if not np.any(far):
-            return x
-        return bisect(lambda x: self._cdf(x) >= q, np.where(far, 0, x), x)
+        return distribution.ppf(q, **arguments)
 
     def _unwound(self, x: Any) -> Any:
         """Equivalent values on which the cdf rises."""
@@ -161,3 +156,17 @@ def bisect(reached: Callable[[Any], Any], low: Any, high: Any, whole: bool = Fal
             return high + 0
         there = reached(middle)
         low, high = np.where(open_ & ~there, middle, low), np.where(open_ & there, middle, high)
+
+
+def inverted(
+    cdf: Callable[[Any], Any], sf: Callable[[Any], Any], q: Any, low: Any, high: Any
+) -> Any:
+    """The quantiles between two bounds, by bisection on whichever tail keeps their digits."""
+    upper = q > 0.999
+
+    def reached(x: Any) -> Any:
+        below = cdf(x) >= q
+        return np.where(upper, sf(x) <= 1 - q, below) & (q < 1) if np.any(upper) else below
+
+    high = np.where(np.isnan(q), np.nan, np.where(q == 0, low, high))
+    return bisect(reached, np.nextafter(low, -np.inf), high)

@@ -12,7 +12,7 @@ from expfam.core.domains import Positive
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, vector
 from expfam.core.request import Request
-from expfam.core.univariate import Univariate
+from expfam.core.univariate import Univariate, inverted
 from expfam.data.block import Block
 from expfam.data.support import BELOW_ONE, OPEN_UNIT, SMALLEST
 from expfam.families.dirichlet import Dirichlet
@@ -29,7 +29,6 @@ class Beta(Univariate, ExponentialFamily):
     b = Positive()
     _support = OPEN_UNIT
     _natural_size = 2
-    _least_sure_quantile = 1e-20
     _has_own_moments = True
 
     def __init__(self, *, a: Any = None, b: Any = None) -> None:
@@ -53,6 +52,10 @@ class Beta(Univariate, ExponentialFamily):
             complement, b / (a + b)
         )
         return peak - shortfall - np.log(x * complement)
+
+    def _ppf(self, q: Any) -> Any:
+        far, x = q < 1e-20, super()._ppf(np.maximum(q, 1e-20))  # SciPy's is wrong below that
+        return inverted(self._cdf, self._sf, q, np.where(far, 0, x), x) if np.any(far) else x
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return np.clip(rng.beta(self.a, self.b, size), SMALLEST, BELOW_ONE)

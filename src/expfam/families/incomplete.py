@@ -10,7 +10,7 @@ from expfam.core.expectation import Ascent, Expected, checked_em
 from expfam.core.fit import Fit
 from expfam.core.reading import Reader
 from expfam.core.request import Request
-from expfam.core.stats import Part, merge
+from expfam.core.stats import Fault, Part, merge
 from expfam.data.block import Block
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError
@@ -70,17 +70,22 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
         )
         seen = 1.0 * ~np.isnan(rows[shown])
         pairs = Totals(np.zeros((3, 1)), (seen.T @ seen).reshape(1, -1))
-        return Part(Joint([pairs, *(Gaps.of(Gap.SQUARE, block, REAL, x) for x in rows.T)]))
+        columns, fault = [Gaps.of(Gap.SQUARE, block, REAL, x) for x in rows.T], None
+        if any(column.n_bad[0] for column in columns):
+            row = int(block.counted(np.isinf(rows).any(axis=1)).argmax())
+            rule = f"MultivariateNormal needs {family._rule}"
+            fault = Fault(block.position(row), rows[row].tolist(), rule)
+        return Part(Joint([pairs, *columns]), None, fault)
 
     reader.require_passes("A fit of rows that are partly missing")
     part: Any = reader.reduce(of_block)
     pairs, *columns = part.summary.take(0).parts
     names = reader.names or range(len(columns))
+    if part.fault:
+        raise DataError(part.fault.describe(int(sum(column.n_bad for column in columns))))
     for name, column in zip(names, columns, strict=True):
-        if column.n_bad or not column.n:
-            raise DataError(
-                f"Column {name!r} {'holds infinite values' if column.n_bad else 'is all missing'}"
-            )
+        if not column.n:
+            raise DataError(f"Column {name!r} is all missing")
         if not column.gap > 0 and family.cov is None:
             raise NoMLEError(
                 f"MultivariateNormal has no estimate of cov: column {name!r} is constant."

@@ -12,7 +12,7 @@ from expfam.core.domains import Positive
 from expfam.core.model import Values
 from expfam.core.natural import ExponentialFamily, symmetric, vector
 from expfam.core.request import Request
-from expfam.core.univariate import Univariate
+from expfam.core.univariate import Univariate, inverted
 from expfam.data.block import Block
 from expfam.data.support import POSITIVE
 from expfam.families.normal import LOG_ROOT_TWO_PI
@@ -27,7 +27,6 @@ class InverseGaussian(Univariate, ExponentialFamily):
     shape = Positive()
     _support = POSITIVE
     _natural_size = 2
-    _least_sure_quantile = 1e-8
     _has_own_moments = True
 
     def __init__(self, *, mean: Any = None, shape: Any = None) -> None:
@@ -41,13 +40,24 @@ class InverseGaussian(Univariate, ExponentialFamily):
         distance = np.where(deviation == 0, 0, distance)
         return 0.5 * (np.log(self.shape) - distance) + self._log_base(x)
 
-    # SciPy's formulas overflow where the probability is far below the least float64.
+    def _tails(self, x: Any) -> tuple[Any, Any]:
+        """By scaled error functions. SciPy's tails overflow, and its quantiles go astray there."""
+        x = np.maximum(x, 0)
+        near, far = np.sqrt(self.shape / 2 / x), np.sqrt(self.shape / 2) * np.sqrt(x) / self.mean
+        z = np.where(x < np.inf, near * ((x - self.mean) / self.mean), x)
+        own, mirrored = special.erfcx(np.abs(z)), special.erfcx(far + near)
+        lesser = np.exp(-z * z) / 2 * np.where(z < 0, own + mirrored, np.maximum(own - mirrored, 0))
+        return np.where(z < 0, lesser, 1 - lesser), np.where(z < 0, 1 - lesser, lesser)
 
     def _cdf(self, x: Any) -> Any:
-        return super()._cdf(np.where(x / self.shape < 1e-300, 0, x))
+        return self._tails(x)[0]
 
     def _sf(self, x: Any) -> Any:
-        return super()._sf(np.where(x / self.shape < 1e-300, 0, x))
+        return self._tails(x)[1]
+
+    def _ppf(self, q: Any) -> Any:
+        zero = 0 * self.mean * self.shape
+        return inverted(self._cdf, self._sf, q, zero, zero + np.inf)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         # Michael, Schucany and Haas's two roots, in a form that does not cancel.

@@ -218,10 +218,15 @@ class Hidden(Composite):
         if impossible is not None and (impossible := block.counted(impossible)).any():
             row, tally[2] = int(impossible.argmax()), impossible.sum()
             value = block.data.box((slice(row, row + 1),)).array().values.tolist()[0]
-            fault = Fault(
-                block.position(row), value, f"{type(self).__name__} needs rows that are possible"
-            )
+            fault = Fault(block.position(row), value, self._why_impossible(block, row))
         return Part(Weighed(sets, Totals(tally, sums[None])), None, fault)
+
+    def _why_impossible(self, block: Block, row: int) -> str:
+        if len(self._sets) == 1:
+            outside = self._parts[0]._first_fault(block.part(slice(row, row + 1)))
+            if outside and not outside.incomplete:
+                return str(outside.rule)
+        return f"{type(self).__name__} needs rows that are possible"
 
     def _empty_rows(self, gaps: np.ndarray) -> Any:
         return gaps.any(axis=1) if hasattr(self._parts[0], "target") else gaps.all(axis=1)

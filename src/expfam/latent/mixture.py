@@ -18,7 +18,7 @@ from expfam.core.model import Model, Values
 from expfam.core.natural import block_diagonal, diagonal, outer
 from expfam.core.request import Request
 from expfam.core.stats import Fault, Part, merge
-from expfam.core.univariate import Univariate, bisect, probabilities
+from expfam.core.univariate import Univariate, inverted, probabilities
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.limits import checked_count
@@ -138,14 +138,22 @@ class Mixture(Hidden, Univariate):
     def _ppf_rows(self, data: Data) -> Any:
         """By bisection, which lands exactly on a point mass or a count."""
         q = probabilities(data)
-        ends = np.array(np.broadcast_arrays(*(p._ppf_rows(data) for p in self._ordered_parts())))
-        low, high = ends.min(axis=0) * 1.0, ends.max(axis=0) * 1.0
+        ends = [part._ppf_rows(data) for part in self._ordered_parts()]
+        if any(np.asarray(end).dtype == object for end in ends):
+            raise TypeError("A mixture of labels that are not numbers has no ppf")
+        pairs = zip(np.moveaxis(self.weights, -1, 0), ends, strict=True)
+        used = np.broadcast_arrays(*(np.where(weight > 0, end, np.nan) for weight, end in pairs))
 
-        def reached(values: Any) -> Any:
-            x = ArrayData(np.asarray(values))
-            return np.where(q > 0.999, self._sf_rows(x) <= 1 - q, self._cdf_rows(x) >= q) & (q < 1)
+        def cdf(x: Any) -> Any:
+            return self._cdf_rows(ArrayData(np.asarray(x)))
 
-        return bisect(reached, np.nextafter(low, -np.inf), np.where(q == 0, low, high))
+        def sf(x: Any) -> Any:
+            # A count must be the least whose own cdf reaches q, however that was rounded.
+            return (
+                1 - cdf(x) if self._measure == "mass" else self._sf_rows(ArrayData(np.asarray(x)))
+            )
+
+        return inverted(cdf, sf, q, np.fmin.reduce(used), np.fmax.reduce(used))
 
     def sample(
         self, n: int, *, rng: Any = None, return_states: bool = False, workers: int | None = None

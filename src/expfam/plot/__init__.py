@@ -25,7 +25,7 @@ KINDS = {
     "qq": (densities.quantiles, densities.has_quantiles),
     "scatter": (densities.scatter, densities.has_scatter),
     "contours": (searches.contours, searches.has_contours),
-    "trace": (searches.trace, lambda s: s.fit.trace is not None),
+    "trace": (searches.trace, lambda s: s.fit.trace is not None and len(s.fit.trace) > 1),
 }
 SIZE = 5.2, 3.9  # inches, of each panel
 

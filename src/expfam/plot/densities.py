@@ -163,6 +163,8 @@ def _ellipses(ax: Any, part: Any, colour: str) -> None:
     """One and two standard deviations from the mean: exact for a Gaussian, else from draws."""
     if hasattr(part, "cov"):
         mean, cov = part.mean[:2], part.cov[:2, :2]
+    elif getattr(part, "trials", 1) is None:
+        return  # the rows' totals differ, so there is no one distribution
     else:
         draws = part._aligned(part._read(part.sample(BINNED // 10, rng=0)))
         if not (draws.column(0).numeric and draws.column(1).numeric):
@@ -223,12 +225,6 @@ def states(subject: Subject, ax: Any) -> None:
     for j in np.unique(path):
         ax.plot(steps[path == j], y[path == j], "o", ms=3, color=f"C{j % 10}", label=f"state {j}")
     if path.max() < NAMED:
-        ax.legend(
-            frameon=False,
-            ncols=5,
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            columnspacing=0.5,
-            handletextpad=0,
-        )
+        ax.set_ylim(top=ax.get_ylim()[1] + 0.15 * np.ptp(ax.get_ylim()))  # room for the legend
+        ax.legend(frameon=False, ncols=5, loc="upper left", columnspacing=0.5, handletextpad=0)
     ax.set(xlabel="step", ylabel=subject.names[place])

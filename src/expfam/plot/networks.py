@@ -77,4 +77,5 @@ def marginals(subject: Subject, ax: Any) -> None:
     ax.plot(expected[:BARS], at, "o", ms=4, label=type(model).__name__)
     ax.set_yticks(at, labels[:BARS], size=min(10, 220 / len(at)))
     ax.set(xlabel="probability", xlim=(0, None), ylim=(len(at) - 0.4, -0.6))
-    ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+    ax.set_ylim(top=-0.6 - 0.1 * len(at))  # room for the legend
+    ax.legend(frameon=False, ncols=2, loc="upper left")

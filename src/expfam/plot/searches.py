@@ -43,7 +43,9 @@ def _line(subject: Subject, name: str, visited: np.ndarray) -> np.ndarray:
     """Values that span the path and a wide interval."""
     ends = np.append(visited, subject.fit._intervals(0.9999)[name] or [])
     ends = ends[np.isfinite(ends)]
-    margin = 0.1 * (np.ptp(ends) or abs(ends[0]) or 1)
+    # A bound of the support has no interval: the likelihood falls within a few rows' spacing.
+    size = max(abs(subject.model._values()[other]) for other in _axes(subject))
+    margin = 0.1 * np.ptp(ends) or 5 * (size or 1) / max(subject.fit.n, 10)
     line = np.linspace(ends.min() - margin, ends.max() + margin, GRID)
     return line[subject.model._domains[name].contains(line)]
 
