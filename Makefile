@@ -26,7 +26,7 @@ SANITIZED = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC
 	PYTHONPATH=$(CURDIR)/build/checked/site .venv-test/bin/python -m pytest --capture=sys
 
 sanitize: .venv-test/installed build/checked/installed
-	$(SANITIZED) $(ARGS)
+	$(SANITIZED) -m "not memory" $(ARGS)
 	EXPFAM_ISA=baseline $(SANITIZED) -m kernels $(ARGS)
 
 build/checked/installed: $(SOURCES) .venv-test/installed

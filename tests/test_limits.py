@@ -1,15 +1,11 @@
 """The stated limits, in a process that may take only 400 MB more than it holds at the start."""
 
-import os
 import subprocess
 import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ,
-    reason="needs Linux's cap on memory, which AddressSanitizer cannot run under",
-)
+pytestmark = [pytest.mark.memory, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 CAPPED = """
 import resource, sys
 import numpy as np, pandas, scipy.stats, expfam as ef
@@ -61,4 +57,6 @@ BEYOND = [
 def test_under_a_cap(calls, outcome):
     command = [sys.executable, "-W", "ignore", "-c", CAPPED, *calls]
     found = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert {call: name for call, name in zip(calls, found, strict=True) if outcome not in name} == {}
+    assert {
+        call: name for call, name in zip(calls, found, strict=True) if outcome not in name
+    } == {}

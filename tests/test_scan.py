@@ -272,6 +272,7 @@ def test_a_partitioned_folder(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.memory
 def test_large_row_groups_take_bounded_memory(tmp_path, rng):
     table = pa.table({"x": pa.chunked_array([rng.gamma(2, size=10**6)] * 50)})
     with pq.ParquetWriter(

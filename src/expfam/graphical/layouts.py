@@ -12,6 +12,7 @@ import numpy as np
 
 from expfam.core.model import frozen
 from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.errors import TooLargeError
 from expfam.inference.graph import FactorGraph
 from expfam.networks.variables import Variables
 
@@ -65,7 +66,7 @@ class Lattice(Layout):
             raise ValueError(f"periodic must be one flag, or one for each axis, not {periodic!r}")
         self.shape = tuple(map(int, sides))
         if prod(self.shape) >= 2**31:
-            raise ValueError("A lattice has fewer than 2^31 sites")
+            raise TooLargeError("A lattice must have fewer than 2^31 sites")
         flags = np.broadcast_to(periodic, len(sides))
         self.wraps = tuple(bool(flag and n > 2) for flag, n in zip(flags, self.shape, strict=True))
         self.names = range(prod(self.shape))
