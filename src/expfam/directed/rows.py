@@ -71,8 +71,8 @@ class Evidence:
                 np.column_stack([self.codes, np.arange(n, dtype=np.int32)])
             )
         scopes = [*self.graph.scope_list, [len(base), *places]]
-        self.graph = FactorGraph.of(np.append(base.cards, n), scopes)
-        self.graph.keep_order(np.append(base.order(base.nothing_seen()), len(base)))
+        self.graph = FactorGraph.of(np.append(base.cards, np.int64(n)), scopes)
+        self.graph.keep_order(np.append(base.order(base.nothing_seen()), np.int32(len(base))))
         self.tables = np.append(self.tables, table)
 
     def scores(self, max_memory: float) -> np.ndarray:
