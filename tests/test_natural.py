@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from catalogue import EXPONENTIAL, as_exponential, each, masses, parameters, value_of
 from numpy.testing import assert_allclose
-from scipy import special
 
 import expfam as ef
 
@@ -138,6 +137,6 @@ def test_minimal_and_overcomplete_parameters(rng):
     assert twin.states == model.states
     assert_allclose(twin.probs, model.probs)
     eta = 300 * rng.normal(size=(50, 4, 6))
-    expected = special.logsumexp(model.to_overcomplete(eta), axis=-1)
+    expected = np.logaddexp.reduce(model.to_overcomplete(eta), axis=-1)
     assert_allclose(ef.Categorical().log_partition(eta), expected, rtol=1e-14)
     assert_allclose(ef.Multinomial(trials=3).log_partition(eta), 3 * expected, rtol=1e-14)

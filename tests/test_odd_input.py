@@ -22,7 +22,7 @@ STRANGE = [
     np.array([1j]), np.array(["2020-01-01"], "M8[D]"), ef.Normal(),
 ]  # fmt: skip
 MAY_BE_NAN = ("statistic", "predict_proba", "to_frame")  # for impossible rows, and empty cells
-CLEAR = (ValueError, TypeError, KeyError, OSError)
+CLEAR = (ValueError, TypeError, KeyError, OSError, DeprecationWarning)
 
 
 def spoilt(value, rng):
@@ -73,6 +73,7 @@ def fault_of(call, arguments, odd, then):
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            warnings.filterwarnings("error", "The truth value")  # as NumPy has it from 2.2
             answer = call(**arguments)
             answer = then(answer) if then else answer
             stray = has_nan(answer) and not is_missing(odd) and call.__name__ not in MAY_BE_NAN
