@@ -53,7 +53,7 @@ def test_full():
     return steps(500_000, 8, "full")
 
 
-@race("Gaussian mixture, the same, diagonal", "scikit-learn", 7, 20)
+@race("Gaussian mixture, 5e5 × 8, k = 8, diagonal, 10 EM steps", "scikit-learn", 7, 20)
 def test_diagonal():
     return steps(500_000, 8, "diag")
 
@@ -68,16 +68,18 @@ def test_wide():
     return steps(50_000, 64, "full")
 
 
-@race("Gaussian mixture, 5e5 × 8, to the optimum by default", "scikit-learn, `tol=1e-8`, one start")
+@race(
+    "Gaussian mixture, 1e5 × 8, to the optimum", "scikit-learn, one start, `tol=1e-8` or 100 steps"
+)
 def test_to_the_optimum():
-    x = blobs(500_000, 8, apart=1.5)
+    x = blobs(100_000, 8, apart=1.5)
 
     def check(fit, theirs):
         assert fit.status == "converged" and fit.loglik > theirs.score(x) * len(x) - 0.1
 
     return Race(
         lambda: ef.Mixture(ef.MultivariateNormal(), K).fit(x, rng=0),
-        lambda: GaussianMixture(K, tol=1e-8, random_state=0).fit(x),
+        quietly(lambda: GaussianMixture(K, tol=1e-8, random_state=0).fit(x)),
         check,
     )
 
