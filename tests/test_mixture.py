@@ -395,3 +395,17 @@ def test_a_bad_value_is_named_in_the_words_of_the_family():
         ef.Mixture(ef.Gamma(), 2).fit([1, 2, 0, 4, 9, 11])
     with pytest.raises(ef.DataError, match=r"inf.*at index 3"):
         ef.MultivariateNormal().fit([[0, np.nan], [1, 2], [2, 1], [np.inf, 0], [3, 3]])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_overlapping_components_beat_a_chance_cluster_of_the_sample(seed):
+    rng = np.random.default_rng(0)
+    means = rng.normal(0, 1.5, (8, 8))
+    x = rng.normal(size=(100_000, 8)) + means[rng.integers(0, 8, 100_000)]
+    fit = ef.Mixture(ef.MultivariateNormal(), 8).fit(x, rng=seed)
+    assert_allclose(fit.model.weights, 1 / 8, atol=0.03)
+
+
+def test_a_rare_component_that_is_real_stays(rng):
+    x = rng.normal(np.repeat([0, 30], [49_950, 50]))
+    assert_allclose(ef.Mixture(ef.Normal(), 2).fit(x, rng=0).model.weights, [0.999, 0.001])

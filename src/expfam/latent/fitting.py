@@ -192,13 +192,42 @@ def _floors(model: Hidden, features: Features, reader: Reader | None) -> np.ndar
     return floors(centres, deviations)
 
 
+def _filled(blank: Hidden, block: Block, features: Features) -> Block:
+    if not blank._parts[0]._expects:
+        return block
+    rows = block.data.floats()
+    return block.holding(ArrayData(np.where(np.isnan(rows), features.centres, rows)))
+
+
+def _challenged(run: Run, trial: HiddenAscent, block: Block, features: Features) -> Run:
+    """On a sample, a small chance cluster can outscore the parting of two that overlap. So where a
+    component is small, it is tried as half of the largest, on all the rows.
+    """
+    model, k, n = run.model, len(run.model._parts), block.n_rows
+    if model._in_sequences or len(model._sets) > 1 or not run.converged:
+        return run
+    size = model._count_parameters(trial.free)
+    small, large = model.weights.argmin(), model.weights.argmax()
+    if "weights" not in trial.free or small == large or model.weights[small] * n > 5 * size / k:
+        return run
+    shares = np.nan_to_num(model.predict_proba(block.data).T)
+    side = features.halves(shares, large)
+    shares[small], shares[large] = shares[large] * side, shares[large] * ~side
+    if (start := trial.start_from(block, shares, _filled(trial.blank, block, features))) is None:
+        return run
+    rival = Run(run.problem, run.solver, start)
+    # A start from the sample trails by its noise. Beyond that, the small component is real.
+    if rival.trace[0] > run.trace[-1] - 2 * size * run.expected.n / n:
+        rival.advance(max(40, len(run.trace)), lambda: None)
+    if rival.trace[-1] <= run.trace[-1]:
+        return run
+    return min(run, rival.advance(2**62, lambda: None), key=Run.rank)
+
+
 def _starts(
     trial: HiddenAscent, block: Block, features: Features, solver: EM, rng: np.random.Generator
 ) -> list[Any]:
-    filled, k = block, len(trial.blank._parts)
-    if trial.blank._parts[0]._expects:
-        rows = block.data.floats()
-        filled = block.holding(ArrayData(np.where(np.isnan(rows), features.centres, rows)))
+    filled, k = _filled(trial.blank, block, features), len(trial.blank._parts)
     count = solver.restarts or int(
         np.clip(BUDGET / (features.points.size * k), 6, 36 if k > 1 else 1)
     )
@@ -263,6 +292,7 @@ def fit_hidden(
             begin = ascent.softened(starts[0], 1e-4)
             if last or not _at_a_limit(begin) or np.isfinite(ascent.expect(begin).objective):
                 run = ascent.best([begin], solver, reader.progress)
+                run = _challenged(run, trial, block, features)
                 return ascent.fit(run, solver, ascent.arranged)
         elif last:
             _refuse(blank, block, weights)

@@ -8,6 +8,7 @@ from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
 
 LEAK = 0.01  # of each row's weight goes to the other components, so that none starts singular
+HALVED_COLUMNS = 256
 LLOYD_STEPS = 8
 MAX_INDICATORS = 16
 
@@ -89,3 +90,14 @@ class Features:
         # Even a little of a far row would swamp a component.
         leak = (LEAK if self.numeric else 0.2) * (self.squares < 1e4 * self.points.shape[1])
         return leak / k + (1 - leak) * members
+
+    def halves(self, shares: np.ndarray, j: int) -> np.ndarray:
+        """Which side each row is on, along the line on which component j is unusually wide."""
+        points, weights = self.points[:, :HALVED_COLUMNS], shares * self.weights
+        means = weights @ points / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        own, within = points - means[j], points - shares.T @ means
+        pooled = (within.T * self.weights) @ within / self.weights.sum()
+        ridge = 1e-3 * pooled.trace() / len(pooled) + 1e-12
+        whitener = np.linalg.inv(np.linalg.cholesky(pooled + ridge * np.eye(len(pooled))))
+        own = own @ whitener.T
+        return own @ np.linalg.eigh((own.T * weights[j]) @ own)[1][:, -1] > 0
