@@ -66,7 +66,8 @@ def test_gibbs_marginals_and_mean_field(seed):
     for model, rng in models(seed):
         for evidence in some_evidence(model, rng):
             total, table = joint(model, evidence)
-            sampled = model.infer(evidence, "gibbs", rng=rng)
+            # Zeros in the tables make some of these mix slowly.
+            sampled = model.infer(evidence, "gibbs", sweeps=40_000, rng=rng)
             assert not sampled.exact and sampled.log_partition is None
             for v, found in sampled.marginals.items():
                 assert np.all(np.abs(found - marginal(table, [v])) < 5 * sampled.stderr[v] + 1e-3)
