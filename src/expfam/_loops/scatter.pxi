@@ -56,8 +56,8 @@ cdef inline void add_panel(
         left += width
         right += width
     for j in range(PANEL_ROWS):
-        store_pack(out, load_pack(out) + first[j])
-        store_pack(out + WIDTH, load_pack(out + WIDTH) + second[j])
+        add_pack(out, first[j])
+        add_pack(out + WIDTH, second[j])
         out += width
 
 

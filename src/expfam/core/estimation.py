@@ -113,8 +113,7 @@ def _capped(
     family: Family, summary: Any, spread: Any, free: tuple[str, ...], ddof: float, start: Any,
     cap: int,
 ) -> Family:  # fmt: skip
-    request = Request(free, ddof=ddof, max_steps=cap)
-    request.start = start
+    request = Request(free, ddof=ddof, max_steps=cap, start=start)
     return family._with(request.estimate(family, summary, spread))
 
 

@@ -117,7 +117,7 @@ def _by_refitting(fit: Fit, name: str, reach: float) -> tuple[float, float]:
             return np.inf
         held = blank._with({name: value})
         try:
-            held = held._with(Request(others).alike(others, model).estimate(held, summary))
+            held = held._with(Request(others, start=model).estimate(held, summary))
         except NoMLEError:
             return np.inf
         deviance = 2 * (fit.loglik - held._loglik(summary))

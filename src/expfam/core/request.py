@@ -19,17 +19,17 @@ METHODS = ("mle", "moments")
 
 
 class Request(Roots):
-    start: Any = None  # a model to begin from
     solver: Any = None
     status: Any = None  # of each group, where a solver can fall short
     history: History | None = None
 
     def __init__(
         self, free: tuple[str, ...], method: str = "mle", ddof: float = 0,
-        workers: int | None = 1, max_steps: int = MAX_STEPS,
+        workers: int | None = 1, max_steps: int = MAX_STEPS, start: Any = None,
     ) -> None:  # fmt: skip
         self.free, self.method, self.ddof = free, method, ddof
         self.workers, self.max_steps = workers, max_steps
+        self.start: Any = start  # a model to begin from
 
     def inflation(self, n: Any) -> Any:
         """What `ddof` multiplies a variance by."""
@@ -40,9 +40,7 @@ class Request(Roots):
         return (f"Variances are divided by n - {self.ddof}, not by n.",) if self.ddof else ()
 
     def alike(self, free: tuple[str, ...], start: Any = None) -> Request:
-        own = Request(free, self.method, self.ddof, self.workers, self.max_steps)
-        own.start = start
-        return own
+        return Request(free, self.method, self.ddof, self.workers, self.max_steps, start)
 
     def estimate(self, family: Family, summary: Any, spread: Any = None) -> Values:
         if not self.free:
