@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import gzip
 import os
 import re
 import secrets
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,19 +44,43 @@ def read_text(path: FilePath, limit: int = MAX_TEXT) -> str:
 
 
 def write_text(path: FilePath, text: str) -> None:
-    """A failure leaves what was there before."""
-    target, data = Path(path).resolve(), text.encode()
+    """A regular file is replaced whole or not at all. A pipe or a device is written through."""
+    data = text.encode()
+    if Path(path).suffix.lower() == ".gz":
+        data = gzip.compress(data)
+    try:
+        if _is_stream(path):
+            with open(path, "ab") as file:
+                file.write(data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def _is_stream(path: FilePath) -> bool:
+    """Whether something other than a regular file is there, or a name for one that is open."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return False
+    # Behind /dev/stdout may be a regular file, to which the shell goes on writing.
+    descriptor = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", os.path.abspath(path))
+    return not stat.S_ISREG(status.st_mode) or descriptor is not None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
-            file.write(gzip.compress(data) if target.suffix.lower() == ".gz" else data)
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 
