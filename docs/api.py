@@ -16,7 +16,7 @@ SECTIONS = {
     "Regression": "regression",
     "Mixtures and HMMs": "latent",
     "Networks": "directed graphical",
-    "Results": "core inference networks",
+    "Results": "core inference networks ratio_test",
     "Solvers": "solvers",
     "Data and files": "data io",
     "Other": "_build sklearn",

@@ -62,6 +62,16 @@ def test_em_of_more_rows_than_its_sample(cluster, kind):
     assert_same(fit, kind(ef.Normal(), 2).fit(x, **options))
 
 
+def test_columns_of_a_frame_that_the_cluster_shuffles(cluster):
+    table = dd.from_pandas(ROWS[["x", "store", "count"]], npartitions=4)
+    counts = dd.from_pandas(ROWS[["count"]].drop_duplicates(), npartitions=3)
+    with cluster.as_current(), dask.config.set(scheduler="distributed"):
+        for z in (table.sort_values("count"), table.merge(counts, on="count")):
+            assert_same(ef.Normal().fit(z.x, by=z.store), ef.Normal().fit(ROWS.x, by=ROWS.store))
+            with pytest.raises(ef.DataError, match="persist"):
+                ef.Normal().fit(z.x, by=ROWS.store.to_numpy())
+
+
 def test_a_worker_is_killed_during_a_fit(cluster, tmp_path):
     x, model = frame(24_000)["x"].to_numpy(), ef.Mixture(ef.Normal(), 2)
     calls = tmp_path / "calls"

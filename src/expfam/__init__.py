@@ -3,7 +3,6 @@
 from expfam._build import build_info
 from expfam.core.compare import Comparison, compare
 from expfam.core.fit import Fit
-from expfam.core.likelihood import lr_test
 from expfam.core.model import Model
 from expfam.core.stats import Stats
 from expfam.custom.curved import Curved
@@ -53,6 +52,7 @@ from expfam.io.uai import read_uai, read_uai_evidence, write_uai
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
 from expfam.networks.posterior import Posterior
+from expfam.ratio_test import lr_test
 from expfam.regression.regression import Regression
 from expfam.solvers.descent import GradientDescent
 from expfam.solvers.em import EM

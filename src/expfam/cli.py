@@ -152,7 +152,7 @@ def _plain(value: Any) -> Any:
 def _described(fit: Fit) -> dict[str, Any]:
     found: dict[str, Any] = {"family": type(fit.model).__name__}
     found |= {n: getattr(fit.model, n) for n in ("states", "columns") if hasattr(fit.model, n)}
-    figures = ("params", "stderr", "loglik", "aic", "bic", "n", "n_missing", "status")
+    figures = ("params", "stderr", "loglik", "aic", "bic", "n", "n_missing", "status", "collapsed")
     if fit.groups is None:
         return found | {name: getattr(fit, name) for name in figures}
     each = ((key, fit[key]) for key in as_list(fit.groups))
@@ -163,14 +163,27 @@ def _described(fit: Fit) -> dict[str, Any]:
 
 def _ranked(comparison: Comparison) -> dict[str, Any]:
     fits = list(map(_described, comparison.fits))
-    return {"best": fits[0]["family"], "fits": fits, "failures": comparison.failures}
+    best = fits[0]["family"]
+    return {"best": best, "fits": fits, "failures": comparison.failures, "notes": comparison.notes}
 
 
-def _candidates(data: Any, options: dict[str, Any]) -> list[Any]:
+def _all_counts(data: Any, options: dict[str, Any]) -> bool:
     reader = Reader(FAMILIES["poisson"](), data, **options)
     part = reader.reduce(lambda block: Part(Extremes.of(block, COUNTS), block.groups))
-    counts = part is not None and not part.summary.n_bad.any()
-    return [FAMILIES[name] for name in (FOR_COUNTS if counts else FOR_REALS).split()]
+    return part is not None and not part.summary.n_bad.any()
+
+
+def _compared(kinds: list[Any] | None, data: Any, options: dict[str, Any]) -> Comparison:
+    counts = not kinds and _all_counts(data, options)
+    kinds = kinds or [FAMILIES[name] for name in (FOR_COUNTS if counts else FOR_REALS).split()]
+    ranking = compare({kind.__name__: kind() for kind in kinds}, data, **options)
+    if counts:
+        ranking.notes.append(
+            "Every value is a whole number, so these are the families for counts. If the values "
+            "are rounded measurements, rank the continuous ones by adding --families "
+            + FOR_REALS.replace(" ", ",")
+        )
+    return ranking
 
 
 def _model(family: Any, fixed: dict[str, Any]) -> Any:
@@ -200,8 +213,7 @@ def _run(given: argparse.Namespace) -> str:
         fit = model.fit(data, rng=0, **options)
         shown: Any = _described(fit) if given.json else report.summary(fit, 0.95, sys.maxsize)
     else:
-        kinds = given.families or _candidates(data, options)
-        ranking = compare({kind.__name__: kind() for kind in kinds}, data, **options)
+        ranking = _compared(given.families, data, options)
         fit = ranking.best
         shown = _ranked(ranking) if given.json else f"{ranking}\n\n{fit}"
     if given.save:

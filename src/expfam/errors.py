@@ -7,7 +7,12 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-EXTRAS = {"files": "duckdb pyarrow", "plot": "matplotlib", "sklearn": "scikit-learn"}
+EXTRAS = {
+    "files": "duckdb pyarrow",
+    "plot": "matplotlib",
+    "sklearn": "scikit-learn",
+    "xarray": "xarray",
+}
 
 
 def warn(message: str, category: type[Warning]) -> None:

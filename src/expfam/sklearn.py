@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from expfam.data.columns import FrameData, as_data
-from expfam.errors import NoMLEError, needs
+from expfam.core.comparable import scored_columns, target_of
+from expfam.data.columns import Data, FrameData, as_data
+from expfam.data.indexed import BY_POSITION, is_pandas
+from expfam.errors import DataError, NoMLEError, needs
 from expfam.families.independent import Independent
 from expfam.latent.hidden import Hidden
 
@@ -38,12 +41,31 @@ def _in_every_column(model: Any, columns: Any) -> Any:
     return kind([repeated(part) for part in model.components], covariance=covariance, **own)
 
 
+def _require_one_order(X: Any, **beside: Any) -> None:
+    """scikit-learn pairs rows by position and pandas by label, so the two must agree."""
+    for name, value in beside.items():
+        if is_pandas(X) and is_pandas(value) and not X.index.equals(value.index):
+            raise DataError(
+                f"The index of {name} differs from that of X. To pair them by label, pass "
+                f"{name}.loc[X.index]. {BY_POSITION}."
+            )
+
+
+def _frame(rows: Data, names: Any) -> FrameData:
+    return FrameData(names, [rows.column(j) for j in range(len(names))])
+
+
 class Estimator(DensityMixin, BaseEstimator):
     """`model` is any model with something left to estimate, and `options` go to its `fit`.
 
     After `fit`, `model_` is the fitted model and `fit_` the whole result. `y` is the target of a
     Regression, and is otherwise ignored.
     """
+
+    _columns_in: tuple[Hashable, ...] | None = (
+        None  # of the frame that was fitted, for later arrays
+    )
+    _columns_beside: Sequence[Hashable] = ()  # those that sample_weight= and lengths= named
 
     def __init__(
         self, model: Any, *, options: dict[str, Any] | None = None, random_state: Any = None
@@ -52,7 +74,7 @@ class Estimator(DensityMixin, BaseEstimator):
 
     @property
     def _target(self) -> Any:
-        return getattr(getattr(self.model, "components", [self.model])[0], "target", None)
+        return target_of(self.model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -62,6 +84,8 @@ class Estimator(DensityMixin, BaseEstimator):
     def _rows(self, X: Any, y: Any = None, reset: bool = False) -> Any:
         if not reset:
             validation.check_is_fitted(self)
+        if self._target is not None:
+            _require_one_order(X, y=y)
         if hasattr(X, "columns"):  # a frame's columns keep their names and types
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
             named = self.model._wanted is not None or all(isinstance(n, str) for n in X.columns)
@@ -71,6 +95,10 @@ class Estimator(DensityMixin, BaseEstimator):
             labels = hasattr(self.model, "infer") or any(part._reads_labels for part in parts)
             kinds = {"dtype": None if labels else "numeric", "ensure_all_finite": "allow-nan"}
             rows = as_data(validation.validate_data(self, X, reset=reset, **kinds))
+        if rows.names is None and not reset and self._columns_in is not None:
+            rows = _frame(rows, self._columns_in)
+        if reset:
+            self._columns_in = rows.names
         if self._target is None:
             return rows
         names = rows.names or self._names(rows.shape[1])
@@ -88,12 +116,15 @@ class Estimator(DensityMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """`options`, such as sample_weight and lengths, go to the model's `fit`."""
         rows, model, seed = self._rows(X, y, reset=True), self.model, self.random_state
+        if not model._in_sequences:
+            _require_one_order(X, sample_weight=options.get("sample_weight"))
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
         options = {"rng": seed, **(self.options or {}), **options}
         beside = [options.get(name) for name in ("sample_weight", "lengths")]
         beside = [name for name in beside if isinstance(name, str)]
         names = [name for name in rows.names or () if name not in beside] or range(rows.shape[1])
+        self._columns_beside = beside
         if not model._event_ndim and rows.shape[1] > 1:
             model = _in_every_column(model, names)
         try:
@@ -116,13 +147,40 @@ class Estimator(DensityMixin, BaseEstimator):
         return self._ask("logpdf", X, y, **options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> float:
-        """The mean log density. Higher is better."""
-        scores = self.score_samples(X, y, **options)
+        """The mean log density, of the same rows and columns whatever the model. Higher is better.
+
+        A regression is scored on the rows that have all of X and y. Any other model must cover
+        every column of X. A collapsed fit scores -inf.
+        """
+        scores, rows = self.score_samples(X, y, **options), self._rows(X, y)
+        if rows.names is not None:
+            rows = rows.without([name for name in self._columns_beside if name in rows.names])
         if np.ndim(options.get("lengths", 0)) and sample_weight is not None:
             sample_weight = np.repeat(sample_weight, options["lengths"])
-        if sample_weight is not None:
-            scores = np.where(np.asarray(sample_weight) > 0, scores, 0)
-        return float(np.average(scores, weights=sample_weight))
+        _require_one_order(X, sample_weight=sample_weight)
+        gaps = rows.missing()
+        if self._target is None:
+            self._require_every_column(rows)
+            counted = ~gaps.all(axis=1)
+        else:
+            counted = ~gaps.any(axis=1)
+        weights = counted * (1.0 if sample_weight is None else np.asarray(sample_weight))
+        if not weights.any():
+            raise DataError("No row can be scored: each has a gap in X or y, or no weight")
+        if self.fit_.collapsed:
+            return -np.inf
+        return float(np.average(np.where(weights > 0, scores, 0), weights=weights))
+
+    def _require_every_column(self, rows: Data) -> None:
+        columns = scored_columns(self.model_)
+        if rows.names is None or columns is None or len(columns) == len(rows.names):
+            return
+        known = {*columns, *getattr(self.model_, "latent", ())}
+        if others := [name for name in rows.names if name not in known]:
+            raise DataError(
+                f"The model leaves out the columns {others}, and fewer columns always score "
+                "higher. Drop them from X, or add them to the model."
+            )
 
     @_if_model_has("predict")
     def predict(self, X: Any, **options: Any) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from expfam.core.model import Model, Values, frozen
+from expfam.data.axes import Axes
+from expfam.data.groups import Groups
 
 
 class Composite(Model):
@@ -27,6 +29,12 @@ class Composite(Model):
             | {k: parts[key]._domains[name] for k, (key, name) in owners.items()},
             _edges=tuple(k for k, (key, name) in owners.items() if name in parts[key]._edges),
         )
+        labelled = [p for p in parts.values() if p._groups is not None or p._axes is not None]
+        if labelled:
+            first = labelled[0]
+            if not all(part._batch_axes.same_as(first._batch_axes) for part in labelled):
+                raise ValueError("The parts are batches over different groups or dimensions")
+            vars(self).update(_groups=first._groups, _axes=first._axes)
 
     @property
     def _leaps(self) -> bool:
@@ -67,7 +75,14 @@ class Composite(Model):
         if names:
             return super().unset(*names)
         blank = self._with_parts([part.unset() for part in self._parts.values()])
-        return blank._replace(_groups=None, **dict.fromkeys(type(self)._domains))
+        return blank._replace(**dict.fromkeys(type(self)._domains))._labelled_as(None, None)
+
+    def _labelled_as(self, groups: Groups | None, axes: Axes | None) -> Self:
+        """The parts too, since users take them out."""
+        if groups is self._groups and axes is self._axes:
+            return self
+        parts = [part._labelled_as(groups, axes) for part in self._parts.values()]
+        return self._with_parts(parts)._replace(_groups=groups, _axes=axes)
 
     def _axis_labels(self, name: str) -> Any:
         key, own = self._owners.get(name, (None, None))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from expfam.core.fit import Fit
+from expfam.core.reading import Reader
 from expfam.core.univariate import Univariate
-from expfam.data.columns import ArrayData, Data
-from expfam.data.limits import MAX_MEMORY
-from expfam.data.source import open_source
+from expfam.data.block import Block
+from expfam.data.columns import ArrayData
 
 STRIDE = 32  # each round of the search looks this much more closely
 
@@ -18,10 +18,8 @@ STRIDE = 32  # each round of the search looks this much more closely
 class Sample:
     """The usable rows of the data, with the flat index of each one's group in the fit."""
 
-    def __init__(self, fit: Fit, data: Data, weights: Any, by: Any, axis: Any) -> None:
-        source = open_source(data, 0, weights, by, axis, 2**22, MAX_MEMORY)
-        parts = []
-        for block in map(source.block, range(source.count)):
+    def __init__(self, fit: Fit, reader: Reader) -> None:
+        def usable(block: Block) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
             x = block.data.floats()
             rows = block.counted(~np.isnan(x))
             codes = np.zeros(1, np.int32)
@@ -29,11 +27,12 @@ class Sample:
                 known = fit.model._groups
                 codes = block.groups.keys[0] if known is None else known.find(block.groups)
                 codes = codes[block.row_codes()[rows]]
-            parts.append((x[rows], None if block.weights is None else block.weights[rows], codes))
-        values, all_weights, all_codes = zip(*parts, strict=True)
+            return x[rows], None if block.weights is None else block.weights[rows], codes
+
+        values, weights, codes = zip(*reader.collect(usable), strict=True)
         self.x = np.concatenate(values)
-        self.weights = None if weights is None else np.concatenate(all_weights, dtype=np.float64)
-        self.codes = np.concatenate(all_codes) if fit._batch else None
+        self.weights = None if weights[0] is None else np.concatenate(weights, dtype=np.float64)
+        self.codes = np.concatenate(codes) if fit._batch else None
         self.sort()
 
     def sort(self) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
+from expfam.data.blas import blas_for
+
 # How far a given probability vector, direction or covariance may be from exact: float32 rounding.
 ROUNDING = 1e-6
 
@@ -319,7 +321,8 @@ class Covariance(Domain):
         asymmetry = np.abs(correlation - correlation.swapaxes(-1, -2)).max(axis=(-2, -1))
         symmetric = asymmetry <= ROUNDING
         correlation = np.where(symmetric[..., None, None], correlation, 0)
-        return symmetric & (np.linalg.eigvalsh(correlation)[..., 0] > 2e-15 * size)
+        with blas_for(size):
+            return symmetric & (np.linalg.eigvalsh(correlation)[..., 0] > 2e-15 * size)
 
     def dimension(self, shape: tuple[int, ...]) -> int:
         return shape[0] * (shape[0] + 1) // 2

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from expfam.data.threads import check_workers, run_all, serial_blas
+from expfam.data.blas import serial_blas
+from expfam.data.threads import check_workers, run_all
 
 CELLS = 2**18  # in a piece
 

@@ -13,6 +13,8 @@ from expfam.core.history import Replay
 from expfam.core.iterative import descend
 from expfam.core.request import Request
 from expfam.core.stats import Stats
+from expfam.data.axes import Axes, Axis
+from expfam.data.blas import blas_for
 from expfam.errors import DataError, GroupWarning, NoMLEError, warn
 from expfam.solvers.base import complain
 
@@ -35,13 +37,21 @@ def opened(family: Family, stats: Stats, request: Request) -> tuple[Any, Any]:
         family = _spread_fixed(family, stats, np.shape(summary.n))
     if request.start is not None:
         request.start = _spread_fixed(request.start, stats, np.shape(summary.n))
-    if part.groups is None and not 0 < summary.n < np.inf:
+    if part.groups is None and not 0 < float(summary.n) < np.inf:
         raise DataError(_OVERFLOW if summary.n else NOTHING)
     return family, summary
 
 
 @np.errstate(all="ignore")
 def fit_statistics(family: Family, stats: Stats, request: Request) -> Fit:
+    width = stats._layout.width
+    if width is None and request.solver is None and family._stacks:
+        return _fit_opened(family, stats, request)  # by formulas, with no matrices
+    with blas_for(width):
+        return _fit_opened(family, stats, request)
+
+
+def _fit_opened(family: Family, stats: Stats, request: Request) -> Fit:
     family, summary = opened(family, stats, request)
     spread = None
     if stats._layout.with_spread:
@@ -75,6 +85,10 @@ def _spread_fixed(family: Any, stats: Stats, batch: tuple[int, ...]) -> Any:
         return family._index(family._groups.places_of(groups, "The fixed parameters have"))
     if not (batch or family._batch_shape):
         return family
+    if stats._layout.axes is not None:
+        family = family._for_batch(stats._layout.axes)
+    elif groups is not None and family._axes is not None:
+        family = family._for_batch(Axes((Axis(len(groups), None, groups.labels),)))
     try:
         return family._broadcast(batch)
     except ValueError:
@@ -168,7 +182,7 @@ def batch_fit(
     for outcome, count in Counter(status[(status != "converged") & ~failed].tolist()).items():
         complain(outcome, request.solver or "the solver", count)
     groups = stats._part.groups if stats._layout.keyed else None
-    model = family._with(values)._replace(_groups=groups)
+    model = family._with(values)._labelled_as(groups, stats._layout.axes)
     return Fit(
         model, summary, request.free, request.method, steps, status, has_stderr=has_stderr,
         notes=request.notes, is_maximum=has_stderr and not request.ddof,

@@ -19,7 +19,7 @@ from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.threads import progress_bar
 from expfam.errors import DataError
 from expfam.solvers.base import complain
-from expfam.solvers.em import EM, Run, best_of
+from expfam.solvers.em import EM, Held, Run, best_of
 from expfam.summaries.base import Tallied
 
 
@@ -46,8 +46,8 @@ class Expected(Tallied):
 class EMFit(Fit):
     def with_stderr(self, data: Any, **options: Any) -> Fit:
         """This fit with standard errors from the observed information: two passes a parameter."""
-        summarise, expected = self._reading(data, options), self._summary
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
+            summarise, expected = self._reading(data, options), self._summary
             chart = Chart(self.model, self._free, expected)
             work = f"The standard errors of {chart.size} parameters"
             require_memory(64 * chart.size**2, MAX_MEMORY, work, "")
@@ -69,7 +69,7 @@ class Ascent:
         return self.summarise(model)
 
     @abstractmethod
-    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[str, ...]]: ...
+    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[Held, ...]]: ...
 
     def chart(self, model: Any) -> Chart:
         return Chart(model, self.free)
@@ -129,14 +129,15 @@ class Ascent:
         if status == "converged":
             names = run.model._runaways(self.maximise(run.model, run.expected)[0])
             run.notes += tuple(
-                f"{name} grows without limit: its rows are separated." for name in names
+                Held(f"{name} grows without limit: its rows are separated.") for name in names
             )
         complain(status, "EM")
         return EMFit(
             run.model, run.expected, self.free, "em", len(run.trace) - 1,
             "boundary" if run.notes and status == "converged" else status, has_stderr=False,
             is_maximum=run.expected.objective == run.expected.loglik,
-            history=Recorded(run.trace), notes=run.notes,
+            history=Recorded(run.trace), notes=tuple(held.note for held in run.notes),
+            collapsed=any(held.collapsed for held in run.notes),
         )  # fmt: skip
 
 

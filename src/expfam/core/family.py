@@ -67,11 +67,12 @@ class Family(Model):
         layout = Layout(
             self._statistic_name(),
             self._checked_width(reader.head) if is_vector else None,
-            reader.head.names if is_vector else None,
+            reader.names if is_vector else None,
             reader.shape,
             reader.keyed,
             with_spread,
             reader.max_memory,
+            reader.axes,
         )
 
         def summarise(block: Block) -> Part:

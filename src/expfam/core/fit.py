@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -16,6 +17,7 @@ from expfam.core.history import History
 from expfam.core.model import Model, Values, frozen
 from expfam.core.reading import Reader
 from expfam.core.stats import whole_if_possible
+from expfam.data.blas import blas_for
 from expfam.data.labels import plain
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import DataError
@@ -26,6 +28,7 @@ FAILURES = ("no_mle", "bad_data", "no_data")
 class Fit:
     """`model` has every parameter set. `method` and `n_iter` say how, and `notes` are remarks.
 
+    `collapsed` is whether the likelihood rests on a floor, and so cannot be compared.
     In a batch each figure is an array over the groups, with NaN where a group has none.
     """
 
@@ -45,10 +48,12 @@ class Fit:
         history: History | None = None,
         notes: tuple[str, ...] = (),
         n_params: int | None = None,
+        collapsed: bool = False,
     ) -> None:
         self.model = model
         self.method = method
         self.n_iter = n_iter
+        self.collapsed = collapsed
         self.notes, self._n_params = notes, n_params
         self._summary, self._free, self._outcome = summary, free, status
         self._has_stderr, self._is_maximum, self._history = has_stderr, is_maximum, history
@@ -56,6 +61,10 @@ class Fit:
     @property
     def _batch(self) -> tuple[int, ...]:
         return np.shape(self._summary.n)
+
+    def _blas(self) -> AbstractContextManager[None]:
+        """The context for work on the information matrix."""
+        return blas_for(self.n_params)
 
     @property
     def params(self) -> Values:
@@ -67,7 +76,18 @@ class Fit:
         return {name: _plain(value) for name, value in self.model._values().items()}
 
     def _presented(self, values: Values) -> Values:
-        return {name: self.model._presented(name, value) for name, value in values.items()}
+        return {name: self._as_given(name, value) for name, value in values.items()}
+
+    def _as_given(self, name: str, value: Any) -> Any:
+        """A parameter, or its errors, as users give it and with the data's coordinates."""
+        model = self.model
+        if model._axes is None:
+            return model._presented(name, value)
+        return model._axes.labelled(value, model._axis_labels(name))
+
+    def _over_batch(self, figure: Any) -> Any:
+        axes = self.model._axes
+        return figure if axes is None else axes.labelled(figure)
 
     @property
     def groups(self) -> np.ndarray | None:
@@ -77,12 +97,12 @@ class Fit:
     @property
     def n(self) -> Any:
         """The total weight of the rows that were used."""
-        return whole_if_possible(self._summary.n)
+        return self._over_batch(whole_if_possible(self._summary.n))
 
     @property
     def n_missing(self) -> Any:
         """The count of missing entries."""
-        return whole_if_possible(self._summary.n_missing.astype(np.int64))
+        return self._over_batch(whole_if_possible(self._summary.n_missing.astype(np.int64)))
 
     @property
     def n_params(self) -> int:
@@ -106,7 +126,7 @@ class Fit:
         for entries in self._boundary.values():
             at_limit = entries.reshape(*self._batch, -1).any(axis=-1)
             status[at_limit & (status == "converged")] = "boundary"
-        return frozen(status) if self._batch else str(status)
+        return self._over_batch(frozen(status)) if self._batch else str(status)
 
     @cached_property
     def _failed(self) -> Any:
@@ -115,9 +135,11 @@ class Fit:
     @cached_property
     def loglik(self) -> Any:
         """The total log-likelihood, with the base measure."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self.model._blas():
             total = self.model._loglik(self._summary)
-        return None if total is None else _plain(np.where(self._failed, np.nan, total))
+        if total is None:
+            return None
+        return self._over_batch(_plain(np.where(self._failed, np.nan, total)))
 
     @property
     def aic(self) -> Any:
@@ -130,18 +152,19 @@ class Fit:
         if self.loglik is None:
             return None
         with np.errstate(all="ignore"):
-            return _plain(self.n_params * np.log(self._summary.n) - 2 * self.loglik)
+            bic = self.n_params * np.log(self._summary.n) - 2 * np.asarray(self.loglik)
+        return self._over_batch(_plain(bic))
 
     @cached_property
     def trace(self) -> np.ndarray | None:
         """The log-likelihood at the start and after each iteration. None for a batch."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self.model._blas():
             return frozen(self._history.trace()) if self._history else None
 
     @cached_property
     def path(self) -> Values | None:
         """The free parameters by name, at the same moments as `trace`."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self.model._blas():
             path = self._history.path() if self._history else None
         return path and {name: frozen(values) for name, values in path.items()}
 
@@ -150,7 +173,7 @@ class Fit:
         """The standard errors that exist, with NaN for any entry that has none."""
         if not self._has_stderr:
             return {}
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             found = self.model._stderr(self._summary, self._free)
         errors = {}
         for name in (name for name in self._free if name in found):
@@ -203,7 +226,7 @@ class Fit:
             [np.reshape(e, (*self._batch, -1)) for e in self._errors.values()], -1
         )
         kept = np.flatnonzero(np.repeat([name in self._errors for name in self._free], sizes))
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             dependence = self.model._dependence(self._summary, self._free)
             correlation = np.eye(len(kept))
             if dependence is not None:
@@ -213,7 +236,7 @@ class Fit:
     def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any] | None]:
         """(low, high) by name: Wald intervals, on a scale that keeps them inside the range."""
         return {
-            name: ends and tuple(self.model._presented(name, end) for end in ends)
+            name: ends and tuple(self._as_given(name, end) for end in ends)
             for name, ends in self._intervals(level).items()
         }
 
@@ -237,8 +260,9 @@ class Fit:
         _check_level(level)
         likelihood.require_single(self, "profile_confint")
         likelihood.require_maximum(self, "profile_confint")
-        summarise = self._reading(data, options) if likelihood.is_local(self) else None
-        return likelihood.profile_intervals(self, level, names, summarise)
+        with self._blas():
+            summarise = self._reading(data, options) if likelihood.is_local(self) else None
+            return likelihood.profile_intervals(self, level, names, summarise)
 
     def _reading(self, data: Any, options: Values) -> Callable[[Any], Any]:
         """A pass over the fit's own data, at any model."""
@@ -258,16 +282,22 @@ class Fit:
 
         The others stay at their estimates. It is -inf outside a parameter's range.
         """
-        return likelihood.loglik_grid(self, axes)
+        with self.model._blas():
+            return likelihood.loglik_grid(self, axes)
 
     def __getitem__(self, key: Any) -> Fit:
-        """One group's fit: by its key after `by=`, and by its index after `axis=`."""
+        """One group's fit: by its key after `by=`, and by its index after `axis=`.
+
+        A cell of a DataArray is also picked by a dict of its labels, as in `fit[{"lat": 10}]`.
+        """
         if not self._batch:
             raise TypeError(
                 "Only a fit with by= or axis= has groups. Parameters are in fit.params."
             )
         groups = self.model._groups
-        if groups is not None:
+        if isinstance(key, dict):
+            key = self.model._batch_axes.cell_of(key)
+        elif groups is not None:
             key = tuple(map(plain, key)) if isinstance(key, tuple) else plain(key)
             if key not in groups.index:
                 raise KeyError(f"There is no group {key!r}")
@@ -318,4 +348,4 @@ def _check_level(level: float) -> None:
 
 
 def _plain(value: Any) -> Any:
-    return frozen(value) if np.ndim(value) else float(value)
+    return float(value) if isinstance(value, float) or not np.ndim(value) else frozen(value)

@@ -1,10 +1,10 @@
-"""The likelihood as a function: on a grid, profiled, and as a test between nested fits."""
+"""The likelihood as a function: on a grid, and profiled."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
@@ -36,6 +36,8 @@ def is_local(fit: Fit) -> bool:
 
 
 def require_maximum(fit: Fit, purpose: str) -> None:
+    if fit.collapsed:
+        raise ValueError(f"{purpose} cannot use a collapsed fit: its likelihood rests on a floor")
     short = np.isin(fit.status, ("max_iter", "diverged", "stalled")).any()
     if short or not fit._is_maximum or fit.loglik is None:
         raise ValueError(
@@ -190,39 +192,3 @@ def _by_springs(
             ends[side, j] = entry(pulled(pull), j)[0] if np.isfinite(pull) else pull
     low, high = ends.reshape(2, *np.shape(estimate))
     return low, high
-
-
-class LikelihoodRatio(NamedTuple):
-    statistic: float  # twice the gain in log-likelihood
-    df: int
-    pvalue: float
-
-
-def lr_test(null: Fit, full: Fit) -> LikelihoodRatio:
-    """The likelihood-ratio test of a fit against one of the same data whose model contains it.
-
-    The p-value is from the chi-squared distribution, which needs the null to lie inside the
-    full model's range: it does not hold for a parameter at a limit, or for a mixture's size.
-    """
-    for fit in (null, full):
-        if not hasattr(fit, "_summary"):
-            raise TypeError(f"lr_test needs two fits, not {fit!r}")
-        require_maximum(fit, "lr_test")
-    if null._batch != full._batch or not np.array_equal(null.groups, full.groups):  # type: ignore[arg-type]
-        raise ValueError("The fits have different groups")
-    if not np.allclose(null.n, full.n, rtol=1e-12, atol=0):
-        raise ValueError(f"The fits are of different data: n is {null.n} and {full.n}")
-    if null.model._measure != full.model._measure:
-        raise ValueError(f"A {null.model._measure} is not nested in a {full.model._measure}")
-    df, statistic = full.n_params - null.n_params, 2 * (full.loglik - null.loglik)
-    if df <= 0:
-        raise ValueError(
-            f"The null comes first and has fewer parameters, not {null.n_params} to {full.n_params}"
-        )
-    if np.any(statistic < -1e-9 * (np.abs(full.loglik) + full.n)):
-        raise ValueError("The null fits better, so it is not nested in the other model")
-    statistic = np.maximum(statistic, 0)
-    pvalue = special.chdtrc(df, statistic)
-    if null._batch:
-        return LikelihoodRatio(statistic, df, pvalue)
-    return LikelihoodRatio(float(statistic), df, float(pvalue))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager
 from math import prod
 from typing import Any, ClassVar, Self
 
@@ -11,9 +12,13 @@ import numpy as np
 
 from expfam.core.domains import Domain
 from expfam.core.draws import drawn
+from expfam.data.alignment import Given, line_up, with_columns
+from expfam.data.axes import Axes, Axis
+from expfam.data.blas import blas_for
 from expfam.data.columns import Data, FrameData, as_data
+from expfam.data.data_arrays import parameters_by_name
 from expfam.data.groups import Groups
-from expfam.data.indexed import axis_labels
+from expfam.data.indexed import axis_labels, is_data_array, is_pandas
 from expfam.data.labels import narrowed, object_array
 from expfam.data.limits import MAX_MEMORY, checked_count, require_memory
 from expfam.data.pointwise import map_rows
@@ -51,6 +56,7 @@ class Model(ABC):
     _measure: Any = "density"  # likelihoods compare only under one measure
 
     _groups: Groups | None = None  # what the batch axis stands for, after a fit with by=
+    _axes: Axes | None = None  # and its axes, after a fit with axis=
     _columns: tuple[Hashable, ...] | None = None  # the frame columns that a row is made of
 
     def __init_subclass__(cls) -> None:
@@ -69,22 +75,47 @@ class Model(ABC):
             if state[name] is not None:
                 state[name], any_set = frozen(domain.checked(name, state[name])), True
         if any_set:
+            if any(map(is_data_array, given.values())):
+                self._take_dimensions(given)
             self._take_labels(given)
             self._check_together()
 
+    def _take_dimensions(self, given: Values) -> None:
+        """Parameters that are DataArrays broadcast by name."""
+        event_ndims = {name: domain.ndim for name, domain in self._domains.items()}
+        arrays, axes = parameters_by_name(given, event_ndims)
+        for name, array in arrays.items():
+            vars(self)[name] = frozen(self._domains[name].checked(name, array))
+        vars(self)["_axes"] = axes
+
     def _take_labels(self, given: Values) -> None:
-        """A pandas parameter's labels name the columns of a row, and the groups of a batch."""
+        """A parameter's labels name the columns of a row, and the groups of a batch."""
         found: dict[bool, tuple[Hashable, ...]] = {}
+        indexes = []
         for name, domain in self._domains.items():
-            for from_end, labels in enumerate(reversed(axis_labels(given[name]))):
+            if is_pandas(given[name]) and given[name].ndim == domain.ndim + 1:
+                indexes.append(given[name].index)
+            # A DataArray's other axes have been matched by name.
+            n_axes = None if is_pandas(given[name]) else domain.ndim
+            for from_end, labels in enumerate(axis_labels(given[name])[::-1][:n_axes]):
                 if labels and found.setdefault(from_end < domain.ndim, labels) != labels:
                     raise ValueError(f"The labels of {name} differ from others in value or order")
         if True in found and self._event_ndim:
             vars(self)["_columns"] = found[True]
-        if False in found and len(self._batch_shape) == 1:
-            if len(set(found[False])) < len(found[False]):
-                raise ValueError("A parameter's index names its groups, so it cannot repeat")
-            vars(self)["_groups"] = Groups((narrowed(object_array(found[False])),), ("group",))
+        if not indexes or len(self._batch_shape) != 1:
+            return
+        index = indexes[0]
+        if not all(index.equals(other) for other in indexes):
+            raise ValueError("The labels of the parameters differ in value or order")
+        if False not in found:
+            # Rows that only count from 0 name no groups, but data may come in another order.
+            vars(self)["_axes"] = Axes((Axis(len(index), None, np.arange(len(index))),))
+        elif not index.is_unique:
+            raise ValueError("A parameter's index names its groups, so it cannot repeat")
+        else:
+            levels = map(index.get_level_values, range(index.nlevels))
+            keys = tuple(narrowed(object_array(level.tolist())) for level in levels)
+            vars(self)["_groups"] = Groups(keys, tuple(index.names))
 
     def _check_together(self) -> None:
         """Raise ValueError if parameters that are each in range do not go together."""
@@ -120,7 +151,7 @@ class Model(ABC):
                     f"{type(self).__name__} has no parameter {name!r}, only {list(self._domains)}"
                 )
         model = self._with(dict.fromkeys(names or self._domains))
-        return model if model._batch_shape else model._replace(_groups=None)
+        return model if model._batch_shape else model._labelled_as(None, None)
 
     def _require_set(self, purpose: str) -> None:
         if free := self._free():
@@ -163,6 +194,10 @@ class Model(ABC):
         """A basis for the coordinates, where only the data can say what a step of 1 should be."""
         return None
 
+    def _blas(self) -> AbstractContextManager[None]:
+        """The context for this model's linear algebra."""
+        return blas_for(getattr(self, "_width", None))
+
     # Batches
 
     @property
@@ -184,7 +219,32 @@ class Model(ABC):
 
     def _index(self, index: Any) -> Self:
         """The part of a batch that a NumPy index selects."""
-        return self._broadcast(self._batch_shape, lambda value: value[index])._replace(_groups=None)
+        part = self._broadcast(self._batch_shape, lambda value: value[index])
+        return (
+            part if self._groups is None and self._axes is None else part._labelled_as(None, None)
+        )
+
+    def _labelled_as(self, groups: Groups | None, axes: Axes | None) -> Self:
+        """A copy whose batch stands for these groups, or these axes."""
+        return self._replace(_groups=groups, _axes=axes)
+
+    @property
+    def _batch_axes(self) -> Axes:
+        if self._groups is not None:
+            return Axes((Axis(len(self._groups), None, self._groups.labels),))
+        return self._axes or Axes.of_shape(self._batch_shape)
+
+    def _laid_along(self, rows: Axes, places: tuple[int, ...] | None) -> Self:
+        """The batch on those axes of some rows, or on their last, and matched to their labels."""
+        cells = self._batch_axes.cells_for(rows, places)
+        return self._labelled_as(None, None) if cells is None else self._index(cells)
+
+    def _for_batch(self, other: Axes) -> Self:
+        """This batch in the order of another's dimensions and labels."""
+        own = self._batch_axes
+        return self._laid_along(
+            other, own.places_among(other) if own.named and other.named else None
+        )
 
     def _unfitted(self) -> Any:
         """Which groups hold NaN, since their fit failed."""
@@ -210,6 +270,11 @@ class Model(ABC):
         if self._columns is not None:
             return data.select(self._columns)
         return data.column(0) if self._event_ndim == 0 and data.shape[1] == 1 else data
+
+    def _lined_up(self, data: Any) -> Data:
+        """Rows in memory, with their columns matched by any labels that they have."""
+        given = line_up(Given(data), self._event_ndim, self._wanted)
+        return self._read(with_columns(given, self._wanted))
 
     def _as_batch_of_rows(self, data: Data) -> Data:
         """The data to fit, where a model can take one row alone."""
@@ -245,7 +310,10 @@ class Model(ABC):
         if np.any(self._unfitted()):
             raise ValueError("Some groups have no fit. Sample one that has, by fit[key].model.")
         batch = self._batch_shape
-        return drawn(lambda g, m: self._sample(g, (m, *batch)), n, self._row_cells, rng, workers)
+        with self._blas():
+            return drawn(
+                lambda g, m: self._sample(g, (m, *batch)), n, self._row_cells, rng, workers
+            )
 
     @property
     def _row_cells(self) -> int:

@@ -53,7 +53,7 @@ class ExponentialFamily(Family):
 
     def statistic(self, data: Any) -> np.ndarray:
         """T(x), along a new last axis. NaN where x is missing or outside the support."""
-        data = self._read(data)
+        data = self._lined_up(data)
         n_rows = prod(data.shape[: len(data.shape) - self._event_ndim])
         self._require_room(n_rows, f"T of {n_rows} rows", "Take fewer rows at a time.")
         return self._on_rows(type(self)._statistic_rows, data)
@@ -97,20 +97,22 @@ class ExponentialFamily(Family):
             raise ValueError(f"kl needs the same columns, not {self._columns} and {other._columns}")
         if self._groups and other._groups:
             other = other._index(other._groups.places_of(self._groups, "The other model has"))
-        with np.errstate(all="ignore"):
+        elif self._batch_shape:
+            other = other._for_batch(self._batch_axes)
+        with np.errstate(all="ignore"), self._blas():
             return self._per_model(np.maximum(self._kl(other), 0))
 
     def in_domain(self, eta: Any) -> Any:
         """Whether A(η) is finite."""
         eta = self._checked_vector(eta, "eta")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             inside = np.isfinite(eta).all(axis=-1) & np.asarray(self._in_domain(eta), bool)
         return inside if np.ndim(inside) else bool(inside)
 
     def log_partition(self, eta: Any = None) -> Any:
         """A(η), which is +inf outside the domain. By default η is the model's own."""
         eta = self._checked_vector(self.natural if eta is None else eta, "eta")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             return self._per_model(self._extended_log_partition(eta))
 
     def from_natural(self, eta: Any) -> Self:
@@ -118,14 +120,14 @@ class ExponentialFamily(Family):
         eta = self._checked_vector(eta, "eta")
         if not np.all(self.in_domain(eta)):
             raise ValueError(f"eta is outside the domain of {type(self).__name__}: {eta}")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             model = self._sized(eta.shape[-1])
             return model._reached(model._from_natural(eta), ValueError, f"eta = {eta}")
 
     def from_moments(self, mu: Any) -> Self:
         """The model with E T = mu, and the same structure."""
         mu = self._checked_vector(mu, "mu")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             model = self._sized(mu.shape[-1])
             return model._reached(model._from_moments(mu), NoMLEError, f"the moments {mu}")
 
@@ -184,10 +186,10 @@ class ExponentialFamily(Family):
 
     def _on_rows(self, function: Callable[[Any, Data], Any], data: Any) -> Any:
         self._require_held()
-        rows = self._read(data)
+        rows = self._lined_up(data)
         if len(rows.shape) < self._event_ndim:
             raise DataError(f"{type(self).__name__} needs rows that are vectors, not {data!r}")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             return function(self, self._aligned(rows))[()]
 
     def _require_room(self, n_vectors: int, work: str, alternatives: str) -> None:
@@ -202,7 +204,7 @@ class ExponentialFamily(Family):
 
     def _property(self, purpose: str, compute: Callable[[], Any], ndim: int) -> Any:
         self._require_set(purpose)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._blas():
             value = np.asarray(compute(), dtype=np.float64)
         shape = self._batch_shape + value.shape[value.ndim - ndim :]
         return self._per_model(value if value.shape == shape else np.broadcast_to(value, shape))
@@ -225,4 +227,4 @@ class ExponentialFamily(Family):
                 raise error(f"No {type(self).__name__} has {what}: {name} would be {value}")
         values = {name: np.array(value) for name, value in values.items()}
         model = self._with(values)
-        return model if model._batch_shape == self._batch_shape else model._replace(_groups=None)
+        return model if model._batch_shape == self._batch_shape else model._labelled_as(None, None)

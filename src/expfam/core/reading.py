@@ -5,24 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from expfam.core.stats import Part, merge
+from expfam.data.alignment import Given, line_up, rows_first, with_columns
+from expfam.data.axes import Axes
 from expfam.data.block import Block
 from expfam.data.chunks import Chunk, Chunks, Need, T, chained, named_columns, open_chunks
 from expfam.data.columns import Data, FrameData, is_chunked
 from expfam.data.limits import checked_limit
 from expfam.data.sampling import sample_rows
-from expfam.data.sequences import SequenceSource, edges_of, runs_of
-from expfam.data.source import Source, open_source, split_named
+from expfam.data.sequences import SequenceSource, runs_of, weights_of_sequences
+from expfam.data.shared_rows import Complete, SharedRows
+from expfam.data.source import Source, checked_axes, open_source, split_named
 from expfam.data.streams import ONCE
 from expfam.data.threads import check_workers, reduce_all
 from expfam.errors import DataError
 
 if TYPE_CHECKING:
     from expfam.core.model import Model
+
+FEW_CELLS = 2048  # in a block whose products no BLAS shares between threads
 
 
 @dataclass(slots=True)
@@ -32,11 +38,14 @@ class Cutter:
     model: Model
     axis: Any
     max_memory: float
+    complete: Complete | None = None
 
     def rows(self, data: Any, by: Any, weights: Any) -> tuple[Data, Any, Any]:
         data = self.model._read(data)
         if by is not None or weights is not None:
             data, by, weights = split_named(data, by, weights)
+        if self.complete is not None:
+            data = self.complete.applied(data)
         if self.axis is None or self.model._event_ndim:
             data = self.model._aligned(data)
         return self.model._as_batch_of_rows(data), by, weights
@@ -49,8 +58,7 @@ class Cutter:
         data = open_source(data, model._event_ndim, None, None, None, 2**20, limit).data
         lengths = runs_of(by.column(0)) if keyed else lengths
         if isinstance(sample_weight, str) and data.shape[0]:
-            firsts = edges_of(lengths, data.shape[0])[:-1]
-            weights = weights.floats()[np.minimum(firsts, data.shape[0] - 1)]
+            weights = weights_of_sequences(weights, lengths)
         return SequenceSource(data, weights, lengths, limit)
 
     def fold(
@@ -79,7 +87,10 @@ class Cutter:
             block.address = chunk.number, block.address
             return work(block)
 
-        return self.fold(self.source(chunk.data, **chunk.beside), placed, join, workers)
+        model, given = self.model, Given(chunk.data, axis=self.axis, **chunk.beside)
+        given = line_up(given, model._event_ndim, model._wanted, model._in_sequences)
+        source = self.source(given.data, given.sample_weight, given.by, given.lengths)
+        return self.fold(source, placed, join, workers)
 
 
 class Reader:
@@ -100,11 +111,21 @@ class Reader:
         check_workers(workers)
         self.model, self.max_memory, self.keyed = model, checked_limit(max_memory), by is not None
         self.workers, self.progress = workers, progress
-        self._cutter, self._chunks = Cutter(model, axis, self.max_memory), None
+        wanted, complete = model._wanted, None
+        if isinstance(data, SharedRows):
+            data, complete, wanted = data.data, data.rule, data.rule.columns
+        given = Given(data, by, sample_weight, axis, lengths)
+        given = line_up(given, model._event_ndim, wanted, model._in_sequences)
+        self._given, self._axis = given, given.axis
+        if axis is not None:
+            rows_first(given)
+        data, axis = with_columns(given, wanted), given.axis
+        by, sample_weight, lengths = given.by, given.sample_weight, given.lengths
+        self._cutter, self._chunks = Cutter(model, axis, self.max_memory, complete), None
         if not is_chunked(data):
             self._source = self._cutter.source(data, sample_weight, by, lengths)
             return
-        need = Need(model._read, model._wanted, model._in_sequences, self.max_memory)
+        need = Need(model._read, wanted, model._in_sequences, self.max_memory)
         self._named = [
             name for value in (by, sample_weight, lengths) for name in named_columns(value)
         ]
@@ -140,13 +161,35 @@ class Reader:
         return self._source.data if self._source.count else None
 
     @property
+    def width(self) -> int:
+        """The values in a row."""
+        return prod(self._source.data.shape[1:])
+
+    @property
     def shape(self) -> tuple[int, ...] | None:
         """Of the batch that `axis=` leaves."""
         return None if self._cutter.axis is None else self._source.shape
 
     @property
+    def axes(self) -> Axes | None:
+        """What the axes of that batch stand for."""
+        if self._axis is None or not self.shape:
+            return None
+        rows = self._given.axes_of(self._source.data, self.model._event_ndim)
+        return rows.left_by(checked_axes(self._axis, len(rows.each)))
+
+    @property
     def names(self) -> tuple[Hashable, ...] | None:
-        return self._source.data.names
+        """Of the columns."""
+        data, labels = self._source.data, self._given.columns
+        if data.names is not None or labels is None:
+            return data.names
+        names = tuple(self.model._wanted or labels)
+        return names if len(names) == data.shape[-1] else None
+
+    @property
+    def in_memory(self) -> bool:
+        return self._chunks is None
 
     @property
     def repeatable(self) -> bool:
@@ -162,11 +205,14 @@ class Reader:
         progress = False if quiet else self.progress
         if self._chunks:
             of_chunk = partial(self._cutter.fold_chunk, work, join)
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), self.model._blas():
                 return self._chunks.fold(of_chunk, join, self.workers, progress)
         if not self._source.count:
             return None
-        return self._cutter.fold(self._source, work, join, self.workers, progress)
+        if self._source.cells < FEW_CELLS:
+            return self._cutter.fold(self._source, work, join, self.workers, progress)
+        with self.model._blas():
+            return self._cutter.fold(self._source, work, join, self.workers, progress)
 
     def reduce(self, summarise: Callable[[Block], Part], quiet: bool = False) -> Part | None:
         """One pass: the merged parts of every block, or None if there are no rows."""
@@ -178,7 +224,8 @@ class Reader:
 
     def by_row(self, function: Callable[[Block], np.ndarray], empty: np.ndarray) -> np.ndarray:
         parts = self.collect(function) or [empty]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        result, rows = parts[0] if len(parts) == 1 else np.concatenate(parts), self._given.axes
+        return result if rows is None else rows.labelled(result)
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Block | None, bool]:
         return sample_rows(self.collect, size, self.model._in_sequences, rng, self.max_memory)

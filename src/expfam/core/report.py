@@ -72,8 +72,11 @@ def key_columns(fit: Fit) -> list[tuple[str, Any]]:
     """The columns that say which group a row is."""
     groups, batch = fit.model._groups, fit._batch
     if groups is not None:
-        return list(zip(map(str, groups.names), groups.keys, strict=True))
+        return list(zip(groups.titles, groups.keys, strict=True))
     places = np.indices(batch).reshape(len(batch), prod(batch))
+    if (axes := fit.model._axes) is not None and axes.named:
+        pairs = zip(axes.each, places, strict=True)
+        return [(str(a.name), at if a.labels is None else a.labels[at]) for a, at in pairs]
     return [("index" if len(batch) == 1 else f"index_{a}", at) for a, at in enumerate(places)]
 
 
@@ -89,7 +92,7 @@ def to_frame(fit: Fit, backend: str | None) -> Any:
     columns = [
         *_entries(fit, fit._flat_params),
         *_entries(fit, fit._errors, "_stderr"),
-        *((name, np.reshape(getattr(fit, name), -1)) for name in figures),
+        *((name, np.ravel(getattr(fit, name))) for name in figures),
     ]
     return make_frame(key_columns(fit), columns, backend)
 
@@ -118,6 +121,8 @@ def _one_summary(fit: Fit, title: str, level: float, most: int) -> Report:
     status = str(fit.status)
     if limits:
         status += f" at {', '.join(limits[:5])}{', ...' if len(limits) > 5 else ''}"
+    if fit.collapsed:
+        status = f"collapsed, so its likelihood rests on a floor; {status}"
     missing = f" ({fit.n_missing} missing)" if fit.n_missing else ""
     figures = {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
     known = "".join(f", {name} = {v:.10g}" for name, v in figures.items() if v is not None)
@@ -126,12 +131,12 @@ def _one_summary(fit: Fit, title: str, level: float, most: int) -> Report:
 
 
 def _batch_summary(fit: Fit, title: str, most: int) -> Report:
-    status = fit.status.reshape(-1)
+    status = np.ravel(fit.status)
     counts = ", ".join(f"{count} {what}" for what, count in Counter(status.tolist()).items())
     columns = [
         *key_columns(fit),
         *list(_entries(fit, fit._flat_params))[:MAX_COLUMNS],
-        ("n", np.reshape(fit.n, -1)),
+        ("n", np.ravel(fit.n)),
         ("status", status),
     ]
     rows = list(zip(*(values[:most] for _, values in columns), strict=True))

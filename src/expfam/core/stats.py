@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from expfam.data.axes import Axes
 from expfam.data.groups import Groups, unite
 from expfam.data.limits import require_memory
 from expfam.errors import DataError
@@ -46,6 +47,7 @@ class Layout(NamedTuple):
     keyed: bool
     with_spread: bool
     max_memory: float
+    axes: Axes | None = None  # what those of the batch stand for
 
 
 def whole_if_possible(value: Any) -> Any:
@@ -95,9 +97,24 @@ class Stats:
             return 0
         return np.arange(len(self._part.groups)).reshape(self._layout.shape or -1)
 
+    def _in_order_of(self, axes: Axes | None) -> Stats:
+        """With the cells of its batch matched to those of another, by their names and labels."""
+        own, part = self._layout.axes, self._part
+        if own is None or axes is None or part is None or own.same_as(axes):
+            return self
+        if sorted(own.shape) != sorted(axes.shape):
+            return self
+        cells = own.cells_for(axes, own.places_among(axes) if own.named and axes.named else None)
+        if cells is None:
+            return self
+        order = self._batch_index()[cells]
+        layout = self._layout._replace(shape=order.shape, axes=axes)
+        return Stats(layout, Part(part.summary.take(order.reshape(-1)), part.groups, part.fault))
+
     def __add__(self, other: Stats) -> Stats:
         if not isinstance(other, Stats):
             return NotImplemented
+        other = other._in_order_of(self._layout.axes)
         ours, theirs = self._layout, other._layout
         both = self._part is not None and other._part is not None
         for differs, what in (
@@ -119,6 +136,7 @@ class Stats:
             return other if self._part is None else self
         layout = ours._replace(
             columns=ours.columns or theirs.columns,
+            axes=ours.axes or theirs.axes,
             max_memory=max(ours.max_memory, theirs.max_memory),
         )
         with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,6 +29,10 @@ class Univariate(Family):
     _no_mle = CONSTANT
     _support: Any = REAL
     _period: ClassVar[float | None] = None  # of a density that repeats along the line
+
+    def _blas(self) -> AbstractContextManager[None]:
+        # A family of formulas has no matrices, and setting the limit takes a tenth of a small fit.
+        return nullcontext() if self._stacks else super()._blas()
 
     def cdf(
         self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None

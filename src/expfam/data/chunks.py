@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from expfam.data.columns import as_data, is_chunked
 from expfam.data.groups import is_list_of_columns
+from expfam.data.indexed import BY_POSITION, MOST_KEYS, labelled_keys, row_labels
 from expfam.data.sequences import edges_of
 from expfam.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 T = TypeVar("T")
 
@@ -68,15 +72,26 @@ class Beside:
         for option, value in given.items():
             if value is None or named_columns(value):
                 continue
+            if isinstance(value, list | tuple) and any(map(is_chunked, value[:MOST_KEYS])):
+                raise DataError(
+                    f"{option}= mixes Dask with other data: make them columns of a frame"
+                )
             several = option == "by" and not is_chunked(value) and is_list_of_columns(value, -1)
             parts = [as_data(each, tuples_are_labels=True) for each in value] if several else []
             self.arrays[option] = parts or [as_data(value, tuples_are_labels=option == "by")]
+        labelled = {**labelled_keys(given.get("by")), "sample_weight=": given.get("sample_weight")}
+        found = {name: row_labels(value) for name, value in labelled.items() if not in_sequences}
+        self.labels = {name: own.index for name, own in found.items() if own is not None}
         self.edges, self.in_sequences = None, in_sequences
         if "lengths" in self.arrays:
             lengths = self.arrays["lengths"][0]
             self.edges = edges_of(lengths, lengths.floats().sum())
         elif self.arrays and in_sequences and given["lengths"] is not None:
             raise DataError("Where lengths= names a column, sample_weight= must name one too")
+
+    def labels_between(self, start: int, stop: int) -> dict[str, pd.Index]:
+        """The labels that these rows must have, by the option that says so."""
+        return {name: index[start:stop] for name, index in self.labels.items() if index is not None}
 
     def cut(self, start: int, stop: int) -> dict[str, Any]:
         if self.edges is not None:
@@ -101,6 +116,17 @@ class Beside:
             if parts[0].shape[:1] != (1 if self.in_sequences and self.edges is None else size,):
                 each = "sequence" if self.in_sequences else "row"
                 raise DataError(f"{option}= has shape {parts[0].shape}, not one for each {each}")
+
+
+def require_same_rows(chunk: Any, expected: Mapping[str, pd.Index]) -> None:
+    """A chunk's labels cannot be looked up, since they may start again in each chunk."""
+    own = row_labels(chunk) if expected else None
+    for name, index in expected.items():
+        if own is not None and own.index is not None and not index.equals(own.index):
+            raise DataError(
+                f"{name} does not have the data's labels in the data's order. Make it a column of "
+                f"the data, and name that. {BY_POSITION}."
+            )
 
 
 class Need(NamedTuple):

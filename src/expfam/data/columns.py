@@ -14,6 +14,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from expfam._build import kernels
+from expfam.data.indexed import in_one_order, is_data_array, is_pandas
 from expfam.data.labels import (
     ABSENT,
     Encoded,
@@ -29,6 +30,7 @@ from expfam.errors import DataError
 
 Box = tuple[Any, ...]  # a slice for each leading axis
 _PLAIN_NUMBERS = {float, np.float64, type(None)}
+_WIDE_NUMBERS = (nw.Decimal, nw.Int128, nw.UInt128)  # with more digits than a float
 
 
 class Data(ABC):
@@ -182,6 +184,13 @@ def _number(value: Any) -> float:
     raise DataError(f"Expected real numbers, but found {value!r} ({type(value).__name__})")
 
 
+def _shortest(number: Decimal | int) -> Decimal | float:
+    """The same label in every block: the float that prints as it, if there is one."""
+    if number == int(number):
+        return int(number)
+    return float(number) if Decimal(repr(float(number))) == number else number
+
+
 class SeriesData(Data):
     """A pandas, Polars or Arrow column that is not a plain NumPy array."""
 
@@ -211,7 +220,7 @@ class SeriesData(Data):
         series = self.series
         if self._is_text() or self._is_zoned():
             return CodedData(self.labels(), None, None).array()
-        if self.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
+        if self.dtype in _WIDE_NUMBERS:
             return SeriesData(series.cast(nw.Float64)).array()
         if (self.dtype.is_integer() or self.dtype == nw.Boolean) and series.null_count():
             # Filled, so that the values keep their type.
@@ -226,6 +235,8 @@ class SeriesData(Data):
         return self.labels()
 
     def labels(self) -> Encoded:
+        if self.dtype in _WIDE_NUMBERS:
+            return self._exact_labels()
         if self._is_zoned():
             in_utc = self.series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
             return self._labelled(SeriesData(in_utc))
@@ -240,6 +251,15 @@ class SeriesData(Data):
             return from_polars(native)
         native = native.combine_chunks().dictionary_encode()
         return self._labelled(SeriesData(_as_narwhals(native.indices)))
+
+    def _exact_labels(self) -> Encoded:
+        """As floats, but for the numbers that a float would round into each other."""
+        rounded = self.array()
+        scale = 10.0 ** (getattr(self.dtype, "scale", 0) or 0)
+        if not (np.abs(rounded.values) * scale >= 1e15).any():
+            return rounded.labels()
+        labels, codes = encode(object_array(self.series.to_list()))
+        return Encoded(narrowed(object_array(map(_shortest, labels.tolist()))), codes)
 
     def _labelled(self, numbered: SeriesData) -> Encoded:
         """This column's own values as labels, given a column that is equal where it is."""
@@ -339,6 +359,9 @@ def _as_narwhals(data: Any) -> Any:
 
 def _from_series(series: Any) -> Data:
     native = series.to_native()
+    if series.implementation.is_pyarrow() and native.type == "string_view":
+        # Polars exports its text so, and Arrow can select no rows from it.
+        return SeriesData(_as_narwhals(native.cast("large_string")).alias(series.name))
     if series.implementation.is_pandas() and native.dtype == "category":
         labels = narrowed(object_array(native.array.categories.tolist()))
         return CodedData(Encoded(labels, native.array.codes), tuple(as_list(labels)), native.name)
@@ -354,12 +377,20 @@ def _from_sequence(items: Sequence[Any], tuples_are_labels: bool) -> Data:
         return ArrayData(object_array(items))
     if len(items) and isinstance(items[0], np.ma.MaskedArray):
         return as_data(np.ma.array(items))
+    if len(items) and is_pandas(items[0]):
+        items = in_one_order({f"row {i}": row for i, row in enumerate(items)})
     try:
         values = np.asarray(items)
     except ValueError:
         raise DataError("The rows of the data differ in length") from None
     # NumPy would turn the numbers beside a string into strings.
     return ArrayData(np.asarray(items, dtype=object) if values.dtype.kind in "SU" else values)
+
+
+def lined_up_columns(columns: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    """A dict of columns, with those that have labels in the order of the first."""
+    ordered = in_one_order({f"column {name!r}": column for name, column in columns.items()})
+    return dict(zip(columns, ordered, strict=True))
 
 
 def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
@@ -374,9 +405,15 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
     if isinstance(data, list | tuple | range):
         return _from_sequence(data, tuples_are_labels)
     if isinstance(data, Mapping):
-        return FrameData(
-            list(data), [as_data(part, tuples_are_labels=True) for part in data.values()]
-        )
+        columns = lined_up_columns(data).values()
+        return FrameData(list(data), [as_data(part, tuples_are_labels=True) for part in columns])
+    if getattr(type(data), "set_levels", None):  # a pandas MultiIndex
+        levels = map(data.get_level_values, range(data.nlevels))
+        return FrameData(data.names, list(map(as_data, levels)))
+    if is_data_array(data):
+        array = as_data(data.to_numpy())
+        array.name = data.name
+        return array
     if is_chunked(data):
         raise DataError(
             "This needs data in memory, or the names of columns, or one Dask series or frame"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from expfam.data.columns import Data, as_data
+from expfam.data.indexed import BY_POSITION
 from expfam.data.labels import (
     ABSENT,
     Encoded,
@@ -28,7 +29,39 @@ class Groups:
     """Distinct keys, as one array for each part of the key."""
 
     keys: tuple[np.ndarray, ...]
-    names: tuple[Hashable, ...]
+    names: tuple[Hashable, ...]  # None for a key that came with no name
+
+    @property
+    def titles(self) -> list[str]:
+        """A heading for each key."""
+        single = len(self.names) == 1
+        return [
+            str(name) if name is not None else "group" if single else f"group_{j}"
+            for j, name in enumerate(self.names)
+        ]
+
+    def in_order_of(self, other: Groups) -> Groups:
+        """With the keys paired with the other's: by name, or by position where one has none."""
+        if self.names == other.names:
+            return self
+        if len(self.names) != len(other.names):
+            raise DataError("These groups have different numbers of keys")
+        unpaired = list(range(len(self.names)))
+        paired: dict[int, int] = {}
+        for place, name in enumerate(other.names):
+            if same := [j for j in unpaired if name is not None and self.names[j] == name]:
+                paired[place] = same[0]
+                unpaired.remove(same[0])
+        for place, name in enumerate(other.names):
+            if place not in paired:
+                paired[place] = unpaired.pop(0)
+                if name is not None and self.names[paired[place]] is not None:
+                    raise DataError(
+                        f"The keys {self.titles} are not the keys {other.titles}. Give them the "
+                        f"same names. {BY_POSITION}."
+                    )
+        order = [paired[place] for place in range(len(paired))]
+        return Groups(tuple(self.keys[j] for j in order), tuple(self.names[j] for j in order))
 
     def __len__(self) -> int:
         return len(self.keys[0])
@@ -86,10 +119,11 @@ def combine(parts: Sequence[Encoded], names: tuple[Hashable, ...]) -> tuple[Grou
 
 def unite(parts: Sequence[Groups]) -> tuple[Groups, np.ndarray]:
     """The union of several sets of groups, and the code in it of each of their groups in turn."""
-    if len({len(part.keys) for part in parts}) > 1:
-        raise DataError("These groups have different numbers of keys")
+    parts = [part.in_order_of(parts[0]) for part in parts]
     columns = zip(*(part.keys for part in parts), strict=True)
-    return combine([encode(concatenated(column)) for column in columns], parts[0].names)
+    each_name = zip(*(part.names for part in parts), strict=True)
+    names = tuple(next((n for n in found if n is not None), None) for found in each_name)
+    return combine([encode(concatenated(column)) for column in columns], names)
 
 
 class Keys:
@@ -111,10 +145,8 @@ class Keys:
                 )
         if not self.columns:
             raise DataError("by= holds no keys")
-        self.names = tuple(
-            name if name not in (None, "") else "group" if len(self.columns) == 1 else f"group_{j}"
-            for j, name in enumerate(names or [column.name for column in self.columns])
-        )
+        names = names or tuple(column.name for column in self.columns)
+        self.names = tuple(None if name == "" else name for name in names)
 
     def encode(self, rows: slice, weights: np.ndarray | None = None) -> tuple[Groups, np.ndarray]:
         parts = [column.box((rows,)).labels() for column in self.columns]

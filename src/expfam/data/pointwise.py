@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from math import prod
 from typing import Any, Protocol, Self
 
 import numpy as np
 
+from expfam.data.alignment import Given, line_up, with_columns
+from expfam.data.axes import Axes, Axis
 from expfam.data.chunks import Chunk, Need, chained, open_chunks
 from expfam.data.columns import Data, is_chunked
 from expfam.data.groups import Groups, Keys
-from expfam.data.limits import MAX_MEMORY
+from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.source import checked_axes, split_named
 from expfam.data.threads import check_workers, run_all
 from expfam.errors import DataError
@@ -23,6 +26,7 @@ class Batch(Protocol):
     """What this module needs of a model."""
 
     _groups: Groups | None
+    _axes: Axes | None
 
     @property
     def _event_ndim(self) -> int: ...
@@ -30,7 +34,16 @@ class Batch(Protocol):
     @property
     def _batch_shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def _batch_axes(self) -> Axes: ...
+
+    def _blas(self) -> AbstractContextManager[None]: ...
+
     def _index(self, index: Any) -> Self: ...
+
+    def _labelled_as(self, groups: Groups | None, axes: Axes | None) -> Self: ...
+
+    def _laid_along(self, rows: Axes, places: tuple[int, ...] | None) -> Self: ...
 
     @property
     def _wanted(self) -> Any: ...
@@ -48,28 +61,106 @@ def map_rows(
     axis: Any,
     workers: int | None,
 ) -> Any:
+    """function(model, rows), where each row meets its own part of a batch."""
     check_workers(workers)
-    if is_chunked(data):
+    if by is not None and axis is not None:
+        raise DataError("Give by= or axis=, not both")
+    given = line_up(Given(data, by, axis=axis), model._event_ndim, model._wanted)
+    if given.axes is not None and given.axes.named:
+        with model._blas():
+            return _of_data_array(function, model, given, workers)
+    given.data, batch = with_columns(given, model._wanted), model._axes
+    if is_chunked(given.data):
+        return _of_chunks(function, model, given, workers)
+    with model._blas():
+        result = _of_rows(function, model, given, workers)
+    if batch is not None and batch.named and np.ndim(data) == model._event_ndim:
+        return batch.labelled(result)  # one row, such as a probability, for every cell
+    return result
 
-        def of_chunk(chunk: Chunk, workers: int | None) -> list[Any]:
-            return [map_rows(function, model, chunk.data, chunk.beside["by"], axis, workers)]
 
-        chunks = open_chunks(data, Need(model._read, model._wanted, False, MAX_MEMORY), axis, by=by)
-        parts: list[Any] | None = chunks.fold(of_chunk, chained, workers, False)
-        return np.concatenate(parts or [[]])
-    data, by, _ = split_named(model._read(data), by, None)
-    if axis is None:
+def _of_data_array(
+    function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
+) -> Any:
+    """As xarray broadcasts: by name, and over any dimension of the batch that the data lack."""
+    rows, batch = given.axes, model._batch_axes
+    assert rows is not None
+    if given.by is None and not batch.named:
+        model = _spread(model, rows, given.axis)
+    elif given.by is None:
+        model, batch = _at_selected_labels(model, batch, rows)
+        own_ndim, rows = len(rows.each), rows.joined_by(batch)
+        if added := tuple(range(own_ndim, len(rows.each))):
+            work = f"A result over the dimensions {list(rows.names)}"
+            require_memory(8 * prod(rows.shape), MAX_MEMORY, work, "Do they have the fit's names?")
+            given.data = np.expand_dims(given.data, added)
+        model = _spread(model, rows, None)
+    data = with_columns(given, model._wanted)
+    evaluate = _of_chunks if is_chunked(data) else _of_rows
+    return rows.labelled(evaluate(function, model, Given(data, given.by), workers))
+
+
+def _at_selected_labels(model: Batch, batch: Axes, rows: Axes) -> tuple[Batch, Axes]:
+    """After `data.sel(lat=20)` the data lack that dimension, but still say where they are."""
+    chosen = {
+        place: axis.places_of(Axis(1, axis.name, rows.coords[axis.name].values[None]), True)[0]
+        for place, axis in enumerate(batch.each)
+        if axis.labels is not None and axis.name in rows.coords and not rows.coords[axis.name].dims
+    }
+    if not chosen:
+        return model, batch
+    index = tuple(chosen.get(place, slice(None)) for place in range(len(batch.each)))
+    left = batch.left_by(tuple(chosen))
+    return model._index(index)._labelled_as(None, left), left
+
+
+def _of_chunks(
+    function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
+) -> Any:
+    axis = given.axis  # taken out, so that the function sent to workers holds no data
+
+    def of_chunk(chunk: Chunk, workers: int | None) -> list[Any]:
+        rows = model._read(chunk.data).shape
+        part = _part_for_chunk(model, chunk, rows[: len(rows) - model._event_ndim])
+        return [map_rows(function, part, chunk.data, chunk.beside["by"], axis, workers)]
+
+    need = Need(model._read, model._wanted, False, MAX_MEMORY)
+    parts = open_chunks(given.data, need, axis, by=given.by).fold(of_chunk, chained, workers, False)
+    return np.concatenate(parts or [[]])
+
+
+def _part_for_chunk(model: Batch, chunk: Chunk, rows: tuple[int, ...]) -> Batch:
+    """The model for a chunk alone, where its batch runs along the axis that is cut."""
+    batch, axes = model._batch_shape, model._axes
+    if axes is not None and axes.fitted_ndim == len(rows) and axes.kept[0] == 0:
+        model = model._index(
+            tuple(slice(None) if a in axes.kept else None for a in range(len(rows)))
+        )
+    elif len(batch) != len(rows) or chunk.beside["by"] is not None:
+        return model
+    if batch[0] == 1:
+        return model
+    if chunk.start is None:
+        raise DataError("Parameters that run along the rows need partitions of known length")
+    return model._index(slice(chunk.start, chunk.start + rows[0]))
+
+
+def _of_rows(
+    function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
+) -> Any:
+    data, by, _ = split_named(model._read(given.data), given.by, None)
+    axes = model._axes
+    by_column = axes is not None and axes.kept == (1,) and axes.shape != (1,)
+    if model._event_ndim or (given.axis is None and not by_column):
         data = model._aligned(data)
     if len(data.shape) < model._event_ndim:
         raise DataError("Expected a vector, or one vector a row, but found a single value")
     rows = data.shape[: len(data.shape) - model._event_ndim]
-    if by is not None and axis is not None:
-        raise DataError("Give by= or axis=, not both")
     if by is not None:
         shape, part_of = rows, _by_key(model, by, rows)
     else:
-        if axis is not None:
-            model = _along(model, axis, rows)
+        if given.axis is not None or axes is not None or model._groups is not None:
+            model = _spread(model, given.axes_of(data, model._event_ndim), given.axis)
         shape, part_of = _broadcasting(model, rows)
     # Only rows that run along the first axis of the result can be cut into blocks.
     divisible = len(rows) == len(shape) > 0 and rows[0] == shape[0] > 1
@@ -107,16 +198,22 @@ def _broadcasting(
     return shape, lambda block: model
 
 
-def _along(model: Batch, axis: Any, rows: tuple[int, ...]) -> Batch:
-    reduced = checked_axes(axis, len(rows))
-    kept = tuple(n for a, n in enumerate(rows) if a not in reduced)
-    if model._batch_shape not in (kept, ()):
-        raise DataError(
-            f"axis={axis} leaves shape {kept}, but the parameters have shape {model._batch_shape}"
-        )
-    if not model._batch_shape:
+def _spread(model: Batch, rows: Axes, axis: Any) -> Batch:
+    """The model with its batch laid along the rows: as `axis` says, or else as it was fitted."""
+    batch = model._batch_axes
+    if axis is None:
+        return model._laid_along(rows, batch.places_among(rows))
+    left = rows.left_by(checked_axes(axis, len(rows.each)))
+    if not batch.each:
         return model
-    return model._index(tuple(None if a in reduced else slice(None) for a in range(len(rows))))
+    if len(left.each) == len(batch.each):
+        model = model._laid_along(rows, left.kept)
+        padded = (1,) * len(rows.each) + model._batch_shape
+        if tuple(padded[a - len(rows.each)] for a in left.kept) == left.shape:
+            return model
+    raise DataError(
+        f"axis={axis} leaves shape {left.shape}, but the parameters have shape {batch.shape}"
+    )
 
 
 def _by_key(model: Batch, by: Any, rows: tuple[int, ...]) -> Callable[[slice], Batch]:

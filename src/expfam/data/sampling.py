@@ -14,18 +14,22 @@ from expfam.data.columns import joined
 STRETCH = 250  # consecutive rows of a sequence
 
 
-def _measure(block: Block) -> tuple[Any, int, float | None]:
-    total = None if block.weights is None else float(block.weights.sum(dtype=np.float64))
-    return block.address, block.n_rows, total
+def _measure(block: Block) -> tuple[Any, int, int, float | None]:
+    """Its address, its rows, those of them that have weight, and their total."""
+    if block.weights is None:
+        return block.address, block.n_rows, block.n_rows, None
+    total = float(block.weights.sum(dtype=np.float64))
+    return block.address, block.n_rows, int(np.count_nonzero(block.weights)), total
 
 
 def _draw(marks: dict[Any, np.ndarray], by_weight: bool, block: Block) -> tuple[Any, ...]:
-    """`marks` are each block's rows; or, by weight, places along its running total."""
+    """`marks` count each block's rows that have weight; or, by weight, lie along their total."""
     rows, weights = marks[block.address], block.weights
     if by_weight and weights is not None:
         found = np.searchsorted(np.cumsum(weights, dtype=np.float64), rows, "right")
         rows, weights = np.unique(np.minimum(found, block.n_rows - 1), return_counts=True)
     elif weights is not None:
+        rows = np.flatnonzero(weights)[rows]
         weights = weights[rows]
     opens = None if block.edges is None else np.isin(rows, block.edges)
     return rows, joined([block.data.take(rows)]) if len(rows) else None, weights, opens
@@ -35,12 +39,14 @@ def sample_rows(
     collect: Callable[[Callable[[Block], Any]], list[Any]], size: int, in_sequences: bool,
     rng: np.random.Generator, max_memory: float,
 ) -> tuple[Block | None, bool]:  # fmt: skip
-    """About `size` rows at most, and whether they are all that there are."""
+    """About `size` rows at most of those that have weight, and whether they are all of them."""
     if not (measures := collect(_measure)):
         return None, True
-    addresses, sizes, totals = zip(*measures, strict=True)
-    starts = np.cumsum([0, *sizes])
-    whole, n_rows, ends = starts[-1] <= size, starts[-1], starts
+    addresses, sizes, counted, totals = zip(*measures, strict=True)
+    starts, ends = np.cumsum([0, *sizes]), np.cumsum([0, *counted])
+    if not (n_rows := ends[-1]):
+        return None, True
+    whole = n_rows <= size
     by_weight = not (whole or in_sequences) and any(totals)
     if whole:
         marks = np.arange(n_rows)

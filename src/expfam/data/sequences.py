@@ -40,6 +40,15 @@ def keys_of_runs(keys: Data) -> np.ndarray:
     return labels[codes[np.cumsum(runs_of(keys)) - 1]]
 
 
+def weights_of_sequences(column: Data, lengths: Any) -> np.ndarray:
+    """From a column that holds each sequence's weight in all its rows."""
+    weights, edges = column.floats(), edges_of(lengths, column.shape[0])
+    each = weights[np.minimum(edges[:-1], len(weights) - 1)]
+    if not np.array_equal(np.repeat(each, np.diff(edges)), weights, equal_nan=True):
+        raise DataError("A sequence has one weight, but sample_weight= varies within one")
+    return each
+
+
 def require_distinct(keys: list[np.ndarray]) -> None:
     """Of the sequences of every chunk."""
     if (

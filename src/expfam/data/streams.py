@@ -11,10 +11,13 @@ from itertools import accumulate, chain, islice, pairwise
 from math import prod
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from expfam.data.chunks import Beside, Chunk, Chunks, Need, T
+from expfam.data.chunks import Beside, Chunk, Chunks, Need, T, require_same_rows
 from expfam.data.columns import Data, FrameData, joined
+from expfam.data.data_arrays import axes_of, like_first_chunk
+from expfam.data.indexed import is_data_array
 from expfam.data.limits import require_memory
 from expfam.data.sequences import keys_of_runs, require_distinct, runs_of
 from expfam.data.threads import FAN_IN, default_workers, progress_bar, reduce_all
@@ -58,9 +61,22 @@ class Sequential(Chunks):
         self.chunks, self.need, self.beside = chunks, need, beside
         self.first: tuple[Any, tuple[int, ...]] | None = None  # its columns and a row's shape
 
+    def _read(self, chunks: Iterable[Any]) -> Iterator[Data]:
+        """While a chunk still has its labels, they are matched."""
+        start, first_array = 0, None
+        for chunk in chunks:
+            if is_data_array(chunk) and chunk.ndim:
+                first_array = first_array or axes_of(chunk, chunk.ndim)
+                chunk = like_first_chunk(chunk, first_array)
+            data = self.need.read(chunk)
+            stop = start + sum(data.shape[:1])
+            require_same_rows(chunk, self.beside.labels_between(start, stop))
+            yield data
+            start = stop
+
     def _checked(self, chunks: Iterable[Any]) -> Iterator[Data]:
         wanted = {*(self.need.columns or ()), *self.beside.names}
-        for number, data in enumerate(map(self.need.read, chunks)):
+        for number, data in enumerate(self._read(chunks)):
             if not data.shape:
                 raise DataError("A stream needs chunks of rows, but this one gives single values")
             if not data.shape[0]:
@@ -72,8 +88,9 @@ class Sequential(Chunks):
             if data.shape[1:] != shape or set(data.names or ()) != set(names or ()):
                 first, later = (list(each or ()) or size for each, size in (self.first, own))
                 raise DataError(f"The first chunk's rows are {first}, but chunk {number}'s {later}")
-            reordered = isinstance(data, FrameData) and names != data.names
-            yield data.select(names) if reordered else data
+            if isinstance(data, FrameData) and names != data.names:
+                data = data.select(names)
+            yield data
 
     def _whole_sequences(self, chunks: Iterator[Data]) -> Iterator[Data]:
         """The same rows, cut only where a sequence ends."""
@@ -193,6 +210,10 @@ class Stream:
             raise DataError(f"The chunks have been used: {ONCE}")
         self._used = True
         found = self._source() if callable(self._source) else self._source
+        if hasattr(type(found), "collect_batches"):
+            return found.collect_batches()
+        if isinstance(nw.from_native(found, pass_through=True), nw.DataFrame):
+            return [found]  # as it is, since Arrow would make a column of a pandas index
         if hasattr(found, "__arrow_c_stream__"):
             arrow = needs("pyarrow", "files")
             try:
@@ -210,13 +231,17 @@ class Stream:
         return f"stream(<{type(self._source).__name__}>)"
 
 
+def is_query(data: Any) -> bool:
+    """Whether it is a Polars LazyFrame or a DuckDB relation, whose rows come when asked for."""
+    return hasattr(type(data), "collect_batches") or hasattr(type(data), "fetch_arrow_reader")
+
+
 def stream(source: Any) -> Stream:
     """Data in chunks: an iterable of arrays or frames, a function that returns one, or an Arrow
     stream. A fit that takes several passes needs a source that can be read again.
     """
-    known = (
-        callable(source) or isinstance(source, Iterable) or hasattr(source, "__arrow_c_stream__")
-    )
+    is_arrow = hasattr(source, "__arrow_c_stream__")
+    known = callable(source) or isinstance(source, Iterable) or is_arrow or is_query(source)
     if not known or isinstance(source, str | bytes | os.PathLike | Mapping):
         raise TypeError(
             "stream takes an iterable of chunks, a function that returns one, or an Arrow stream; "

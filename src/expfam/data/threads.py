@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from expfam.data.blas import serial_blas as serial_blas
+
 T = TypeVar("T")
 
 FAN_IN = 8  # results merged at a time
@@ -143,40 +145,10 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
         wait([coming])
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any worker is inside, since its limit is process-wide."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.controller: Any = None
-        self.limits: Any = None
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.controller is None:
-                from threadpoolctl import ThreadpoolController
-
-                self.controller = ThreadpoolController()
-            if self.users == 0:
-                self.limits = self.controller.limit(limits=1, user_api="blas")
-            self.users += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if self.users == 0:
-                self.limits.restore_original_limits()
-
-
-serial_blas = _SerialBlas()
-
-
 def _forget_threads() -> None:
     """A forked child has none of its parent's threads, and may be given other cores."""
     _pool.cache_clear()
     default_workers.cache_clear()
-    serial_blas.lock, serial_blas.users = threading.Lock(), 0
 
 
 if hasattr(os, "register_at_fork"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import product
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from expfam.core.model import Model, Values
 from expfam.core.natural import block_diagonal, diagonal, outer
 from expfam.core.reading import Reader
 from expfam.core.stats import Layout, Part, Stats
+from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.columns import CodedData, Data, FrameData
 from expfam.data.labels import ABSENT, Encoded
@@ -151,6 +153,9 @@ class BayesNet(Composite, Queries):
         self._require_set("to_multivariate_normal")
         return gaussian.joint_normal(self)
 
+    def _blas(self) -> AbstractContextManager[None]:
+        return blas_for(len(self._dag.others))
+
     def _key_shape(self, name: Hashable) -> tuple[int, ...]:
         return tuple(
             len(self._variables.states_of(place) or ()) for place in self._dag.key_places(name)
@@ -282,7 +287,8 @@ class BayesNet(Composite, Queries):
         self._require_free()
         refuse_batches(options)
         start = None if start is None else checked_start(self, start)
-        return fit_network(self, data, pseudocount, solver, start, rng, options)
+        with self._blas():
+            return fit_network(self, data, pseudocount, solver, start, rng, options)
 
     def _scored(self, data: Any, **options: Any) -> Fit:
         return fit_network(self, data, 0, None, None, None, options)

@@ -31,6 +31,7 @@ from expfam.latent.emissions import Weighed
 from expfam.latent.updates import floors, update_set
 from expfam.networks.rows import CodedRows, expected_counts
 from expfam.networks.tables import screen
+from expfam.solvers.em import Held
 from expfam.summaries.base import Tallied
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
@@ -53,12 +54,14 @@ class NodeRows:
     """A Reader's rows as one node's family sees them, grouped by its labelled parents."""
 
     keyed = False
+    axes = None
 
     def __init__(self, reader: Reader, model: Any, name: Hashable, grouped: bool) -> None:
         self.reader, self.model, self.name = reader, model, name
         size = prod(model._key_shape(name))
         self.shape = (size,) if grouped and model._dag.keys[name] else None
         self.head, self.max_memory = own_columns(model._dag, name, reader.head), reader.max_memory
+        self.names = self.head.names
 
     def reduce(self, summarise: Callable[[Block], Part]) -> Part | None:
         model, name, shape = self.model, self.name, self.shape
@@ -193,7 +196,7 @@ class NetworkAscent(Ascent):
                 expected.objective += self.pseudocount * np.log(model.table(name)).sum()
         return expected
 
-    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[str, ...]]:
+    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[Held, ...]]:
         blank, dag = self.blank, self.blank._dag
         if gaussian.is_linear(dag):
             rows, weights = gaussian.with_moments(dag.names, expected.statistics)
@@ -207,7 +210,7 @@ class NetworkAscent(Ascent):
             parts, held = update_set(blanks, current, summary, "full", least[None])
             for j, own in enumerate(held):
                 where = f" where {_combinations(blank, name, np.array([j]))}" if shape else ""
-                notes += [f"{name}{where} {note}." for note in own]
+                notes += [Held(f"{name}{where} {note}.", collapsed) for note, collapsed in own]
             for key in node._free():
                 value = np.array([part._values()[key] for part in parts])
                 values[f"{name}.{key}"] = value.reshape(shape + value.shape[1:])

@@ -60,8 +60,8 @@ class Categorical(Univariate, Proportions):
 
     def __init__(self, *, probs: Any = None, states: Any = None) -> None:
         states = None if states is None else checked_states(states)
-        if len(axis_labels(probs)) == 1 and (states is None or any(axis_labels(probs))):
-            probs = probs.to_dict()
+        if len(labels := axis_labels(probs)) == 1 and (states is None or any(labels)):
+            probs = dict(zip(labels[0] or range(len(probs)), probs.to_numpy(), strict=True))
         if isinstance(probs, Mapping):
             states = states or checked_states(probs)
             if set(states) != set(probs):

@@ -14,6 +14,7 @@ from expfam.core.stats import Fault, Part, merge
 from expfam.data.block import Block
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError
+from expfam.solvers.em import Held
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
@@ -44,7 +45,7 @@ def expect(model: Any, reader: Reader) -> Expected:
 
 
 class _Ascent(Ascent):
-    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[str, ...]]:
+    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[Held, ...]]:
         blank: Any = self.blank
         request = Request(self.free)
         following = blank._with(request.estimate(blank, expected.statistics))

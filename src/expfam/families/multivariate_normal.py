@@ -20,6 +20,7 @@ from expfam.core.reading import Reader
 from expfam.core.request import Request
 from expfam.core.stats import Stats
 from expfam.core.vector import Vector
+from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.columns import Data, as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
@@ -38,9 +39,11 @@ def _whitener(cov: np.ndarray) -> tuple[np.ndarray, Any]:
     usable = MultivariateNormal.cov.contains(cov)[..., None, None]
     cov = np.where(usable, cov, np.eye(cov.shape[-1]))
     sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
-    factor = np.linalg.cholesky(correlation_of(cov))
+    with blas_for(cov.shape[-1]):
+        factor = np.linalg.cholesky(correlation_of(cov))
+        inverse = np.linalg.inv(factor)
     half_log_det = np.log(np.diagonal(factor, axis1=-2, axis2=-1) * sd).sum(axis=-1)
-    return np.where(usable, np.linalg.inv(factor) / sd[..., None, :], np.nan), half_log_det
+    return np.where(usable, inverse / sd[..., None, :], np.nan), half_log_det
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:
@@ -123,7 +126,8 @@ class MultivariateNormal(Vector, ExponentialFamily):
             raise ValueError("condition needs one model, finite values, and a column left over")
         if rest.all():
             return self
-        filled, _, spread = self._filled(row[None], np.ones(1))
+        with self._blas():
+            filled, _, spread = self._filled(row[None], np.ones(1))
         columns = self._columns and tuple(
             name for name, kept in zip(names, rest, strict=True) if kept
         )
@@ -255,7 +259,8 @@ class MultivariateNormal(Vector, ExponentialFamily):
             reader = Reader(self, data, **options)
             if not request.free:
                 return Fit(self, expect(self, reader), (), "fixed", 0)
-            return fit_incomplete(self, reader, request)
+            with blas_for(reader.width):
+                return fit_incomplete(self, reader, request)
 
     def _summary_at(self, reader: Reader) -> Expected:
         return expect(self, reader)

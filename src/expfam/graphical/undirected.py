@@ -13,6 +13,7 @@ from expfam.core.model import Model, Values
 from expfam.core.natural import ExponentialFamily
 from expfam.core.reading import Reader
 from expfam.core.stats import Layout, Part, Stats
+from expfam.data.blas import blas_for
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY
@@ -147,7 +148,7 @@ class Undirected(Network, ExponentialFamily):
         mu = self._checked_vector(mu, "mu")
         if mu.ndim > 1 or not np.isfinite(mu).all():
             raise ValueError(f"mu must be one vector of finite numbers, not {mu}")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), blas_for(len(mu)):
             return self._with(self._from_moments(mu))
 
     def _from_moments(self, mu: np.ndarray) -> Values:
@@ -196,7 +197,9 @@ class Undirected(Network, ExponentialFamily):
         refuse_batches(options)
         start = None if start is None else checked_start(self, start)
         with np.errstate(all="ignore"):
-            return Fitting(self, data, method, l1, l2, options).run(solver, start, rng)
+            fitting = Fitting(self, data, method, l1, l2, options)
+            with blas_for(fitting.space.size):
+                return fitting.run(solver, start, rng)
 
     def _scored(self, data: Any, **options: Any) -> Fit:
         refuse_batches(options)

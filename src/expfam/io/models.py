@@ -91,6 +91,7 @@ def describe(model: Any) -> dict[str, Any]:
     fields = {"name": name, "structure": _structure(model), "parameters": values}
     extras = {
         "groups": model._groups,
+        "axes": model._axes,
         "columns": model._columns,
         "logs": getattr(model, "_logs", None),
     }
@@ -99,7 +100,7 @@ def describe(model: Any) -> dict[str, Any]:
 
 def rebuild(
     name: str, structure: dict[str, Any], parameters: dict[str, Any], groups: Any = None,
-    columns: Any = None, logs: Any = None,
+    columns: Any = None, logs: Any = None, axes: Any = None,
 ) -> Model:  # fmt: skip
     """The parameters are put in as they are, since a constructor would round them afresh."""
     model = _lattice(**structure) if "periodic" in structure else KINDS[name](**structure)
@@ -110,4 +111,4 @@ def rebuild(
             if not np.all(domain.contains(value) | failed):
                 raise ValueError(f"{key} is out of its range")
     model = model._with(parameters | ({} if logs is None else {"_logs": logs}))
-    return model._replace(_groups=groups, _columns=columns)
+    return model._replace(_columns=columns)._labelled_as(groups, axes)

@@ -1,7 +1,7 @@
 """Models, statistics and fits as versioned JSON. Loading builds only the types named here.
 
-The names and fields below are the stored format: a change needs a new VERSION, and a step in
-`load` that brings older files up to it.
+The names and fields below are the stored format. A field may be added, if `_completed` supplies it
+for the files that lack it. Any other change needs a new VERSION, and a step in `load`.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from expfam.core.fit import Fit
 from expfam.core.history import Recorded
 from expfam.core.model import Model
 from expfam.core.stats import Fault, Layout, Part, Stats
+from expfam.data.axes import Axes, Axis, Coordinate
 from expfam.data.chunks import Place
 from expfam.data.groups import Groups
 from expfam.data.limits import require_memory
@@ -43,15 +44,18 @@ VERSION = 1
 MAX_TEXT = 2**30  # characters
 
 _FIT = "model _summary _free method n_iter _outcome"
-_FIT_REST = "notes _n_params _has_stderr _is_maximum _history"
+_FIT_REST = "notes _n_params _has_stderr _is_maximum _history collapsed"
 # For each name: the class, the attributes that its constructor takes, and those that are set after.
 RECORDS: dict[str, tuple[type, str, str]] = {
     "stats": (Stats, "_layout _part", ""),
-    "layout": (Layout, "family width columns shape keyed with_spread max_memory", ""),
+    "layout": (Layout, "family width columns shape keyed with_spread max_memory axes", ""),
     "part": (Part, "summary groups fault", ""),
     "fault": (Fault, "position value rule column incomplete", ""),
     "place": (Place, "partition row", ""),
     "groups": (Groups, "keys names", ""),
+    "axes": (Axes, "each coords fitted_ndim kept", ""),
+    "axis": (Axis, "size name labels levels", ""),
+    "coordinate": (Coordinate, "dims values attrs", ""),
     "variables": (Variables, "names labels shape", ""),
     "counts": (Counts, "tally labels counts declared unlisted", ""),
     "extremes": (Extremes, "table", ""),
@@ -83,11 +87,27 @@ def _encode(value: Any) -> Any:
         fields = {
             key.lstrip("_"): getattr(value, key) for key in " ".join(RECORDS[name][1:]).split()
         }
+        if isinstance(value, Groups):
+            fields["titles"] = value.titles
         if isinstance(value, Fit) and value._history:
             fields["history"] = Recorded(value.trace, value.path)  # type: ignore[arg-type]
     else:
         return encode_value(value, _encode)
     return {"type": name, **{key: _encode(field) for key, field in fields.items()}}
+
+
+def _completed(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """A record's fields, with those that expfam 0.1.0 did not write."""
+    if kind is Layout:
+        return {"axes": None, **fields}
+    if kind is Groups and "titles" not in fields:
+        # It gave these names to keys that had none.
+        unnamed = {"group", *(f"group_{j}" for j in range(len(fields["names"])))}
+        return fields | {"names": tuple(None if n in unnamed else n for n in fields["names"])}
+    if issubclass(kind, Fit) and "collapsed" not in fields:
+        floored = ("at the floor.", "has collapsed, and is held.")
+        return fields | {"collapsed": any(note.endswith(floored) for note in fields["notes"])}
+    return fields
 
 
 def _decode(value: Any) -> Any:
@@ -100,6 +120,7 @@ def _decode(value: Any) -> Any:
     if fields["type"] not in RECORDS:
         return decode_value(fields)
     kind, taken, later = RECORDS[fields["type"]]
+    fields = _completed(kind, fields)
     record = kind(*(fields[key.lstrip("_")] for key in taken.split()))
     for key in later.split():
         setattr(record, key, fields[key.lstrip("_")])

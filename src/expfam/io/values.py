@@ -60,6 +60,8 @@ def encode_value(value: Any, encode: Convert) -> Any:
         return {"type": "timedelta", "items": [value.days, value.seconds, value.microseconds]}
     if kind.__name__ == "Interval" and kind.__module__.startswith("pandas"):
         return {"type": "interval", "items": encode([value.left, value.right, value.closed])}
+    if kind.__name__ == "Period" and kind.__module__.startswith("pandas"):
+        return {"type": "period", "items": [value.ordinal, value.freqstr]}
     for name, (own, write, _) in TEXTS.items():
         if kind is own:
             return {"type": name, "text": write(value)}
@@ -89,9 +91,11 @@ def decode_value(fields: dict[str, Any]) -> Any:
     if name == "datetime":
         moment = datetime.datetime.fromisoformat(fields["text"])
         return moment.astimezone(ZoneInfo(fields["zone"])) if fields["zone"] else moment
-    if name == "interval":
+    if name in ("interval", "period"):
         import pandas
 
+        if name == "period":
+            return pandas.Period(ordinal=items[0], freq=items[1])
         return pandas.Interval(*items)
     if name in ("range", "timedelta"):
         return (range if name == "range" else datetime.timedelta)(*items)

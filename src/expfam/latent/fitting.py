@@ -17,17 +17,17 @@ from expfam.core.model import listed
 from expfam.core.reading import Reader
 from expfam.core.request import Request
 from expfam.core.stats import Part
+from expfam.data.blas import blas_for, serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.support import REAL
-from expfam.data.threads import serial_blas
 from expfam.errors import DataError, NoMLEError
 from expfam.families.independent import Independent
 from expfam.latent.emissions import Emissions, alike
 from expfam.latent.hidden import Hidden, spread_names
 from expfam.latent.starts import Features
 from expfam.latent.updates import floors, obeys, update_set
-from expfam.solvers.em import EM, Run
+from expfam.solvers.em import EM, Held, Run
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
@@ -43,13 +43,13 @@ class HiddenAscent(Ascent):
         super().__init__(blank, lambda model: model._summary_at(reader))
         self.least = least
 
-    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[str, ...]]:
+    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[Held, ...]]:
         weighed = expected.statistics
         return self.updated(model, weighed.sets, weighed.totals.sums[1:])
 
     def updated(
         self, model: Any, summaries: list[Any], counts: np.ndarray
-    ) -> tuple[Any, tuple[str, ...]]:
+    ) -> tuple[Any, tuple[Held, ...]]:
         """With no `model` to fall back on, it is None where a component has no estimate."""
         parts: dict[int, Any] = {}
         blank, notes = self.blank, []
@@ -59,9 +59,8 @@ class HiddenAscent(Ascent):
                 [blank._parts[j] for j in own], current, summary, blank.covariance, self.least
             )
             parts.update(zip(own, found, strict=True))
-            notes += [
-                f"Component {j} {note}." for j, each in zip(own, held, strict=True) for note in each
-            ]
+            for j, each in zip(own, held, strict=True):
+                notes += [Held(f"Component {j} {note}.", collapsed) for note, collapsed in each]
         if any(part is None for part in parts.values()):
             return None, ()
         values = {}
@@ -264,9 +263,14 @@ def fit_hidden(
     start, solver = _checked(model, start), checked_em(solver)
     if start is not None and start._columns:
         model = model._replace(_columns=start._columns)
-    reader, size = Reader(model, data, **options), max(SAMPLE, 200 * len(model._parts))
+    reader = Reader(model, data, **options)
     reader.require_passes("EM")
-    rng = np.random.default_rng(0 if start is not None else rng)
+    with blas_for(reader.width):
+        return _search(model, reader, solver, start, np.random.default_rng(0 if start else rng))
+
+
+def _search(model: Hidden, reader: Reader, solver: EM, start: Any, rng: np.random.Generator) -> Fit:
+    size = max(SAMPLE, 200 * len(model._parts))
     while True:
         block, whole = reader.sample(size, rng)
         if block is None or not block.counted(np.ones(block.n_rows, bool)).any():

@@ -20,9 +20,9 @@ from expfam.core.fit import Fit
 from expfam.core.model import Values, listed, short
 from expfam.core.reading import Reader
 from expfam.core.stats import Fault, Part
+from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import Data
-from expfam.data.threads import serial_blas
 from expfam.errors import DataError
 from expfam.families.independent import Independent
 from expfam.families.multivariate_normal import MultivariateNormal

@@ -16,11 +16,12 @@ from expfam.core.fit import Fit
 from expfam.core.model import Model
 from expfam.core.reading import Reader
 from expfam.core.stats import Part, merge
+from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.limits import checked_count, require_memory
 from expfam.data.sequences import edges_of
-from expfam.data.threads import check_workers, reduce_all, run_all, serial_blas
+from expfam.data.threads import check_workers, reduce_all, run_all
 from expfam.errors import DataError
 from expfam.latent.emissions import Stage
 from expfam.latent.fitting import fit_hidden

@@ -15,6 +15,7 @@ from expfam.families.independent import Independent
 from expfam.families.multivariate_normal import MultivariateNormal
 from expfam.families.normal import Normal
 from expfam.latent.emissions import stacked
+from expfam.solvers.em import Held
 
 FLOOR = 1e-9  # of a deviation against the data's, and of a correlation matrix's eigenvalues
 
@@ -119,7 +120,7 @@ def _estimates(blanks: Sequence[Any], current: Sequence[Any] | None, summary: An
 def update_set(
     blanks: Sequence[Any], current: Sequence[Any] | None, summary: Any, covariance: str,
     least: np.ndarray,
-) -> tuple[list[Any], list[list[str]]]:  # fmt: skip
+) -> tuple[list[Any], list[list[Held]]]:  # fmt: skip
     """The next components of one set, and what was held back in each.
 
     A component with no estimate keeps its parameters; with no `current` ones, it is None.
@@ -127,6 +128,7 @@ def update_set(
     blank, notes = stacked(blanks), [[] for _ in blanks]  # type: ignore[var-annotated]
     if not blank._free():
         return list(blanks), notes
+    unbounded = "density" in blank._measure  # a mass is at most 1
     summary.tally[2] = 0  # rows outside one component's support are left to the others
     try:
         summary = blank._adopt(summary)[1]
@@ -135,7 +137,9 @@ def update_set(
             blank, {name: found[name] for name in blank._free()}, summary, covariance, least
         )
     except (NoMLEError, DataError):
-        return list(current or [None] * len(blanks)), [["has no estimate"] for _ in blanks]
+        return list(current or [None] * len(blanks)), [
+            [Held("has no estimate", unbounded)] for _ in blanks
+        ]
     usable = summary.n > 0
     for name, value in values.items():
         usable = usable & blank._domains[name].contains(value)
@@ -146,8 +150,12 @@ def update_set(
             parts.append(own)
         elif usable[j]:
             parts.append(own._with({name: values[name][j] for name in free}))
-            notes[j] += [f"has its {name} at the floor" for name, bound in held.items() if bound[j]]
+            floored = [name for name, bound in held.items() if bound[j]]
+            notes[j] += [Held(f"has its {name} at the floor", True) for name in floored]
         else:
             parts.append(current and current[j])
-            notes[j].append("has collapsed, and is held" if summary.n[j] > 0 else "has no rows")
+            stuck = Held(
+                "has collapsed, and is held" if unbounded else "has no estimate", unbounded
+            )
+            notes[j].append(stuck if summary.n[j] > 0 else Held("has no rows"))
     return parts, notes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from expfam.core.natural import block_diagonal
 from expfam.core.reading import Reader
 from expfam.core.request import METHODS, Request
 from expfam.core.stats import Fault, Stats
+from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
 from expfam.data.pointwise import map_rows
@@ -102,6 +104,9 @@ class Regression(Family):
             return shown
         family = repr(self.family._with({name: self._dispersion}))
         return shown[: shown.rindex(f", {name}=")].replace(repr(self.family), family, 1) + ")"
+
+    def _blas(self) -> AbstractContextManager[None]:
+        return blas_for(len(self.on))
 
     def _axis_labels(self, name: str) -> tuple[Hashable, ...]:
         return self.on
@@ -233,7 +238,8 @@ class Regression(Family):
 
     @np.errstate(all="ignore")
     def _fit_rows(self, reader: Any, request: Request) -> Fit:
-        return Scoring(self, reader, request).run()
+        with self._blas():
+            return Scoring(self, reader, request).run()
 
     def _expansion_point(self, block: Block) -> tuple[np.ndarray, Any]:
         """The coefficients of each of the block's groups, and the step that led to them."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -39,14 +39,21 @@ class EM(Limits):
             raise ValueError(f"restarts must be a whole number from 1, not {self.restarts!r}")
 
 
+class Held(NamedTuple):
+    """A part of a model that the M-step had to hold back."""
+
+    note: str
+    collapsed: bool = False  # whether the likelihood would otherwise grow without limit
+
+
 class Problem(Protocol):
     trivial: float  # the objective of a model whose hidden states make no difference
 
     def expect(self, model: Any) -> Any:
         """The expected statistics, with their `objective` and their total weight `n`."""
 
-    def maximise(self, model: Any, expected: Any) -> tuple[Any, tuple[str, ...]]:
-        """The next model, and a note on each part that had to be held back."""
+    def maximise(self, model: Any, expected: Any) -> tuple[Any, tuple[Held, ...]]:
+        """The next model, and each part that had to be held back."""
 
     def chart(self, model: Any) -> Any:
         """Coordinates about a model, with `position` and `model_at`."""
@@ -59,7 +66,7 @@ class Run:
         self.problem, self.solver, self.model = problem, solver, model
         self.expected = problem.expect(model)
         self.trace, self.recent = [self.expected.objective], [model]
-        self.notes: tuple[str, ...] = ()
+        self.notes: tuple[Held, ...] = ()
         self.converged, self.reach, self.slowness = False, 4.0, 1.0
 
     def rank(self) -> tuple[bool, int, float]:

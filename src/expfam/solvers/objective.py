@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from expfam._build import kernels
+from expfam.data.blas import blas_for
 from expfam.data.limits import MAX_MEMORY, require_memory
 
 Loss = kernels.Loss
@@ -31,7 +32,8 @@ def newton_step(gradient: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, 
     """A step that goes down, and a direction of negative curvature if there is one."""
     scale = np.sqrt(np.abs(np.diag(hessian)))
     scale = np.where((scale > 1e-150) & np.isfinite(scale), scale, 1)
-    curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian / scale / scale[:, None]))
+    with blas_for(len(hessian)):
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian / scale / scale[:, None]))
     floor = 1e-15 * max(np.abs(curvatures).max(), 1)
     step = -axes @ (gradient / scale @ axes / np.maximum(np.abs(curvatures), floor))
     return step / scale, axes[:, 0] / scale if curvatures[0] < -1e-4 else None

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
+from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.limits import require_memory
-from expfam.data.threads import serial_blas
 from expfam.summaries.base import Summary, join_tallies, pool_tally
 
 

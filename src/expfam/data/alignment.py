@@ -1,0 +1,271 @@
+"""Lines up the data with whatever comes beside them, before anything is read by position.
+
+Keys, weights and lengths are matched to the rows by a pandas index or an xarray dimension. After
+that, the rest of the package needs only positions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from expfam.data import data_arrays
+from expfam.data.axes import Axes, Axis
+from expfam.data.columns import Data, as_data, is_chunked, lined_up_columns
+from expfam.data.indexed import (
+    BY_POSITION,
+    MOST_KEYS,
+    RowLabels,
+    counts_from_zero,
+    following,
+    in_one_order,
+    is_data_array,
+    is_pandas,
+    labelled_keys,
+    order_of,
+    row_labels,
+    taken,
+)
+from expfam.data.labels import narrowed, object_array
+from expfam.data.sequences import keys_of_runs, runs_of
+from expfam.data.source import checked_axes
+from expfam.data.streams import is_query, stream
+from expfam.errors import DataError
+
+
+@dataclass(slots=True)
+class Given:
+    """The data of one call, and its options that say something of each row."""
+
+    data: Any
+    by: Any = None
+    sample_weight: Any = None
+    axis: Any = None
+    lengths: Any = None
+    axes: Axes | None = None  # of the rows, where the container labels them
+    columns: tuple[Hashable, ...] | None = None  # of a row, where a DataArray labels them
+
+    def axes_of(self, data: Data, event_ndim: int) -> Axes:
+        """Those of the rows, once the data have been read."""
+        shape = data.shape[: len(data.shape) - event_ndim]
+        if self.axes is not None and self.axes.named:
+            return self.axes
+        each = [Axis(size) for size in shape]
+        if self.axes is not None and self.axes.shape[:1] == shape[:1]:
+            each[0] = self.axes.each[0]
+        if data.names is not None and len(shape) == 2:
+            each[1] = Axis(shape[1], None, narrowed(object_array(data.names)))
+        return Axes(tuple(each))
+
+
+def line_up(
+    given: Given, event_ndim: int, columns: Sequence[Hashable] | None, in_sequences: bool = False
+) -> Given:
+    """The same call, in which everything that has labels is in the order of the data's rows.
+
+    `event_ndim` is the number of axes in one row, and `columns` are those that the model names.
+    """
+    data = given.data
+    beside = not (given.by is None and given.sample_weight is None and given.lengths is None)
+    if type(data) is np.ndarray and not beside:
+        return given
+    if is_query(data):
+        given.data = stream(data)
+    elif isinstance(data, Mapping):
+        given.data = _dict_in_one_order(given, in_sequences)
+    elif is_pandas(data) and data.ndim == event_ndim == 1 and columns:
+        given.data = _one_row(data, columns)
+    if in_sequences:
+        _line_up_sequences(given)
+    if is_data_array(data):
+        return _from_data_array(given, event_ndim, columns, in_sequences)
+    wanted = _labels_of_rows(given.data)
+    if wanted is not None and wanted.index is not None:
+        given.axes = Axes((Axis(len(wanted.index), None, wanted.index),))
+    if beside and not in_sequences:
+        _line_up_rows(given, wanted, event_ndim)
+    return given
+
+
+def _labels_of_rows(data: Any) -> RowLabels | None:
+    if not isinstance(data, Mapping):
+        return row_labels(data)
+    found = [own for own in map(row_labels, data.values()) if own is not None]
+    return min(found, key=lambda own: own.index is None, default=None)
+
+
+def _dict_in_one_order(given: Given, in_sequences: bool) -> dict[Hashable, Any]:
+    ordered = lined_up_columns(given.data)
+    moved = [name for name, column in ordered.items() if column is not given.data[name]]
+    if not moved or is_data_array(given.data[moved[0]]):
+        return ordered
+    keys = labelled_keys(given.by).values() or [given.by]
+    for value in () if in_sequences else (*keys, given.sample_weight):
+        names = value if isinstance(value, list | tuple) else [value]
+        is_named = all(isinstance(name, Hashable) and name in ordered for name in names[:MOST_KEYS])
+        if value is not None and row_labels(value) is None and not is_named:
+            raise DataError(
+                f"Column {moved[0]!r} has its labels in another order than the first, and by= or "
+                "sample_weight= has none to say which it follows. Take them all from one frame."
+            )
+    return ordered
+
+
+def _one_row(row: Any, columns: Sequence[Hashable]) -> Any:
+    """A pandas series, as a row whose index names its columns."""
+    absent = [name for name in columns if name not in row.index]
+    if not absent:
+        return row[list(columns)].to_numpy()
+    if counts_from_zero(row.index):
+        return row.to_numpy()
+    raise DataError(f"This row has no column {absent[0]!r}, only {row.index[:20].tolist()}")
+
+
+def _line_up_rows(given: Given, wanted: RowLabels | None, event_ndim: int) -> None:
+    parts = labelled_keys(given.by)
+    n_keys, weights = len(parts), given.sample_weight
+    if is_pandas(weights) and is_pandas(given.data) and given.axis is not None and not event_ndim:
+        given.sample_weight = _weights_of_frame(weights, given.data, given.axis)
+    elif row_labels(weights) is not None:
+        parts["sample_weight="] = weights
+    if wanted is not None:
+        ordered = [following(part, wanted, name, "the data") for name, part in parts.items()]
+    else:
+        ordered = in_one_order({"the data": given.data, **parts})[1:]
+    if len(ordered) > n_keys:
+        given.sample_weight = ordered.pop()
+    if n_keys and isinstance(given.by, Mapping):
+        given.by = dict(zip(given.by, ordered, strict=True))
+    elif n_keys:
+        given.by = ordered if isinstance(given.by, list | tuple) else ordered[0]
+
+
+def _weights_of_frame(weights: Any, frame: Any, axis: Any) -> Any:
+    """A weight for each cell of a pandas object, or for each place on the axis that is fitted."""
+    places = range(frame.ndim) if weights.ndim == frame.ndim else checked_axes(axis, frame.ndim)
+    for own, place in zip(range(weights.ndim), places, strict=False):
+        if weights.shape[own] > 1 or weights.ndim == 1:
+            order = order_of(weights.axes[own], frame.axes[place], "sample_weight=", "the data")
+            weights = taken(weights, order, own)
+    return weights
+
+
+def _line_up_sequences(given: Given) -> None:
+    """Lengths and weights that are labelled by the sequences' keys."""
+    lengths, weights = row_labels(given.lengths), row_labels(given.sample_weight)
+    if lengths is not None and lengths.index is not None and lengths.index.name is not None:
+        given.lengths = _lengths_by_key(given.lengths, lengths.index, given.data)
+        lengths = row_labels(given.lengths)
+    if weights is None or weights.index is None:
+        return
+    if lengths is not None and lengths.index is not None:
+        wanted = lengths.index
+    elif (keys := _keys_of_rows(given.data, given.lengths)) is not None:
+        wanted = _as_index(keys_of_runs(keys))
+    else:
+        return
+    is_bare = weights.index.name is None and counts_from_zero(weights.index)
+    if not is_bare or set(wanted) == set(weights.index):
+        order = order_of(weights.index, wanted, "sample_weight=", "the sequences")
+        given.sample_weight = taken(given.sample_weight, order)
+
+
+def _as_index(labels: np.ndarray) -> Any:
+    import pandas  # it is in use, since something had an index
+
+    return pandas.Index(labels)
+
+
+def _keys_of_rows(data: Any, name: Any) -> Data | None:
+    """The column, the level of the index or the coordinate that has this name."""
+    if not isinstance(name, str) or is_chunked(data):
+        return None
+    if is_data_array(data):
+        return as_data(data[name]) if name in data.coords else None
+    if is_pandas(data) and name in data.index.names:
+        return as_data(data.index.get_level_values(name))
+    table = as_data(data)
+    names = table.names or ()
+    return table.column(names.index(name)) if name in names else None
+
+
+def _lengths_by_key(lengths: Any, index: Any, data: Any) -> Any:
+    """Such as groupby(key).size(), whose order need not be that of the rows."""
+    keys = _keys_of_rows(data, index.name)
+    if keys is None:
+        if len(np.unique(lengths)) <= 1:
+            return lengths
+        raise DataError(
+            f"lengths= is labelled by {index.name!r}, which the data lack, so its order cannot be "
+            f"checked. Keep that column in the data, and pass lengths={index.name!r}. If the "
+            "lengths are in the order of the rows, pass .to_numpy()."
+        )
+    ordered = taken(lengths, order_of(index, _as_index(keys_of_runs(keys)), "lengths=", "the data"))
+    if not np.array_equal(ordered, runs_of(keys)):
+        raise DataError(f"lengths= differs from the data's own count of each {index.name!r}")
+    return ordered
+
+
+def _from_data_array(
+    given: Given, event_ndim: int, columns: Sequence[Hashable] | None, in_sequences: bool
+) -> Given:
+    array = given.data
+    reduced = [] if given.axis is None else data_arrays.named_dimensions(array, given.axis)
+    if event_ndim:
+        array = data_arrays.with_columns_last(array, reduced, columns)
+        given.columns = data_arrays.column_labels(array)
+    given.axes = rows = data_arrays.axes_of(array, max(array.ndim - event_ndim, 0))
+    given.data = array.data
+    if reduced:
+        each = given.axis if isinstance(given.axis, tuple | list) else [given.axis]
+        given.axis = tuple(array.dims.index(a) if a in reduced else a for a in each)
+    if not rows.each:
+        return given
+    if in_sequences:
+        if (keys := _keys_of_rows(array, given.lengths)) is not None:
+            given.lengths = runs_of(keys)
+        return given
+    given.by = data_arrays.coordinate(array, given.by)
+    if isinstance(given.sample_weight, str):
+        given.sample_weight = data_arrays.coordinate(array, given.sample_weight)
+    if given.axis is not None and is_data_array(given.sample_weight):
+        weights = data_arrays.spread_along(given.sample_weight, rows, "sample_weight=")
+        given.sample_weight = weights if is_chunked(given.data) else np.asarray(weights)
+    elif given.axis is not None and is_pandas(given.sample_weight):
+        if (
+            len(along := checked_axes(given.axis, len(rows.each))) > 1
+            or given.sample_weight.ndim > 1
+        ):
+            raise DataError(f"Give sample_weight= as a DataArray, like the data. {BY_POSITION}.")
+        _line_up_rows(given, RowLabels(None, rows.each[along[0]].labels), event_ndim)
+    else:
+        _line_up_rows(given, RowLabels(rows.names[0], rows.each[0].labels), event_ndim)
+    return given
+
+
+def rows_first(given: Given) -> None:
+    """Data in chunks are read along their first axis, so put a fitted dimension there."""
+    if not is_chunked(given.data) or not (given.axes and given.axes.named):
+        return
+    shape = given.axes.shape
+    first, *others = checked_axes(given.axis, len(shape)) or (0,)
+    weights = given.sample_weight
+    if np.ndim(weights) == len(shape):
+        weights = np.moveaxis(weights, first, 0)
+        given.sample_weight = np.broadcast_to(weights, (shape[first], *np.shape(weights)[1:]))
+    given.data, given.axis = np.moveaxis(given.data, first, 0), (0, *others)
+
+
+def with_columns(given: Given, wanted: Sequence[Hashable] | None) -> Any:
+    """The data, with the columns of a DataArray matched by label to those that a model names."""
+    data, labels = given.data, given.columns
+    if labels is None or wanted is None:
+        return data
+    if data.ndim == 2 and not is_chunked(data):
+        return dict(zip(labels, data.T, strict=True))
+    if absent := [name for name in wanted if name not in labels]:
+        raise DataError(f"The data have no column {absent[0]!r}, only {list(labels[:20])}")
+    return data[..., [labels.index(name) for name in wanted]]

@@ -1,0 +1,32 @@
+"""The rows that several regressions all have, so that their likelihoods can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam.data.columns import ArrayData, Data, FrameData
+
+
+class Complete(NamedTuple):
+    """A row counts only if it has all these columns. In any other, the target is missing too."""
+
+    columns: tuple[Hashable, ...]
+    target: Hashable
+
+    def applied(self, data: Data) -> Data:
+        if not isinstance(data, FrameData):
+            return data
+        lacking = data.select(self.columns).missing().any(axis=1)
+        columns = dict(zip(data.names, data.columns, strict=True))
+        columns[self.target] = ArrayData(np.where(lacking, np.nan, columns[self.target].floats()))
+        return FrameData(list(columns), list(columns.values()))
+
+
+class SharedRows(NamedTuple):
+    """Data of any kind with that rule, which is applied as they are read."""
+
+    data: Any
+    rule: Complete
