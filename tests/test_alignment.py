@@ -41,6 +41,8 @@ def test_results_for_each_row_are_in_the_order_of_the_data():
     assert_array_equal(model.cdf(MIXED.amount, by=ROWS.store), expected[MIXED.index])
     each = ef.Normal(mean=ROWS.x, sd=1)
     assert_array_equal(each.logpdf(MIXED.amount), each.logpdf(ROWS.amount)[MIXED.index])
+    line = ef.Regression(ef.Normal(), "amount", "x").fit(ROWS)
+    assert line.model.given(ROWS).logpdf(MIXED.amount).sum() == pytest.approx(line.loglik)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +83,7 @@ def test_labels_that_cannot_be_matched():
         "has none to say": lambda: ef.MultivariateNormal().fit(
             {"x": x, "w": SIX.w[::-1]}, sample_weight=np.arange(6)
         ),
+        "no label 3": lambda: ef.Normal(mean=x[:3], sd=1).logpdf(x[1:4]),
         "differ in value or order": lambda: ef.Normal(mean=x, sd=x[::-1]),
     }.items():
         with pytest.raises(ValueError, match=match):
@@ -197,6 +200,7 @@ def test_the_columns_of_a_frame_are_matched_by_name():
     assert_array_equal(fit.model.cdf(turned), expected[:, [2, 0, 1]])
     assert_array_equal(fit.model.cdf(pl.from_pandas(turned), axis=0), expected[:, [2, 0, 1]])
     assert_array_equal(fit.model.cdf(wide[["amount"]]), expected[:, [1]])
+    assert_allclose(ef.Normal().fit(wide.T, axis=1).model.cdf(wide), expected)
     assert_array_equal(fit.model.cdf(turned.iloc[0]), expected[0, [2, 0, 1]])
     added = ef.Normal().stats(wide[:100], axis=0) + ef.Normal().stats(turned[100:], axis=0)
     assert_same(ef.Normal().fit(added), fit)
@@ -224,13 +228,28 @@ VISITS = pd.DataFrame({"x": ROWS.x, "id": np.repeat(["c", "a", "b"], [100, 300, 
 def test_lengths_and_weights_are_matched_by_key():
     expected = CHAIN.fit(VISITS.x, lengths=[100, 300, 200], sample_weight=[3, 1, 2], start=START)
     weights, sizes = pd.Series({"a": 1, "b": 2, "c": 3}), VISITS.groupby("id").size()
-    for data, lengths in [(VISITS, "id"), (VISITS.set_index("id").x, sizes)]:
-        assert_same(CHAIN.fit(data, lengths=lengths, sample_weight=weights, start=START), expected)
+    indexed, keyed = VISITS.set_index("id").x, weights.rename_axis("id")
+    two_keys = VISITS.assign(site=1).set_index(["site", "id"]).x
+    for data, lengths, given in [
+        (VISITS, "id", weights),
+        (VISITS, sizes, weights),
+        (indexed, sizes, weights),
+        (indexed, "id", keyed),
+        (indexed, [100, 300, 200], keyed),
+        (two_keys, two_keys.groupby(["id", "site"]).size(), [3, 1, 2]),
+        (VISITS, "id", pd.Series([3, 1, 2])),
+    ]:
+        assert_same(CHAIN.fit(data, lengths=lengths, sample_weight=given, start=START), expected)
 
 
 def test_sequences_that_cannot_be_matched():
     for match, options in {
         "order cannot be checked": {"data": VISITS.x, "lengths": VISITS.groupby("id").size()},
+        "may only count them": {
+            "data": VISITS.assign(id=np.repeat([2, 0, 1], 200)),
+            "lengths": "id",
+            "sample_weight": pd.Series([3, 1, 2]),
+        },
         "own count": {"data": VISITS.set_index("id").x, "lengths": VISITS.id.value_counts() + 1},
         "varies within": {
             "data": VISITS.assign(w=ROWS.weight),

@@ -70,6 +70,11 @@ def test_models_of_different_columns_are_refused(models):
         ef.compare(models, ROWS[["a", "b", "c", "x"]])
 
 
+def test_a_likelihood_given_each_total_is_not_one_of_the_totals_too(rng):
+    with pytest.raises(ValueError, match="given each row's total"):
+        ef.compare([ef.Multinomial(), ef.Independent([ef.Poisson()] * 3)], rng.poisson(4, (30, 3)))
+
+
 def test_the_same_columns_in_any_form():
     models = [
         ef.BayesNet([("b", "a")]),
@@ -146,7 +151,11 @@ NOT_NESTED = [
     (ef.Gamma(shape=9, scale=1), ef.Gamma(shape=2), POSITIVE),
     (ef.Exponential(scale=9), ef.Gamma(shape=2), POSITIVE),
     (ef.Geometric(), ef.NegativeBinomial(), ROWS["count"] + 5),
-    (ef.Poisson(), ef.Categorical(), ROWS["count"] % 3),
+    (
+        ef.Regression(ef.Poisson(), "count", [], offset="amount"),
+        line("x", family=ef.Poisson(), target="count"),
+        ROWS,
+    ),
     (line("amount", target="count"), line("x", "a", target="count"), ROWS),
     (line("x", target="amount"), line("x", "a", family=ef.Gamma(), target="amount"), ROWS),
     (ef.Independent([ef.Normal(), ef.Exponential()]), ef.MultivariateNormal(), TWO.add([0, 9])),
@@ -180,6 +189,7 @@ NESTED = [
     (ef.Exponential(), ef.Gamma(), POSITIVE * 1e-9),
     (ef.Exponential(), ef.Custom(lambda x: np.column_stack([x, np.log(x)]), HALF_LINE), POSITIVE),
     (ef.Binomial(trials=3), ef.Categorical(), ROWS.weight),
+    (ef.Poisson(), ef.Categorical(), np.repeat(range(5), [109, 65, 22, 3, 1])),
     (
         ef.Curved(lambda m: ef.Gamma(shape=m, scale=1), {"m": 1}, {"m": (0, None)}),
         ef.Gamma(),
@@ -248,6 +258,21 @@ def test_a_null_at_a_limit(rng):
     assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1) / 2)
 
 
+def test_a_limit_at_which_another_parameter_means_nothing(rng):
+    x = rng.uniform(-np.pi, np.pi, (3000, 100))
+    test = ef.lr_test(ef.VonMises(kappa=0).fit(x, axis=1), ef.VonMises().fit(x, axis=1))
+    assert test.df == 2
+    assert_calibrated(test.pvalue)
+
+
+def test_columns_that_are_combinations_of_others():
+    rows = ROWS.assign(both=ROWS.a + ROWS.b)
+    null, full = line("both", target="x").fit(rows), line("a", "b", target="x").fit(rows)
+    with pytest.raises(ValueError, match="assume_nested=True"):
+        ef.lr_test(null, full)
+    assert ef.lr_test(null, full, assume_nested=True).statistic == 2 * (full.loglik - null.loglik)
+
+
 def test_a_null_that_holds_a_bound(rng):
     x = rng.random((3000, 200))
     test = ef.lr_test(ef.Uniform(high=1).fit(x, axis=1), ef.Uniform().fit(x, axis=1))
@@ -291,6 +316,14 @@ def test_a_search_does_not_prefer_a_column_with_gaps(rng):
     assert search.best_params_["model"].on == ("true",)
     fitted = Estimator(models[0]).fit(X, y)
     assert fitted.score(X, y) == pytest.approx(fitted.fit_.loglik / 400)
+
+
+def test_a_score_with_a_column_of_weights():
+    rows = ROWS[["x", "weight"]]
+    fitted = Estimator(ef.Normal()).fit(rows, sample_weight="weight")
+    assert fitted.score(rows, sample_weight="weight") == pytest.approx(
+        fitted.fit_.loglik / fitted.fit_.n
+    )
 
 
 def test_a_score_covers_every_column():

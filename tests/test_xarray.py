@@ -69,6 +69,16 @@ def test_one_cell_that_was_selected():
     assert_labelled(FIT.model.cdf(CUBE.sel(lon=1)), CDF.sel(lon=1))
 
 
+def test_stations_and_stacked_cells():
+    stations = {
+        "lat": xr.DataArray([10, 30, 30], dims="at"),
+        "lon": xr.DataArray([3, 1, 0], dims="at"),
+    }
+    assert_labelled(FIT.model.cdf(CUBE.sel(stations)), CDF.sel(stations))
+    cells = {"cell": ["lon", "lat"]}
+    assert_labelled(FIT.model.cdf(CUBE.stack(cells)), CDF.stack(cells))
+
+
 def test_a_new_dimension_broadcasts():
     q = xr.DataArray([0.1, 0.5], {"q": [0.1, 0.5]})
     levels = FIT.model.ppf(q)
@@ -121,7 +131,9 @@ def test_statistics_parameters_and_streams_are_matched_too():
     assert_labelled(ef.Normal(mean=TURNED.mean("time"), sd=CUBE.std("time")).cdf(CUBE), CDF)
     assert_allclose(FIT.model.kl(ef.Normal().fit(TURNED, axis="time").model), 0, atol=1e-14)
     chunks = [CUBE[:, :30].transpose("time", ...), TURNED[..., :30]]
-    assert_allclose(ef.Normal().fit(ef.stream(chunks), axis=0).params["sd"], FIT.params["sd"])
+    assert_labelled(ef.Normal().fit(ef.stream(chunks), axis="time").params["sd"], FIT.params["sd"])
+    turned = TURNED.transpose("time", ...)
+    assert_allclose(FIT.model.cdf(ef.stream([turned[:9], turned[9:]])), like(CDF, turned))
 
 
 def test_vectors():
@@ -137,6 +149,14 @@ def test_vectors():
     fit = ef.MultivariateNormal().fit(CUBE.transpose("lat", "lon", "time"), axis="time")
     assert_allclose(fit.params["mean"].sel(entry=1), CUBE.mean("time").sel(lon=1))
     assert_labelled(fit.model.logpdf(TURNED).sum("time"), like(fit.loglik, TURNED.lat))
+
+
+def test_the_variables_of_a_dataset():
+    wind = xr.Dataset({"u": CUBE, "v": np.log(CUBE)})
+    fit = ef.MultivariateNormal().fit(wind.to_dataarray(), axis="time")
+    assert_allclose(fit.params["mean"].sel(entry="v"), wind.v.mean("time"))
+    with pytest.raises(ef.DataError, match="one variable"):
+        ef.Normal().fit(wind, axis="time")
 
 
 def test_hidden_states_and_datasets():

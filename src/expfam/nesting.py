@@ -1,6 +1,6 @@
 """Whether one fitted model is a special case of another, as far as that can be told.
 
-Each rule is a necessary condition, so a refusal is certain. A pair that no rule knows is let pass.
+A pair that no rule knows is let pass. A regression's columns are known only by their names.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from expfam.custom.curved import Curved
 from expfam.custom.custom import Custom
 from expfam.directed.bayes import BayesNet
 from expfam.errors import DataError
+from expfam.families.categorical import Categorical
 from expfam.families.independent import Independent
 from expfam.families.multivariate_normal import MultivariateNormal
 from expfam.families.negative_binomial import NegativeBinomial
@@ -30,6 +31,10 @@ from expfam.latent.hmm import HMM
 from expfam.regression.regression import Regression
 
 MOST_STATISTICS = 600  # past which the least squares of `_in_exponential_family` take too long
+ROUNDING = 1e-6  # in a log density, or in a parameter that was solved for from those
+LEAST_SPREAD = 1e-4  # of a statistic against its mean, below which its rounding would decide
+NUDGE = 1e-7  # of η, in standard deviations of T
+SAME_TOTAL = 1e-3  # between log normalisers, of which one is at a nudged η
 Network = BayesNet | Ising | MarkovNet
 # The forms of covariance that each form includes.
 INCLUDES = {
@@ -68,13 +73,13 @@ class Nesting(NamedTuple):
     """How the null lies in the full model."""
 
     n_limits: int = 0  # parameters that it holds at a limit of their range
-    n_bounds: int = 0  # bounds of the support that it holds
+    extra_df: int = 0  # degrees of freedom that the count of parameters does not show
     member: Model | None = None  # the null as a member of the full family, where that is known
 
 
 def _total(parts: Iterable[Nesting]) -> Nesting:
     each = list(parts)
-    return Nesting(sum(own.n_limits for own in each), sum(own.n_bounds for own in each))
+    return Nesting(sum(own.n_limits for own in each), sum(own.extra_df for own in each))
 
 
 def nesting(null: Hypothesis, full: Hypothesis) -> Nesting:
@@ -101,6 +106,8 @@ def nesting(null: Hypothesis, full: Hypothesis) -> Nesting:
         return _by_values(Hypothesis(limit, ("mean",) * len(null.free)), full)
     if _same_parameters(small, large):
         return _by_values(null, full)
+    if isinstance(large, Categorical) and not isinstance(small, Categorical):
+        return Nesting()  # the G-test, against the shares of the values that occur
     if isinstance(large, ExponentialFamily) and not set(large._held) & set(full.free):
         return _in_exponential_family(null, full, large)
     if not (isinstance(small, Custom | Hidden) or large._event_ndim):
@@ -123,25 +130,34 @@ def _same_parameters(first: Model, second: Model) -> bool:
 def _by_values(null: Hypothesis, full: Hypothesis, names: Iterable[str] | None = None) -> Nesting:
     """Within one family, the null must agree with whatever the full model holds fixed."""
     ours, theirs, large = null.model._values(), full.model._values(), full.model
-    n_limits = n_bounds = 0
+    n_limits = extra_df = 0
     for name in theirs if names is None else names:
         if name not in full.free:
             rounding = 1e-8 * np.abs(large._unit(name)).max()
-            if not np.allclose(ours[name], theirs[name], rtol=1e-6, atol=rounding):
+            if not np.allclose(ours[name], theirs[name], rtol=ROUNDING, atol=rounding):
                 raise NotNested(f"that holds {name} at another value")
         elif name not in null.free:
             at_limit = np.asarray(large._domains[name].on_boundary(ours[name]))
             n_limits += min(int(at_limit.sum()), large._domains[name].dimension(at_limit.shape))
-            n_bounds += name in large._edges
+            # The estimate of a bound is out by 1/n, not 1/√n, which makes its share exponential.
+            extra_df += name in large._edges
+    if n_limits and len(full.free) == len(theirs) and _has_finite_natural(null.model):
+        # As κ = 0 on a circle: no limit of η, but a point at which the direction means nothing.
+        n_limits, extra_df = 0, null.model._count_parameters(null.free)
     if isinstance(large, MultivariateNormal) and isinstance(null.model, MultivariateNormal):
         precision = null.model.precision
         partial = precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
         if (
             large.graph is not None
-            and (np.abs(partial[~large._allowed(len(partial))]) > 1e-6).any()
+            and (np.abs(partial[~large._allowed(len(partial))]) > ROUNDING).any()
         ):
             raise NotNested("it has an edge that the other lacks")
-    return Nesting(n_limits, n_bounds, null.model)
+    return Nesting(n_limits, extra_df, null.model)
+
+
+def _has_finite_natural(model: Model) -> bool:
+    is_full = isinstance(model, ExponentialFamily) and not model._held
+    return is_full and bool(np.isfinite(getattr(model, "natural", np.inf)).all())
 
 
 def _by_column(
@@ -168,10 +184,16 @@ def _in_regression(
     slopes = dict(zip(small.on, small.coef, strict=True))
     if extra := [name for name in small.on if name not in large.on and slopes[name] != 0]:
         raise NotNested(
-            f"that lacks its columns {extra}. Add them to it, or rank the two by compare()."
+            f"that lacks its columns {extra}. Add them to it, or rank the two by compare(). If "
+            "they are combinations of its own columns, pass assume_nested=True."
         )
-    if small.offset is not None or large.offset is not None:
-        return Nesting()  # an offset may stand for any held coefficient
+    if small.offset != large.offset and not (large.offset is None and small.offset in large.on):
+        raise NotNested(
+            f"its offset is {small.offset!r}, and the other's {large.offset!r}. If they differ by "
+            "multiples of the other's columns, pass assume_nested=True."
+        )
+    if small.offset is not None:
+        return Nesting()
     values = small._values() | {"coef": np.array([slopes.get(name, 0.0) for name in large.on])}
     return _by_values(Hypothesis(large._with(values), null.free), full)
 
@@ -278,13 +300,13 @@ def _in_exponential_family(null: Hypothesis, full: Hypothesis, large: Exponentia
         )
     refusal = NotNested(f"no {type(large).__name__} has its distribution")
     means, spreads = statistic.mean(axis=0), statistic.std(axis=0)
-    if ((spreads > 0) & (spreads < 1e-4 * np.abs(means))).any():
-        return Nesting()  # the rounding of T would decide
+    if ((spreads > 0) & (spreads < LEAST_SPREAD * np.abs(means))).any():
+        return Nesting()
     spreads[spreads == 0] = 1
     design = np.column_stack([(statistic - means) / spreads, np.ones(len(statistic))])
     exponent = log_density - log_base
     solution, _, rank, _ = np.linalg.lstsq(design, exponent)
-    if np.abs(design @ solution - exponent).max() > 1e-6:
+    if np.abs(design @ solution - exponent).max() > ROUNDING:
         raise refusal
     if rank <= size:
         return Nesting()  # the draws do not fix η
@@ -292,7 +314,7 @@ def _in_exponential_family(null: Hypothesis, full: Hypothesis, large: Exponentia
     if isinstance(large, Network):
         return _by_values(Hypothesis.all_free(large.from_natural(eta)), full)._replace(member=None)
     # The same shape on a wider support has another normaliser. And η may be on its domain's edge.
-    nearby = eta + 1e-7 * np.vstack([np.eye(size), -np.eye(size)]) / spreads
+    nearby = eta + NUDGE * np.vstack([np.eye(size), -np.eye(size)]) / spreads
     try:
         inside = np.asarray(large.in_domain(nearby))
     except DataError:
@@ -300,7 +322,7 @@ def _in_exponential_family(null: Hypothesis, full: Hypothesis, large: Exponentia
     if not inside.any():
         raise refusal
     point = eta if inside.all() else nearby[inside.argmax()]
-    if abs(point @ means - large.log_partition(point) - solution[-1]) > 1e-3:
+    if abs(point @ means - large.log_partition(point) - solution[-1]) > SAME_TOTAL:
         raise refusal
     if not inside.all():
         return Nesting(n_limits=1)

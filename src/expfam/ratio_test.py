@@ -14,6 +14,8 @@ from expfam.data.blas import serial_blas
 from expfam.nesting import Hypothesis, Nesting, NotNested, nesting
 from expfam.regression.expansion import BASE, Expansion
 
+GROUPS_CHECKED = 16
+
 
 class LikelihoodRatio(NamedTuple):
     statistic: float  # twice the gain in log-likelihood
@@ -21,7 +23,7 @@ class LikelihoodRatio(NamedTuple):
     pvalue: float
 
 
-def lr_test(null: Fit, full: Fit) -> LikelihoodRatio:
+def lr_test(null: Fit, full: Fit, *, assume_nested: bool = False) -> LikelihoodRatio:
     """The likelihood-ratio test of a fit against one of the same data whose model contains it.
 
     The p-value is from the chi-squared distribution. Where the null holds one parameter at a limit
@@ -32,6 +34,9 @@ def lr_test(null: Fit, full: Fit) -> LikelihoodRatio:
     ----------
     null, full : Fit
         Converged fits by maximum likelihood, of the same rows and columns.
+    assume_nested : bool, default False
+        Take it on trust that the null lies inside the full model, as where a regression's column is
+        a combination of the other's.
 
     Returns
     -------
@@ -61,7 +66,7 @@ def lr_test(null: Fit, full: Fit) -> LikelihoodRatio:
         raise ValueError(
             f"The null comes first and has fewer parameters, not {null.n_params} to {full.n_params}"
         )
-    how = _nesting(null, full)
+    how = Nesting() if assume_nested else _nesting(null, full)
     if np.any(statistic < -1e-9 * (np.abs(full.loglik) + full.n)):
         raise NotNested("it fits better")
     if how.n_limits > 1:
@@ -69,8 +74,7 @@ def lr_test(null: Fit, full: Fit) -> LikelihoodRatio:
             f"The null holds {how.n_limits} parameters at limits of their ranges, where the "
             "statistic has no standard distribution. Test one at a time, or use compare()."
         )
-    # The estimate of a bound is out by 1/n, not 1/√n, which makes its share exponential.
-    df, statistic = df + how.n_bounds, np.maximum(statistic, 0)
+    df, statistic = df + how.extra_df, np.maximum(statistic, 0)
     pvalue = special.chdtrc(df, statistic)
     if how.n_limits:
         # Half the time the full fit stays at the limit (Self and Liang, 1987).
@@ -94,14 +98,15 @@ def _require_same_rows(null: Fit, full: Fit) -> None:
 
 
 def _nesting(null: Fit, full: Fit) -> Nesting:
-    """In a batch, the first group that both could fit stands for them all."""
+    """In a batch, some of the groups that both could fit stand for them all."""
     if null._batch:
-        fitted = np.flatnonzero(~(null._failed | full._failed))
-        if not len(fitted):
-            return Nesting()
-        first = int(fitted[0])
-        key = np.unravel_index(first, null._batch) if null.groups is None else null.groups[first]
-        null, full = null[key], full[key]
+        fitted, how = np.flatnonzero(~(null._failed | full._failed)), Nesting()
+        for place in fitted[:: 1 + len(fitted) // GROUPS_CHECKED]:
+            key = (
+                np.unravel_index(place, null._batch) if null.groups is None else null.groups[place]
+            )
+            how = _nesting(null[key], full[key])
+        return how
     with serial_blas, np.errstate(all="ignore"):
         how = nesting(Hypothesis(null.model, null._free), Hypothesis(full.model, full._free))
         if _differ_in_data(null, full, how):

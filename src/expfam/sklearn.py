@@ -153,10 +153,13 @@ class Estimator(DensityMixin, BaseEstimator):
         every column of X. A collapsed fit scores -inf.
         """
         scores, rows = self.score_samples(X, y, **options), self._rows(X, y)
-        if rows.names is not None:
-            rows = rows.without([name for name in self._columns_beside if name in rows.names])
-        if np.ndim(options.get("lengths", 0)) and sample_weight is not None:
+        beside = [*self._columns_beside, *[sample_weight] * isinstance(sample_weight, str)]
+        if isinstance(sample_weight, str):
+            sample_weight = rows.select([sample_weight]).column(0).floats()
+        elif np.ndim(options.get("lengths", 0)) and sample_weight is not None:
             sample_weight = np.repeat(sample_weight, options["lengths"])
+        if rows.names is not None:
+            rows = rows.without([name for name in rows.names if name in beside])
         _require_one_order(X, sample_weight=sample_weight)
         gaps = rows.missing()
         if self._target is None:

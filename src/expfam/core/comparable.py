@@ -14,6 +14,12 @@ def target_of(model: Model) -> Hashable:
     return getattr(first, "target", None)
 
 
+def measure_of(model: Model) -> str:
+    """A Multinomial with no `trials` takes each row's total as given, which others explain."""
+    first = getattr(model, "components", [model])[0]
+    return str(model._measure) + " given each row's total" * (getattr(first, "trials", 0) is None)
+
+
 def scored_columns(model: Model) -> Sequence[Hashable] | None:
     """The columns whose likelihood it gives: a range if it only counts them, None if unknown."""
     if (target := target_of(model)) is not None:
@@ -39,10 +45,10 @@ def require_comparable(named: Sequence[tuple[str, Model]]) -> None:
     """Of models, each under its name for errors."""
     first_name, first = named[0]
     for name, model in named[1:]:
-        if model._measure != first._measure:
+        if measure_of(model) != measure_of(first):
             raise ValueError(
                 f"Cannot compare {first_name} with {name}: the likelihood of one is a "
-                f"{first._measure} and of the other a {model._measure}"
+                f"{measure_of(first)} and of the other a {measure_of(model)}"
             )
     known = [(name, own) for name, model in named if (own := scored_columns(model)) is not None]
     # Those that only count their columns come last, so that names meet names.

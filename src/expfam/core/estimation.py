@@ -86,9 +86,9 @@ def _spread_fixed(family: Any, stats: Stats, batch: tuple[int, ...]) -> Any:
     if not (batch or family._batch_shape):
         return family
     if stats._layout.axes is not None:
-        family = family._for_batch(stats._layout.axes)
+        family = family._laid_along(stats._layout.axes)
     elif groups is not None and family._axes is not None:
-        family = family._for_batch(Axes((Axis(len(groups), None, groups.labels),)))
+        family = family._laid_along(Axes((Axis(len(groups), None, groups.labels),)))
     try:
         return family._broadcast(batch)
     except ValueError:

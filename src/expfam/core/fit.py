@@ -32,6 +32,7 @@ class Fit:
     In a batch each figure is an array over the groups, with NaN where a group has none.
     """
 
+    collapsed = False
     __iter__ = None  # indexing picks a group, and must not make a Fit look like a sequence
 
     def __init__(

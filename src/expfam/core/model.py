@@ -234,17 +234,10 @@ class Model(ABC):
             return Axes((Axis(len(self._groups), None, self._groups.labels),))
         return self._axes or Axes.of_shape(self._batch_shape)
 
-    def _laid_along(self, rows: Axes, places: tuple[int, ...] | None) -> Self:
-        """The batch on those axes of some rows, or on their last, and matched to their labels."""
+    def _laid_along(self, rows: Axes, places: tuple[int, ...] | None = None) -> Self:
+        """The batch matched to the axes of some rows, or of another batch, by names and labels."""
         cells = self._batch_axes.cells_for(rows, places)
         return self._labelled_as(None, None) if cells is None else self._index(cells)
-
-    def _for_batch(self, other: Axes) -> Self:
-        """This batch in the order of another's dimensions and labels."""
-        own = self._batch_axes
-        return self._laid_along(
-            other, own.places_among(other) if own.named and other.named else None
-        )
 
     def _unfitted(self) -> Any:
         """Which groups hold NaN, since their fit failed."""

@@ -98,7 +98,7 @@ class ExponentialFamily(Family):
         if self._groups and other._groups:
             other = other._index(other._groups.places_of(self._groups, "The other model has"))
         elif self._batch_shape:
-            other = other._for_batch(self._batch_axes)
+            other = other._laid_along(self._batch_axes)
         with np.errstate(all="ignore"), self._blas():
             return self._per_model(np.maximum(self._kl(other), 0))
 

@@ -129,9 +129,11 @@ class Reader:
         self._named = [
             name for value in (by, sample_weight, lengths) for name in named_columns(value)
         ]
-        self._chunks = open_chunks(
-            data, need, axis, by=by, sample_weight=sample_weight, lengths=lengths
-        )
+        self._chunks = open_chunks(data, need, by=by, sample_weight=sample_weight, lengths=lengths)
+        self._cutter.axis = self._chunks.numbered(axis)
+        if axis is not None and given.axes is None and (first := self._chunks.axes()):
+            rows = first.each[: len(first.each) - model._event_ndim]
+            given.axes, self._axis = Axes(rows, first.coords), self._cutter.axis
 
     _chunks: Chunks | None
 

@@ -104,7 +104,7 @@ class Stats:
             return self
         if sorted(own.shape) != sorted(axes.shape):
             return self
-        cells = own.cells_for(axes, own.places_among(axes) if own.named and axes.named else None)
+        cells = own.cells_for(axes)
         if cells is None:
             return self
         order = self._batch_index()[cells]

@@ -14,7 +14,7 @@ import numpy as np
 
 from expfam.data import data_arrays
 from expfam.data.axes import Axes, Axis
-from expfam.data.columns import Data, as_data, is_chunked, lined_up_columns
+from expfam.data.columns import Data, is_chunked, lined_up_columns
 from expfam.data.indexed import (
     BY_POSITION,
     MOST_KEYS,
@@ -30,7 +30,7 @@ from expfam.data.indexed import (
     taken,
 )
 from expfam.data.labels import narrowed, object_array
-from expfam.data.sequences import keys_of_runs, runs_of
+from expfam.data.sequence_keys import lined_up_sequences
 from expfam.data.source import checked_axes
 from expfam.data.streams import is_query, stream
 from expfam.errors import DataError
@@ -72,6 +72,8 @@ def line_up(
     beside = not (given.by is None and given.sample_weight is None and given.lengths is None)
     if type(data) is np.ndarray and not beside:
         return given
+    if given.axis is not None and hasattr(data, "data_vars"):
+        raise DataError(f"axis= needs one variable of a Dataset: pick from {list(data.data_vars)}")
     if is_query(data):
         given.data = stream(data)
     elif isinstance(data, Mapping):
@@ -79,7 +81,9 @@ def line_up(
     elif is_pandas(data) and data.ndim == event_ndim == 1 and columns:
         given.data = _one_row(data, columns)
     if in_sequences:
-        _line_up_sequences(given)
+        given.lengths, given.sample_weight = lined_up_sequences(
+            given.data, given.lengths, given.sample_weight
+        )
     if is_data_array(data):
         return _from_data_array(given, event_ndim, columns, in_sequences)
     wanted = _labels_of_rows(given.data)
@@ -153,62 +157,6 @@ def _weights_of_frame(weights: Any, frame: Any, axis: Any) -> Any:
     return weights
 
 
-def _line_up_sequences(given: Given) -> None:
-    """Lengths and weights that are labelled by the sequences' keys."""
-    lengths, weights = row_labels(given.lengths), row_labels(given.sample_weight)
-    if lengths is not None and lengths.index is not None and lengths.index.name is not None:
-        given.lengths = _lengths_by_key(given.lengths, lengths.index, given.data)
-        lengths = row_labels(given.lengths)
-    if weights is None or weights.index is None:
-        return
-    if lengths is not None and lengths.index is not None:
-        wanted = lengths.index
-    elif (keys := _keys_of_rows(given.data, given.lengths)) is not None:
-        wanted = _as_index(keys_of_runs(keys))
-    else:
-        return
-    is_bare = weights.index.name is None and counts_from_zero(weights.index)
-    if not is_bare or set(wanted) == set(weights.index):
-        order = order_of(weights.index, wanted, "sample_weight=", "the sequences")
-        given.sample_weight = taken(given.sample_weight, order)
-
-
-def _as_index(labels: np.ndarray) -> Any:
-    import pandas  # it is in use, since something had an index
-
-    return pandas.Index(labels)
-
-
-def _keys_of_rows(data: Any, name: Any) -> Data | None:
-    """The column, the level of the index or the coordinate that has this name."""
-    if not isinstance(name, str) or is_chunked(data):
-        return None
-    if is_data_array(data):
-        return as_data(data[name]) if name in data.coords else None
-    if is_pandas(data) and name in data.index.names:
-        return as_data(data.index.get_level_values(name))
-    table = as_data(data)
-    names = table.names or ()
-    return table.column(names.index(name)) if name in names else None
-
-
-def _lengths_by_key(lengths: Any, index: Any, data: Any) -> Any:
-    """Such as groupby(key).size(), whose order need not be that of the rows."""
-    keys = _keys_of_rows(data, index.name)
-    if keys is None:
-        if len(np.unique(lengths)) <= 1:
-            return lengths
-        raise DataError(
-            f"lengths= is labelled by {index.name!r}, which the data lack, so its order cannot be "
-            f"checked. Keep that column in the data, and pass lengths={index.name!r}. If the "
-            "lengths are in the order of the rows, pass .to_numpy()."
-        )
-    ordered = taken(lengths, order_of(index, _as_index(keys_of_runs(keys)), "lengths=", "the data"))
-    if not np.array_equal(ordered, runs_of(keys)):
-        raise DataError(f"lengths= differs from the data's own count of each {index.name!r}")
-    return ordered
-
-
 def _from_data_array(
     given: Given, event_ndim: int, columns: Sequence[Hashable] | None, in_sequences: bool
 ) -> Given:
@@ -222,11 +170,7 @@ def _from_data_array(
     if reduced:
         each = given.axis if isinstance(given.axis, tuple | list) else [given.axis]
         given.axis = tuple(array.dims.index(a) if a in reduced else a for a in each)
-    if not rows.each:
-        return given
-    if in_sequences:
-        if (keys := _keys_of_rows(array, given.lengths)) is not None:
-            given.lengths = runs_of(keys)
+    if in_sequences or not rows.each:
         return given
     given.by = data_arrays.coordinate(array, given.by)
     if isinstance(given.sample_weight, str):

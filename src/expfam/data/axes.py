@@ -12,6 +12,8 @@ from expfam.data.indexed import BY_POSITION, counts_from_zero
 from expfam.data.labels import ABSENT, as_list, plain, positions
 from expfam.errors import DataError, needs
 
+Cells = tuple[np.ndarray, ...]  # an index into a batch, with an array for each of its axes
+
 
 class Axis(NamedTuple):
     size: int
@@ -19,28 +21,33 @@ class Axis(NamedTuple):
     labels: Any = None  # an array or a pandas Index: a coordinate, or a frame's columns
     levels: tuple[Hashable, ...] = ()  # the coordinates that a stacked dimension is made of
 
-    def places_of(self, other: Axis, subset: bool) -> np.ndarray:
-        """Where each place on the other axis stands on this one.
+    def holds(self, other: Axis) -> bool:
+        """Whether it has every label of the other."""
+        if self.labels is None or other.labels is None:
+            return False
+        return set(as_list(np.asarray(other.labels))) <= set(as_list(np.asarray(self.labels)))
 
-        With `subset` the other may have only some of the labels, as one region of a grid has.
-        """
-        unlabelled = self.labels is None or other.labels is None
-        if unlabelled or not (subset or self.size == other.size):
-            return np.arange(self.size)
-        ours, theirs = np.asarray(self.labels), np.asarray(other.labels)
+    def places_of(self, labels: Any) -> np.ndarray:
+        """Where each of these labels stands on this axis."""
+        ours, theirs = np.asarray(self.labels), np.asarray(labels)
         if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
             return np.arange(self.size)
         known, asked = as_list(ours), as_list(theirs)
-        places = positions(asked, known)
-        where = "" if self.name is None else f" along {self.name!r}"
-        if (places != ABSENT).all():
-            if len(set(known)) < len(known) and known != asked:
-                raise DataError(f"The labels{where} repeat, so cannot be matched. {BY_POSITION}.")
-            return np.arange(self.size) if known == asked else places
-        if self.name is None and (counts_from_zero(ours) or counts_from_zero(theirs)):
+        if known == asked or (self.name is None and _only_counted(ours, theirs)):
             return np.arange(self.size)
-        unknown = asked[int(places.argmin())]
-        raise DataError(f"The fit has no label {unknown!r}{where}. {BY_POSITION}.")
+        places, where = positions(asked, known), f" along {self.name!r}" * (self.name is not None)
+        if (places == ABSENT).any():
+            unknown = asked[int(places.argmin())]
+            raise DataError(f"The model has no label {unknown!r}{where}. {BY_POSITION}.")
+        if len(set(known)) < len(known):
+            raise DataError(f"The labels{where} repeat, so cannot be matched. {BY_POSITION}.")
+        return places
+
+
+def _only_counted(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether one side has names where the other has pandas' default, which then says nothing."""
+    pairs = (first, second), (second, first)
+    return any(counts_from_zero(one) and other.dtype.kind not in "iuf" for one, other in pairs)
 
 
 class Coordinate(NamedTuple):
@@ -101,51 +108,56 @@ class Axes:
         return Axes(tuple(copied), coords, len(self.each), kept)
 
     def joined_by(self, batch: Axes) -> Axes:
-        """With the batch's other dimensions after its own."""
-        extra = [axis for axis in batch.each if axis.name not in self.names]
+        """With the batch's other dimensions after its own, but for those it has coordinates of."""
+        extra = [axis for axis in batch.each if axis.name not in (*self.names, *self.coords)]
         names = {axis.name for axis in extra}
         coords = {n: own for n, own in batch.coords.items() if own.dims and set(own.dims) <= names}
         return Axes((*self.each, *extra), coords | self.coords)
 
-    def places_among(self, rows: Axes) -> tuple[int, ...] | None:
-        """Which axes of some rows this batch's axes are; None if it broadcasts from the end."""
-        if self.named and rows.named:
-            if absent := [name for name in self.names if name not in rows.names]:
-                raise DataError(f"There is no dimension {absent[0]!r}, only {list(rows.names)}")
-            return tuple(map(rows.names.index, self.names))
+    def fitted_places(self, rows: Axes) -> tuple[int, ...] | None:
+        """Its axes among those of some rows, if they are laid out as the fitted ones were."""
         if len(rows.each) != self.fitted_ndim:
             return None
         pairs = zip(self.each, (rows.each[a] for a in self.kept), strict=True)
-        possible = all(
-            theirs.size in (1, ours.size)
-            or ours.size == 1
-            or not (ours.labels is None or theirs.labels is None)
-            for ours, theirs in pairs
-        )
-        return self.kept if possible else None
+        fits = all(1 in (a.size, b.size) or a.size == b.size or a.holds(b) for a, b in pairs)
+        return self.kept if fits else None
 
-    def cells_for(self, rows: Axes, places: Sequence[int] | None) -> tuple[np.ndarray, ...] | None:
-        """The index that lays this batch along those axes of the rows, label by label.
+    def cells_for(self, rows: Axes, places: Sequence[int] | None = None) -> Cells | None:
+        """The index that lays this batch along some rows; None if it broadcasts as it is.
 
-        None where it broadcasts against them as it is.
+        Dimensions go by name. Other axes go to these places, or else to the last ones.
         """
+        if self.named and rows.named and places is None:
+            return tuple(rows._cells_along(axis) for axis in self.each)
         ndim = max(len(rows.each), len(self.each))
-        theirs = (*[Axis(1)] * (ndim - len(rows.each)), *rows.each)
-        trailing = tuple(range(ndim - len(self.each), ndim))
-        index, in_order = [], places is None or tuple(places) == trailing
-        for ours, place in zip(self.each, trailing if places is None else places, strict=True):
-            if ours.labels is not None and theirs[place].labels is not None:
-                found = ours.places_of(theirs[place], subset=places is not None)
-                in_order = in_order and np.array_equal(found, np.arange(ours.size))
-            else:
-                found = None
-            index.append((ours.size, found, [-1 if a == place else 1 for a in range(ndim)]))
-        if in_order:
-            return None
-        return tuple(
-            (np.arange(size) if found is None else found).reshape(shape)
-            for size, found, shape in index
-        )
+        padded = (*[Axis(1)] * (ndim - len(rows.each)), *rows.each)
+        last = tuple(range(ndim - len(self.each), ndim))
+        cells, moved = [], places is not None and tuple(places) != last
+        for ours, place in zip(self.each, last if places is None else places, strict=True):
+            theirs, found = padded[place], np.arange(ours.size)
+            labelled = ours.labels is not None and theirs.labels is not None
+            # Only an axis that is known to be this one may have just some of its labels.
+            if labelled and (places is not None or theirs.size == ours.size):
+                found = ours.places_of(theirs.labels)
+                moved = moved or not np.array_equal(found, np.arange(ours.size))
+            cells.append(found.reshape([-1 if a == place else 1 for a in range(ndim)]))
+        return tuple(cells) if moved else None
+
+    def _cells_along(self, axis: Axis) -> np.ndarray:
+        """The place of these rows on one of a batch's dimensions, shaped to broadcast over them."""
+        if axis.name in self.names:
+            dims: tuple[Hashable, ...] = (axis.name,)
+            labels = self.each[self.names.index(axis.name)].labels
+        elif axis.name in self.coords and axis.labels is not None:
+            # After data.sel(lat=20), or a selection of stations, the dimension is a coordinate.
+            own = self.coords[axis.name]
+            dims = tuple(dim for dim in self.names if dim in own.dims)
+            labels = own.values.transpose([own.dims.index(dim) for dim in dims]).reshape(-1)
+        else:
+            raise DataError(f"There is no dimension {axis.name!r}, only {list(self.names)}")
+        if labels is None or axis.labels is None:
+            return np.arange(axis.size).reshape([-1 if n in dims else 1 for n in self.names])
+        return axis.places_of(labels).reshape([a.size if a.name in dims else 1 for a in self.each])
 
     def cell_of(self, labels: Mapping[Hashable, Hashable]) -> tuple[int, ...]:
         """The place of one cell, from its label along each dimension."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from expfam.data.axes import Axes
 from expfam.data.columns import as_data, is_chunked
 from expfam.data.groups import is_list_of_columns
 from expfam.data.indexed import BY_POSITION, MOST_KEYS, labelled_keys, row_labels
@@ -144,6 +145,19 @@ class Chunks(ABC):
     repeatable = True
     n_rows: int | None = None  # after a pass, if the rows go through this process anyway
 
+    def axes(self) -> Axes | None:
+        """Those of the first chunk, if it is a DataArray."""
+        return None
+
+    def numbered(self, axis: Any) -> Any:
+        """axis= with numbers for any names. The rows are read along the first, so it has that."""
+        each = axis if isinstance(axis, tuple | list) else [axis]
+        if any(isinstance(own, str) for own in each) and (first := self.axes()) is not None:
+            each = axis = tuple(first.names.index(a) if a in first.names else a for a in each)
+        if axis is not None and 0 not in np.ravel(np.array(each, object)):
+            raise DataError("These data are read along their first axis, so axis= must include 0")
+        return axis
+
     @abstractmethod
     def head(self) -> Chunk | None:
         """Some first rows; None if there are none."""
@@ -156,11 +170,9 @@ class Chunks(ABC):
         """Merge work(chunk, workers) of the chunks that have rows, in their order."""
 
 
-def open_chunks(data: Any, need: Need, axis: Any, **beside: Any) -> Chunks:
+def open_chunks(data: Any, need: Need, **beside: Any) -> Chunks:
     from expfam.data.partitions import Partitions
 
-    if axis is not None and 0 not in np.ravel(axis):
-        raise DataError("These data are read along their first axis, so axis= must include 0")
     if hasattr(data, "to_delayed"):
         return Partitions(data, need, beside)
     return data._open(need, Beside(beside, need.in_sequences))

@@ -45,8 +45,8 @@ def named_dimensions(array: DataArray, axis: Any) -> list[Hashable]:
 def with_columns_last(
     array: DataArray, reduced: Sequence[Hashable], columns: Sequence[Hashable] | None
 ) -> DataArray:
-    """For a model of vectors, whose entries lie along the dimension that has its columns or,
-    failing that, along the last that is not fitted over.
+    """For a model of vectors, whose entries lie along the dimension that has its columns; or along
+    the "variable" of `Dataset.to_dataarray`; or else along the last that is not fitted over.
     """
     others = [dim for dim in array.dims if dim not in reduced]
     holding = [
@@ -54,7 +54,8 @@ def with_columns_last(
         for dim in others
         if columns and dim in array.indexes and all(name in array.indexes[dim] for name in columns)
     ]
-    return array.transpose(..., (holding or others)[-1]) if others else array
+    stacked = [dim for dim in others if dim == "variable"]
+    return array.transpose(..., (holding or stacked or others)[-1]) if others else array
 
 
 def column_labels(array: DataArray) -> tuple[Hashable, ...] | None:

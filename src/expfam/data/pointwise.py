@@ -41,8 +41,6 @@ class Batch(Protocol):
 
     def _index(self, index: Any) -> Self: ...
 
-    def _labelled_as(self, groups: Groups | None, axes: Axes | None) -> Self: ...
-
     def _laid_along(self, rows: Axes, places: tuple[int, ...] | None) -> Self: ...
 
     @property
@@ -88,44 +86,39 @@ def _of_data_array(
     if given.by is None and not batch.named:
         model = _spread(model, rows, given.axis)
     elif given.by is None:
-        model, batch = _at_selected_labels(model, batch, rows)
         own_ndim, rows = len(rows.each), rows.joined_by(batch)
         if added := tuple(range(own_ndim, len(rows.each))):
             work = f"A result over the dimensions {list(rows.names)}"
             require_memory(8 * prod(rows.shape), MAX_MEMORY, work, "Do they have the fit's names?")
             given.data = np.expand_dims(given.data, added)
-        model = _spread(model, rows, None)
+        model = model._laid_along(rows, None)
     data = with_columns(given, model._wanted)
     evaluate = _of_chunks if is_chunked(data) else _of_rows
     return rows.labelled(evaluate(function, model, Given(data, given.by), workers))
 
 
-def _at_selected_labels(model: Batch, batch: Axes, rows: Axes) -> tuple[Batch, Axes]:
-    """After `data.sel(lat=20)` the data lack that dimension, but still say where they are."""
-    chosen = {
-        place: axis.places_of(Axis(1, axis.name, rows.coords[axis.name].values[None]), True)[0]
-        for place, axis in enumerate(batch.each)
-        if axis.labels is not None and axis.name in rows.coords and not rows.coords[axis.name].dims
-    }
-    if not chosen:
-        return model, batch
-    index = tuple(chosen.get(place, slice(None)) for place in range(len(batch.each)))
-    left = batch.left_by(tuple(chosen))
-    return model._index(index)._labelled_as(None, left), left
-
-
 def _of_chunks(
     function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
 ) -> Any:
-    axis = given.axis  # taken out, so that the function sent to workers holds no data
+    need = Need(model._read, model._wanted, False, MAX_MEMORY)
+    chunks = open_chunks(given.data, need, by=given.by)
+    axis = chunks.numbered(given.axis)  # apart, so that what is sent to workers holds no data
+    if model._batch_axes.named and (first := chunks.axes()) is not None:
+        if first.names[0] in model._batch_axes.names:
+            raise DataError(
+                f"A stream cannot be cut along {first.names[0]!r}: the model follows it"
+            )
+        model, axis = (
+            model._laid_along(Axes((Axis(1, first.names[0]), *first.each[1:])), None),
+            None,
+        )
 
     def of_chunk(chunk: Chunk, workers: int | None) -> list[Any]:
         rows = model._read(chunk.data).shape
         part = _part_for_chunk(model, chunk, rows[: len(rows) - model._event_ndim])
         return [map_rows(function, part, chunk.data, chunk.beside["by"], axis, workers)]
 
-    need = Need(model._read, model._wanted, False, MAX_MEMORY)
-    parts = open_chunks(given.data, need, axis, by=given.by).fold(of_chunk, chained, workers, False)
+    parts = chunks.fold(of_chunk, chained, workers, False)
     return np.concatenate(parts or [[]])
 
 
@@ -202,7 +195,7 @@ def _spread(model: Batch, rows: Axes, axis: Any) -> Batch:
     """The model with its batch laid along the rows: as `axis` says, or else as it was fitted."""
     batch = model._batch_axes
     if axis is None:
-        return model._laid_along(rows, batch.places_among(rows))
+        return model._laid_along(rows, batch.fitted_places(rows))
     left = rows.left_by(checked_axes(axis, len(rows.each)))
     if not batch.each:
         return model

@@ -14,6 +14,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from expfam.data.axes import Axes
 from expfam.data.chunks import Beside, Chunk, Chunks, Need, T, require_same_rows
 from expfam.data.columns import Data, FrameData, joined
 from expfam.data.data_arrays import axes_of, like_first_chunk
@@ -60,14 +61,15 @@ class Sequential(Chunks):
     def __init__(self, chunks: Callable[[], Iterable[Any]], need: Need, beside: Beside) -> None:
         self.chunks, self.need, self.beside = chunks, need, beside
         self.first: tuple[Any, tuple[int, ...]] | None = None  # its columns and a row's shape
+        self.first_axes: Axes | None = None
 
     def _read(self, chunks: Iterable[Any]) -> Iterator[Data]:
         """While a chunk still has its labels, they are matched."""
-        start, first_array = 0, None
+        start = 0
         for chunk in chunks:
             if is_data_array(chunk) and chunk.ndim:
-                first_array = first_array or axes_of(chunk, chunk.ndim)
-                chunk = like_first_chunk(chunk, first_array)
+                self.first_axes = self.first_axes or axes_of(chunk, chunk.ndim)
+                chunk = like_first_chunk(chunk, self.first_axes)
             data = self.need.read(chunk)
             stop = start + sum(data.shape[:1])
             require_same_rows(chunk, self.beside.labels_between(start, stop))
@@ -88,7 +90,7 @@ class Sequential(Chunks):
             if data.shape[1:] != shape or set(data.names or ()) != set(names or ()):
                 first, later = (list(each or ()) or size for each, size in (self.first, own))
                 raise DataError(f"The first chunk's rows are {first}, but chunk {number}'s {later}")
-            if isinstance(data, FrameData) and names != data.names:
+            if isinstance(data, FrameData) and names and names != data.names:
                 data = data.select(names)
             yield data
 
@@ -141,6 +143,10 @@ class Sequential(Chunks):
             raise DataError(f"These data need several passes, but {ONCE}")
         rest = self._numbered()
         return list(islice(rest, 1)), rest
+
+    def axes(self) -> Axes | None:
+        self.head()
+        return self.first_axes
 
     def head(self) -> Chunk | None:
         return next(iter(self._begun[0]), None)

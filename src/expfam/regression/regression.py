@@ -16,9 +16,11 @@ from expfam.core.natural import block_diagonal
 from expfam.core.reading import Reader
 from expfam.core.request import METHODS, Request
 from expfam.core.stats import Fault, Stats
+from expfam.data.axes import Axes, Axis
 from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
+from expfam.data.indexed import is_pandas
 from expfam.data.pointwise import map_rows
 from expfam.errors import DataError
 from expfam.regression.expansion import BASE, MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
@@ -179,7 +181,10 @@ class Regression(Family):
                 raise DataError(
                     f"Row {np.argmin(inside)} has a missing column, or a mean out of range"
                 )
-        return member
+        if not is_pandas(data):
+            return member
+        rows = Axis(len(data), None, data.index.to_numpy())
+        return member._labelled_as(None, Axes((rows,)))
 
     def _dispersion_in(self, data: Any, by: Any) -> Any:
         if not np.ndim(self._dispersion):
