@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from expfam.core.chart import Chart
+from expfam.core.composite import Composite
 from expfam.core.domains import Between, correlation_of
 from expfam.core.family import Family
 from expfam.core.history import Walk
@@ -17,6 +19,8 @@ from expfam.core.natural import ExponentialFamily
 from expfam.core.request import Request
 from expfam.core.stats import Fault
 from expfam.core.univariate import Univariate
+from expfam.custom.custom import UnseenColumn
+from expfam.custom.members import blank_of, conformed, parts_of
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.errors import NoMLEError
@@ -26,21 +30,39 @@ from expfam.solvers.objective import Differenced
 from expfam.summaries.base import Summary
 
 _SCAN = np.concatenate([sign * np.geomspace(0.03, 30, 16) for sign in (-1, 1)])
+_OUTSIDE = (ValueError, ArithmeticError)  # from a map that has left its family
 _SHARED = ("_event_ndim", "_reads_labels", "_measure", "_cells", "_reads_in_place", "_period")
 
 
 class Curved(Univariate):
-    """`function` takes the parameters by name, and gives a model with every parameter set.
+    """The members of a family along a smooth map from a few parameters.
 
-    `start` names the parameters, and gives a point at which the function works. `bounds` maps a
-    name to (low, high), with None for no bound. A parameter given by keyword is held fixed.
+    Parameters
+    ----------
+    function : callable
+        It takes the parameters by name, and gives a model with every parameter set. The free ones
+        may change that model's parameters, but not its support or its statistic.
+    start : dict
+        Names the parameters, and gives a point at which the function works.
+    bounds : dict, optional
+        Maps a name to (low, high), with None for no bound.
+    **fixed
+        A parameter given by keyword is held fixed.
+
+    Examples
+    --------
+    >>> from expfam import Normal
+    >>> tied = Curved(lambda mu: Normal(mean=mu, sd=mu), {"mu": 1}, {"mu": (0, None)})
+    >>> round(tied.fit([1, 2, 3]).params["mu"], 4)
+    1.3805
     """
 
     function: Callable[..., Any]
     _stacks = False
     _given: Values
     _start: Values
-    _family: Any  # the function's family, with nothing set
+    _first: Any  # the member whose statistics stand for those of every other
+    _family: Any  # the same with nothing set but the bounds of its support
 
     def __init__(
         self, function: Callable[..., Any], start: Mapping[str, Any],
@@ -65,22 +87,26 @@ class Curved(Univariate):
             raise TypeError(f"The function must give one family with all set, not {member!r}")
         if member._is_local:
             raise TypeError(f"Curved needs a family with sufficient statistics, not {member!r}")
-        for name in member._edges:
-            nudged = function(
-                **{n: domains[n].moved(v, np.array(1e-3), 1) for n, v in first.items()}
-            )
-            if np.any(nudged._values()[name] != member._values()[name]):
-                raise ValueError(f"The map must not move {name}, which bounds the support")
         given = {
             name: None if fixed.get(name) is None else frozen(domain.checked(name, fixed[name]))
             for name, domain in domains.items()
         }
+        # A parameter that is held may set what no free one could, such as a number of trials.
+        held = {n: v for n, v in given.items() if v is not None and v.shape == first[n].shape}
+        if held:
+            with suppress(*_OUTSIDE):
+                member = function(**first | held)
+        member = _plain(member)
         vars(self).update(
             {name: getattr(member, name, None) for name in _SHARED},
-            function=function, _domains=domains, _start=first, _given=given,
-            _family=member._with(dict.fromkeys(member._domains)), _columns=member._columns,
+            function=function, _domains=domains, _start=first, _given=given, _first=member,
+            _family=blank_of(member), _columns=member._columns,
         )  # fmt: skip
         self._check_together()
+        # The fit checks every member that it visits. This only makes the usual mistake show early.
+        for name in self._free():
+            nudged = domains[name].moved(first[name], np.array(1e-3), 1)
+            self._conforming_member(first | held | {name: nudged})
 
     # Parameters
 
@@ -116,27 +142,45 @@ class Curved(Univariate):
     def member(self) -> Any:
         """The model that the function gives at these parameters."""
         self._require_set("member")
+        member = self._checked_member()
+        # Where there is none, the function's own error says why.
+        return self._member_at(self._given) if member is None else member
+
+    def _checked_member(self) -> Any:
+        """None where the map has left its family."""
         if vars(self).get("_cached") is None:
             batch = self._batch_shape
-            vars(self)["_cached"] = self._members(batch) if batch else self._member_at(self._given)
+            member = self._members(batch) if batch else self._conforming_member(self._given)
+            vars(self)["_cached"] = member
         return vars(self)["_cached"]
 
-    def _member_at(self, values: Values) -> Any:
+    def _member_at(self, values: Values) -> Family:
         member = self.function(**values)
-        if type(member) is not type(self._family) or member._free():
+        if not isinstance(member, Family) or member._free():
             raise TypeError(f"The function gave {member!r}, not a whole {self._family!r}")
+        return _plain(member)
+
+    def _conforming_member(self, values: Values) -> Family | None:
+        """None outside the map's domain; a ValueError if the statistics do not hold for it."""
+        try:
+            member = self._member_at(values)
+        except UnseenColumn:
+            raise
+        except _OUTSIDE:
+            return None
+        return self._named(conformed(member, self._first, self._family))
+
+    def _named(self, member: Family) -> Family:
         return member._replace(_columns=self._columns) if self._columns else member
 
-    def _members(self, batch: tuple[int, ...]) -> Any:
+    def _members(self, batch: tuple[int, ...]) -> Family:
         """The function need not be vectorised. Where it fails, the member holds NaN."""
-        first, given = self._member_at(self._start), self._broadcast(batch)._given
+        first = self._named(conformed(self._first, self._first, self._family))
+        given = self._broadcast(batch)._given
         values = {k: np.full(batch + np.shape(v), np.nan) for k, v in first._values().items()}
         for index in np.ndindex(batch):
-            try:
-                member = self._member_at({name: value[index] for name, value in given.items()})
-            except (ValueError, ArithmeticError):
-                continue
-            for name, value in member._values().items():
+            member = self._conforming_member({name: value[index] for name, value in given.items()})
+            for name, value in member._values().items() if member else ():
                 values[name][index] = value
         return first._with(values)
 
@@ -187,7 +231,7 @@ class Curved(Univariate):
 
     @property
     def _width(self) -> int | None:
-        return self._member_at(self._start)._width if self._event_ndim else None
+        return self._first._width if self._event_ndim else None
 
     def _statistic_name(self) -> str:
         return str(self._family._statistic_name())
@@ -199,17 +243,18 @@ class Curved(Univariate):
         return self._family._first_fault(block)
 
     def _adopt(self, summary: Any) -> tuple[Self, Any]:
-        return self, self._family._adopt(summary)[1]
+        family, summary = self._family._adopt(summary)
+        return (self._replace(_family=family) if self._free() else self), summary
+
+    def _lacks_structure(self) -> bool:
+        return bool(self._free() and self._family._lacks_structure())
 
     def _contradiction(self, summary: Any) -> tuple[Any, str] | None:
         return self._family._contradiction(summary)
 
     def _mean_logpdf(self, summary: Any) -> Any:
-        try:
-            member = self.member
-        except (ValueError, ArithmeticError):
-            return -np.inf  # the map has left its family
-        return member._loglik(summary) / summary.n
+        member = self._checked_member()
+        return -np.inf if member is None else member._loglik(summary) / summary.n
 
     def _estimate(self, summary: Any, request: Request) -> Values:
         if request.method == "moments":
@@ -313,9 +358,11 @@ class Curved(Univariate):
         objective = surface(chart, summary)
 
         def divergence(theta: np.ndarray) -> float:
+            model = chart.model_at(theta)
+            other = model and model._checked_member()
             try:
-                return float(member.kl(chart.model_at(theta).member))
-            except (ValueError, ArithmeticError, AttributeError):
+                return np.inf if other is None else float(member.kl(other))
+            except _OUTSIDE:
                 return np.inf
 
         zero = np.zeros(chart.size)
@@ -323,3 +370,12 @@ class Curved(Univariate):
             objective = Differenced(chart.size, divergence)
         objective.evaluate(zero)
         return chart.covariance(objective.hessian(zero) * summary.n)
+
+
+def _plain(member: Family) -> Family:
+    """The member with each Curved in it replaced by its own, since two may differ in their maps."""
+    if isinstance(member, Curved):
+        return member.member
+    if isinstance(member, Composite):
+        return member._with_parts([_plain(part) for part in parts_of(member).values()])
+    return member

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from expfam.core.domains import RealVector
 from expfam.core.history import Recorded
-from expfam.core.model import Values
+from expfam.core.model import Values, short
 from expfam.core.natural import ExponentialFamily
 from expfam.core.request import Request
 from expfam.core.univariate import Univariate
-from expfam.custom.cumulative import Cumulative
+from expfam.custom.cumulative import quantile, tail_probability
+from expfam.custom.landmarks import Landmarked, find_landmarks, landmarks_of
 from expfam.custom.matching import (
+    NAME_BREAKS,
     UNREACHABLE,
     Region,
     independent_part,
@@ -24,10 +25,12 @@ from expfam.custom.matching import (
     match_moments,
     whitening,
 )
-from expfam.custom.quadrature import Form, Grid, Normalised, normalise
+from expfam.custom.normalising import Normalised, member_at
+from expfam.custom.probing import constant_columns, hidden_features, unforeseen
+from expfam.custom.quadrature import Form, first_grid
 from expfam.custom.supports import Interval, Points
 from expfam.data.block import Block
-from expfam.data.columns import Data
+from expfam.data.columns import Data, as_data
 from expfam.data.labels import distinct
 from expfam.data.support import REAL
 from expfam.errors import NoMLEError, RedundancyWarning, warn
@@ -36,24 +39,39 @@ from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
-
-@lru_cache(maxsize=8)
-@np.errstate(all="ignore")
-def _grid(form: Form, around: tuple[float, float]) -> Grid:
-    return Grid.around(form, *around)
+MAX_BREAKS = 10_000
 
 
-@lru_cache(maxsize=32)
-def _member(form: Form, around: tuple[float, float], eta: tuple[float, ...]) -> Normalised | None:
-    member = normalise(_grid(form, around), np.array(eta)) if np.isfinite(eta).all() else None
-    return member and member.checked()
+class UnseenColumn(ValueError):
+    """A fault in a family's definition, and so no sign that η is outside its domain."""
 
 
 class Custom(Univariate, ExponentialFamily):
     """p(x) = h(x) exp(natural·T(x) − A(natural)) on a support.
 
-    `statistic` is T: from an array of shape (n,) it gives shape (n, p), or (n,). `support` is an
-    `Interval`, `Integers`, or a list of points. `log_base` is log h, and 0 by default.
+    Parameters
+    ----------
+    statistic : callable
+        T. From an array of shape (n,) it gives shape (n, p), or (n,).
+    support : Interval, Integers or list of numbers
+        The values that x can take.
+    log_base : callable, optional
+        log h, which is 0 by default. It may be -inf.
+    natural : array_like, optional
+        η. If it is left out, `fit` estimates it.
+    breaks : list of numbers, optional
+        Points at which T or log h has a step, a kink or a spike. They are needed only for a
+        feature that is too narrow or too remote to be found.
+
+    Examples
+    --------
+    An exponential whose density is doubled on a window:
+
+    >>> def statistic(x):
+    ...     return np.column_stack([x, (1 < x) & (x < 2)])
+    >>> model = Custom(statistic, Interval(0, np.inf), natural=[-1, np.log(2)], breaks=[1, 2])
+    >>> round(float(model.cdf(2) - model.cdf(1)), 4)
+    0.3773
     """
 
     natural = RealVector()
@@ -69,15 +87,15 @@ class Custom(Univariate, ExponentialFamily):
     def __init__(
         self, statistic: Callable[[np.ndarray], Any], support: Any,
         log_base: Callable[[np.ndarray], Any] | None = None, *, natural: Any = None,
+        breaks: Sequence[float] | None = None,
     ) -> None:  # fmt: skip
         support = support if isinstance(support, Interval) else Points(support)
         form = Form(statistic, support, log_base)
-        grid = _grid(form, support.typical())
         with np.errstate(all="ignore"):
-            span = independent_part(grid, *support.typical())
-            # Two families are the same where they agree on the grid, in any process.
-            values = np.arcsinh(np.append(grid.t, grid.base)[::7]).round(6) + 0.0
-            digest = hashlib.sha256(np.nan_to_num(values).tobytes()).hexdigest()[:12]
+            digest = _digest(form)
+            if breaks is not None:
+                form = form.with_breaks(_checked_breaks(breaks, support))
+            span = independent_part(first_grid(form, support.typical()), *support.typical())
         vars(self).update(
             _form=form, _around=support.typical(), _span=span, _natural_size=len(span),
             _support=support.limits, _name=f"Custom({digest}, {support!r})",
@@ -88,6 +106,20 @@ class Custom(Univariate, ExponentialFamily):
     def _check_together(self) -> None:
         if not np.all(self.in_domain(self.natural)):
             raise ValueError(f"natural = {self.natural} is outside the domain: the total diverges")
+        self._require_seen(self.natural)
+
+    def _require_seen(self, eta: np.ndarray) -> None:
+        """A column that η gives weight to, and that is 0 everywhere, hides a window."""
+
+        def unseen(member: Normalised) -> np.ndarray:
+            grid = member.grid
+            has_gaps = grid.form.support.interpolated(grid.low, grid.high).any()
+            return has_gaps & ~grid.t.any(axis=(0, 1)) & (np.abs(member.eta) > 1e-9)
+
+        if not self._form.breaks and (columns := self._each(unseen, eta).nonzero()[-1]).size:
+            raise UnseenColumn(
+                f"Column {columns[0]} of the statistic is 0 wherever it was tried. {NAME_BREAKS}"
+            )
 
     @property
     def support(self) -> Any:
@@ -96,7 +128,9 @@ class Custom(Univariate, ExponentialFamily):
         return support.values.copy() if isinstance(support, Points) else support
 
     def _identity(self) -> tuple[Any, ...]:
-        return self._form, super()._identity()
+        # Breaks help to work a distribution out, and are no part of it.
+        form = self._form
+        return form.statistic, form.support, form.log_base, super()._identity()
 
     def _statistic_name(self) -> str:
         return self._name
@@ -108,7 +142,7 @@ class Custom(Univariate, ExponentialFamily):
         return self._span.shape[1] * len(free)
 
     def _unit(self, name: str) -> Any:
-        member = _member(self._form, self._around, tuple(self.natural))
+        member = self._member(self.natural)
         assert member is not None
         basis = whitening(member.weighed.t, member.weighed.mass, self._span)[0]
         redundant = np.linalg.svd(self._span)[0][:, self._span.shape[1] :]
@@ -116,23 +150,48 @@ class Custom(Univariate, ExponentialFamily):
 
     # Members
 
+    def _member(self, eta: np.ndarray) -> Normalised | None:
+        return member_at(self._form, self._around, tuple(eta))
+
+    @np.errstate(all="ignore")
+    def _has_form_of(self, other: Custom) -> bool:
+        """Whether T, log h and the support agree, at every node that either model relies on."""
+        ours, theirs = self._form, other._form
+        if ours.support != theirs.support or self._natural_size != other._natural_size:
+            return False
+        if (ours.statistic, ours.log_base) == (theirs.statistic, theirs.log_base):
+            return True
+        for model, form in ((self, theirs), (other, ours)):
+            is_single = model.natural is not None and not model._batch_shape
+            member = model._member(model.natural) if is_single else None
+            grid = member.grid if member else first_grid(model._form, model._around)
+            if not form.agrees(grid.x, grid.t, grid.base):
+                return False
+        return True
+
+    def _placed_like(self, other: Custom) -> Custom:
+        """This member, with what data have shown another model of the same form."""
+        if not other._form.breaks:
+            return self
+        return self._replace(_form=self._form.with_breaks(np.array(other._form.breaks)))
+
     def _each(
         self, function: Callable[[Normalised], Any], eta: Any = None, absent: Any = np.nan
     ) -> Any:
         """function(member) for each η of a batch, worked out once for each distinct one."""
         eta = self.natural if eta is None else eta
         rows, codes = _distinct_rows(eta)
-        members = (_member(self._form, self._around, tuple(row)) for row in rows)
+        members = map(self._member, rows)
         found = [absent if member is None else function(member) for member in members]
         return np.array(np.broadcast_arrays(*found))[codes]
 
-    def _by_member(self, function: Callable[[Cumulative, np.ndarray], Any], values: Any) -> Any:
+    def _by_member(self, function: Callable[[Normalised, np.ndarray], Any], values: Any) -> Any:
         rows, codes = _distinct_rows(self.natural)
         values, codes = np.broadcast_arrays(values, codes)
         out = np.full(values.shape, np.nan)
         for code, row in enumerate(rows):
-            if member := _member(self._form, self._around, tuple(row)):
-                out[codes == code] = function(Cumulative(member), values[codes == code])
+            if member := self._member(row):
+                out[codes == code] = function(member, values[codes == code])
         return out
 
     def _exponent(self, t: Any, extra: Any = 0) -> Any:
@@ -148,7 +207,7 @@ class Custom(Univariate, ExponentialFamily):
         support = self._form.support
         inside = support.contains(x)
         if not np.all(inside):
-            grid = _grid(self._form, support.typical())
+            grid = first_grid(self._form, support.typical())
             x = np.where(inside, x, grid.x[len(grid.x) // 2, 0])
         t, base = self._form.at(x)
         return t, base, inside & (base > -np.inf)
@@ -169,13 +228,13 @@ class Custom(Univariate, ExponentialFamily):
         return self._logpdf(data.floats())
 
     def _cdf(self, x: Any) -> Any:
-        return self._by_member(lambda member, x: member.tail(x, upper=False), x)
+        return self._by_member(lambda member, x: tail_probability(member, x, side=-1), x)
 
     def _sf(self, x: Any) -> Any:
-        return self._by_member(lambda member, x: member.tail(x, upper=True), x)
+        return self._by_member(lambda member, x: tail_probability(member, x, side=1), x)
 
     def _ppf(self, q: Any) -> Any:
-        return self._by_member(Cumulative.quantile, q)
+        return self._by_member(quantile, q)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         x = self._ppf(np.maximum(rng.random(size), 2.0**-54))
@@ -202,7 +261,10 @@ class Custom(Univariate, ExponentialFamily):
         if not inside.all():
             columns = np.where(inside, columns, np.where(np.isnan(x), np.nan, np.inf))
         extremes = Extremes.of(block.holding_numbers(columns[0]), REAL)
-        return Joint([extremes, Gaps.of_columns(Gap.SQUARE, block, REAL, columns)])
+        joint = Joint([extremes, Gaps.of_columns(Gap.SQUARE, block, REAL, columns)])
+        counted = block.counted(inside)
+        rows = columns if counted.all() else columns[:, counted]
+        return Landmarked.of(joint, find_landmarks(self._form, rows))
 
     def _region(self, summary: Joint) -> Region:
         extremes, means = summary.parts
@@ -212,12 +274,39 @@ class Custom(Univariate, ExponentialFamily):
         scale = max(float(means.gap[0]), 0.5 * support.whole) or abs(centre) / 8 or 1.0
         return Region(centre, scale, float(extremes.least), float(extremes.greatest))
 
+    def _lacks_structure(self) -> bool:
+        return self.natural is None and not isinstance(self._form.support, Points)
+
+    @np.errstate(all="ignore")
     def _adopt(self, summary: Joint) -> tuple[Custom, Joint]:
-        if self.natural is not None or np.ndim(summary.n) or not summary.parts[1].gap[0] > 0:
+        """The model with its grid centred on the data, and cut where they show features of T."""
+        if self.natural is not None:
             return self, summary
-        around = self._region(summary)[:2]
-        span = independent_part(_grid(self._form, around), *around)
-        return self._replace(_around=around, _span=max(span, self._span, key=np.size)), summary
+        around = self._around
+        if not np.ndim(summary.n) and summary.parts[1].gap[0] > 0:
+            around = self._region(summary)[:2]
+        form = self._surveyed(summary, around)
+        if (form, around) == (self._form, self._around):
+            return self, summary
+        span = max(independent_part(first_grid(form, around), *around), self._span, key=np.size)
+        return self._replace(_form=form, _around=around, _span=span), summary
+
+    def _surveyed(self, summary: Joint, around: tuple[float, float]) -> Form:
+        """The form with a break in each feature that lies at a landmark, or among the data."""
+        form, extremes = self._form, summary.parts[0]
+        form = form.with_breaks(unforeseen(first_grid(form, around), landmarks_of(summary)[0]))
+        grid = first_grid(form, around)
+        among = (grid.high >= np.min(extremes.least)) & (grid.low <= np.max(extremes.greatest))
+        if not constant_columns(grid).any() or not among.any():
+            return form  # the search of the bulk finds the rest, and `_span` is already right
+        return form.with_breaks(hidden_features(grid, among / among.sum()))
+
+    @np.errstate(all="ignore")
+    def _contradiction(self, summary: Joint) -> tuple[Any, str] | None:
+        rows = landmarks_of(summary)
+        if not rows.size or self._form.agrees(rows[0], rows[2:].T, rows[1], tolerance=1e-6):
+            return None
+        return np.True_, "These are the statistics of a Custom with another statistic or log_base"
 
     def _estimate(self, summary: Joint, request: Request) -> Values:
         if request.method == "moments":
@@ -226,7 +315,7 @@ class Custom(Univariate, ExponentialFamily):
             warn(
                 f"The statistic is redundant: its {len(self._span)} columns hold only "
                 f"{self._span.shape[1]} independent ones. The distribution is unique, but "
-                "`natural` is one of many, and has no standard errors.",
+                f"`natural` is one of many, and has no standard errors. {NAME_BREAKS}",
                 RedundancyWarning,
             )
         return request.group_by_group(
@@ -236,16 +325,29 @@ class Custom(Univariate, ExponentialFamily):
     def _match(self, summary: Joint, request: Request) -> Values:
         means, start = summary.parts[1], request.start and request.start.natural
         try:
-            found = match(
-                self._form, means.centre[2:], means.offset[2:], self._region(summary), start
-            )
+            region = self._region(summary)
+            # A part of a composite may not have been shown the data.
+            grid = first_grid(self._form, region[:2])
+            form = self._form.with_breaks(unforeseen(grid, landmarks_of(summary)[0]))
+            found = match(form, means.centre[2:], means.offset[2:], region, start)
         except NoMLEError as error:
             raise NoMLEError(f"Custom has no maximum-likelihood estimate: {error}.") from None
+        self._confirm(found.member)
         request.report(len(found.trace) - 1, "converged")
         request.history = Recorded(
             summary.n * (means.centre[1] - found.trace), {"natural": found.path}
         )
         return {"natural": found.member.eta if request.max_steps else found.path[0]}
+
+    def _confirm(self, solved: Normalised) -> None:
+        """The model will work the total out again on its own grid, which must give the same."""
+        own = self._member(solved.eta)
+        if own is not None:
+            shift = (own.reference - solved.reference) @ own.eta
+            difference = own.weighed.log_total + shift - solved.weighed.log_total
+            if abs(difference) < 1e-6 + 10 * solved.blur():
+                return
+        raise ValueError(f"The total over the support depends on the grid. {NAME_BREAKS}")
 
     def _mean_logpdf(self, summary: Joint) -> Any:
         means = summary.parts[1]
@@ -269,6 +371,7 @@ class Custom(Univariate, ExponentialFamily):
         return self.natural
 
     def _from_natural(self, eta: np.ndarray) -> Values:
+        self._require_seen(eta)
         return {"natural": eta}
 
     def _in_domain(self, eta: np.ndarray) -> Any:
@@ -291,6 +394,7 @@ class Custom(Univariate, ExponentialFamily):
                 member = match_moments(self._form, row)
             except NoMLEError as error:
                 raise NoMLEError(f"No Custom has the moments {row}: {error}.") from None
+            self._confirm(member)
             found.append(member.eta)
         return {"natural": np.array(found)[codes]}
 
@@ -306,8 +410,28 @@ class Custom(Univariate, ExponentialFamily):
         return -self._exponent(self._moments()) - self._each(mean_base)
 
     def _kl(self, other: Custom) -> Any:
+        if not self._has_form_of(other):
+            raise ValueError("kl needs the same statistic, support and log_base in both models")
         moments = self._moments()
         return self._exponent(moments) - other._exponent(moments)
+
+
+def _digest(form: Form) -> str:
+    """A name for the form in any process. Saved statistics hold it, so it must not change."""
+    grid = first_grid(form, form.support.typical())
+    values = np.arcsinh(np.append(grid.t, grid.base)[::7]).round(6) + 0.0
+    return hashlib.sha256(np.nan_to_num(values).tobytes()).hexdigest()[:12]
+
+
+def _checked_breaks(breaks: Any, support: Interval) -> np.ndarray:
+    points = as_data(breaks).floats()
+    within = np.isfinite(points) & (support.low <= points) & (points <= support.high)
+    if points.ndim > 1 or points.size > MAX_BREAKS or not within.all():
+        raise ValueError(
+            f"breaks must be a list of up to {MAX_BREAKS} finite numbers from {support.low} to "
+            f"{support.high}, not {short(points)}"
+        )
+    return points.reshape(-1)
 
 
 def _distinct_rows(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -320,10 +444,16 @@ def _moment_of_x(member: Normalised, power: int, about: float) -> float:
     endless = [
         tail.side**power * np.inf
         for tail in member.grid.tails
-        if tail.endless and tail.rise @ member.eta + tail.base_rise + power > -1e-9
+        if tail.endless and tail.decay(member.eta) - power < 1e-9
     ]
     if endless:
         return float(sum(endless))
-    ends = np.array([tail.x for tail in member.grid.tails])
-    mass, x = np.append(member.node_mass, member.tail_mass()), np.append(member.grid.x, ends)
-    return float(mass[mass > 0] @ (x[mass > 0] - about) ** power)
+    mass = member.node_mass
+    total = mass[mass > 0] @ (member.grid.x[mass > 0] - about) ** power
+    for tail, tail_mass in zip(member.grid.tails, member.tail_mass(), strict=True):
+        if tail_mass > 0:
+            # Along an endless tail, the power of x falls more slowly than the mass.
+            decay = tail.decay(member.eta)
+            stretch = decay / (decay - power) if tail.endless else 1
+            total += tail_mass * (tail.x - about) ** power * stretch
+    return float(total)

@@ -1,7 +1,8 @@
 """Finds the natural parameter that has a given mean statistic.
 
 On a bounded window every η is valid, so Newton's method can start anywhere. The window widens until
-its answer is valid on the whole support, and the grid is then refined at the solution.
+its answer is valid on the whole support, and the grid is then refined at the solution. Where the
+answer has peaks too narrow for the window's nodes, the grid is refined at every step instead.
 """
 
 from __future__ import annotations
@@ -11,17 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expfam.custom.quadrature import (
-    EPSILON,
-    HIDDEN,
-    Form,
-    Grid,
-    Normalised,
-    Tail,
-    normalise,
-    with_tails,
-)
-from expfam.custom.supports import Interval, Points
+from expfam.custom.following import follow
+from expfam.custom.normalising import HIDDEN, Normalised, normalise
+from expfam.custom.quadrature import EPSILON, Form, Grid, Tail, Weighed, first_grid, with_tails
+from expfam.custom.supports import NODES, Interval, Points
 from expfam.errors import DataError, NoMLEError
 from expfam.solvers.base import Minimum
 from expfam.solvers.newton import Newton
@@ -31,6 +25,7 @@ UNREACHABLE = (
     "no member was found with this mean statistic, which lies beyond or very near the edge of what "
     "the family can reach. Use fewer statistics, a narrower support, or more varied data"
 )
+NAME_BREAKS = "If T has a window or a spike too narrow to be found, name its edges in breaks=."
 
 
 class Dual(Objective):
@@ -42,15 +37,27 @@ class Dual(Objective):
         super().__init__(basis.shape[1], self._evaluate)
         self.t, self.log_weight = t @ basis, log_weight
         self.tails = [tail._replace(t=tail.t @ basis, rise=tail.rise @ basis) for tail in tails]
+        self._last: tuple[bytes, Weighed | None] = b"", None
+
+    def _weighed(self, theta: np.ndarray) -> Weighed | None:
+        """The last one is kept, since the value, the Hessian and the checks all ask for it."""
+        if theta.tobytes() != self._last[0]:
+            self._last = theta.tobytes(), with_tails(self.t, self.log_weight, self.tails, theta)
+        return self._last[1]
 
     def _evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        found = with_tails(self.t, self.log_weight, self.tails, theta)
+        found = self._weighed(theta)
         return (np.inf, 0 * theta) if found is None else (found.log_total, found.mass @ found.t)
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
-        found = with_tails(self.t, self.log_weight, self.tails, x)
+        found = self._weighed(x)
         assert found is not None
         return found.moments()[1]
+
+    def is_coarse(self, theta: np.ndarray) -> bool:
+        """Whether one node holds so much of the mass that the nodes cannot show its peak."""
+        found = self._weighed(theta)
+        return found is not None and bool(found.mass.max() > 0.1)
 
     def solve(self, theta: np.ndarray) -> Minimum | None:
         """None where the minimum is at infinity, or on the edge of the domain."""
@@ -145,14 +152,17 @@ def match(
 ) -> Match:
     """The mean statistic is target + extra."""
     centre, scale = region[:2]
-    grid, hidden = Grid.around(form, centre, scale), False
+    grid, hidden = first_grid(form, (centre, scale)), False
     span = independent_part(grid, centre, scale)
+    if not span.shape[1] and (flat := normalise(grid, np.zeros(len(target)))):
+        grid, span = flat.grid, independent_part(flat.grid, centre, scale)
     if not span.shape[1]:
-        raise ValueError("The statistic is constant over the support")
-    if start is not None and (found := _polish(grid, target, extra, span, start)):
+        raise ValueError(f"The statistic is constant over the support. {NAME_BREAKS}")
+    if start is not None and (found := _polish(grid, target, extra, span, start, region)):
         return found
     t, log_weight, _ = grid.flat(target)
     t, eta = t - extra, np.zeros(len(target))
+    slow_tries = 2
     for window in _windows(grid, region):
         basis, spread = whitening(grid.t.reshape(t.shape)[window], window[window] * 1.0, span)
         if spread < 30 * EPSILON:
@@ -169,9 +179,29 @@ def match(
         if solved is not None:
             eta = basis @ solved.x
             hidden = hidden or EPSILON * np.abs(eta) @ np.abs(target) > 2e-3
-            if found := _polish(grid, target, extra, span, eta):
+            if found := _polish(grid, target, extra, span, eta, region):
                 return found
+        if slow_tries and not hidden and (solved is None or dual.is_coarse(solved.x)):
+            slow_tries -= 1
+            panels = np.unique(np.flatnonzero(window) // NODES)
+            if found := _by_following(grid, panels, target, extra, span, region):
+                return found
+    # On a bounded support, the answer may have a narrow peak at a bound.
+    if not hidden and np.isfinite(form.support.high - form.support.low):
+        everywhere = np.arange(len(grid.low))
+        if found := _by_following(grid, everywhere, target, extra, span, region):
+            return found
     raise DataError(HIDDEN) if hidden else NoMLEError(UNREACHABLE)
+
+
+def _by_following(
+    grid: Grid, panels: np.ndarray, target: np.ndarray, extra: Any, span: np.ndarray, region: Region
+) -> Match | None:
+    """Solve on these panels, refining them at every step, and then on the whole support."""
+    near = follow(grid.only(panels), target, extra, span)
+    if near is None:
+        return None
+    return _polish(grid.cut(near.grid.low), target, extra, span, near.eta, region)
 
 
 def _bell(dual: Dual, x: np.ndarray, centre: float, scale: float) -> np.ndarray:
@@ -185,13 +215,13 @@ def _bell(dual: Dual, x: np.ndarray, centre: float, scale: float) -> np.ndarray:
 
 
 def _polish(
-    grid: Grid, target: np.ndarray, extra: Any, span: np.ndarray, eta: np.ndarray
+    grid: Grid, target: np.ndarray, extra: Any, span: np.ndarray, eta: np.ndarray, region: Region
 ) -> Match | None:
     """Solve on the whole support from a valid η, until the grid suits the solution too."""
     paths: list[np.ndarray] = []
     traces: list[np.ndarray] = []
     for attempt in range(12):
-        member = normalise(grid, eta)
+        member = normalise(grid, eta, probe=attempt > 0)
         if member is None:
             return None
         if attempt and member.grid is grid:
@@ -199,10 +229,16 @@ def _polish(
             allowed = 1e-6 * (np.sqrt(np.diag(cov)) + np.abs(target))
             if (np.abs(member.reference + mean - target) > allowed).any():
                 raise NoMLEError(
-                    "its columns are redundant on the support, but these means are not"
+                    "its columns are redundant on the support, but these means are not. "
+                    + NAME_BREAKS.rstrip(".")
                 )
+            if _still_moving(member, (member.reference - target) - extra + mean, span):
+                return None
             return Match(member.checked(), np.vstack(paths), np.concatenate(traces))
         grid = member.grid
+        if span.shape[1] < len(span):
+            # Refinement may have found where a column that seemed constant is not.
+            span = max(span, independent_part(grid, *region[:2]), key=np.size)
         basis, spread = whitening(member.weighed.t, member.weighed.mass, span)
         if not spread:
             return None
@@ -220,6 +256,20 @@ def _polish(
         traces.append(solved.trace[bool(attempt) :])
         eta = eta + basis @ solved.x
     return None
+
+
+def _still_moving(member: Normalised, gradient: np.ndarray, span: np.ndarray) -> bool:
+    """Whether one more step would change the density somewhere by a large factor.
+
+    It does on the way to infinity, as where a window holds no data, however small the gain.
+    """
+    weighed = member.weighed
+    basis = whitening(weighed.t, weighed.mass, span)[0]
+    scores = weighed.t[weighed.mass > 1e-60] @ basis
+    # The gradient may have sunk into the rounding of the mean statistic.
+    rounding = EPSILON * np.abs(member.reference + weighed.mass @ weighed.t) @ np.abs(basis)
+    change = np.ptp(scores @ (gradient @ basis)) + (np.abs(scores) @ rounding).max()
+    return bool(change > 0.5 + 1000 * member.blur())
 
 
 @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""Sums and integrals of h(x) exp(η·T(x)) over a support, refined until they are accurate.
+"""Sums and integrals of h(x) exp(η·T(x)) on a grid over the support, with their errors.
 
 Panels of nodes cover the support up to very near its ends. Beyond them T and log h are taken to be
 linear in the logarithm of the distance, which integrates in closed form and shows divergence.
@@ -8,28 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from expfam.custom.supports import MAX_TERMS, NODES, Interval, Points
 from expfam.data.logsumexp import logsumexp
-from expfam.errors import DataError
 
-TOLERANCE = 1e-13  # of a panel, as a share of the whole
-MAX_PANELS = 40_000
-MAX_ROUNDS = 150
 EPSILON = float(np.finfo(np.float64).eps)
-_TAIL_NODES, _TAIL_WEIGHTS = np.polynomial.laguerre.laggauss(2)
+TAIL_SIZE = 2  # the nodes that stand in for each tail
+_TAIL_NODES, _TAIL_WEIGHTS = np.polynomial.laguerre.laggauss(TAIL_SIZE)
 
 
 @dataclass(frozen=True)
 class Form:
-    """What the user wrote."""
+    """What the user wrote. `breaks` also holds the points that data have shown to need an edge."""
 
     statistic: Callable[[np.ndarray], Any]
     support: Interval
     log_base: Callable[[np.ndarray], Any] | None
+    breaks: tuple[float, ...] = ()
+
+    def with_breaks(self, points: np.ndarray) -> Form:
+        return replace(self, breaks=tuple(np.union1d(self.breaks, points).tolist()))
 
     @np.errstate(all="ignore")
     def at(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -45,10 +47,19 @@ class Form:
         base = np.zeros(len(flat))
         if self.log_base is not None:
             base[:] = self.log_base(flat)
-        usable = (np.abs(t) < 1e150).all(axis=1) & (base < np.inf)
-        if not usable.all():
+        # Testing row by row is slow, and seldom needed.
+        if not (np.abs(t).max(initial=0) < 1e150 and base.max(initial=0) < np.inf):
+            usable = (np.abs(t) < 1e150).all(axis=1) & (base < np.inf)
             t, base = np.where(usable[:, None], t, 0), np.where(usable, base, np.nan)
         return t.reshape(*np.shape(x), t.shape[1]), base.reshape(np.shape(x))
+
+    def agrees(
+        self, x: np.ndarray, t: np.ndarray, base: np.ndarray, tolerance: float = 1e-12
+    ) -> bool:
+        """Whether T and log h have these values at x, to a relative tolerance."""
+        own_t, own_base = self.at(x)
+        pairs = ((own_t, t), (own_base, base))
+        return all(np.allclose(a, b, tolerance, 0, equal_nan=True) for a, b in pairs)
 
 
 class Tail(NamedTuple):
@@ -62,6 +73,17 @@ class Tail(NamedTuple):
     side: int  # -1 or 1
     endless: bool
     forced: bool  # whether the panels stop here because T is not finite further on
+    origin: float  # what the distance is measured from
+    outward: int  # 1 where the distance grows along the tail, and -1 where it shrinks to a bound
+    bend: np.ndarray  # the second derivatives of T and, last, of log h, which are taken to be 0
+
+    def decay(self, eta: np.ndarray) -> np.float64:
+        """How fast the log of the mass falls with the log of the distance."""
+        return -np.float64(self.rise @ eta + self.base_rise)
+
+    def curvature(self, eta: np.ndarray) -> np.float64:
+        """How fast the decay changes, which is 0 for a power law."""
+        return np.abs(self.bend @ np.append(eta, 1))
 
 
 class Weighed(NamedTuple):
@@ -92,7 +114,7 @@ def with_tails(
     """None where the integral diverges."""
     rows, weights = [t], [log_weight]
     for tail in tails:
-        decay = -(tail.rise @ eta + tail.base_rise)
+        decay = tail.decay(eta)
         if not decay > 1e-12:
             return None
         steps = _TAIL_NODES / decay
@@ -123,7 +145,10 @@ class Grid:
 
     @classmethod
     def around(cls, form: Form, centre: float, scale: float) -> Grid:
-        columns = cls._columns(form, *form.support.panels(centre, scale))
+        panels = form.support.panels(centre, scale)
+        if form.breaks:
+            panels = form.support.cut(*panels, np.array(form.breaks))
+        columns = cls._columns(form, *panels)
         x, undefined = columns[2], np.isnan(columns[-1])
         if isinstance(form.support, Points) or undefined.all():
             return cls(form, [], *columns)._defined()
@@ -142,7 +167,9 @@ class Grid:
         """Among real numbers, one point at which T has no value is of no consequence."""
         undefined = np.isnan(self.base)
         if type(self.form.support) is Interval:
-            undefined = undefined & (undefined.sum(axis=1, keepdims=True) > 2)
+            # In a very short panel, many nodes are the same number.
+            wide = self.form.support.interpolated(self.low, self.high)
+            undefined = undefined & (wide & (undefined.sum(axis=1) > 2))[:, None]
         if undefined.any():
             raise ValueError(not_finite(self.x[undefined][np.abs(self.x[undefined]).argmin()]))
         return self
@@ -153,24 +180,41 @@ class Grid:
         endless = bool(np.isinf(bound))
         if edge == bound:
             return None
+        # The slopes come from a second point, and their change from a third.
         if endless or forced:
-            distance, further = abs(edge - centre), centre + (edge - centre) / 2
-            growth = -np.log(2)
+            origin = centre
+            x = np.append(edge, centre + (edge - centre) / np.array([2, 4]))
+            growth, growth_to_third = -np.log([2, 4])
         else:
-            distance, further = abs(edge - bound), bound + (edge - bound) / 32
-            growth = np.log(distance / abs(further - bound))
-        t, base = self.form.at(np.array([edge, np.round(further) if support.whole else further]))
+            origin = bound
+            x = np.append(edge, bound + (edge - bound) * np.array([1 / 32, 4]))
+            growth, growth_to_third = np.log((edge - bound) / (x[1:] - bound))
+        t, base = self.form.at(np.round(x) if support.whole else x)
         if forced and abs(edge) < 1e2 and not abs(edge - bound) < 1e-10 * abs(centre - bound):
             raise ValueError(not_finite(edge, "beyond"))
-        if not np.isfinite(base).all():
+        if not np.isfinite(base[:2]).all():
             return None
         outward = (
             1 if growth < 0 and (endless or abs(edge - bound) > abs(centre - bound) / 2) else -1
         )
         if forced and outward < 0:
             return None
-        rise, base_rise = (t[1] - t[0]) / growth, (base[1] - base[0]) / growth + outward
-        return Tail(edge, t[0], base[0] + np.log(distance), rise, base_rise, side, endless, forced)
+        values = np.column_stack([t, base])
+        slopes = (values[1:] - values[0]) / np.array([[growth], [growth_to_third]])
+        bend = 2 * (slopes[1] - slopes[0]) / (growth_to_third - growth)
+        return Tail(
+            x=edge,
+            t=t[0],
+            base=base[0] + np.log(abs(edge - origin)),
+            rise=slopes[0, :-1],
+            base_rise=slopes[0, -1] + outward,
+            side=side,
+            endless=endless,
+            forced=forced,
+            origin=origin,
+            outward=outward,
+            bend=np.where(np.isfinite(bend), bend, 0),
+        )
 
     def flat(self, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[Tail]]:
         """T less the reference, each node's log weight, and the tails."""
@@ -189,11 +233,29 @@ class Grid:
 
     def split(self, chosen: np.ndarray, by_terms: bool = False) -> Grid:
         support: Any = self.form.support
-        edges = (support.by_terms if by_terms else support.split)(
-            self.low[chosen], self.high[chosen]
-        )
-        new = self._columns(self.form, *edges)
-        old = self.low, self.high, self.x, self.fine, self.coarse, self.t, self.base
+        divide = support.by_terms if by_terms else support.split
+        return self._replacing(chosen, *divide(self.low[chosen], self.high[chosen]))
+
+    def cut(self, points: np.ndarray) -> Grid:
+        """The grid with an edge, and so a node, at each of these points."""
+        chosen = np.zeros(len(self.low), bool)
+        chosen[self.panel_of(points)] = True
+        edges = self.form.support.cut(self.low[chosen], self.high[chosen], points)
+        return self._replacing(chosen, *edges)
+
+    def panel_of(self, x: np.ndarray) -> np.ndarray:
+        """The panel that holds each x, or else the last before it, or else the first."""
+        return np.maximum(np.searchsorted(self.low, x, "right") - 1, 0)
+
+    def only(self, chosen: np.ndarray) -> Grid:
+        """These panels, by mask or by number, as if the support held nothing else."""
+        return Grid(self.form, [], *(column[chosen] for column in self._arrays()))
+
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.low, self.high, self.x, self.fine, self.coarse, self.t, self.base
+
+    def _replacing(self, chosen: np.ndarray, low: np.ndarray, high: np.ndarray) -> Grid:
+        old, new = self._arrays(), self._columns(self.form, low, high)
         columns = [np.concatenate([a[~chosen], b]) for a, b in zip(old, new, strict=True)]
         order = np.argsort(columns[0])
         return Grid(self.form, self.tails, *(column[order] for column in columns))._defined()
@@ -206,16 +268,37 @@ class Grid:
         scores = np.where(mass[..., None] > 0, self.t - reference - mean, 0) / np.where(
             sd > 0, sd, 1
         )
-        excess = mass * np.divide(self.fine - self.coarse, self.fine, out=0 * mass, where=mass > 0)
+        excess = self._excess(mass)
         errors = np.abs(excess.sum(axis=1)) + np.abs(np.einsum("in,inp->ip", excess, scores)).max(1)
+        rounding = self._rounding(eta, mass) * (1 + np.abs(scores).max(axis=-1))
+        return errors, rounding.sum(axis=1)
+
+    def mass_errors(self, eta: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the mass alone."""
+        return np.abs(self._excess(mass).sum(axis=1)), self._rounding(eta, mass).sum(axis=1)
+
+    def _excess(self, mass: np.ndarray) -> np.ndarray:
+        """Each node's mass by the fine rule, less that by the coarse one."""
+        return mass * np.divide(self.fine - self.coarse, self.fine, out=0 * mass, where=mass > 0)
+
+    def _rounding(self, eta: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        """The error in each node's mass from the rounding of the exponent and of x."""
         blur = np.abs(self.t) @ np.abs(eta) + np.abs(np.nan_to_num(self.base, neginf=0))
         if not self.form.support.whole:
             blur += np.abs(self.x) / np.maximum(self.high - self.low, 1e-300)[:, None]
-        rounding = np.where(mass > 0, mass * blur * (1 + np.abs(scores).max(axis=-1)), 0)
-        return errors, EPSILON * rounding.sum(axis=1)
+        return np.where(mass > 0, EPSILON * blur * mass, 0)
 
-    def hiding_peaks(self, eta: np.ndarray, reference: np.ndarray, log_total: float) -> np.ndarray:
-        """The panels in which the density may rise, between two nodes, to where it matters."""
+    def hiding_peaks(
+        self,
+        eta: np.ndarray,
+        reference: np.ndarray,
+        log_total: float,
+        beside: np.ndarray | float = 1,
+    ) -> np.ndarray:
+        """The panels in which the density may rise, between two nodes, to where it matters.
+
+        It matters by comparison with the mass `beside` each panel.
+        """
         heights = np.nan_to_num((self.t - reference) @ eta + self.base, nan=-1e300, neginf=-1e300)
         padded = np.pad(heights, ((0, 0), (1, 1)), "edge")
         padded[1:, 0], padded[:-1, -1] = heights[:-1, -2], heights[1:, 1]
@@ -223,78 +306,17 @@ class Grid:
         drop = np.maximum(left, right)
         slack = 1e-9 * np.abs(heights)
         peaks = (np.minimum(left, right) >= -slack) & (drop > 2 + slack) & (drop < 1e290)
-        share = heights + np.log(np.maximum(self.high - self.low, 1e-300))[:, None] - log_total
+        log_widths = np.log(np.maximum(self.high - self.low, 1e-300)) - np.log(beside)
+        share = heights + log_widths[:, None] - log_total
         return (peaks & (share + drop > -40)).any(axis=1)
+
+
+@lru_cache(maxsize=8)
+@np.errstate(all="ignore")
+def first_grid(form: Form, around: tuple[float, float]) -> Grid:
+    """The grid that refinement starts from, which is finest around a centre and a scale."""
+    return Grid.around(form, *around)
 
 
 def not_finite(x: float, where: str = "at") -> str:
     return f"The statistic or log_base is not finite {where} x = {x:.6g}. Narrow the support."
-
-
-@dataclass(frozen=True, eq=False)
-class Normalised:
-    """One member of the family, on a grid that is fine enough for it."""
-
-    grid: Grid
-    eta: np.ndarray
-    reference: np.ndarray  # a typical T, so that the exponent stays small
-    weighed: Weighed
-    error: float
-
-    @property
-    def log_partition(self) -> float:
-        return float(self.weighed.log_total + self.eta @ self.reference)
-
-    @property
-    def node_mass(self) -> np.ndarray:
-        return self.weighed.mass[: self.grid.x.size].reshape(-1, NODES)
-
-    def tail_mass(self) -> np.ndarray:
-        return self.weighed.mass[self.grid.x.size :].reshape(-1, len(_TAIL_NODES)).sum(axis=1)
-
-    def blur(self) -> float:
-        """The rounding error of η·T where the mass is."""
-        mass = self.node_mass
-        return float(EPSILON * (mass[mass > 0] @ np.abs(self.grid.t[mass > 0])) @ np.abs(self.eta))
-
-    def checked(self) -> Normalised:
-        if self.blur() > 2e-3:
-            raise DataError(HIDDEN)
-        for tail, mass in zip(self.grid.tails, self.tail_mass(), strict=True):
-            if tail.forced and mass > 1e-9:
-                raise ValueError(not_finite(tail.x, "beyond"))
-        if self.error > 1e-7:
-            raise ValueError(
-                f"The integral over the support is accurate only to {self.error:.1g}: the "
-                "density is too rough. Narrow the support, or smooth the statistic."
-            )
-        return self
-
-
-HIDDEN = (
-    "The rounding of the statistic hides the spread of x. Centre x inside the statistic: use "
-    "x - c, with c near the data."
-)
-
-
-@np.errstate(all="ignore")
-def normalise(grid: Grid, eta: np.ndarray) -> Normalised | None:
-    """None where the integral diverges."""
-    for round_ in range(MAX_ROUNDS + 1):
-        heaviest = np.nanargmax(np.append(grid.t @ eta + grid.base + np.log(grid.fine), -np.inf))
-        reference = grid.t.reshape(-1, len(eta))[heaviest % grid.x.size]
-        found = with_tails(*grid.flat(reference), eta)
-        if found is None:
-            return None
-        errors, rounding = grid.errors(eta, reference, found)
-        rough = (errors > TOLERANCE + 4 * rounding) | grid.hiding_peaks(
-            eta, reference, found.log_total
-        )
-        rough &= grid.form.support.divisible(grid.low, grid.high)
-        if not rough.any() and (heavy := grid.worth_summing(found)).any():
-            grid = grid.split(heavy, by_terms=True)
-            continue
-        if not rough.any() or len(rough) > MAX_PANELS or round_ == MAX_ROUNDS:
-            return Normalised(grid, eta, reference, found, float(errors[rough].sum()))
-        grid = grid.split(rough)
-    return None

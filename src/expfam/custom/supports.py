@@ -116,6 +116,18 @@ class Interval:
         middle = low / 2 + high / 2
         return np.concatenate([low, middle]), np.concatenate([middle, high])
 
+    def cut(
+        self, low: np.ndarray, high: np.ndarray, points: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """These panels, in ascending order, with an edge at each point that lies inside one."""
+        owner = np.searchsorted(low, points) - 1
+        inside = np.unique(points[(owner >= 0) & (points < high[owner])])
+        return np.sort(np.append(low, inside)), np.sort(np.append(high, inside))
+
+    def interpolated(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Which panels have room between their nodes, where a polynomial stands in for T."""
+        return high - low > 4096 * np.spacing(np.maximum(np.abs(low), np.abs(high)))
+
 
 @dataclass(frozen=True)
 class Integers(Interval):
@@ -181,6 +193,16 @@ class Integers(Interval):
         low, high = super().split(low, high)
         return self._shortened(np.floor(low), np.floor(high))
 
+    def cut(
+        self, low: np.ndarray, high: np.ndarray, points: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # The number at a point gets a panel of its own, so that either side may differ from it.
+        edges = np.concatenate([np.floor(points), np.floor(points) + 1])
+        return self._shortened(*super().cut(low, high, edges))
+
+    def interpolated(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return (high - low > NODES) & super().interpolated(low, high)
+
 
 class Points(Interval):
     """A finite set of numbers. A panel holds those from its low edge to its high one."""
@@ -226,4 +248,12 @@ class Points(Interval):
         return self.values[np.minimum(places, len(self.values) - 1)], weights, weights
 
     def divisible(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return np.zeros(len(low), bool)
+
+    def cut(
+        self, low: np.ndarray, high: np.ndarray, points: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return low, high
+
+    def interpolated(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.zeros(len(low), bool)
