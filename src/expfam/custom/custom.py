@@ -345,7 +345,7 @@ class Custom(Univariate, ExponentialFamily):
         if own is not None:
             shift = (own.reference - solved.reference) @ own.eta
             difference = own.weighed.log_total + shift - solved.weighed.log_total
-            if abs(difference) < 1e-6 + 10 * solved.blur():
+            if abs(difference) < 1e-6 + 10 * (own.total_error() + solved.total_error()):
                 return
         raise ValueError(f"The total over the support depends on the grid. {NAME_BREAKS}")
 

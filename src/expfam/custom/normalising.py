@@ -76,6 +76,10 @@ class Normalised:
         """What comes of taking this tail for a power law."""
         return float(mass * min(tail.curvature(self.eta) / tail.decay(self.eta) ** 2, 1))
 
+    def total_error(self) -> float:
+        """What is left of the total's relative error, which is mostly from rounding."""
+        return self.blur() + float(self.grid.mass_errors(self.eta, self.node_mass)[0].sum())
+
     def tail_error(self) -> float:
         return sum(map(self.error_of, self.grid.tails, self.tail_mass()))
 
@@ -107,7 +111,9 @@ class Normalised:
         short = grid.high - grid.low < 2**14 * np.spacing(np.abs(grid.low))
         if type(grid.form.support) is not Interval or not short.any():
             return None
-        errors = np.where(short, grid.mass_errors(self.eta, self.node_mass)[0], 0)
+        heights = self.node_mass / grid.fine
+        jagged = np.abs(np.diff(heights)).max(axis=1) > heights.max(axis=1) / 4
+        errors = np.where(short & jagged, grid.mass_errors(self.eta, self.node_mass)[0], 0)
         return float(grid.low[errors.argmax()]) if errors.sum() > 10 * ACCEPTABLE else None
 
 
