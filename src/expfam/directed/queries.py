@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sized
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,11 @@ from expfam.networks.variables import shortened
 
 DRAWS = 2**16  # rows from one random stream
 CELLS = 2**18  # in a block of rows that is inferred
+
+
+def _has_entries(value: Any) -> bool:
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "shape", None) == ()
+    return isinstance(value, Sized) and not is_scalar
 
 
 class Queries(Network):
@@ -67,11 +72,12 @@ class Queries(Network):
                 "linear-Gaussian network use to_multivariate_normal().condition(evidence)."
             )
         given = {self._checked_node(name): value for name, value in dict(evidence or {}).items()}
-        numbers: dict[Hashable, Any] = {name: given.get(name) for name in dag.names}
-        if any(np.ndim(numbers[name]) for name in dag.others):
+        # A list of states, or anything like one, is for the variables to read or to refuse.
+        several = {name for name, value in given.items() if _has_entries(value)}
+        if several.intersection(dag.others):
             raise DataError("Evidence on a node that is not Categorical must be one number")
         row: Any = as_data(
-            {name: [None if np.ndim(value) else value] for name, value in numbers.items()}
+            {name: [None if name in several else given.get(name)] for name in dag.names}
         )
         require_inputs(dag, row)
         observed = [name for name in dag.others if name in given]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -137,17 +137,35 @@ class Variables:
         for name, value in () if given is None else given.items():
             place = self.place(name)
             states = self.states_of(place)
-            several = isinstance(value, list | set | frozenset | range | np.ndarray) or (
-                isinstance(value, tuple) and value not in states
-            )
-            if not several and is_missing(value):
+            found = self._codes_of(place, value)
+            if found is None:
                 continue
-            found = [self.code(place, each) for each in (value if several else [value])]
             if len(set(found)) == 1:
                 codes[place] = found[0]
             elif len(set(found)) < len(states):
                 masks[place] = np.isin(np.arange(len(states)), found)
         return codes, masks
+
+    def _codes_of(self, place: int, value: Any) -> list[int] | None:
+        """The states that the evidence on one variable leaves, or None if it is missing."""
+        name, states = self.names[place], self.states_of(place)
+        if isinstance(value, np.ndarray) and not value.ndim:
+            value = value[()]
+        one_label = isinstance(value, str | bytes) or not isinstance(value, Sized)
+        if one_label or (isinstance(value, tuple) and value in states):
+            return None if is_missing(value) else [self.code(place, value)]
+        advice = f"Give one of its states {shortened(states)}, or a list of those that it may have."
+        if hasattr(value, "keys") or np.ndim(value if hasattr(value, "shape") else ()) > 1:
+            raise DataError(
+                f"The evidence on {name!r} cannot be a {type(value).__name__}. {advice}"
+            )
+        listed = [plain(each) for each in value]
+        if _looks_like_weights(listed, states):
+            raise DataError(
+                f"The evidence {listed} on {name!r} looks like a weight for each state, and "
+                f"evidence takes none. {advice}"
+            )
+        return [self.code(place, each) for each in listed]
 
     # Rows
 
@@ -193,6 +211,18 @@ class Variables:
         columns = [self.column(place, codes[..., place]) for place in range(len(self))]
         mixed = len({column.dtype for column in columns}) > 1
         return np.stack(columns, axis=-1, dtype=object if mixed else None)
+
+
+def _looks_like_weights(listed: list[Any], states: Labels) -> bool:
+    """Whether a list may be a likelihood or a mask, although 0.0 and False equal the state 0."""
+    for each in listed:
+        own_type = type(states[states.index(each)]) if each in states else None
+        if isinstance(each, float | bool) and own_type is not type(each):
+            return True
+        if own_type is bool and not isinstance(each, bool):
+            return True
+    zeros_and_ones = all(isinstance(each, int) and each in (0, 1) for each in listed)
+    return zeros_and_ones and len(listed) == len(states) > 2
 
 
 def recode(found: Any, states: Any) -> np.ndarray:
