@@ -75,9 +75,9 @@ def test_a_copy(noise):
 
 
 def test_a_copy_in_a_bayesian_network_and_between_spins():
-    parts = {"a": ef.Categorical([0.95, 0.05]), "b": ef.Categorical([[1.0, 0], [0, 1]])}
+    tables = {"a": [0.95, 0.05], "b": np.eye(2)}
     spins = ef.Ising(2, field=[1, 0], coupling=10)
-    for model in (ef.BayesNet([("a", "b")], parts), spins):
+    for model in (ef.BayesNet([("a", "b")], tables=tables), spins):
         assert z_scores(model, {}, 0).max() < 4
     mean, stderr, _ = spins.gibbs(2000, record=True, rng=0).estimate("magnetisation")
     assert abs(mean - np.tanh(1)) < 4 * stderr < 0.1

@@ -273,3 +273,12 @@ def test_gibbs_errors_on_an_ordered_lattice():
     fit = truth.unset("coupling").fit(chains.state, method="gibbs", rng=0)
     fisher = (chains.energy[:, 500:] / 0.5).var() * 20
     assert fit.stderr["coupling"] == pytest.approx(fisher**-0.5, rel=0.5)
+
+
+def test_hidden_spins_get_several_starts():
+    rng, edges = np.random.default_rng(8), [(h, v) for h in (0, 1) for v in range(2, 7)]
+    truth = ef.Ising(7, edges, field=rng.normal(0, 0.3, 7), coupling=rng.normal(0, 0.8, 10))
+    x = truth.sample(1500, rng=8).astype(float)
+    x[:, :2] = np.nan
+    one_start = truth.unset().fit(x, l2=0.1, start=truth.from_natural(np.full(17, 0.05)))
+    assert truth.unset().fit(x, l2=0.1).loglik > one_start.loglik + 1

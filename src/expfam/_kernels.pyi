@@ -167,6 +167,8 @@ def gibbs_factors(
     seeds: _Array,
     sweeps: int,
     kept: _Array | None,
+    isolated: Tree | None = None,
+    blocks: tuple[Tree, ...] = (),
 ) -> None: ...
 def mean_field_sweeps(
     graph: Factors, tables: _Array, moving: _Array, q: _Array, sweeps: int, tol: float
@@ -212,6 +214,7 @@ def logistic_conditionals(
 def factor_conditionals(
     graph: Factors, tables: _Array, rows: _Array, weights: _Array, by_row: bool
 ) -> tuple[float, _Array]: ...
+def site_slopes(graph: Factors, tables: _Array, state: _Array) -> tuple[_Array, _Array, _Array]: ...
 
 # gaussians.pxi, chains.pxi
 class Stage(IntEnum):

@@ -319,6 +319,52 @@ cdef class Tree:
                 )
         return 0
 
+    cdef int sum_given(self, const int32_t* state) except -1 nogil:
+        """Sum afresh, with the variables that the plan observed in these other states."""
+        cdef Py_ssize_t c, f, i, v
+        cdef double endless = INFINITY
+        for c in range(self.n_cliques):
+            f = self.cliques[c].first_factor
+            while f != NONE:
+                self.base[f] = self.graph.starts[f]
+                for i in range(self.graph.edges[f], self.graph.edges[f + 1]):
+                    v = self.graph.scopes[i]
+                    if self.clique_of[v] == INT32_MAX:
+                        self.base[f] += self.graph.strides[i] * state[v]
+                f = self.next_factor[f]
+        self.at_clique = self.at_tile = 0
+        return self.run(SUM, 1, NULL, NULL, &endless)
+
+    cdef void redraw(self, int32_t* state, double* logs, Random* random) noexcept nogil:
+        """Draw the unobserved variables of one state. Threads may share a tree to do this."""
+        cdef const Clique* child
+        cdef const double* line
+        cdef Py_ssize_t c, f, i, s, v, k, at, stride, other
+        for c in range(self.n_cliques - 1, -1, -1):
+            v = self.cliques[c].variable
+            k, state[v] = self.graph.cards[v], 0
+            memset(logs, 0, 8 * k)
+            f = self.cliques[c].first_factor
+            while f != NONE:
+                i = self.graph.edges[f]
+                while self.graph.scopes[i] != v:
+                    i += 1
+                line = &self.tables[self.graph.cell(f, state)]
+                for s in range(k):
+                    logs[s] += line[s * self.graph.strides[i]]
+                f = self.next_factor[f]
+            other = self.cliques[c].first_child
+            while other != NONE:
+                child, at, stride = self.cliques + other, 0, 1
+                for i in range(child.separator + child.n_separator - 1, child.separator, -1):
+                    at += stride * state[self.separators[i]]
+                    stride *= self.graph.cards[self.separators[i]]
+                line = <double*>self.up_buffer.data + child.message + at
+                for s in range(k):
+                    logs[s] += line[s * stride]
+                other = child.sibling
+            state[v] = draw_from_logs(logs, k, lane(random_uniform(random), 0))
+
     def plan(self, const int32_t[::1] evidence not None, double max_memory):
         """Take a state for each variable, or -1, and say whether the messages fit the memory."""
         self.graph.check_states(np.asarray(evidence)[None], NONE)

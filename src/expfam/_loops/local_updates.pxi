@@ -1,12 +1,16 @@
-# One variable at a time on any factor graph: Gibbs sweeps, and mean field.
+# Local updates on any factor graph: Gibbs sweeps, and mean field.
 
 
 def gibbs_factors(
     Factors graph not None, const double[::1] tables not None, const int32_t[::1] moving not None,
     int32_t[:, ::1] states not None, uint64_t[:, ::1] seeds not None, Py_ssize_t sweeps,
-    int32_t[:, :, ::1] kept,
+    int32_t[:, :, ::1] kept, Tree isolated=None, tuple blocks not None=(),
 ):
-    """Sweep each chain over the `moving` variables. `kept` takes its state after each sweep."""
+    """Sweep each chain over the `moving` variables. `kept` takes its state after each sweep.
+
+    A sweep first draws the unobserved variables of each tree together. `isolated` is already
+    summed, since its variables have no neighbour that moves. Those in `blocks` are only planned.
+    """
     graph.check_tables(tables)
     graph.check_states(states, 0)
     check_streams(seeds, states.shape[0])
@@ -14,6 +18,16 @@ def gibbs_factors(
     cdef bint keeps = kept is not None
     if keeps and np.shape(kept) != (states.shape[0], sweeps, graph.n_vars):
         raise ValueError("a kernel keeps one state for each chain and sweep")
+    cdef bint has_isolated = isolated is not None
+    if has_isolated and not (isolated.graph is graph and isolated.planned and isolated.summed):
+        raise ValueError("an isolated block needs a summed tree of the same graph")
+    cdef Py_ssize_t n_blocks = len(blocks)
+    cdef cnp.ndarray addresses = np.empty(n_blocks, np.uintp)
+    cdef void** trees = <void**>cnp.PyArray_DATA(addresses)
+    for number, tree in enumerate(blocks):
+        if not (isinstance(tree, Tree) and (<Tree>tree).graph is graph and (<Tree>tree).planned):
+            raise ValueError("a block needs a planned tree of the same graph")
+        trees[<Py_ssize_t>number] = <void*>tree
     cdef cnp.ndarray scratch = np.empty(graph.widest)
     cdef double* logs = doubles(scratch)
     cdef int32_t* state
@@ -23,6 +37,11 @@ def gibbs_factors(
         for chain in range(states.shape[0]):
             state, random = &states[chain, 0], resumed(&seeds[chain, 0])
             for sweep in range(sweeps):
+                if has_isolated:
+                    isolated.redraw(state, logs, &random)
+                for i in range(n_blocks):
+                    (<Tree>trees[i]).sum_given(state)
+                    (<Tree>trees[i]).redraw(state, logs, &random)
                 for i in range(moving.shape[0]):
                     v = moving[i]
                     graph.conditional(&tables[0], v, state, logs)

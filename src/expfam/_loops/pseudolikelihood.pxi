@@ -88,6 +88,24 @@ def logistic_conditionals(
     return loss, slopes, curvatures
 
 
+cdef inline double conditional_slopes(
+    Factors graph, const double* tables, Py_ssize_t v, const int32_t* state, double* slopes
+) noexcept nogil:
+    """Return -log p(v | the others), and give its slope in the log weight of each state of v."""
+    cdef Py_ssize_t s
+    cdef double top = -INFINITY, total = 0
+    graph.conditional(tables, v, state, slopes)
+    for s in range(graph.cards[v]):
+        top = greater(top, slopes[s])
+    cdef double shortfall = top - slopes[state[v]]
+    for s in range(graph.cards[v]):
+        slopes[s] = math.exp(slopes[s] - top)
+        total += slopes[s]
+    for s in range(graph.cards[v]):
+        slopes[s] = slopes[s] / total - (s == state[v])
+    return shortfall + math.log(total)
+
+
 def factor_conditionals(
     Factors graph not None, const double[::1] tables not None, const int32_t[:, ::1] rows not None,
     const double[::1] weights not None, bint by_row,
@@ -104,28 +122,45 @@ def factor_conditionals(
     cdef double* line
     cdef const int32_t* state
     cdef Py_ssize_t row, v, s, i, place
-    cdef double top, total, loss = 0
+    cdef double loss = 0
     with nogil:
         for row in range(rows.shape[0]):
             state = &rows[row, 0]
             for v in range(graph.n_vars):
-                graph.conditional(&tables[0], v, state, logs)
-                top, total = -INFINITY, 0
-                for s in range(graph.cards[v]):
-                    top = greater(top, logs[s])
-                loss += weights[row] * (top - logs[state[v]])
-                for s in range(graph.cards[v]):
-                    logs[s] = math.exp(logs[s] - top)
-                    total += logs[s]
-                loss += weights[row] * math.log(total)
-                for s in range(graph.cards[v]):
-                    logs[s] = weights[row] * (logs[s] / total - (s == state[v]))
+                loss += weights[row] * conditional_slopes(graph, &tables[0], v, state, logs)
                 for i in range(graph.place_edges[v], graph.place_edges[v + 1]):
                     place = graph.places[i]
                     line = gradient + graph.cell(graph.owners[place], state)
                     line -= graph.strides[place] * state[v]
                     for s in range(graph.cards[v]):
-                        line[s * graph.strides[place]] += logs[s]
+                        line[s * graph.strides[place]] += weights[row] * logs[s]
             if by_row:
                 gradient += graph.n_cells
     return loss, slopes
+
+
+def site_slopes(
+    Factors graph not None, const double[::1] tables not None, const int32_t[::1] state not None
+):
+    """The gradient in the cells of each variable's term in one row's pseudolikelihood loss.
+
+    It is a sparse matrix by rows: the slopes, their cells, and where each variable's begin.
+    """
+    graph.check_tables(tables)
+    graph.check_states(np.asarray(state)[None], 0)
+    starts = np.append(0, np.cumsum(np.diff(graph.place_edges) * graph.cards))
+    cdef double[::1] slopes = np.empty(starts[graph.n_vars])
+    cdef int64_t[::1] cells = np.empty(starts[graph.n_vars], np.int64)
+    cdef cnp.ndarray scratch = np.empty(graph.widest)
+    cdef double* own = doubles(scratch)
+    cdef Py_ssize_t v, s, i, place, cell, at = 0
+    with nogil:
+        for v in range(graph.n_vars):
+            conditional_slopes(graph, &tables[0], v, &state[0], own)
+            for i in range(graph.place_edges[v], graph.place_edges[v + 1]):
+                place = graph.places[i]
+                cell = graph.cell(graph.owners[place], &state[0])
+                for s in range(graph.cards[v]):
+                    slopes[at], cells[at] = own[s], cell + (s - state[v]) * graph.strides[place]
+                    at += 1
+    return np.asarray(slopes), np.asarray(cells), starts

@@ -15,12 +15,16 @@ from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import DataError
 from expfam.graphical.layouts import Lattice, Layout, layout_of
 from expfam.graphical.spin_rows import CODINGS, SpinRows
-from expfam.inference.chains import Chains
+from expfam.inference.checks import Origin
 from expfam.inference.exact import tree_entries
 from expfam.inference.graph import FactorGraph
 from expfam.inference.samplers import GraphSampler, LatticeSampler, Sampler
 from expfam.inference.spins import Enumerated, Spins
+from expfam.inference.support import NEAR_ZERO
 from expfam.networks.variables import Variables
+
+MAX_BLOCKED = 10_000  # spins, and table entries for each, up to which near-copies make a block
+BLOCK_ENTRIES = 256
 
 
 class Fields(RealVector):
@@ -260,12 +264,24 @@ class Ising(SpinRows):
         return spins.given(evidence)
 
     def _sampler(
-        self, evidence: np.ndarray, codes: np.ndarray, rng: np.random.Generator
+        self,
+        evidence: np.ndarray,
+        codes: np.ndarray,
+        rng: np.random.Generator,
+        max_memory: float = MAX_MEMORY,
     ) -> Sampler:
-        return GraphSampler(self._sampled_spins(evidence), codes[:, evidence == ABSENT], rng)
+        spins, n = self._sampled_spins(evidence), len(self.nodes)
+        # The general sampler is far slower, so it is used only where it can draw all at once.
+        near_copies = 2 * np.abs(spins.coupling).max(initial=0) >= NEAR_ZERO
+        if near_copies and n <= MAX_BLOCKED and self._work() <= BLOCK_ENTRIES * max(n, 256):
+            return super()._sampler(evidence, codes, rng, max_memory)
+        return GraphSampler(spins, codes[:, evidence == ABSENT], rng)
 
-    def _retune(self, sampler: Any) -> None:
+    def _retuned(self, sampler: Sampler, rng: np.random.Generator) -> Sampler:
+        if not isinstance(sampler, GraphSampler):
+            return super()._retuned(sampler, rng)
         sampler.retune(self._as_spins())
+        return sampler
 
     def _work(self) -> float:
         n = len(self.nodes)
@@ -276,8 +292,8 @@ class Ising(SpinRows):
     def _all_possible(self, codes: np.ndarray) -> bool:
         return bool(np.isfinite(self.field).all()) or super()._all_possible(codes)
 
-    def _chains(self, codes: np.ndarray, record: bool, rng: np.random.Generator) -> Chains:
-        layout, sampler = self._layout, None
+    def _sampler_at(self, codes: np.ndarray, rng: np.random.Generator) -> Sampler:
+        layout = self._layout
         uniform = all(
             np.size(value) and np.ptp(value) == 0 for value in (self.field, self.coupling)
         )
@@ -287,13 +303,11 @@ class Ising(SpinRows):
             if self.spins == (0, 1):
                 constant = field * len(self.nodes) / 2 + coupling * layout.n_edges / 4
                 field, coupling = field / 2 + coupling * len(layout.shape) / 2, coupling / 4
-            sampler = LatticeSampler(
-                layout.shape, layout.wraps, field, coupling, constant, codes, rng
-            )
-        return Chains(
-            sampler or self._sampler(np.full(len(self.nodes), ABSENT), codes, rng),
-            self._as_rows, record, (len(self.nodes), *self.spins),
-        )  # fmt: skip
+            return LatticeSampler(layout.shape, layout.wraps, field, coupling, constant, codes, rng)
+        return super()._sampler_at(codes, rng)
+
+    def _origin(self) -> Origin:
+        return super()._origin()._replace(decode=self._as_rows, spins=self.spins)
 
     # Natural parameters
 

@@ -1,19 +1,19 @@
-"""Gibbs chains as users hold them, and the marginals that they estimate."""
+"""Gibbs chains as users hold them."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from math import prod
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, checked_count, require_memory
 from expfam.data.threads import check_workers, progress_bar
-from expfam.inference.diagnostics import BATCHES, Estimate, check_mixing, estimate
+from expfam.inference.checks import Checks, Origin, Reader
+from expfam.inference.diagnostics import BATCHES, MAX_DRIFTS, Estimate, warn_of_no_error
 from expfam.inference.samplers import Sampler
+
+SERIES = ("energy", "magnetisation")
 
 
 def strides(sampler: Sampler, sweeps: int, progress: bool | None) -> Iterator[int]:
@@ -25,12 +25,6 @@ def strides(sampler: Sampler, sweeps: int, progress: bool | None) -> Iterator[in
             advance(min(step, sweeps - done))
 
 
-def _fork(sampler: Sampler) -> Sampler:
-    twin = copy.copy(sampler)
-    twin.states, twin.seeds = sampler.states.copy(), sampler.seeds.copy()
-    return twin
-
-
 class Chains:
     """`state` has shape (chains, nodes). Where they were recorded, `energy` (minus the log weight)
     and `magnetisation` (the mean spin) have shape (chains, sweeps); otherwise they are None.
@@ -39,19 +33,19 @@ class Chains:
     energy: np.ndarray | None = None
     magnetisation: np.ndarray | None = None
 
-    def __init__(
-        self, sampler: Sampler, decode: Callable[[np.ndarray], Any], record: bool,
-        spins: tuple[int, float, float] | None = None,
-    ) -> None:  # fmt: skip
-        self._sampler, self._decode, self._spins, self.sweeps = sampler, decode, spins, 0
+    def __init__(self, sampler: Sampler, origin: Origin, record: bool) -> None:
+        self._sampler, self._origin, self.sweeps = sampler, origin, 0
+        self._workers: int | None = None
+        self._progress: bool | None = None
+        self._checks = Checks(sampler, origin, Chains)
         if record:
             self.energy = np.empty((sampler.n_chains, 0))
-            self.magnetisation = None if spins is None else self.energy
+            self.magnetisation = None if origin.spins is None else self.energy
 
     @property
     def state(self) -> np.ndarray:
         """Where each chain is now."""
-        return self._decode(self._sampler.codes())
+        return self._origin.decode(self._sampler.codes())
 
     def run(
         self, sweeps: int, *, workers: int | None = None, progress: bool | None = None
@@ -60,6 +54,7 @@ class Chains:
         check_workers(workers)
         sweeps = checked_count(sweeps, "sweeps")
         sampler, records = self._sampler, []
+        self._workers, self._progress = workers, progress
         output = None if self.energy is None else "sums"
         size = 48 * sampler.n_chains * (self.sweeps + sweeps) * bool(output)
         require_memory(size, MAX_MEMORY, "Recording these sweeps", "Record fewer, or fewer chains.")
@@ -71,85 +66,76 @@ class Chains:
             if self.energy is not None and records:
                 sums = np.concatenate(records, axis=1)
                 self.energy = np.hstack([self.energy, -sums[..., 0]])
-                if self._spins is not None and self.magnetisation is not None:
-                    n, low, high = self._spins
+                if self._origin.spins is not None and self.magnetisation is not None:
+                    n, (low, high) = len(self._origin.cards), self._origin.spins
                     means = low + (high - low) * (sums[..., 1] / n + 1) / 2
                     self.magnetisation = np.hstack([self.magnetisation, means])
         return self
 
     def estimate(self, series: Any = "energy", *, burn_in: int | None = None) -> Estimate:
-        """The `mean`, `stderr` and split `r_hat` of "energy", "magnetisation", or an array like
-        them.
+        """The mean of a series, with its Monte Carlo error where the chains can vouch for one.
 
-        The first `burn_in` sweeps are left out: by default, a fifth. Chains that disagree warn.
+        The first call runs a few more chains, from other starts, to check these against.
+
+        Parameters
+        ----------
+        series : str, callable or array
+            "energy" or "magnetisation"; a function that takes chains and returns an array of shape
+            (chains, sweeps); or such an array. A function is better, since it can be applied to
+            the chains that check these.
+        burn_in : int, optional
+            The sweeps to leave out. By default a fifth, or half if that is not enough.
+
+        Returns
+        -------
+        Estimate
+            It unpacks as ``mean, stderr, r_hat``, and also has `autocorrelation_time`,
+            `effective_sample_size` and `reason`. Where the chains disagree, drift or are too
+            short, `stderr` is NaN, and `reason` and a `ConvergenceWarning` say why.
+
+        Examples
+        --------
+        >>> import expfam as ef
+        >>> cold = ef.Ising.lattice((8, 8), field=0, coupling=0.7)
+        >>> chains = cold.gibbs(5000, record=True, rng=0)
+        >>> order = chains.estimate(lambda chains: abs(chains.magnetisation))
+        >>> round(order.mean, 2), order.stderr < 0.005
+        (0.99, True)
         """
-        values = series
+        for name in SERIES:
+            if series is not None and series is getattr(self, name):
+                series = name
+        read: Reader | None = None
         if isinstance(series, str):
-            values = {"energy": self.energy, "magnetisation": self.magnetisation}.get(series)
-        if np.ndim(values) != 2:
+            read = _recorded(series)
+        elif callable(series):
+            read = series
+        values: Any = series if read is None else read(self)
+        if np.ndim(values) != 2 or not len(values):
             raise ValueError(f"{series!r} is not a recorded series. Run gibbs(..., record=True).")
         values = np.asarray(values, dtype=np.float64)
-        length = (
-            values.shape[1] - (values.shape[1] // 5 if burn_in is None else burn_in)
-        ) // BATCHES
-        if not 1 < length <= values.shape[1] // BATCHES:
+        total = values.shape[1]
+        burn_ins = [total // 5, total // 2] if burn_in is None else [checked_count(burn_in)]
+        lengths = [total - each for each in burn_ins if total - each >= 2 * BATCHES]
+        if not lengths:
             raise ValueError(f"An estimate needs {2 * BATCHES} sweeps after the burn-in")
-        centre = values[:, -1].mean()
-        batches = values[:, -length * BATCHES :].reshape(len(values), BATCHES, length) - centre
-        mean, stderr, r_hat = estimate(batches.mean(axis=2), (batches**2).mean(axis=2))
-        check_mixing(r_hat, f"the {series}" if isinstance(series, str) else "this series")
-        return Estimate(float(mean + centre), float(stderr), float(r_hat))
+        what = f"the {series}" if isinstance(series, str) else "this series"
+        with np.errstate(all="ignore"):
+            self._checks.catch_up(self, total, self._workers, self._progress)
+            tries = (
+                self._checks.estimate(self, values, read, length, what, max_drift)
+                for length, max_drift in zip(lengths, MAX_DRIFTS, strict=False)
+            )
+            found = next(tries)
+            if found.reason:
+                found = next((later for later in tries if not later.reason), found)
+        if found.reason:
+            warn_of_no_error(found.reason)
+        return found
 
     def __repr__(self) -> str:
         return f"<{self._sampler.n_chains} Gibbs chains after {self.sweeps} sweeps>"
 
 
-class Sampled:
-    """Frequencies after a burn-in. The sampler may hold only the unobserved variables."""
-
-    log_partition = None
-
-    def __init__(
-        self, sampler: Sampler, cards: np.ndarray, evidence: np.ndarray, sweeps: int,
-        workers: int | None, progress: bool | None,
-    ) -> None:  # fmt: skip
-        self.cards, self.evidence, self.workers, self.progress = cards, evidence, workers, progress
-        self.length = -(-sweeps // BATCHES)
-        for count in strides(sampler, sweeps // 4, progress):
-            sampler.advance(count, workers)
-        self.sampler, starts = sampler, np.cumsum(cards, dtype=np.int64) - cards
-        found = self.frequencies(lambda codes: codes + starts, int(cards.sum()))
-        self.marginals, self.stderr, self.r_hat = found
-
-    def frequencies(self, cells_of: Callable[[np.ndarray], np.ndarray], size: int) -> Estimate:
-        """Every call replays the same sweeps, so no states are kept."""
-        sampler, hidden = _fork(self.sampler), self.evidence == ABSENT
-        require_memory(
-            32 * sampler.n_chains * BATCHES * size,
-            MAX_MEMORY,
-            "These frequencies",
-            "Use fewer chains.",
-        )
-        means, step = np.zeros((sampler.n_chains, BATCHES, size)), sampler.stride()
-        with progress_bar(BATCHES * self.length, self.progress, "sweep") as advance:
-            for batch in range(BATCHES):
-                for done in range(0, self.length, step):
-                    codes = sampler.advance(min(step, self.length - done), self.workers, "states")
-                    if codes.shape[-1] < len(hidden):
-                        codes, drawn = np.tile(self.evidence, (*codes.shape[:2], 1)), codes
-                        codes[..., hidden] = drawn
-                    for counts, chain in zip(means[:, batch], codes, strict=True):
-                        counts += np.bincount(cells_of(chain).reshape(-1), minlength=size)
-                    advance(codes.shape[1])
-        means /= self.length
-        return estimate(means, means)
-
-    def joint_estimate(self, variables: Sequence[int]) -> Estimate:
-        shape = self.cards[list(variables)].tolist()
-        found = self.frequencies(
-            lambda codes: np.ravel_multi_index(tuple(codes[:, variables].T), shape), prod(shape)
-        )
-        return Estimate(*(part.reshape(shape) for part in found))
-
-    def joint(self, variables: Sequence[int]) -> np.ndarray:
-        return self.joint_estimate(variables).mean
+def _recorded(name: str) -> Callable[[Chains], np.ndarray | None]:
+    return lambda chains: getattr(chains, name) if name in SERIES else None

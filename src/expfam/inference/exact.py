@@ -17,6 +17,7 @@ from expfam.inference.graph import FactorGraph
 Sweep = kernels.Sweep
 BUDGET = 3e7  # table entries that one compiled call reads, so that Ctrl-C works
 ROWS_AT_ONCE = 4096
+IMPOSSIBLE = "The evidence is impossible: no state that agrees with it has any weight"
 OTHERWISE = 'Use method="gibbs" or "mean_field", give more evidence, or raise max_memory=.'
 
 

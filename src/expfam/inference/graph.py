@@ -43,6 +43,11 @@ class FactorGraph:
         return [scopes[start:stop] for start, stop in pairwise(edges)]
 
     @cached_property
+    def owners(self) -> np.ndarray:
+        """The factor of each entry of `scopes`."""
+        return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+
+    @cached_property
     def state_edges(self) -> np.ndarray:
         """Where each variable's states lie in a flat array of marginals."""
         return np.append(0, np.cumsum(self.cards, dtype=np.int64))

@@ -12,8 +12,9 @@ from expfam._build import kernels
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import ConvergenceWarning, warn
+from expfam.inference.factor_samplers import FactorSampler
 from expfam.inference.graph import FactorGraph
-from expfam.inference.samplers import FactorSampler, dispersed
+from expfam.inference.samplers import dispersed
 
 TOLERANCE = 1e-9
 MAX_SWEEPS = 10_000
@@ -27,10 +28,8 @@ class MeanField:
         self, graph: FactorGraph, tables: np.ndarray, evidence: np.ndarray, rng: np.random.Generator
     ) -> None:
         self.graph, self.log_partition = graph, -np.inf
-        sampler = FactorSampler(
-            graph, tables, evidence, dispersed(graph.cards, STARTS, rng, np.int32), rng
-        )
-        sampler.make_possible(evidence, rng)
+        sampler = FactorSampler(graph, tables, evidence, dispersed(graph.cards, STARTS, rng), rng)
+        sampler.make_possible(rng)
         hidden, converged = np.repeat(evidence == ABSENT, graph.cards), True
         sweeps = max(1, int(3e6 / (graph.n_cells + len(graph))))
         for number, codes in enumerate([sampler.states[0], *sampler.states]):

@@ -37,7 +37,10 @@ def _greedy(
     return np.append(order, rest[np.argsort(np.diff(edges)[rest])])
 
 
-def elimination_order(graph: FactorGraph, hidden: np.ndarray) -> np.ndarray:
+def elimination_order(
+    graph: FactorGraph, hidden: np.ndarray, hopeless: float = HOPELESS
+) -> np.ndarray:
+    """Little time goes into orders whose cliques have more than `hopeless` entries."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     matrix, cards, n = adjacency(graph, hidden), graph.cards * 1.0, len(graph)
@@ -54,11 +57,11 @@ def elimination_order(graph: FactorGraph, hidden: np.ndarray) -> np.ndarray:
     for attempt in range(MAX_TRIES):
         worth = least > n * (CHEAP * attempt or 200)
         if not worth or (
-            least > HOPELESS and (attempt > 1 or (n > MAX_SEARCHED and matrix.nnz > 3 * n))
+            least > hopeless and (attempt > 1 or (n > MAX_SEARCHED and matrix.nnz > 3 * n))
         ):
             break
         noise = 1 + (attempt > 1) * 0.4 * rng.random(n)
-        order = _greedy(matrix, cards, varied and attempt % 2 == 1, noise, min(least, HOPELESS))
-        if (found := cost(order)) < least or (least > HOPELESS and found > HOPELESS):
+        order = _greedy(matrix, cards, varied and attempt % 2 == 1, noise, min(least, hopeless))
+        if (found := cost(order)) < least or (least > hopeless and found > hopeless):
             best, least = order, found
     return best

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.data.labels import ABSENT
 from expfam.data.threads import run_all
-from expfam.errors import DataError, TooLargeError
-from expfam.inference.exact import Exact, streams
-from expfam.inference.graph import FactorGraph
+from expfam.inference.exact import streams
 from expfam.inference.spins import Spins
 
 CALL = 2e7  # nanoseconds in one compiled call, roughly
@@ -31,6 +29,8 @@ class Sampler(ABC):
     seeds: np.ndarray  # shape (tiles, units, words)
     # Runs of the kernel's positions. Those of one phase have no neighbours in each other.
     phases: list[list[tuple[int, int]]]
+    exact = False  # whether each sweep is an independent draw from the model
+    doubt: str | None = None  # why the chains may miss states, whatever they show
 
     @abstractmethod
     def _call(self, units: slice, tile: int, run: tuple[int, int], sweeps: int, out: Any) -> None:
@@ -46,8 +46,22 @@ class Sampler(ABC):
     def codes(self) -> np.ndarray:
         """The state of each variable in each chain."""
 
+    def blocks_of(self, n_variables: int) -> np.ndarray:
+        """A number for each variable, which those that are drawn together share."""
+        return np.arange(n_variables)
+
+    def restart_last_opposite(self, codes: np.ndarray, rng: np.random.Generator) -> None:
+        """Move the last chain far from this state."""
+        raise NotImplementedError
+
     def _seed(self, rng: np.random.Generator) -> None:
         self.seeds = streams(rng, sum(map(len, self.phases)), len(self.states))
+
+    def fork(self) -> Self:
+        """A twin that makes the sweeps which this one would, and leaves it as it is."""
+        twin = copy.copy(self)
+        twin.states, twin.seeds = self.states.copy(), self.seeds.copy()
+        return twin
 
     def stride(self) -> int:
         """Sweeps that make a good call of `advance`."""
@@ -89,72 +103,24 @@ class Sampler(ABC):
         return work
 
 
-def dispersed(cards: Any, n_chains: int, rng: np.random.Generator, dtype: Any) -> np.ndarray:
+def dispersed(cards: np.ndarray, n_chains: int, rng: np.random.Generator) -> np.ndarray:
     """Random states. Of several chains, the first two start at the two ends, which are the modes
     of a model whose neighbours agree.
     """
-    same = cards.min() == cards.max()
+    same, dtype = cards.min() == cards.max(), np.int8 if cards.max() < 128 else np.int32
     codes = rng.integers(0, cards.max() if same else cards, (n_chains, len(cards)), dtype)
     if n_chains > 1:
         codes[0], codes[1] = cards - 1, 0
     return codes
 
 
-class FactorSampler(Sampler):
-    def __init__(
-        self, graph: FactorGraph, tables: np.ndarray, evidence: np.ndarray, codes: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:  # fmt: skip
-        self.graph, self.tables = graph, tables
-        self.moving = np.flatnonzero(evidence == ABSENT).astype(np.int32)
-        self.states = np.where(evidence == ABSENT, codes, evidence).astype(np.int32, order="C")
-        self.n_chains, self.phases = len(codes), [[(0, 0)]]
-        self.cost = 10.0 * graph.state_edges[-1] + 3.0 * graph.cards[graph.scopes].sum()
-        self._seed(rng)
+def opposite(codes: np.ndarray, cards: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Every variable moved on by one number of states, which for spins is the mirror image.
 
-    def log_weights(self, codes: np.ndarray) -> np.ndarray:
-        return self.graph.compiled.score(self.tables, np.asfortranarray(codes))
-
-    def make_possible(self, evidence: np.ndarray, rng: np.random.Generator) -> None:
-        """Move the chains that start where the weight is 0."""
-        tables, stuck = self.tables, self.log_weights(self.states) == -np.inf
-        if not stuck.any():
-            return
-        try:
-            exact = Exact(self.graph, tables, evidence, 2**26)
-        except TooLargeError:
-            spread = np.ptp(tables[np.isfinite(tables)]) if np.isfinite(tables).any() else 0
-            for penalty in [*np.linspace(1, 12, 24), 40, 1e3]:
-                self.tables = np.where(np.isfinite(tables), tables / (1 + spread), -penalty)
-                self.advance(20, 1)
-            self.tables = tables
-            stuck = self.log_weights(self.states) == -np.inf
-            if stuck.all():
-                raise DataError("Found no state with a weight above 0 to start from") from None
-            self.states[stuck] = self.states[rng.choice(np.flatnonzero(~stuck), stuck.sum())]
-            return
-        if exact.log_partition == -np.inf:
-            raise DataError(
-                "The evidence is impossible: no state that agrees with it has any weight"
-            )
-        self.states[stuck] = exact.sample(int(stuck.sum()), rng)
-
-    def _call(self, units: slice, tile: int, run: tuple[int, int], sweeps: int, out: Any) -> None:
-        kernels.gibbs_factors(
-            self.graph.compiled, self.tables, self.moving, self.states[units], self.seeds[0, units],
-            sweeps, out,
-        )  # fmt: skip
-
-    def _output(self, sweeps: int, keep: bool) -> np.ndarray:
-        return np.empty((self.n_chains, sweeps, len(self.graph)), np.int32)
-
-    def _result(self, out: np.ndarray, keep: bool) -> np.ndarray:
-        if keep:
-            return out
-        return self.log_weights(out.reshape(-1, len(self.graph))).reshape(self.n_chains, -1, 1)
-
-    def codes(self) -> np.ndarray:
-        return self.states.copy()
+    That of a mode is often another mode, and one that no random start would find.
+    """
+    shift = int(rng.integers(0, 2**30))
+    return (codes + 1 + shift % np.maximum(cards - 1, 1)) % cards
 
 
 class GraphSampler(Sampler):
@@ -213,6 +179,10 @@ class GraphSampler(Sampler):
             ]
         self.retune(spins)
         self._seed(rng)
+
+    def restart_last_opposite(self, codes: np.ndarray, rng: np.random.Generator) -> None:
+        unit, lane = divmod(self.n_chains - 1, self.copies)
+        self.states[unit, self.columns[lane]] = 1 - 2.0 * codes
 
     def retune(self, spins: Spins) -> None:
         """Take other parameters on the same graph, and keep the states."""

@@ -15,9 +15,18 @@ from expfam.core.reading import Reader
 from expfam.core.stats import Stats
 from expfam.data.limits import checked_limit
 from expfam.data.threads import progress_bar
-from expfam.errors import DataError, RedundancyWarning, TooLargeError, resumable, warn
+from expfam.errors import (
+    ConvergenceWarning,
+    DataError,
+    NoMLEError,
+    RedundancyWarning,
+    TooLargeError,
+    resumable,
+    warn,
+)
 from expfam.learning import likelihood, stochastic
 from expfam.learning.pseudolikelihood import conditionals
+from expfam.learning.sandwich import sandwich
 from expfam.learning.space import IsingSpace, MarkovSpace, Space
 from expfam.networks.rows import CodedRows
 from expfam.solvers.base import Minimum, checked_solver, complain
@@ -32,6 +41,7 @@ NEED_ROWS = ("pseudolikelihood", "gibbs")
 TRACED = ("exact", "pseudolikelihood")
 AFFORDABLE = 2.0**22  # table entries in each step of an exact fit that "auto" chooses
 EAGER = 1e9  # operations, up to which standard errors that need the data come with the fit
+RESTARTS = 4  # random starts, besides the usual one, where a variable is hidden
 GAMMA = 0.25  # of the extended BIC, as in R's IsingFit
 
 
@@ -265,7 +275,7 @@ class Fitting:
                 / space.n
             )
         cost = size * (space.size + 100 * (not hasattr(space.model, "spins"))) + 30 * space.size**3
-        return None if cost > budget else conditionals(space, self.rows).sandwich(theta)
+        return None if cost > budget else sandwich(conditionals(space, self.rows), theta, budget)
 
     def _first_point(self, solver: Any, start: Any) -> np.ndarray:
         space = self.space
@@ -309,7 +319,11 @@ class Fitting:
         elif method == "gibbs":
             found = self.minimise(space, theta) if start is None else _at(theta)
         else:
+            if start is None and solver is None and self._has_hidden_variables():
+                theta = self._highest_peak(space, theta)
             found = self._through_limits(space, theta, solver)
+            if method == "pseudolikelihood" and isinstance(space, MarkovSpace):
+                self._require_identified(space, found.x)
         theta, status, steps = found.x, found.status, found.n_iter
         history: Any = Recorded(list(-space.n * found.trace)) if method in TRACED else None
         if method == "gibbs" and space.size:
@@ -321,12 +335,15 @@ class Fitting:
             )
             theta = ascent.theta
             steps = ascent.steps
-            cov = None if space.l1 else ascent.estimate_covariance()
+            cov = None if space.l1 or status != "converged" else ascent.estimate_covariance()
         elif method != "gibbs":
             cov = self.covariance(space, theta, EAGER)
         if method == "pseudolikelihood":
             pseudo = float(-space.n * conditionals(space, self.rows).loss(theta)[0])
-        complain(status, solver or f"The fit by {method}")
+        if method == "gibbs" and status == "stalled":
+            warn(stochastic.STUCK, ConvergenceWarning)
+        else:
+            complain(status, solver or f"The fit by {method}")
         model = space.finished(theta)
         outcome = Outcome(space.summary.tally, space.summary, space.free, space.ridge, cov)
         if self.has_gaps:
@@ -349,6 +366,41 @@ class Fitting:
         fit.pseudo_loglik, fit.penalties, fit._eta = pseudo, path, space.eta(theta)
         fit.l1, fit.l2 = space.l1 if path is None else path.l1[path.ebic.argmin()], space.l2
         return fit
+
+    def _has_hidden_variables(self) -> bool:
+        if not self.has_gaps:
+            return False
+        return not self.rows.total(lambda codes, _: (codes >= 0).sum(axis=0)).all()
+
+    def _highest_peak(self, space: Space, theta: np.ndarray) -> np.ndarray:
+        """A variable that is never seen can play several parts, and each makes a peak."""
+        shifts = np.random.default_rng(0).normal(0, 0.7, (RESTARTS, len(theta)))
+        peaks = [self.minimise(space, at, checks=False) for at in (theta, *(theta + shifts))]
+        best = min(peaks, key=lambda peak: peak.value)
+        # Mirror images are equally high, and the first is kept so that rounding does not choose.
+        return best.x if space.n * (peaks[0].value - best.value) > 1e-3 else theta
+
+    def _require_identified(self, space: MarkovSpace, theta: np.ndarray) -> None:
+        """Empty cells of several tables may together leave no single change between some rows.
+
+        Pseudolikelihood is then blind to their odds, and a fit from elsewhere gives other odds.
+        """
+        if space.l1 or space.l2 or not space.has_ties():
+            return
+        elsewhere = theta + np.random.default_rng(0).normal(0, 0.5, len(theta))
+        first, second = (self.minimise(space, at, checks=False).x for at in (theta, elsewhere))
+        change = space.coding.tables(space.eta(second) - space.eta(first))
+
+        def shifts(codes: np.ndarray) -> np.ndarray:
+            return space.graph.compiled.score(change, codes.astype(np.int32, order="F"))
+
+        mean = self.rows.total(lambda codes, weights: weights @ shifts(codes)[:, None]) / space.n
+        if self.rows.total(lambda codes, _: np.sum([abs(shifts(codes) - mean) > 0.01], axis=1)):
+            raise NoMLEError(
+                'method="pseudolikelihood" has no estimate of the potentials: empty cells leave '
+                "rows that no changes of variables one at a time can join. "
+                'Use method="exact" or "gibbs", or l2=0.1.'
+            )
 
     def _through_limits(self, space: Space, theta: np.ndarray, solver: Any) -> Minimum:
         """With gaps, only a fit shows which cells of a Markov network's tables are empty."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.threads import serial_blas
+from expfam.inference.ordering import adjacency
 from expfam.learning.likelihood import penalised
 from expfam.learning.space import IsingSpace, Space
 from expfam.networks.rows import CodedRows
@@ -51,24 +51,24 @@ class Conditionals(ABC):
     def objective(self) -> Convex:
         return penalised(self.space, self.loss)
 
-    def score_covariance(self, theta: np.ndarray) -> np.ndarray:
+    def score_products(
+        self, theta: np.ndarray, codes: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """The weighted sum of the outer products of some rows' scores."""
         space, model = self.space, self.space.at(theta)
+        total, width = np.zeros((space.size, space.size)), max(len(space.base), codes.shape[1])
+        for chunk, own in self._chunks(codes, weights, width // 4 + 1):
+            scores = self.terms(model, chunk, np.sqrt(own), True)[1][:, space.free]
+            total += scores.T @ scores
+        return total
 
-        def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            total = np.zeros((space.size, space.size))
-            for chunk, own in self._chunks(codes, weights, len(space.base) // 4 + 1):
-                scores = self.terms(model, chunk, np.sqrt(own), True)[1][:, space.free]
-                total += scores.T @ scores
-            return total.reshape(-1)
+    @abstractmethod
+    def site_scores(self, model: Any, row: np.ndarray) -> np.ndarray:
+        """Where weights are shared: each site's part of a row's score, as (weights, sites)."""
 
-        mean = space.ridge * theta
-        return self.rows.total(of_rows).reshape(space.size, -1) / space.n - np.outer(mean, mean)
-
-    def sandwich(self, theta: np.ndarray) -> np.ndarray:
-        size = self.space.size
-        require_memory(64 * size**2, MAX_MEMORY, f"The standard errors of {size} parameters", "")
-        bread = np.linalg.pinv(self.objective().hessian(theta), 1e-10, hermitian=True)
-        return bread @ self.score_covariance(theta) @ bread / self.space.n
+    @abstractmethod
+    def neighbour_sums(self, values: np.ndarray) -> np.ndarray:
+        """Along the last axis: for each site, the sum over those that share a table with it."""
 
 
 class OnFactors(Conditionals):
@@ -84,6 +84,22 @@ class OnFactors(Conditionals):
         )
         return loss, model._pull(cells if by_row else cells[0])
 
+    def site_scores(self, model: Any, row: np.ndarray) -> np.ndarray:
+        from scipy import sparse
+
+        graph = self.space.graph
+        parts = kernels.site_slopes(graph.compiled, model._log_tables(), row.astype(np.int32))
+        slopes = sparse.csr_array(parts, (len(graph), graph.n_cells))
+        return self.space.coding.pull(slopes).toarray().T[self.space.free]
+
+    @cached_property
+    def _neighbours(self) -> Any:
+        graph = self.space.graph
+        return adjacency(graph, np.ones(len(graph), bool)).sign()
+
+    def neighbour_sums(self, values: np.ndarray) -> np.ndarray:
+        return values @ self._neighbours
+
 
 def _logistic(model: Any, x: np.ndarray, local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each spin's loss given its local field, and the slope of that."""
@@ -93,18 +109,30 @@ def _logistic(model: Any, x: np.ndarray, local: np.ndarray) -> tuple[np.ndarray,
 
 
 class OnSparseSpins(Conditionals):
+    def _local_fields(self, model: Any, x: np.ndarray) -> np.ndarray:
+        matrix = model._remembered("matrix", lambda: model.coupling_matrix(sparse=True))
+        return x @ matrix + model.field
+
     def terms(
         self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
     ) -> tuple[float, Any]:
         x, (i, j) = model._as_rows(codes).astype(np.float64), model._layout.pairs.T
-        matrix = model._remembered("matrix", lambda: model.coupling_matrix(sparse=True))
-        losses, slopes = _logistic(model, x, x @ matrix + model.field)
+        losses, slopes = _logistic(model, x, self._local_fields(model, x))
         slopes *= weights[:, None]
         scores = model._tie(slopes, slopes[:, i] * x[:, j] + slopes[:, j] * x[:, i])
         return weights @ losses.sum(axis=1), scores if by_row else scores.sum(axis=0)
 
+    def site_scores(self, model: Any, row: np.ndarray) -> np.ndarray:
+        x = np.array(model.spins, np.float64)[row]
+        slopes = _logistic(model, x, self._local_fields(model, x))[1]
+        scores = {"field": slopes, "coupling": slopes * self.neighbour_sums(x)}
+        return np.array([scores[name] for name in self.space.shared])
 
-class OnUniformLattice(Conditionals):
+    def neighbour_sums(self, values: np.ndarray) -> np.ndarray:
+        return self.space.layout.neighbour_sums(values)  # only a lattice shares weights
+
+
+class OnUniformLattice(OnSparseSpins):
     """Only the count of each spin beside each sum of neighbours matters."""
 
     def __init__(self, space: IsingSpace, rows: CodedRows) -> None:
@@ -118,32 +146,22 @@ class OnUniformLattice(Conditionals):
         self.counts = rows.total(of_rows) / space.n
         self.x, self.sums = np.tile(model.spins, 13), np.repeat(np.arange(-6, 7), 2)
 
+    def _local_fields(self, model: Any, x: np.ndarray) -> np.ndarray:
+        return model.field + model.coupling * self.neighbour_sums(x)
+
     def terms(
         self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
     ) -> tuple[float, Any]:
-        """The slopes at each site."""
         x = model._as_rows(codes)
-        sums = model._layout.neighbour_sums(x)
-        slopes = _logistic(model, x, model.field + model.coupling * sums)[1] * weights[:, None]
-        return 0, np.stack([slopes, slopes * sums])
+        losses, slopes = _logistic(model, x, self._local_fields(model, x))
+        totals = slopes.sum(axis=1), (slopes * self.neighbour_sums(x)).sum(axis=1)
+        scores = weights[:, None] * np.column_stack(totals)
+        return weights @ losses.sum(axis=1), scores if by_row else scores.sum(axis=0)
 
     def loss(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         field, coupling = self.space.eta(theta)
         losses, slopes = _logistic(self.space.model, self.x, field + coupling * self.sums)
         return self.counts @ losses, np.array([slopes, slopes * self.sums]) @ self.counts
-
-    def score_covariance(self, theta: np.ndarray) -> np.ndarray:
-        """Only neighbours' scores are correlated, so one image is enough to estimate this."""
-        space, model = self.space, self.space.at(theta)
-
-        def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            total = np.zeros((2, 2))
-            for chunk, own in self._chunks(codes, weights, codes.shape[1]):
-                scores = self.terms(model, chunk, np.sqrt(own), True)[1].reshape(2, -1)
-                total += scores @ (scores + model._layout.neighbour_sums(scores)).T
-            return total.reshape(-1)
-
-        return self.rows.total(of_rows).reshape(2, 2)[np.ix_(space.free, space.free)] / space.n
 
 
 class OnDenseSpins(OnSparseSpins):

@@ -8,7 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from expfam.data.labels import ABSENT
 from expfam.errors import NoMLEError
+from expfam.inference.samplers import Sampler
+from expfam.inference.support import Support
 
 HELD_FIELD = 60.0  # stands for an infinite field while the rest is fitted
 
@@ -18,6 +21,7 @@ class Space(ABC):
 
     model: Any
     n_untied = 0  # couplings held at 0, since a spin at one end is constant
+    shares_weights = False  # whether some free entry of η acts at many sites
     base: np.ndarray
     free: np.ndarray
     coupled: np.ndarray  # the entries that a penalty applies to
@@ -34,6 +38,10 @@ class Space(ABC):
     @property
     def size(self) -> int:
         return int(np.count_nonzero(self.free))
+
+    @property
+    def all_shared(self) -> bool:
+        return self.shares_weights
 
     @property
     def ridge(self) -> np.ndarray:
@@ -53,6 +61,10 @@ class Space(ABC):
 
     def finished(self, theta: np.ndarray) -> Any:
         return self.at(theta)
+
+    def sampler(self, theta: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> Sampler:
+        """Gibbs chains of the model at θ, from these states."""
+        return self.at(theta)._sampler(np.full(codes.shape[1], ABSENT, np.int32), codes, rng)
 
     def changed(self, **state: Any) -> Self:
         twin = copy.copy(self)
@@ -89,7 +101,10 @@ class IsingSpace(Space):
         layout, (low, high) = model._layout, model.spins
         sizes = [1 if model._tied("field") else len(model.nodes), 0]
         sizes[1] = model._natural_size - sizes[0]
-        given = model.field, model.coupling
+        given, self.layout = (model.field, model.coupling), layout
+        # The names of the free parameters that are one number for the whole lattice.
+        self.shared = [name for name in model._free() if model._tied(name)]
+        self.shares_weights = bool(self.shared)
         self.free = np.repeat([value is None for value in given], sizes)
         self.coupled, self.n_fields = np.repeat([False, True], sizes), sizes[0]
         self.base = np.concatenate(
@@ -129,6 +144,10 @@ class IsingSpace(Space):
         self.free &= self.held == 0
         self.base = np.where(self.held == 0, self.base, np.sign(self.held) * HELD_FIELD)
 
+    @property
+    def all_shared(self) -> bool:
+        return len(self.shared) == self.size
+
     def finished(self, theta: np.ndarray) -> Any:
         return self.model._at(self.eta(theta) + self.held)
 
@@ -158,6 +177,7 @@ class MarkovSpace(Space):
     def __init__(self, model: Any, summary: Any, l1: float, l2: float) -> None:
         super().__init__(model, summary, l1, l2)
         coding, graph = model._structured.coding, model._graph
+        self.coding, self.graph, self.shares_weights = coding, graph, "weights" in model._domains
         self.base, self.free = np.zeros(coding.size), np.ones(coding.size, bool)
         self.coupled, self.target = coding.orders > 1, coding.pull(summary.counts) / self.n
         most = coding.pull(np.repeat(1 / np.diff(graph.cell_edges), np.diff(graph.cell_edges)))
@@ -177,6 +197,12 @@ class MarkovSpace(Space):
                     out |= table.all(axis=tuple(np.delete(range(table.ndim), axis)), keepdims=True)
             empty = whole
         self.empty = empty
+
+    def has_ties(self) -> bool:
+        """Whether the empty cells tie some variables together."""
+        logs = np.where(self.empty, -np.inf, 0)
+        support = Support(self.graph, logs, self.graph.nothing_seen())
+        return bool(self.empty.any() and support.forbidden(support.allowed).any())
 
     def require_connected(self, method: str) -> None:
         """Methods that change one variable at a time cannot weigh cells that no such step joins."""

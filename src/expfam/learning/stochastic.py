@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from expfam.data.labels import ABSENT
 from expfam.data.threads import progress_bar
 from expfam.errors import resumable
 from expfam.learning.space import Space
@@ -24,6 +23,14 @@ GROUPS = 8  # of chains, whose means show the Monte Carlo error
 MAX_DENSE = 3000  # features whose whole covariance is used
 MATCHED = 0.25  # the Monte Carlo variance at the end, as a share of the data's sampling variance
 MAX_STEPS = 300
+PATIENCE = 50  # steps, after which the chains are tested even if the moments do not match
+MIN_ROWS = 200  # that can stand for the features' covariance, with ten for each feature
+STAND_INS = 2000  # draws that give it otherwise
+TRIAL_SWEEPS = 100, 400, 1600  # after one of which each chain must have seen what the others have
+STUCK = (
+    "The fit by gibbs stalled: its chains are stuck in different modes, and cannot weigh them. "
+    'Use method="pseudolikelihood" or "exact", or hold the field fixed.'
+)
 
 
 class Ascent:
@@ -34,14 +41,16 @@ class Ascent:
         self.space, self.theta, self.rows, self.rng = space, theta, rows, rng
         self.workers, self.steps = workers, 0
         self.each = 16 if len(space.model.nodes) <= 2000 else 1  # chains in a group
-        self.chains, self.sampler = GROUPS * self.each, self._fresh(theta, (GROUPS - 1) * self.each)
+        self.chains = GROUPS * self.each
+        # Chains from the data begin in modes that matter, while random ones may freeze in stripes.
+        self.sampler = space.sampler(theta, rows.drawn(self.chains - self.each, rng), rng)
         self.sweeps = max(25, int(min(space.n, 20_000)) // self.chains)
+        # The error of few rows is so wide that a much closer match costs little.
+        self.goal = MATCHED * float(np.clip(space.n / MIN_ROWS, 0.2, 1))
         self.most_sweeps = 64 * max(self.sweeps, int(space.n) // self.chains)
 
     def _fresh(self, theta: np.ndarray, chains: int) -> Any:
-        model = self.space.at(theta)
-        evidence = np.full(len(model.nodes), ABSENT, np.int32)
-        return model._sampler(evidence, model._starts(chains, self.rng), self.rng)
+        return self.space.sampler(theta, self.space.model._starts(chains, self.rng), self.rng)
 
     def _draws(self, sampler: Any, sweeps: int) -> Iterator[np.ndarray]:
         step = sampler.stride()
@@ -54,7 +63,7 @@ class Ascent:
     def gradients(self, theta: np.ndarray) -> np.ndarray:
         """Of the mean loss, from each group. One starts afresh, to find modes that others miss."""
         space, totals = self.space, np.zeros((GROUPS, len(self.space.base)))
-        space.at(theta)._retune(self.sampler)
+        self.sampler = space.at(theta)._retuned(self.sampler, self.rng)
         for sampler, own in (
             (self.sampler, totals[1:]),
             (self._fresh(theta, self.each), totals[:1]),
@@ -63,7 +72,7 @@ class Ascent:
                 for total, rows in zip(
                     own, codes.reshape(len(own), -1, codes.shape[-1]), strict=True
                 ):
-                    total += space.model._feature_totals(rows)
+                    total += self._totals(rows)
         means = totals / (self.each * self.sweeps)
         return (means - space.target)[:, space.free] + space.ridge * theta
 
@@ -77,15 +86,35 @@ class Ascent:
             total += t.T @ t if dense else (t**2).sum(axis=0)
         return total.reshape(-1)
 
+    def _lacking(self) -> float:
+        """How many more rows it would take to measure the features' covariance."""
+        space = self.space
+        count = min(space.n, self.rows.size or np.inf) if self.rows.are_few(space.n) else space.n
+        return max(MIN_ROWS, 10 * space.size * (space.size <= MAX_DENSE)) - count
+
+    def _drawn_products(self, count: float) -> tuple[int, np.ndarray, np.ndarray]:
+        """About this many draws: their number, their `_products`, and their features' total."""
+        space, drawn = self.space, 0
+        products, total = np.zeros(1), np.zeros(len(space.base))
+        for codes in self._draws(self.sampler, -int(-count // self.sampler.n_chains)):
+            rows = codes.reshape(-1, codes.shape[-1])
+            drawn += len(rows)
+            products = products + self._products(rows, np.ones(len(rows)))
+            total += self._totals(rows)
+        return drawn, products, total
+
+    def _totals(self, rows: np.ndarray) -> np.ndarray:
+        return self.space.model._feature_totals(rows)
+
     def _measure(self) -> None:
         """The data's covariance is what the model's will be. The chains make up for few rows."""
         space, dense = self.space, self.space.size <= MAX_DENSE
         count, products = space.n, self.rows.total(self._products)
-        if (lacking := int(max(200, 10 * space.size * dense) - count)) > 0:
-            for codes in self._draws(self.sampler, -(-lacking // self.sampler.n_chains)):
-                rows = codes.reshape(-1, codes.shape[-1])
-                count = count + len(rows)
-                products = products + self._products(rows, np.ones(len(rows)))
+        if (lacking := self._lacking()) >= 1:
+            # Few rows count as few, however heavy their weights.
+            count = min(count, max(MIN_ROWS, 10 * space.size * dense) - lacking)
+            drawn, more, _ = self._drawn_products(lacking)
+            count, products = count + drawn, products * count / space.n + more
         self.fisher = products.reshape((space.size,) * (1 + dense)) / count
         floor = 1 / count + space.ridge  # a feature may vary only in states too rare to be seen
         self.metric = self.fisher + (np.diag(floor) if dense else floor)
@@ -123,17 +152,29 @@ class Ascent:
 
     def run(self, max_steps: int, progress: bool | None) -> str:
         self._measure()
-        size, (step, misfit, noise) = 0.5, self.assess(self.theta)
+        size, goal = 0.5, self.goal
+        step, misfit, noise = self.assess(self.theta)
         with (
             progress_bar(max_steps, progress, "step") as advance,
             resumable(lambda: self.space.at(self.theta)),
         ):
             while self.steps < max_steps:
-                if misfit < 2 * MATCHED and noise < MATCHED:
+                if misfit < 2 * goal and noise < goal:
+                    tried = self.sweeps
+                    if not self._mixes():
+                        return "stalled"
+                    if self._lacking() >= 1:
+                        self._measure()
+                    # Chains lag behind the steps, so a match of few sweeps must outlast that trial.
+                    if tried < max(self.sweeps, TRIAL_SWEEPS[1]):
+                        step, misfit, noise = self.assess(self.theta)
+                if misfit < 2 * goal and noise < goal:
                     if self.space.l1:
                         self.theta = np.where(self.theta + step == 0, 0, self.theta)
                     return "converged"
-                if misfit < 100 and noise > min(misfit / 3, 2 * misfit - 3 * MATCHED):
+                if self.steps % PATIENCE == PATIENCE - 1 and not self._mixes():
+                    return "stalled"
+                if misfit < 100 and noise > min(misfit / 3, 2 * misfit - 3 * goal):
                     self.sweeps = min(2 * self.sweeps, self.most_sweeps)
                 self.steps += 1
                 advance()
@@ -145,10 +186,32 @@ class Ascent:
                 size = max(size * 0.6, 0.01) if turned else min(size * 1.3, 0.8)
         return "max_iter"
 
-    def estimate_covariance(self) -> Any:
-        if self.fisher.ndim == 1:
+    def _mixes(self) -> bool:
+        """Whether each chain visits what the others do, as far as the features show.
+
+        Chains that keep to their modes do not weigh them, so their moments can match by chance.
+        """
+        space, n_chains = self.space, self.sampler.n_chains
+        for sweeps in TRIAL_SWEEPS:
+            totals = np.zeros((n_chains, len(space.base)))
+            for codes in self._draws(self.sampler, sweeps):
+                totals += [self._totals(rows) for rows in codes]
+            between = (totals[:, space.free] / sweeps).var(axis=0)
+            if np.all(between < self.variances / 2):
+                if sweeps > TRIAL_SWEEPS[0]:
+                    self.sweeps = max(self.sweeps, sweeps)
+                    self.most_sweeps = max(self.most_sweeps, sweeps)
+                return True
+        return False
+
+    def estimate_covariance(self) -> np.ndarray | None:
+        space, fisher = self.space, self.fisher
+        if fisher.ndim == 1:
             return None
-        if self.space.n < max(200, 10 * self.space.size):
-            self._measure()  # the chains stood in for the data, and are only now at the estimate
-        bread = np.linalg.pinv(self.fisher + np.diag(self.space.ridge), 1e-10, hermitian=True)
-        return bread @ self.fisher @ bread * (1 + 2 * MATCHED) / self.space.n
+        if self._lacking() >= 1:
+            # The chains are only now at the estimate. Their mean is near the data's, but not at it.
+            drawn, products, total = self._drawn_products(max(STAND_INS, 10 * space.size))
+            offset = (total / drawn - space.target)[space.free]
+            fisher = products.reshape(fisher.shape) / drawn - np.outer(offset, offset)
+        bread = np.linalg.pinv(fisher + np.diag(space.ridge), 1e-10, hermitian=True)
+        return bread @ fisher @ bread * (1 + 2 * self.goal) / space.n

@@ -16,12 +16,17 @@ from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, checked_count, checked_limit, require_memory
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
-from expfam.inference.chains import Chains, Sampled
+from expfam.inference.blocks import Blocks
+from expfam.inference.chains import Chains
+from expfam.inference.checks import POOLED, Origin
 from expfam.inference.diagnostics import BATCHES
 from expfam.inference.exact import Exact, Sweep, each_row, tree_entries
+from expfam.inference.factor_samplers import BlockSampler
 from expfam.inference.graph import FactorGraph
 from expfam.inference.mean_field import MeanField
-from expfam.inference.samplers import FactorSampler, Sampler, dispersed
+from expfam.inference.sampled import MIN_CHAINS, Sampled, mirror_last
+from expfam.inference.samplers import Sampler, dispersed
+from expfam.inference.support import Support
 from expfam.networks.posterior import Posterior
 from expfam.networks.tables import discover
 from expfam.networks.variables import UNKNOWN, ByName, Variables
@@ -111,15 +116,26 @@ class Network(Model):
         return Exact(self._graph, self._log_tables(), evidence, max_memory)
 
     def _sampler(
-        self, evidence: np.ndarray, codes: np.ndarray, rng: np.random.Generator
+        self,
+        evidence: np.ndarray,
+        codes: np.ndarray,
+        rng: np.random.Generator,
+        max_memory: float = MAX_MEMORY,
     ) -> Sampler:
-        sampler = FactorSampler(self._graph, self._log_tables(), evidence, codes, rng)
-        sampler.make_possible(evidence, rng)
-        return sampler
+        def blocks() -> Blocks:
+            return Blocks(Support(self._graph, self._log_tables(), evidence), max_memory)
 
-    def _retune(self, sampler: Any) -> None:
-        """Give a sampler of the same structure this model's parameters."""
-        sampler.tables = self._log_tables()
+        # Only the blocks for no evidence are kept, since there is no end to the others.
+        usual = (evidence == ABSENT).all() and max_memory == MAX_MEMORY
+        return BlockSampler(self._remembered("blocks", blocks) if usual else blocks(), codes, rng)
+
+    def _sampler_at(self, codes: np.ndarray, rng: np.random.Generator) -> Sampler:
+        """With no evidence."""
+        return self._sampler(np.full(len(self._variables), ABSENT, np.int32), codes, rng)
+
+    def _retuned(self, sampler: Sampler, rng: np.random.Generator) -> Sampler:
+        """The chains of a model with the same structure, going on under this one."""
+        return self._sampler(np.full(len(self._variables), ABSENT, np.int32), sampler.codes(), rng)
 
     def _work(self) -> float:
         """The table entries that exact inference would visit."""
@@ -135,7 +151,14 @@ class Network(Model):
             raise ValueError("Gibbs needs at least one chain")
         cards = self._variables.cards
         require_memory(12 * chains * len(cards), MAX_MEMORY, f"{chains} chains", "Run fewer.")
-        return dispersed(cards, chains, rng, np.int8 if cards.max() < 128 else np.int32)
+        return dispersed(cards, chains, rng)
+
+    def _far_apart(self, chains: int, rng: np.random.Generator) -> np.ndarray:
+        """Starts that can show a disagreement: enough of them, and at least three dispersed."""
+        starts = self._starts(max(chains, MIN_CHAINS) if checked_count(chains) else 0, rng)
+        count = max(3, len(starts) // 2)
+        starts[:count] = dispersed(self._variables.cards, count, rng)
+        return starts
 
     def _conditioned(self, evidence: Any) -> tuple[Any, list[Any], list[np.ndarray]]:
         """The evidence on states; and the scopes and log tables that any other evidence adds."""
@@ -148,8 +171,8 @@ class Network(Model):
     ) -> Posterior:  # fmt: skip
         """The variables given the evidence, which maps a name to a state or to a list of states.
 
-        method: "exact", "gibbs" or "mean_field". Gibbs runs `chains` for `sweeps` each, after a
-        burn-in of a quarter as many.
+        method: "exact", "gibbs" or "mean_field". Gibbs runs `chains`, four at least, for `sweeps`
+        each, after a burn-in of a quarter as many.
         """
         self._require_set("infer")
         if method not in METHODS:
@@ -174,8 +197,11 @@ class Network(Model):
                 if checked_count(sweeps) < 2 * BATCHES:
                     raise ValueError(f"Gibbs needs at least {2 * BATCHES} sweeps, not {sweeps}")
                 rng = np.random.default_rng(rng)
-                sampler = model._sampler(codes, self._starts(chains, rng), rng)
-                answers = Sampled(sampler, self._variables.cards, codes, sweeps, workers, progress)
+                sampler = model._sampler(codes, self._far_apart(chains, rng), rng, limit)
+                support = Support(model._graph, model._log_tables(), codes)
+                mirror_last(sampler, sweeps // 20, rng, workers)
+                names = self._variables.names
+                answers = Sampled(sampler, support, sweeps, names, workers, progress)
             else:
                 rng = np.random.default_rng(0 if rng is None else rng)
                 answers = MeanField(model._graph, model._log_tables(), codes, rng)
@@ -195,10 +221,12 @@ class Network(Model):
         self._require_set("gibbs")
         rng = np.random.default_rng(rng)
         with np.errstate(all="ignore"):
-            codes = self._starts(chains, rng)
+            codes, origin = self._starts(chains, rng), self._origin()
             if start is not None:
                 codes[...] = self._start_codes(start, chains)
-            return self._chains(codes, record, rng).run(sweeps, workers=workers, progress=progress)
+                origin = origin._replace(start=codes[: POOLED - 1].copy())
+            started = Chains(self._sampler_at(codes, rng), origin, record)
+            return started.run(sweeps, workers=workers, progress=progress)
 
     def _start_codes(self, start: Any, chains: int) -> np.ndarray:
         variables = self._variables
@@ -220,9 +248,8 @@ class Network(Model):
     def _all_possible(self, codes: np.ndarray) -> bool:
         return bool(np.isfinite(self._log_weights(np.asfortranarray(codes))).all())
 
-    def _chains(self, codes: np.ndarray, record: bool, rng: np.random.Generator) -> Chains:
-        sampler = self._sampler(self._graph.nothing_seen(), codes, rng)
-        return Chains(sampler, self._variables.decode, record)
+    def _origin(self) -> Origin:
+        return Origin(self._variables.cards, self._variables.decode, self._sampler_at)
 
 
 class _Extended:
@@ -236,6 +263,7 @@ class _Extended:
         return self._tables
 
     _exact: Any = Network._exact
+    _remembered: Any = Network._remembered
     _sampler: Any = Network._sampler
 
 

@@ -13,13 +13,14 @@ from expfam.core.model import frozen
 from expfam.data.frames import make_frame
 from expfam.data.labels import narrowed, object_array
 from expfam.data.limits import checked_count
-from expfam.inference.diagnostics import check_mixing
+from expfam.inference.diagnostics import warn_of_no_error
 from expfam.networks.variables import ByName, Variables
 
 
 class Posterior:
     """`log_partition` is the log of the total weight that agrees with the evidence: exact, a lower
-    bound from mean field, or None from Gibbs.
+    bound from mean field, or None from Gibbs. `reason` says why the errors of Gibbs are NaN,
+    where they are, and is otherwise None.
     """
 
     def __init__(
@@ -28,9 +29,9 @@ class Posterior:
         self._variables, self._answers, self._rows = variables, answers, rows
         self.method, self.exact = method, method == "exact"
         self.log_partition = answers.log_partition and float(answers.log_partition)
-        if method == "gibbs":
-            worst = np.searchsorted(self._edges, answers.r_hat.argmax(), "right") - 1
-            check_mixing(answers.r_hat.max(), repr(variables.names[worst]))
+        self.reason: str | None = answers.reason if method == "gibbs" else None
+        if self.reason:
+            warn_of_no_error(self.reason)
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -48,7 +49,9 @@ class Posterior:
 
     @property
     def stderr(self) -> Mapping[Hashable, np.ndarray] | None:
-        """The Monte Carlo errors of the marginals, where they were sampled."""
+        """The Monte Carlo errors of the marginals, where they were sampled: NaN if the chains
+        cannot vouch for them, and 0 only for a state that is impossible or certain.
+        """
         return self._by_name(self._answers.stderr) if self.method == "gibbs" else None
 
     @property
@@ -70,7 +73,12 @@ class Posterior:
     def joint_stderr(self, names: Any) -> np.ndarray | None:
         """The Monte Carlo errors of `joint`, where it was sampled."""
         places = self._variables.places(names)
-        return self._answers.joint_estimate(places).stderr if self.method == "gibbs" else None
+        if self.method != "gibbs":
+            return None
+        errors, reason = self._answers.joint_stderr(places)
+        if reason and not self.reason:
+            warn_of_no_error(reason)
+        return errors
 
     def _require_exact(self, what: str) -> Any:
         if not self.exact:
@@ -108,6 +116,7 @@ class Posterior:
         names, columns = zip(*self._columns(), strict=True)
         rows = list(zip(*(column[: report.MAX_LINES] for column in columns), strict=True))
         above = [f"Posterior by {self.method} inference"]
+        above += [f"No standard errors: {self.reason}."] if self.reason else []
         return str(report.Report(above, names, rows, report.omitted(len(columns[0]) - len(rows))))
 
 

@@ -17,6 +17,7 @@ from expfam.networks.variables import Variables
 from expfam.summaries.totals import Totals
 
 KEPT_CELLS = 2**24  # up to which the codes are kept between passes
+FEW = 100  # rows, below which their spread is a poor measure of a covariance
 Rows = tuple[np.ndarray, np.ndarray]
 
 
@@ -48,6 +49,7 @@ class CodedRows:
     def __init__(self, reader: Reader, variables: Variables) -> None:
         self.reader, self.encode = reader, _Encoder(variables)
         self.pieces: list[Rows] | None = None
+        self.log_states = float(np.log(variables.cards).sum())
         self.size = reader.n_rows
         if self.size is not None and self.size * len(variables) <= KEPT_CELLS:
             codes, weights = zip(*reader.collect(lambda b: collapsed(*self.encode(b))), strict=True)
@@ -57,6 +59,27 @@ class CodedRows:
             self.pieces = list(
                 zip(*(np.array_split(part, max(count, 1)) for part in rows), strict=True)
             )
+
+    def are_few(self, total_weight: float) -> bool:
+        """Weights make up for rows only where there are so few states that rows must repeat."""
+        distinct_rows = total_weight if self.size is None else self.size
+        return distinct_rows < FEW and (total_weight < FEW or self.log_states > 20)
+
+    def drawn(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The codes of rows picked at random, by weight."""
+        seed, encode = int(rng.integers(2**63)), self.encode
+
+        def picked(codes: np.ndarray, weights: np.ndarray) -> Rows:
+            """Rows that stand for all these, and between them have the same weight."""
+            if len(codes) <= count:
+                return codes, weights
+            total = weights.sum()
+            places = np.random.default_rng(seed).choice(len(codes), count, p=weights / total)
+            return codes[places], np.full(count, total / count)
+
+        pieces = self.pieces or self.reader.collect(lambda block: picked(*encode(block)))
+        codes, weights = map(np.concatenate, zip(*pieces, strict=True))
+        return codes[rng.choice(len(codes), count, p=weights / weights.sum())]
 
     def total(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """The sum of function(codes, weights), a vector, over pieces of the rows."""
