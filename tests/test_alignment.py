@@ -101,6 +101,11 @@ def test_a_series_as_one_row():
         model.logpdf(first.set_axis(["x", "y"]))
 
 
+def test_a_series_as_the_start_of_a_chain():
+    model, start = ef.Ising(["a", "b"], field=0, coupling=0), pd.Series({"b": 1, "a": -1})
+    assert model.gibbs(0, start=start).state.tolist() == [[-1, 1]]
+
+
 # Keys
 
 

@@ -12,8 +12,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from expfam.data.blas import serial_blas as serial_blas
-
 T = TypeVar("T")
 
 FAN_IN = 8  # results merged at a time

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.data.threads import serial_blas
+from expfam.data.blas import serial_blas
 from expfam.inference.ordering import adjacency
 from expfam.learning.likelihood import penalised
 from expfam.learning.space import IsingSpace, Space

@@ -233,7 +233,7 @@ class Network(Model):
         if isinstance(start, Mapping) and not any(map(np.ndim, start.values())):
             codes = variables.evidence(start)[0][None]
         else:
-            data = self._variables.aligned(self._read(start))
+            data = self._variables.aligned(self._lined_up(start))
             if not data.shape:
                 data = data.array().map(lambda value: np.broadcast_to(value, len(variables)))
             codes = self._coded(data)[0]

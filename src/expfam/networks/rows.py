@@ -9,9 +9,10 @@ import numpy as np
 
 from expfam.core.reading import Reader
 from expfam.core.stats import Part
+from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.labels import distinct
-from expfam.data.threads import reduce_all, serial_blas
+from expfam.data.threads import reduce_all
 from expfam.inference.exact import Sweep, each_row
 from expfam.networks.variables import Variables
 from expfam.summaries.totals import Totals
