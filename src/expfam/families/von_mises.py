@@ -32,6 +32,15 @@ def wrapped(angle: Any) -> Any:
     return np.where(np.abs(angle) <= np.pi, angle, np.arctan2(np.sin(angle), np.cos(angle)))
 
 
+def _difference(angle: Any, direction: Any) -> Any:
+    """angle - direction, less any whole turns that would round the direction away."""
+    difference = angle - direction
+    is_far = np.abs(difference) > 4 * np.pi
+    if not np.any(is_far):
+        return difference
+    return np.where(is_far & np.isfinite(angle), wrapped(angle) - wrapped(direction), difference)
+
+
 def _versine(angle: Any) -> Any:
     return 2 * np.sin(angle / 2) ** 2
 
@@ -62,7 +71,8 @@ class VonMises(Univariate, ExponentialFamily):
     # Distribution
 
     def _logpdf(self, x: Any) -> Any:
-        return kernels.sphere_peak(self.kappa, 2) - self.kappa * _versine(x - self.direction)
+        versine = _versine(_difference(x, self.direction))
+        return kernels.sphere_peak(self.kappa, 2) - self.kappa * versine
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self.direction + rng.vonmises(0, self.kappa, size)
@@ -82,10 +92,9 @@ class VonMises(Univariate, ExponentialFamily):
 
     def _deviation(self, x: Any) -> Any:
         # The ends of the turn stay where they are, though rounding may carry them past ±π.
-        deviation = x - self.direction
-        at_end = np.isinf(x) | (
-            np.abs(np.abs(deviation) - np.pi) <= 2 * np.spacing(np.abs(x) + np.pi)
-        )
+        deviation = _difference(x, self.direction)
+        rounding = 2 * np.spacing(np.abs(x) + np.pi)
+        at_end = np.isinf(x) | (np.abs(np.abs(x - self.direction) - np.pi) <= rounding)
         return np.where(at_end, np.copysign(np.pi, deviation), wrapped(deviation))
 
     def _above(self, deviation: Any) -> Any:
