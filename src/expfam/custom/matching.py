@@ -16,6 +16,7 @@ from expfam.custom.following import follow
 from expfam.custom.normalising import HIDDEN, Normalised, normalise
 from expfam.custom.quadrature import EPSILON, Form, Grid, Tail, Weighed, first_grid, with_tails
 from expfam.custom.supports import NODES, Interval, Points
+from expfam.data.blas import serial_blas
 from expfam.errors import DataError, NoMLEError
 from expfam.solvers.base import Minimum
 from expfam.solvers.newton import Newton
@@ -76,6 +77,7 @@ class Dual(Objective):
         return Minimum(path, np.array(trace), "converged")
 
 
+@serial_blas
 def independent_part(grid: Grid, centre: float, scale: float) -> np.ndarray:
     """Orthonormal columns that span the η which matter: fewer than p if T is redundant.
 

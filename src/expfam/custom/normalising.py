@@ -20,6 +20,7 @@ from expfam.custom.quadrature import (
     with_tails,
 )
 from expfam.custom.supports import NODES, Interval
+from expfam.data.blas import serial_blas
 from expfam.errors import DataError
 
 TOLERANCE = 1e-13  # of a panel, as a share of the whole
@@ -143,6 +144,7 @@ def member_at(form: Form, around: tuple[float, float], eta: tuple[float, ...]) -
     return member and member.checked()
 
 
+@serial_blas
 @np.errstate(all="ignore")
 def normalise(
     grid: Grid, eta: np.ndarray, *, probe: bool = True, far_tails: bool = False
