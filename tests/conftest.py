@@ -3,6 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+# Every fit that a test makes is checked against its own density.
+from consistency import _fits_agree_with_their_densities, _watch_fits  # noqa: F401
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
