@@ -25,6 +25,8 @@ def follow(
     """A member on these bounded panels whose mean statistic is near target + extra, if found."""
     if not grid.form.support.divisible(grid.low, grid.high).any():
         return None
+    if not _surrounds(grid, target):
+        return None
     member, strength = normalise(grid, np.zeros(len(target)), probe=False), 0.1
     last_steps = 8
     for _ in range(MAX_STEPS):
@@ -45,6 +47,14 @@ def follow(
         else:
             return None  # on the way to infinity the gain shrinks, but the steps do not
     return None
+
+
+def _surrounds(grid: Grid, target: np.ndarray) -> bool:
+    """Whether each column of T that varies has values well to both sides of its target."""
+    t = grid.t[np.isfinite(grid.base)] - target
+    below, above = -t.min(axis=0, initial=0), t.max(axis=0, initial=0)
+    is_inside = np.minimum(below, above) > 1e-30 * (below + above)
+    return bool((is_inside | (t == t[:1]).all(axis=0)).all())
 
 
 class _Barred:
