@@ -33,3 +33,20 @@ def test_a_huge_angle_has_the_density_of_its_direction(angle):
     model, turned = ef.VonMises(direction=1, kappa=2), np.arctan2(np.sin(angle), np.cos(angle))
     assert model.logpdf(angle) == pytest.approx(model.logpdf(turned), rel=1e-14)
     assert model.cdf(angle) == pytest.approx(model.cdf(turned), rel=1e-13)
+
+
+def narrow_window(x):
+    return np.column_stack([x, (x > 2) & (x < 2 + 1e-7)])
+
+
+@pytest.mark.parametrize("keys", [[0, 0, 0, 0, 1, 1, 1, 1], [0, 0, 0, 0, 1, 1, None, 1]])
+def test_a_part_keeps_the_window_that_its_data_showed(keys):
+    family, x = ef.Custom(narrow_window, ef.Interval(0, np.inf)), [0.5, 1, 3, 2 + 5e-8] * 2
+    rows = {"k": keys, "x": x}
+    for model, data in [
+        (ef.BayesNet([("k", "x")], {"x": family}), rows),
+        (ef.Mixture([ef.PointMass(value=0), family]), [0, *x]),
+    ]:
+        fit = model.fit(data)
+        assert fit.loglik == pytest.approx(fit.model.logpdf(data).sum())
+        assert fit.loglik == pytest.approx(family.fit(x).loglik, abs=6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -117,7 +118,9 @@ class Family(Model):
         max_memory: bytes that the statistics may take; 4 GiB by default.
         """
         free = self._require_free()
-        if ddof != 0 and not (self._takes_ddof and 0 < ddof < np.inf):
+        if not (
+            isinstance(ddof, int | Real) and (ddof == 0 or (self._takes_ddof and 0 < ddof < np.inf))
+        ):
             raise ValueError("ddof must be at least 0, and applies only to the Normal families")
         request = Request(free, method, ddof, workers)
         if start is not None:

@@ -144,7 +144,8 @@ class Curved(Univariate):
         self._require_set("member")
         member = self._checked_member()
         # Where there is none, the function's own error says why.
-        return self._member_at(self._given) if member is None else member
+        member = self._member_at(self._given) if member is None else member
+        return member._labelled_as(self._groups, self._axes) if self._batch_shape else member
 
     def _checked_member(self) -> Any:
         """None where the map has left its family."""

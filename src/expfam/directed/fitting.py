@@ -135,6 +135,18 @@ def fit_node(
     )
 
 
+def _with_structure(model: Any, reader: Reader) -> Any:
+    """With what only the data can tell a node's family, such as where a statistic has steps."""
+    nodes = []
+    for name, node in model._each():
+        if name in model._dag.others and node.family._lacks_structure():
+            family = node.flat()._index(0) if node.family._batch_shape else node.family
+            summary = family._gather(NodeRows(reader, model, name, False))._part.summary
+            node = node._replace(family=family._adopt(summary.take(0))[0]._with(node._values()))
+        nodes.append(node)
+    return model._with_parts(nodes)
+
+
 def tables_from(model: Any, counts: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
     """The free tables, and a note on each that has rows with no weight."""
     values, notes = {}, []
@@ -316,6 +328,8 @@ def fit_network(
     if dag.others or found.tally[1]:
         reader.require_passes("A fit of rows with missing cells")
         found = survey(model, reader)
+    if dag.others:
+        model = _with_structure(model, reader)
     needs_em = bool(found.gapped & {*dag.labelled, *(parent for parent, _ in dag.edges)})
     values, notes = tables_from(model, counts + pseudocount)
     fits, lacking = {}, {}

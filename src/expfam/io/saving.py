@@ -18,6 +18,7 @@ from expfam.core.fit import Fit
 from expfam.core.history import Recorded
 from expfam.core.model import Model
 from expfam.core.stats import Fault, Layout, Part, Stats
+from expfam.custom.landmarks import Landmarked
 from expfam.data.axes import Axes, Axis, Coordinate
 from expfam.data.chunks import Place
 from expfam.data.groups import Groups
@@ -62,6 +63,7 @@ RECORDS: dict[str, tuple[type, str, str]] = {
     "gaps": (Gaps, "kind table by_column", ""),
     "histogram": (Histogram, "tally values weights edges", ""),
     "joint": (Joint, "parts tally", ""),
+    "landmarked": (Landmarked, "parts tally landmarks", ""),
     "scatter": (Scatter, "tally centre offset cov", ""),
     "totals": (Totals, "tally sums", ""),
     "tables": (Tables, "tally counts variables scopes declared", ""),

@@ -269,6 +269,17 @@ class Mixture(Hidden, Univariate):
     def _first_fault(self, block: Block) -> Fault | None:
         return self._parts[self._density]._first_fault(self._of_density(block)[0])
 
+    def _lacks_structure(self) -> bool:
+        return not self._is_local and self._parts[self._density]._lacks_structure()
+
+    def _adopt(self, summary: Joint) -> tuple[Self, Joint]:
+        totals, own = summary.parts
+        if not (self._lacks_structure() and np.any(own.n)):
+            return self, summary
+        parts = self.components
+        parts[self._density], own = parts[self._density]._adopt(own)
+        return self._with_parts(parts), Joint([totals, own], summary.tally)
+
     def _lacks_data(self, summary: Joint) -> Any:
         return summary.parts[1].n == 0 if self._parts[self._density]._free() else summary.n == 0
 
