@@ -209,3 +209,16 @@ def test_a_hard_group_spoils_no_other(rng):
     with pytest.warns(ef.GroupWarning):
         fit = ef.Custom(QUADRATIC, LINE).fit(rng.normal([[0], [1e9]], size=(2, 50)), axis=1)
     assert fit.status.tolist() == ["converged", "no_mle"]
+
+
+def test_a_statistic_that_reads_a_loops_variable():
+    def statistic(x):
+        return np.log1p(x / scale)
+
+    x, family = np.array([0.5, 2, 3, 9]), None
+    for scale in (1, 5):
+        model = ef.Custom(statistic, ef.Interval(0, np.inf), natural=-3)
+        assert model.cdf(2.0) == pytest.approx(1 - (1 + 2 / scale) ** -2)
+        family = family or model.unset()
+        fit = family.fit(ef.stream([x]))  # arrays' fits are checked later, when `scale` has moved
+        assert fit.params["natural"] == pytest.approx(-1 - 1 / statistic(x).mean())

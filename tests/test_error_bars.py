@@ -190,3 +190,22 @@ def test_empty_cells_that_split_the_rows_only_together():
     exact = model.fit(rows, sample_weight=weights)
     sampled = model.fit(rows, sample_weight=weights, method="gibbs", rng=0)
     assert exact.loglik - sampled.loglik < 2
+
+
+@pytest.mark.parametrize("general", [False, True])
+@pytest.mark.parametrize(
+    ("field", "has_error"), [(-0.001, False), (0.001, False), (0, True), (0.2, True)]
+)
+def test_a_start_hides_no_mode_behind_a_weak_field(field, has_error, general, recwarn):
+    model = ef.Ising.lattice((12, 12), field=field, coupling=0.7)
+    if general:
+        nodes, edges = map(np.exp, model.overcomplete)
+        model = ef.MarkovNet([*([v] for v in model.nodes), *model.edges], [-1, 1], [*nodes, *edges])
+    found = model.gibbs(1500, start=1, record=True, rng=1).estimate("energy")
+    assert (found.reason is None) == has_error == (not recwarn.list)
+
+
+def test_a_function_that_ignores_its_chains_is_an_array():
+    chains = ef.Ising.lattice((8, 8), field=0.002, coupling=0.7).gibbs(2000, record=True, rng=0)
+    with pytest.warns(ef.ConvergenceWarning, match="different modes"):
+        assert np.isnan(chains.estimate(lambda _: chains.magnetisation).stderr)

@@ -33,7 +33,7 @@ def conformed(member: Family, first: Family, family: Family) -> Family:
         raise ValueError(
             f"The map must not change {change}: Curved takes the data's statistics once, for "
             f"{first!r}, and they do not hold for {member!r}. Hold the parameter that changes it "
-            "fixed, by keyword, and compare the fits at several of its values."
+            "fixed, by keyword and at one value for all groups, and compare the fits at several."
         )
     if isinstance(member, Composite):
         alike = zip(*(parts_of(model).values() for model in (member, first, family)), strict=True)

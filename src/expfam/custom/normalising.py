@@ -16,6 +16,7 @@ from expfam.custom.quadrature import (
     Tail,
     Weighed,
     first_grid,
+    is_stale,
     not_finite,
     with_tails,
 )
@@ -126,10 +127,21 @@ def no_power_law(edge: float) -> str:
     )
 
 
-@lru_cache(maxsize=32)
-@np.errstate(all="ignore")
 def member_at(form: Form, around: tuple[float, float], eta: tuple[float, ...]) -> Normalised | None:
     """The member with this η, or None where there is none."""
+    member = _member_at(form, around, eta)
+    if member is None:
+        return _member_at.__wrapped__(form, around, eta)  # there is no grid to check it by
+    if is_stale(member.grid):
+        _member_at.cache_clear()
+    return _member_at(form, around, eta)
+
+
+@lru_cache(maxsize=32)
+@np.errstate(all="ignore")
+def _member_at(
+    form: Form, around: tuple[float, float], eta: tuple[float, ...]
+) -> Normalised | None:
     if not np.isfinite(eta).all():
         return None
     natural, grid = np.array(eta), first_grid(form, around)

@@ -313,9 +313,23 @@ class Grid:
 
 @lru_cache(maxsize=8)
 @np.errstate(all="ignore")
+def _first_grid(form: Form, around: tuple[float, float]) -> Grid:
+    return Grid.around(form, *around)
+
+
 def first_grid(form: Form, around: tuple[float, float]) -> Grid:
     """The grid that refinement starts from, which is finest around a centre and a scale."""
-    return Grid.around(form, *around)
+    if is_stale(_first_grid(form, around)):
+        _first_grid.cache_clear()
+    return _first_grid(form, around)
+
+
+@np.errstate(all="ignore")
+def is_stale(grid: Grid) -> bool:
+    """Whether T has changed since the grid was made, as a function of a loop's variable does."""
+    step = 1 + len(grid.x) // 256
+    some = np.s_[::step, NODES // 3]
+    return not grid.form.agrees(grid.x[some], grid.t[some], grid.base[some], tolerance=1e-9)
 
 
 def not_finite(x: float, where: str = "at") -> str:

@@ -306,6 +306,10 @@ class Ising(SpinRows):
             return LatticeSampler(layout.shape, layout.wraps, field, coupling, constant, codes, rng)
         return super()._sampler_at(codes, rng)
 
+    def _mirror_gain(self, codes: np.ndarray) -> np.ndarray:
+        field = self.field if self.spins == (-1, 1) else self._as_spins().field
+        return -2 * np.sum(field * (2.0 * codes - 1), axis=1)
+
     def _origin(self) -> Origin:
         return super()._origin()._replace(decode=self._as_rows, spins=self.spins)
 

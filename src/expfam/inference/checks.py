@@ -24,6 +24,7 @@ POOLED = 4  # chains that make R-hat and the autocorrelation time reliable
 ROUGHLY_MIXED = 1.1  # the largest R-hat of a quantity other than the one that is asked for
 NEGLIGIBLE = 10.0  # energy above its usual range, at which a mode has no weight to speak of
 SNAPSHOTS = 64  # of each chain's state, in the search for variables that are stuck
+OTHER_MODES = "chains from other starts settle in different modes, which these never visit"
 
 
 class Origin(NamedTuple):
@@ -32,6 +33,8 @@ class Origin(NamedTuple):
     cards: np.ndarray
     decode: Callable[[np.ndarray], np.ndarray]
     sampler_at: Callable[[np.ndarray, np.random.Generator], Sampler]
+    # Of some states: the most log weight that each gains where all its variables move on alike.
+    mirror_gain: Callable[[np.ndarray], np.ndarray]
     spins: tuple[int, int] | None = None
     start: np.ndarray | None = None  # some of the rows, where the user gave them
 
@@ -102,7 +105,11 @@ class Checks:
             return Estimate.of(series, series.doubt(what, max_drift))
         n_own, energies = len(values), self._pooled(chains, _energy)
         if read is not None and self.peers is not None:
-            values = np.vstack([values, np.asarray(read(self.peers), np.float64)])
+            others = np.asarray(read(self.peers), np.float64)
+            if np.array_equal(others, values):
+                read = None  # it ignores the chains that it is given, so is only an array
+            else:
+                values = np.vstack([values, others])
         window = min(max(length, chains.sweeps // 2), chains.sweeps)
         energy = None if energies is None else Series(energies, len(energies), window)
         likely = None
@@ -112,7 +119,7 @@ class Checks:
         reason = series.doubt(what, max_drift) or self.sampler.doubt
         reason = reason or self._slow_mode(chains, energy, window)
         if not reason and self.ends is not None and energy is not None:
-            reason = self._other_mode(self.ends, energy)
+            reason = self._other_mode(self.ends, energy) or self._near_mirror(chains, self.ends)
         if not reason and read is None and self.origin.start is None:
             reason = self._unchecked_array(chains, values, window)
         return Estimate.of(series, reason)
@@ -137,7 +144,22 @@ class Checks:
         differs = np.abs(excess) > 6 * np.hypot(noise, energy.stderr)
         if not np.any(differs & (energy.mean + excess < _negligible(energy))):
             return None
-        return "chains from other starts settle in different modes, which these never visit"
+        return OTHER_MODES
+
+    def _near_mirror(self, chains: Chains, ends: Chains) -> str | None:
+        """A weak field leaves a mode whose energy the noise hides, but which is no mirror image."""
+        own = self.sampler.codes()
+        gain = np.mean(self.origin.mirror_gain(own))
+        if abs(gain) < 1e-9 or gain < -NEGLIGIBLE:
+            return None
+        if chains.magnetisation is not None and ends.magnetisation is not None:
+            means = np.vstack([chains.magnetisation, ends.magnetisation])
+            apart = Series(means, len(means), chains.sweeps // 2).r_hat > ROUGHLY_MIXED
+        else:
+            # Ordered states that are mirror images differ nearly everywhere.
+            same = (np.asarray(ends.state) == np.asarray(chains.state)[0]).mean(axis=1)
+            apart = own.shape[1] >= 16 and same.min() < 0.15
+        return OTHER_MODES if apart else None
 
     def _unchecked_array(self, chains: Chains, values: np.ndarray, window: int) -> str | None:
         """An array cannot be worked out for the peers, so it may depend on anything they show."""

@@ -249,7 +249,15 @@ class Network(Model):
         return bool(np.isfinite(self._log_weights(np.asfortranarray(codes))).all())
 
     def _origin(self) -> Origin:
-        return Origin(self._variables.cards, self._variables.decode, self._sampler_at)
+        return Origin(
+            self._variables.cards, self._variables.decode, self._sampler_at, self._mirror_gain
+        )
+
+    def _mirror_gain(self, codes: np.ndarray) -> np.ndarray:
+        cards = self._variables.cards
+        images = ((codes + shift) % cards for shift in range(max(cards.max(), 2)))
+        own, *others = (self._log_weights(np.asfortranarray(each, np.int32)) for each in images)
+        return np.max(others, axis=0) - own
 
 
 class _Extended:
