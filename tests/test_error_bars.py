@@ -194,7 +194,7 @@ def test_empty_cells_that_split_the_rows_only_together():
 
 @pytest.mark.parametrize("general", [False, True])
 @pytest.mark.parametrize(
-    ("field", "has_error"), [(-0.001, False), (0.001, False), (0, True), (0.2, True)]
+    ("field", "has_error"), [(-0.001, False), (0.001, False), (0, True), (0.05, True), (0.2, True)]
 )
 def test_a_start_hides_no_mode_behind_a_weak_field(field, has_error, general, recwarn):
     model = ef.Ising.lattice((12, 12), field=field, coupling=0.7)

@@ -119,7 +119,9 @@ class Checks:
         reason = series.doubt(what, max_drift) or self.sampler.doubt
         reason = reason or self._slow_mode(chains, energy, window)
         if not reason and self.ends is not None and energy is not None:
-            reason = self._other_mode(self.ends, energy) or self._near_mirror(chains, self.ends)
+            gain = float(np.mean(self.origin.mirror_gain(self.sampler.codes())))
+            reason = self._other_mode(self.ends, energy, gain)
+            reason = reason or self._near_mirror(chains, self.ends, gain)
         if not reason and read is None and self.origin.start is None:
             reason = self._unchecked_array(chains, values, window)
         return Estimate.of(series, reason)
@@ -136,20 +138,20 @@ class Checks:
             return disagreement("the size of the magnetisation", order.r_hat)
         return None
 
-    def _other_mode(self, ends: Chains, energy: Series) -> str | None:
+    def _other_mode(self, ends: Chains, energy: Series, gain: float) -> str | None:
         """A start may pick one of several mirror images, but not hide a mode that differs."""
         late = np.asarray(ends.energy)[:, ends.sweeps // 2 :]
         excess = late.mean(axis=1) - energy.mean
         noise = np.sqrt(energy.variance * energy.autocorrelation_time / late.shape[1])
         differs = np.abs(excess) > 6 * np.hypot(noise, energy.stderr)
+        if gain < -NEGLIGIBLE:
+            differs &= excess < -gain / 2  # the others are in the mirror image, which has no weight
         if not np.any(differs & (energy.mean + excess < _negligible(energy))):
             return None
         return OTHER_MODES
 
-    def _near_mirror(self, chains: Chains, ends: Chains) -> str | None:
+    def _near_mirror(self, chains: Chains, ends: Chains, gain: float) -> str | None:
         """A weak field leaves a mode whose energy the noise hides, but which is no mirror image."""
-        own = self.sampler.codes()
-        gain = np.mean(self.origin.mirror_gain(own))
         if abs(gain) < 1e-9 or gain < -NEGLIGIBLE:
             return None
         if chains.magnetisation is not None and ends.magnetisation is not None:
@@ -158,7 +160,7 @@ class Checks:
         else:
             # Ordered states that are mirror images differ nearly everywhere.
             same = (np.asarray(ends.state) == np.asarray(chains.state)[0]).mean(axis=1)
-            apart = own.shape[1] >= 16 and same.min() < 0.15
+            apart = len(self.origin.cards) >= 16 and same.min() < 0.15
         return OTHER_MODES if apart else None
 
     def _unchecked_array(self, chains: Chains, values: np.ndarray, window: int) -> str | None:
