@@ -11,7 +11,7 @@ from race import CORES, ROWS, TABLES, shown
 import expfam as ef
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PACKAGES = "numpy scipy pandas polars pyarrow duckdb dask scikit-learn statsmodels glum hmmlearn"
+PACKAGES = "numpy scipy pandas polars pyarrow dask scikit-learn statsmodels glum hmmlearn"
 PACKAGES += " pgmpy pyAgrum mcising dwave-samplers"
 
 

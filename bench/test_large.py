@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import timeit
+from tempfile import TemporaryDirectory
 
 import dask
 import dask.array as da
@@ -12,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from distributed.protocol import pickle
-from race import random, record, shared, shown
+from pyarrow import csv
+from race import Race, race, random, record, shared, shown
 
 import expfam as ef
 
@@ -73,6 +75,22 @@ def test_parquet(files):
 def test_csv(files):
     code = "assert ef.Gamma().fit(ef.scan(paths)).n == 1e7"
     report("Gamma, 1e7 rows of CSV", code, files(amounts, 1, "csv"), 2)
+
+
+@race("Gamma from a CSV of 1e7 rows and 2 columns", "`pyarrow.csv.read_csv` alone", 0.5, 1)
+def test_csv_beside_its_parser():
+    table = amounts(0).append_column("store", [random().integers(0, 1000, 10_000_000)])
+    folder = TemporaryDirectory()  # which the two calls keep
+    csv.write_csv(table, f"{folder.name}/claims.csv")
+
+    def check(fit, read):
+        assert fit.loglik == pytest.approx(ef.Gamma().fit(read["amount"]).loglik, rel=1e-12)
+
+    return Race(
+        lambda: ef.Gamma().fit(ef.scan(f"{folder.name}/claims.csv", "amount")),
+        lambda: csv.read_csv(f"{folder.name}/claims.csv"),
+        check,
+    )
 
 
 def test_mixture(files):

@@ -74,8 +74,8 @@ def test_errors_take_one_line(run, line, cause):
 
 
 def test_a_missing_extra_names_its_install_command(run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    assert "pip install duckdb pyarrow" in run("fit gamma claims.csv -c amount")[2]
+    monkeypatch.setitem(sys.modules, "pyarrow.csv", None)
+    assert "pip install pyarrow" in run("fit gamma claims.csv -c amount")[2]
 
 
 def test_help():

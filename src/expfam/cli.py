@@ -25,8 +25,9 @@ from expfam.core.stats import Part
 from expfam.data.labels import as_list
 from expfam.data.support import COUNTS
 from expfam.io.models import KINDS
+from expfam.io.options import Options
 from expfam.io.saving import save
-from expfam.io.scan import scan
+from expfam.io.scan import FORMATS, scan
 from expfam.latent.mixture import Mixture
 from expfam.summaries.extremes import Extremes
 
@@ -37,14 +38,17 @@ FAMILIES = {
 }
 FOR_REALS = "normal log-normal exponential gamma inverse-gamma inverse-gaussian pareto beta uniform"
 FOR_COUNTS = "poisson negative-binomial geometric log-series"
-SCAN_OPTIONS = ("format", "delimiter", "decimal", "skip", "header", "missing", "encoding")
+SCAN_OPTIONS = ("format", *vars(Options()))
 _OPTION = rf"\b({'|'.join(SCAN_OPTIONS)}|by)="
 # The library's messages name its own options.
 RESPELLINGS = {
     r"\bheader=True or False": "--header or --no-header",
-    _OPTION + '"': r'--\1 "',
+    r"\bheader=True": "--header",
+    r"\bheader=False": "--no-header",
+    _OPTION + r'(?=["\d])': r"--\1 ",
     _OPTION: r"--\1",
     "sample_weight": "--weight",
+    "columns=": "--column",
     "Pass axis=.*, or pick": "Pass --column with",
 }
 EXAMPLES = """examples:
@@ -75,12 +79,7 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def _add_shared(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "files",
-        nargs="+",
-        metavar="FILE",
-        help="Parquet, CSV, TSV or .npy; a folder or a pattern too",
-    )
+    add("files", nargs="+", metavar="FILE", help="a file, a folder, a pattern, or - for stdin")
     repeated = partial(add, action="append", metavar="NAME")
     repeated("-c", "--column", help="the column to fit; repeat it for a vector family")
     repeated("--by", help="fit each group of this column; can be repeated")
@@ -89,23 +88,19 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add("--save", metavar="PATH", help="write the (best) fit, for expfam.load")
     add("--workers", type=int, metavar="N", help="threads (default: every core)")
     add = parser.add_argument_group("reading files, where the defaults do not do").add_argument
-    add("--format", choices=["parquet", "csv", "npy"], help="(default: by the files' names)")
-    add(
-        "--delimiter",
-        type=lambda text: text.replace("\\t", "\t"),
-        metavar="CHAR",
-        help="between cells",
-    )
+    add("--format", choices=list(FORMATS), help="(default: by the files' names)")
+    tabs = partial(re.sub, r"\\t", "\t")
+    add("--delimiter", type=tabs, metavar="CHAR", help='between cells; " " for any spaces')
     add("--decimal", metavar="CHAR", help='the decimal mark, "." or ","')
+    add("--thousands", metavar="CHAR", help="the mark between thousands")
+    add("--comment", metavar="TEXT", help="starts a line that is no data")
     add("--skip", type=int, metavar="N", help="lines above the header")
+    add("--footer", type=int, metavar="N", help="lines to drop at the end")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row has names")
-    add(
-        "--missing",
-        action="append",
-        metavar="TEXT",
-        help="stands for no value; can be repeated (default: NA, ? and the like)",
-    )
-    add("--encoding", default="utf-8", help="utf-8 (the default), utf-16 or latin-1")
+    about = "stands for no value; can be repeated (default: NA, ? and the like)"
+    add("--missing", action="append", metavar="TEXT", help=about)
+    add("--encoding", default="utf-8", metavar="CODEC", help="such as cp1252 (default: utf-8)")
+    add("--sheet", metavar="NAME", help="of a workbook")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -199,7 +194,7 @@ def _model(family: Any, fixed: dict[str, Any]) -> Any:
 def _run(given: argparse.Namespace) -> str:
     data = scan(given.files, given.column, **{name: getattr(given, name) for name in SCAN_OPTIONS})
     if given.save and any(
-        os.path.exists(given.save) and path.samefile(given.save) for path in data._paths
+        os.path.exists(given.save) and path.samefile(given.save) for path in data.paths
     ):
         raise ValueError(f"--save would overwrite the data in {given.save}")
     if twice := {*(given.by or ()), given.weight} & {*(given.column or ())}:

@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import Any
 
 EXTRAS = {
-    "files": "duckdb pyarrow",
+    "files": "pyarrow openpyxl",
+    "pandas": "pandas",
     "plot": "matplotlib",
     "sklearn": "scikit-learn",
     "xarray": "xarray",

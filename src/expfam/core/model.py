@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from math import prod
 from typing import Any, ClassVar, Self
@@ -255,6 +255,10 @@ class Model(ABC):
     def _wanted(self) -> Any:
         """The only columns that need to be read; None for all."""
         return self._columns
+
+    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        """Those of a column: () if the data are to show them, and None if it holds no labels."""
+        return (getattr(self, "states", None) or ()) if self._reads_labels else None
 
     def _aligned(self, data: Data) -> Data:
         """A frame's columns, matched by name where the model knows them."""

@@ -99,7 +99,7 @@ class Reader:
     def __init__(
         self, model: Model, data: Any, sample_weight: Any = None, by: Any = None, axis: Any = None,
         workers: int | None = None, progress: bool | None = None, max_memory: float | None = None,
-        lengths: Any = None, **unknown: Any,
+        lengths: Any = None, every_row: bool = False, **unknown: Any,
     ) -> None:  # fmt: skip
         if unknown:
             advice = ". Pass it to the solver=" * (min(unknown) in ("restarts", "tol", "max_iter"))
@@ -125,7 +125,9 @@ class Reader:
         if not is_chunked(data):
             self._source = self._cutter.source(data, sample_weight, by, lengths)
             return
-        need = Need(model._read, wanted, model._in_sequences, self.max_memory)
+        need = Need(
+            model._read, wanted, model._in_sequences, self.max_memory, model._states_in, every_row
+        )
         self._named = [
             name for value in (by, sample_weight, lengths) for name in named_columns(value)
         ]

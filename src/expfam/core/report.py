@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from html import escape
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from expfam.data.frames import make_frame
 
 if TYPE_CHECKING:
     from expfam.core.fit import Fit
+    from expfam.core.model import Model
 
 MAX_LINES = 30
 MAX_GROUPS = 10
@@ -97,6 +99,38 @@ def to_frame(fit: Fit, backend: str | None) -> Any:
     return make_frame(key_columns(fit), columns, backend)
 
 
+def _label_sets(model: Model) -> Iterator[Sequence[Hashable]]:
+    """The states of each column of labels, and each of the keys."""
+    states = getattr(model, "states", None)
+    if isinstance(states, dict):
+        yield from filter(None, states.values())
+    elif isinstance(states, tuple):
+        yield states
+    parts = getattr(model, "components", [])[:1] or getattr(model, "parts", [])
+    for part in parts.values() if isinstance(parts, dict) else parts:
+        yield from _label_sets(part)
+    if model._groups is not None:
+        yield from (key.tolist() for key in model._groups.keys if key.dtype.kind in "OU")
+
+
+def _notes(fit: Fit) -> list[str]:
+    """The fit's own, and one on labels that may be a single label typed in two ways."""
+    pairs: dict[str, None] = {}
+    for labels in _label_sets(fit.model):
+        first: dict[str, str] = {}
+        for label in map(str, filter(lambda label: isinstance(label, str), labels)):
+            other = first.setdefault(normalize("NFKC", label).casefold(), label)
+            if other != label:
+                pairs[f"{other!r} and {label!r}"] = None
+    if not pairs:
+        return list(fit.notes)
+    shown = "; ".join([*list(pairs)[:5], *omitted(len(pairs) - 5)])
+    return [
+        *fit.notes,
+        f"These labels differ only in letter case or form, and count apart: {shown}.",
+    ]
+
+
 def summary(fit: Fit, level: float, most: int | None = None) -> Report:
     """`most` is how many lines of the table to show."""
     title = f"{type(fit.model).__name__} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
@@ -127,7 +161,7 @@ def _one_summary(fit: Fit, title: str, level: float, most: int) -> Report:
     figures = {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
     known = "".join(f", {name} = {v:.10g}" for name, v in figures.items() if v is not None)
     above = [f"{title}: {status}", f"n = {fit.n:.15g}{missing}{known}"]
-    return Report(above, header, rows[:most], [*omitted(total - most), *fit.notes])
+    return Report(above, header, rows[:most], [*omitted(total - most), *_notes(fit)])
 
 
 def _batch_summary(fit: Fit, title: str, most: int) -> Report:
@@ -142,5 +176,5 @@ def _batch_summary(fit: Fit, title: str, most: int) -> Report:
     rows = list(zip(*(values[:most] for _, values in columns), strict=True))
     above = [f"{title} to {len(status)} groups: {counts}"]
     return Report(
-        above, [name for name, _ in columns], rows, [*omitted(len(status) - most), *fit.notes]
+        above, [name for name, _ in columns], rows, [*omitted(len(status) - most), *_notes(fit)]
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -189,6 +189,9 @@ class Curved(Univariate):
 
     def _read(self, data: Any) -> Data:
         return self._family._read(data)
+
+    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        return self._family._states_in(name, place)
 
     def _univariate(self) -> Any:
         if self._event_ndim:

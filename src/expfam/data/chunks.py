@@ -137,6 +137,9 @@ class Need(NamedTuple):
     columns: Sequence[Hashable] | None  # None for all
     in_sequences: bool
     max_memory: float
+    # Of a column, by its name and place: None unless it is read as labels, and () for any labels.
+    states: Callable[[Hashable, int], Sequence[Hashable] | None]
+    every_row: bool = False  # whether there is a result for each row
 
 
 class Chunks(ABC):

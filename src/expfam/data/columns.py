@@ -82,10 +82,6 @@ class Data(ABC):
     def take(self, rows: np.ndarray) -> Data:
         return self.box((rows,)).prepared()
 
-    def as_labels(self, states: Any) -> Data:
-        """The same, for a model that reads even numbers as labels: these, unless they are None."""
-        return self
-
     def followed_by(self, others: Sequence[Data]) -> Data:
         """A copy of these rows, and then those of the others."""
         parts = [part.prepared() for part in (self, *others)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from math import prod
 from typing import Any, Protocol, Self
@@ -45,6 +45,8 @@ class Batch(Protocol):
 
     @property
     def _wanted(self) -> Any: ...
+
+    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None: ...
 
     def _read(self, data: Any) -> Data: ...
 
@@ -100,7 +102,7 @@ def _of_data_array(
 def _of_chunks(
     function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
 ) -> Any:
-    need = Need(model._read, model._wanted, False, MAX_MEMORY)
+    need = Need(model._read, model._wanted, False, MAX_MEMORY, model._states_in, every_row=True)
     chunks = open_chunks(given.data, need, by=given.by)
     axis = chunks.numbered(given.axis)  # apart, so that what is sent to workers holds no data
     if model._batch_axes.named and (first := chunks.axes()) is not None:
@@ -150,7 +152,7 @@ def _of_rows(
         raise DataError("Expected a vector, or one vector a row, but found a single value")
     rows = data.shape[: len(data.shape) - model._event_ndim]
     if by is not None:
-        shape, part_of = rows, _by_key(model, by, rows)
+        shape, part_of = rows, _by_key(model, by, data, rows)
     else:
         if given.axis is not None or axes is not None or model._groups is not None:
             model = _spread(model, given.axes_of(data, model._event_ndim), given.axis)
@@ -209,7 +211,7 @@ def _spread(model: Batch, rows: Axes, axis: Any) -> Batch:
     )
 
 
-def _by_key(model: Batch, by: Any, rows: tuple[int, ...]) -> Callable[[slice], Batch]:
+def _by_key(model: Batch, by: Any, data: Data, rows: tuple[int, ...]) -> Callable[[slice], Batch]:
     known = model._groups
     if known is None:
         raise DataError("by= needs a model that was fitted with by=")
@@ -218,7 +220,12 @@ def _by_key(model: Batch, by: Any, rows: tuple[int, ...]) -> Callable[[slice], B
     keys = Keys(by, rows[0])
 
     def part_of(block: slice) -> Batch:
-        groups, codes = keys.encode(block)
+        try:
+            groups, codes = keys.encode(block)
+        except DataError:
+            # A row with nothing in it has the same result in every group, so needs no key.
+            gaps = data.box((block,)).missing()
+            groups, codes = keys.encode(block, (~gaps).reshape(len(gaps), -1).sum(axis=1))
         return model._index(known.places_of(groups, "The model has")[codes])
 
     return part_of

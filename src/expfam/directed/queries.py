@@ -100,7 +100,9 @@ class Queries(Network):
         empty: np.ndarray, **state: Any,
     ) -> np.ndarray:  # fmt: skip
         with np.errstate(all="ignore"):
-            reader = Reader(self._replace(_cells=CELLS, **state), data, workers=workers)
+            reader = Reader(
+                self._replace(_cells=CELLS, **state), data, workers=workers, every_row=True
+            )
             return reader.by_row(function, empty)
 
     def _require_known(self, block: Block) -> None:

@@ -101,7 +101,7 @@ class Categorical(Univariate, Proportions):
     def _screen(self, data: Data) -> tuple[Any, Any, Any]:
         if self.states is None:
             raise ValueError("This needs the states: give states=, or use fit(data).model")
-        found = data.as_labels(self.states).numbered()
+        found = data.numbered()
         places = positions(as_list(found.labels), self.states)
         codes = found.recoded(np.where(places == ABSENT, _UNKNOWN, places)).reshape(data.shape)
         return np.maximum(codes, 0), codes >= 0, codes == ABSENT
@@ -192,9 +192,7 @@ class Categorical(Univariate, Proportions):
 
     def _summarise(self, block: Block) -> Counts:
         states = self.states or block.data.categories
-        return collapsing(
-            lambda rows: Counts.of(rows, states), block.holding(block.data.as_labels(states))
-        )
+        return collapsing(lambda rows: Counts.of(rows, states), block)
 
     def _first_fault(self, block: Block) -> Fault | None:
         return super()._first_fault(block) if self.states else None

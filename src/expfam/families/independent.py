@@ -95,6 +95,10 @@ class Independent(Composite, ExponentialFamily):
             return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
         return as_data(data)
 
+    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        part = self._parts.get(name if self._by_name else place)
+        return None if part is None else part._states_in(name, 0)
+
     def _split(self, data: Data) -> list[Data]:
         return [data.column(j) for j in range(self._checked_width(data))]
 

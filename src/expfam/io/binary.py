@@ -1,114 +1,177 @@
-"""Parquet and .npy files, a chunk at a time."""
+"""Files that store each column's type, a chunk at a time: Parquet, Feather and .npy."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Hashable, Iterator
+import datetime
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from expfam.data.columns import ArrayData, CodedData, Data, FrameData, as_data
-from expfam.data.labels import ABSENT, Encoded, as_list, from_dictionary, narrowed, object_array
+from expfam.data.columns import ArrayData, Data
 from expfam.data.streams import Stretch
 from expfam.errors import DataError, needs
-from expfam.io.files import CHUNK_CELLS, KEPT_CELLS, Files, places_of
+from expfam.io.arrow_columns import (
+    has_pandas_type,
+    in_pandas,
+    less_missing,
+    register_pandas_types,
+    typed_column,
+)
+from expfam.io.files import CHUNK_CELLS, KEPT_CELLS, Files
 
-NULL = "__HIVE_DEFAULT_PARTITION__"
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
-
-def _folder_keys(path: Path) -> dict[str, str]:
-    """The columns that a partitioned data set keeps in its folders' names, as in year=2020."""
-    return dict(unquote(part).split("=", 1) for part in path.parts[:-1] if "=" in part)
-
-
-def _column(values: Any, declared: bool) -> Data:
-    """Numbers and labels go straight to NumPy: any other way makes pyarrow import pandas."""
-    types = needs("pyarrow", "files").types
-    if not values.null_count and (types.is_floating(values.type) or types.is_integer(values.type)):
-        return ArrayData(np.from_dlpack(values))
-    if declared:
-        labels = narrowed(object_array(values.dictionary.to_pylist()))
-        codes = np.from_dlpack(values.indices.cast("int32").fill_null(ABSENT))
-        return CodedData(Encoded(labels, codes), tuple(as_list(labels)), None)
-    coded = types.is_dictionary(values.type) and from_dictionary(values)
-    return CodedData(coded, None, None) if coded else as_data(values)
-
-
-@contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
-    try:
-        yield needs("pyarrow.parquet", "files")
-    except (needs("pyarrow", "files").ArrowException, OSError) as error:
-        raise DataError(f"Cannot read {path} as Parquet: {error}") from None
+# How to read a folder's key, by the type that pandas says its column had.
+KEY_READERS: dict[str, Callable[[str], Hashable]] = {
+    "unicode": str,
+    "bool": lambda text: text.lower() == "true",
+    "float64": float,
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+}
 
 
-class Parquet(Files):
-    @cached_property
-    def _whole_keys(self) -> set[str]:
-        """Those whose value is a whole number in every folder."""
-        pairs = {pair for path in self.paths for pair in _folder_keys(path).items()}
-        texts = {name for name, t in pairs if t != NULL and not re.fullmatch("0|-?[1-9][0-9]*", t)}
-        return {name for name, _ in pairs} - texts
+class ArrowFiles(Files):
+    takes = frozenset({"missing"})
 
-    def _constant(self, name: str, text: str, n_rows: int) -> Data:
-        labels = [] if text == NULL else [int(text) if name in self._whole_keys else text]
-        codes = np.full(n_rows, 0 if labels else ABSENT, np.int8)
-        return CodedData(Encoded(narrowed(object_array(labels)), codes), None, name)
+    def stored_schema(self, path: Path) -> pa.Schema:
+        raise NotImplementedError
 
-    def _chosen(self, path: Path, schema: Any) -> dict[Hashable, Any]:
-        """The file's own name for each column. A pandas index or a folder's key must be named."""
-        named, index = self.names or self.spelled, schema.pandas_metadata or {}
-        index = index.get("index_columns", [])
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (needs("pyarrow", "files").ArrowException, OSError) as error:
+            raise DataError(f"Cannot read {path} as {type(self).__name__}: {error}") from None
+
+    def schema(self, path: Path) -> pa.Schema:
+        if any(map(has_pandas_type, schema := self.stored_schema(path))):
+            register_pandas_types()
+            return self.stored_schema(path)
+        return schema
+
+    def chosen(self, path: Path, schema: pa.Schema) -> dict[Hashable, str]:
+        """The file's own name for each stored column. A pandas index must be named."""
+        named = self.wanted.names or self.wanted.spelled
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
         header = [None if name in index and name not in named else name for name in schema.names]
-        header += [
-            name for name in _folder_keys(path) if places_of(name, named) and name not in header
-        ]
-        return {name: header[place] for name, place in self.choose(path, header).items()}
+        return {name: schema.names[j] for name, j in self.choose(path, header).items()}
+
+    def key_reader(self, name: str) -> Callable[[str], Hashable]:
+        noted = in_pandas(self.schema(self.paths[0])).get(name, {})
+        is_text = noted.get("pandas_type") == "object" and noted["numpy_type"] in ("str", "string")
+        kind = "unicode" if is_text else noted.get("pandas_type", "")
+        return KEY_READERS.get(kind) or super().key_reader(name)
+
+    def frames(
+        self, path: Path, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+    ) -> Iterator[Data]:
+        chosen, noted = self.chosen(path, schema), in_pandas(schema)
+        categorical = {own for own, note in noted.items() if note["pandas_type"] == "categorical"}
+        for batch in batches:
+            columns = {}
+            for name, own in chosen.items():
+                column = typed_column(batch[own], schema.field(own), own in categorical, str(path))
+                columns[name] = less_missing(column, self.options.missing)
+            yield self.frame(path, len(batch), columns)
+
+
+class Parquet(ArrowFiles):
+    def stored_schema(self, path: Path) -> pa.Schema:
+        return needs("pyarrow.parquet", "files").read_schema(path)
 
     def stretches(self) -> list[Stretch]:
         found: list[Stretch] = []
         for path in self.paths:
-            with _parquet(path) as parquet:
-                index = parquet.read_metadata(path)
-                width = len(self._chosen(path, index.schema.to_arrow_schema()))
+            with self.reading(path):
+                index = needs("pyarrow.parquet", "files").read_metadata(path)
+                width = len(self.chosen(path, index.schema.to_arrow_schema())) or 1
             count = min(index.num_row_groups, 1 + index.num_rows * width // (4 * CHUNK_CELLS), 16)
             for groups in np.array_split(range(index.num_row_groups), count) if count else ():
                 n_rows = sum(index.row_group(group).num_rows for group in groups)
                 found.append((n_rows, partial(self.read, path, groups.tolist())))
+        self._require_categories()
         # A little data is better kept in memory from pass to pass.
         return found if sum(n_rows for n_rows, _ in found) * width > KEPT_CELLS else []
 
+    def _require_categories(self) -> None:
+        """Parquet keeps a category's states only if they are text. Of others it has the count."""
+        with self.reading(first := self.paths[0]):
+            schema = self.schema(first)
+            for name, own in self.chosen(first, schema).items():
+                noted = in_pandas(schema).get(own, {})
+                is_lost = noted.get("pandas_type") == "categorical" and not hasattr(
+                    schema.field(own).type, "index_type"
+                )
+                if not is_lost or self.states_of(name) != ():
+                    continue
+                count, seen = noted["metadata"]["num_categories"], set()
+                for chunk in self.chunks():
+                    seen.update(chunk.select([name]).column(0).labels().labels.tolist())  # type: ignore[attr-defined]
+                    if len(seen) >= count:
+                        break
+                if len(seen) < count and not self.options.missing:
+                    raise DataError(
+                        f"{first}: column {own!r} had {count} categories, but the file keeps only "
+                        f"the {len(seen)} that occur. Give them all to the model, as states=."
+                    )
+
     def read(self, path: Path, row_groups: list[int] | None = None) -> Iterator[Data]:
-        with _parquet(path) as parquet:
-            schema, keys = parquet.read_schema(path), _folder_keys(path)
-            chosen = self._chosen(path, schema)
-            stored = [name for name in chosen.values() if name in schema.names]
-            texts = [name for name in stored if "string" in str(schema.field(name).type)]
-            in_pandas = (schema.pandas_metadata or {}).get("columns", [])
-            declared = {c["name"] for c in in_pandas if c["pandas_type"] == "categorical"} & {
-                name for name in stored if hasattr(schema.field(name).type, "index_type")
-            }
+        parquet = needs("pyarrow.parquet", "files")
+        with self.reading(path):
+            schema, index = self.schema(path), parquet.read_metadata(path)
+            stored = list(self.chosen(path, schema).values())
+            texts = {name for name in stored if "string" in str(schema.field(name).type)}
+            coded = sorted(texts - _delta_encoded(index, texts))
             # Without these options, a whole row group is held in memory.
-            options = {"pre_buffer": False, "buffer_size": 2**20, "read_dictionary": texts}
-            size, alone = max(CHUNK_CELLS // len(chosen), 16), row_groups is None
+            options = {"pre_buffer": False, "buffer_size": 2**20, "read_dictionary": coded}
+            size, alone = max(CHUNK_CELLS // max(len(stored), 1), 16), row_groups is None
             with parquet.ParquetFile(path, **options) as file:
-                for batch in file.iter_batches(size, row_groups, stored, use_threads=alone):
-                    columns = [
-                        _column(batch[name], name in declared)
-                        if name in stored
-                        else self._constant(name, keys[name], len(batch))
-                        for name in chosen.values()
-                    ]
-                    yield FrameData(list(chosen), columns)
+                batches = file.iter_batches(size, row_groups, stored, use_threads=alone)
+                yield from self.frames(path, schema, batches)
+
+
+def _delta_encoded(index: pq.FileMetaData, texts: set[str]) -> set[str]:
+    """The columns of text that pyarrow cannot read straight into a dictionary."""
+    places = [j for j in range(index.num_columns) if index.schema.column(j).path in texts]
+    groups = map(index.row_group, range(index.num_row_groups) if places else ())
+    chunks = (group.column(j) for group in groups for j in places)
+    return {own.path_in_schema for own in chunks if "DELTA" in " ".join(own.encodings)}
+
+
+class Feather(ArrowFiles):
+    """Which is Arrow's own file format."""
+
+    def stored_schema(self, path: Path) -> pa.Schema:
+        return needs("pyarrow.dataset", "files").dataset(path, format="ipc").schema
+
+    def read(self, path: Path) -> Iterator[Data]:
+        with self.reading(path):
+            schema = self.schema(path)
+            stored = list(self.chosen(path, schema).values())
+            scanner = (
+                needs("pyarrow.dataset", "files")
+                .dataset(path, format="ipc")
+                .scanner(
+                    stored,
+                    batch_size=max(CHUNK_CELLS // max(len(stored), 1), 16),
+                    batch_readahead=0,
+                    use_threads=False,
+                )
+            )
+            yield from self.frames(path, schema, scanner.to_batches())
 
 
 class Npy(Files):
+    takes = frozenset({"missing"})
+
     def read(self, path: Path) -> Iterator[Data]:
         def mapped() -> np.ndarray:
             try:
@@ -121,15 +184,21 @@ class Npy(Files):
         shape, fields = (first := mapped()).shape, first.dtype.names
         if not shape:
             raise DataError(f"{path} holds a single value, not rows")
-        numbered = len(shape) == 2 and self.required
+        numbered = len(shape) == 2 and self.wanted.required
         chosen = self.choose(path, fields or range(shape[1])) if fields or numbered else None
         step = max(1, 8 * CHUNK_CELLS // max(1, max(8, first.itemsize) * prod(shape[1:])))
         for start in range(0, shape[0], step):
             # Mapped afresh, since pages that stay mapped count as this process's memory.
             rows = np.array(mapped()[start : start + step])
             if chosen is None:
-                yield ArrayData(rows)
+                yield self._less_missing(rows)
             else:
-                yield as_data(
-                    {n: rows[fields[j]] if fields else rows[:, j] for n, j in chosen.items()}
-                )
+                stored = {n: rows[fields[j]] if fields else rows[:, j] for n, j in chosen.items()}
+                columns = {name: self._less_missing(own) for name, own in stored.items()}
+                yield self.frame(path, len(rows), columns)
+
+    def _less_missing(self, values: np.ndarray) -> Data:
+        if not self.options.missing:
+            return ArrayData(values)
+        found = less_missing(ArrayData(values.reshape(-1)), self.options.missing).array()
+        return found.map(lambda flat: flat.reshape(values.shape))

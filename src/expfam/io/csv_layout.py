@@ -1,145 +1,93 @@
-"""Where the table lies in a text file. DuckDB proposes delimiters, and the first rows check them.
-
-Nothing else that its sniffer says is used: it skips rows and picks types in ways that lose data.
-"""
+"""Where the table lies in a text file, from its first rows: the delimiter, a title, the header."""
 
 from __future__ import annotations
 
-import csv
-import glob
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from expfam.errors import DataError, needs
+from expfam.errors import DataError
+from expfam.io.csv_rows import Record, cells_of, records
 from expfam.io.files import places_of
-from expfam.io.text import opened
+from expfam.io.options import SPACES, Options
+from expfam.io.text_blocks import LONGEST_ROW, decoded
 from expfam.networks.variables import shortened
 
-HEAD = 500  # rows that are looked at
+HEAD = 500  # lines that are looked at, with comments on top
 TITLE_ROWS = 30
-MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-ENCODINGS = {"utf-8": "utf-8-sig", "utf-16": "utf-16", "latin-1": "latin-1"}
-NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
-# Each way of sniffing is misled by something: a title, a footer or a decimal comma.
-SNIFFS = ("", ", ignore_errors = true", ", ignore_errors = true, null_padding = true")
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user said. None is left to be worked out."""
-
-    delimiter: str | None
-    decimal: str | None
-    skip: int | None
-    header: bool | None
-    missing: Sequence[str] | None
-    encoding: str
-
-    def __post_init__(self) -> None:
-        skip = 0 if self.skip is None else self.skip
-        for name, valid, what in (
-            ("delimiter", self.delimiter in (None, *map(chr, range(128))), "one character"),
-            ("decimal", self.decimal in (None, ".", ","), '"." or ","'),
-            ("skip", isinstance(skip, int) and 0 <= skip < 2**62, "a count of lines"),
-            ("encoding", self.encoding in ENCODINGS, f"one of {list(ENCODINGS)}"),
-        ):
-            if not valid:
-                raise ValueError(f"{name} must be {what}, not {getattr(self, name)!r}")
-
-    @property
-    def blanks(self) -> list[str]:
-        return list(MISSING if self.missing is None else ("", *map(str, self.missing)))
+NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
+GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands
+Names = Sequence[Hashable]
 
 
 class Layout(NamedTuple):
     delimiter: str
-    skip: int  # rows before the first row of data
-    header: list[Hashable]  # None for a column with no name
+    skip: int  # lines above the first row of data
+    header: list[Hashable]  # None for a column with no name; numbers where there is no header
     rows: list[list[str]]  # the first of the data
+    double_spaced: bool  # as a file is whose line endings were translated twice
 
-    def column(self, place: int) -> list[str]:
-        return [row[place] for row in self.rows if place < len(row)]
-
-
-def records(path: Path, dialect: Dialect, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row with its line: for the first rows, and to say where a fault lies."""
-    advice = f" Save it as UTF-8, or pass encoding= one of {list(ENCODINGS)}."
-    with opened(path, ENCODINGS[dialect.encoding], advice) as file, suppress(csv.Error):
-        reader = csv.reader(file, delimiter=delimiter)
-        yield from ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-
-
-def connect() -> Any:
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    connection = needs("duckdb", "files").connect(config={**offline, "threads": 1})
-    connection.execute("SET enable_progress_bar = false")
-    return connection
-
-
-def source(path: Path, dialect: Dialect) -> list[Any]:
-    """The values for SOURCE."""
-    return [
-        glob.escape(str(path)),
-        dialect.encoding,
-        "gzip" if path.suffix.lower() == ".gz" else "none",
-    ]
-
-
-SOURCE = "?, encoding = ?, compression = ?, comment = ''"
-
-
-def _sniffed(path: Path, dialect: Dialect) -> list[str]:
-    found = []
-    with connect() as connection:
-        for options in SNIFFS:
-            query = (
-                f"SELECT Delimiter FROM sniff_csv({SOURCE}, all_varchar = true, sample_size = "
-                f"{HEAD}{options})"
-            )
-            with suppress(needs("duckdb", "files").Error):
-                found += connection.execute(query, source(path, dialect)).fetchone()
-    # A comma is the last choice, since text and numbers hold commas too.
-    return [*dict.fromkeys(each for each in found if each != ","), ","]
+    def cells(self, places: Sequence[int]) -> list[str]:
+        return [row[j] for row in self.rows for j in places if j < len(row)]
 
 
 def _has_number(row: list[str]) -> bool:
     return any(map(NUMBER.fullmatch, row))
 
 
-def _has_names(row: list[str], names: Sequence[Hashable]) -> bool:
+def _has_names(row: list[str], names: Names) -> bool:
     return bool(names) and all(isinstance(name, str) and places_of(name, row) for name in names)
 
 
-def _first_row(rows: list[list[str]], names: Sequence[Hashable], blanks: list[str]) -> int:
+def _usual_width(rows: list[Record]) -> tuple[int, int]:
+    """And how many rows have it."""
+    return Counter(row.width for row in reversed(rows)).most_common(1)[0] if rows else (1, 0)
+
+
+def _delimiter(text: str, options: Options, names: Names) -> str:
+    """The one that gives most rows one width. A comma loses a tie, since cells hold commas too."""
+    marks = [mark for mark in "\t;|," if mark in text]
+    if options.decimal == "," and not re.search(r'\d,\d+"', text):
+        marks = [mark for mark in marks if mark != ","]  # unless the numbers are quoted
+    if options.delimiter is not None:
+        marks = [SPACES, " "] if options.delimiter == " " else [options.delimiter]
+    found = {mark: records(text, mark) for mark in marks}
+    agreeing = {
+        mark: _usual_width([row for row in rows if row.width > 1])[1]
+        for mark, rows in found.items()
+        if options.delimiter or 2 * sum(row.width > 1 for row in rows) >= len(rows)
+    }
+    if agreeing:
+        return max(agreeing, key=agreeing.__getitem__)
+    # Labels hold spaces too, so those divide cells only between numbers or quotes.
+    rows = records(text, SPACES)
+    width, count = _usual_width(rows)
+    lined_up = width > 1 and 2 * count > len(rows) and not _has_names([rows[0].text], names)
+    if lined_up and (rows[0].width > 1 or rows[0].text[0] == '"') and options.thousands != " ":
+        last = cells_of(rows[-3:], SPACES)
+        if all(map(_has_number, last[1:] or last)) or '" "' in rows[-1].text:
+            return SPACES
+    return ";" if options.decimal == "," else ","
+
+
+def _first_row(rows: list[list[str]], width: int, names: Names, blanks: Sequence[str]) -> int:
     """The first below any title. A row as wide as the data is a title only on good evidence."""
-    width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
-    first = next(
-        i for i, row in enumerate(rows) if any(row) and (len(row) == width or _has_number(row[:1]))
-    )
+    first = next(i for i, row in enumerate(rows) if len(row) == width or _has_number(row[:1]))
     for i, row in enumerate(rows[first : first + TITLE_ROWS], first):
         filled, above = sum(map(bool, row)), rows[first:i]
-        # The evidence: the names that are wanted, or words over numbers.
-        heads = _has_names(row, names) or (
-            not names and filled > 1 and not _has_number(row) and not set(row) & set(blanks) - {""}
-            and any(map(_has_number, rows[i + 1 : i + 2 if row[0][:1] == "#" else None]))
-        )  # fmt: skip
-        sparser = all(
-            len(title) != width or sum(map(bool, title)) < max(2, filled) or title[0][:1] == "#"
-            for title in above
-        )
-        if heads and sparser and not any(_has_number(title[:1]) for title in above):
+        words = filled > 1 and not _has_number(row) and not set(row) & set(blanks) - {""}
+        heads = _has_names(row, names) if names else words and any(map(_has_number, rows[i + 1 :]))
+        sparser = all(len(own) != width or sum(map(bool, own)) < max(2, filled) for own in above)
+        if heads and sparser and not any(_has_number(own[:1]) for own in above):
             return i
     return first
 
 
 def _is_header(
-    row: list[str], below: list[list[str]], named: bool, titled: bool, blanks: list[str]
+    row: list[str], below: list[list[str]], named: bool, titled: bool, blanks: Sequence[str]
 ) -> bool | None:
     """None where it could be either. `named` says that it has the names that are wanted."""
     numbers = [cell for cell in row if NUMBER.fullmatch(cell)]
@@ -148,60 +96,112 @@ def _is_header(
         return None if recurs and not named else True
     if any(cell not in numbers and cell not in blanks for cell in row):
         return named or None
+    if not row[0] and below and all(own[0] == str(i) for i, own in enumerate(below)):
+        return True  # pandas wrote its index beside the data
     # Whole numbers in rising order may be years, or the column numbers that pandas writes.
     whole = [int(cell) for cell in numbers if cell.isdecimal()]
     rising = len(whole) == len(numbers) > 1 and all(a < b for a, b in pairwise(whole))
     in_turn = numbers == ["0"] or (rising and whole[-1] - whole[0] < len(whole))
-    unlike = rising and not any(cell.isdecimal() for own in below for cell in own[not row[0] :])
-    if unlike and below and (named or (in_turn and whole[0] == 0)):
+    alike = r"(1[89]|20)\d\d" if rising and 1800 <= whole[0] < whole[-1] < 2100 else r"\d+"
+    cells = (cell for own in below for cell in own[not row[0] :])
+    unlike = rising and bool(below) and not any(re.fullmatch(alike, cell) for cell in cells)
+    if unlike and (named or (in_turn and whole[0] == 0)):
         return True
-    return None if named or in_turn or (unlike and below) or titled else False
+    return None if named or in_turn or unlike or titled or not row[0] else False
 
 
-def _layout(path: Path, dialect: Dialect, delimiter: str, names: Sequence[Hashable]) -> Layout:
-    head = list(islice(records(path, dialect, delimiter), (dialect.skip or 0) + HEAD))
-    skipped = sum(line <= (dialect.skip or 0) for line, _ in head)
-    lines, rows = [line for line, _ in head[skipped:]], [row for _, row in head[skipped:]]
-    if not any(map(any, rows)):
-        raise DataError(f"{path} has no rows")
-    at, has_header = next(i for i, row in enumerate(rows) if any(row)), dialect.header
-    if dialect.skip is None and has_header is not False:
-        at = _first_row(rows, names, dialect.blanks)
-    row, below = rows[at], rows[at + 1 :]
-    if has_header is None:
-        titled = any(map(any, rows[:at]))
-        has_header = _is_header(row, below, _has_names(row, names), titled, dialect.blanks)
-    if has_header is None:
-        raise DataError(
-            f"{path}, line {lines[at]}: cannot tell whether {shortened(row)} is the header. "
-            'Pass header=True or False, skip= for the lines above it, or decimal="," if numbers '
-            "have commas."
+def _head(path: Path, options: Options) -> str:
+    """With empty lines for those that are skipped, so that the others keep their numbers."""
+    with decoded(path, options.encoding) as file:
+        lines = iter(lambda: file.readline(LONGEST_ROW), "")
+        text, counted = "\n" * sum(1 for _ in islice(lines, options.skip or 0)), 0
+        for line in lines:
+            text += line if text else line.removeprefix("\ufeff")
+            counted += not line.startswith(options.comment or "#")
+            if counted == HEAD or (counted > TITLE_ROWS and len(text) > 2**19):
+                break
+    if text.count("\0") > len(text) / 10:
+        raise DataError(f'{path} is no plain text. Pass format=, or encoding="utf-16-le".')
+    return text
+
+
+class _FirstRows:
+    """Each way of finding the header gives the place of the first row of data, and the names."""
+
+    def __init__(self, path: Path, options: Options, names: Names) -> None:
+        self.path, self.options, self.names = path, options, names
+        self.text, self.mark = _head(path, options), options.comment or "#"
+        remark = "[ \t]*" + re.escape(self.mark) + ("(?!N/A)" if options.comment else "([ #]|$)")
+        self.delimiter = _delimiter(re.sub(f"(?m)^{remark}.*", "", self.text), options, names)
+        every = records(self.text, self.delimiter)
+        self.remarks = [row for row in every if re.match(remark, row.text)]
+        self.records = [row for row in every if not re.match(remark, row.text)]
+        self.rows = cells_of(self.records, self.delimiter)
+
+    def header(self) -> tuple[int, Names]:
+        rows, width, at = self.rows, _usual_width(self.records)[0], 0
+        if self.options.header is False:
+            return 0, range(len(rows[0]))
+        if self.options.skip is None:
+            at = _first_row(rows, width, self.names, self.options.blanks)
+        elif len(rows) > 1 and len(rows[0]) + 1 == width:
+            at = 1
+        if _has_names(rows[at], self.names):
+            return self._own_row(at, named=True)
+        return (self._one_short(at) if at else self._in_remark()) or self._own_row(at, named=False)
+
+    def _doubt(self, at: int, message: str) -> DataError:
+        return DataError(f"{self.path}, line {self.records[at].line + 1}: {message}")
+
+    def _own_row(self, at: int, named: bool) -> tuple[int, Names]:
+        row, below, blanks = self.rows[at], self.rows[at + 1 :], self.options.blanks
+        is_header = self.options.header or _is_header(row, below, named, at > 0, blanks)
+        if is_header is None:
+            advice = 'Pass header=True or False, skip= for the lines above it, or decimal="," if'
+            doubt = f"cannot tell whether {shortened(row)} is the header."
+            raise self._doubt(at, f"{doubt} {advice} numbers have commas.")
+        return (at + 1, [cell or None for cell in row]) if is_header else (at, range(len(row)))
+
+    def _one_short(self, at: int) -> tuple[int, Names] | None:
+        """R leaves the row names out of the header, and some programs end rows in a delimiter."""
+        above, data = self.rows[at - 1], self.rows[at:]
+        quoted = all(own.text[0] == '"' for own in self.records[at - 1 : at + 1])
+        is_short = len(above) + 1 == len(data[0]) and all(above) and not _has_number(above)
+        if not (is_short and (quoted or _has_number(data[0]) or _has_names(above, self.names))):
+            return None
+        if not any(row[-1] for row in data):
+            return at, [*above, None]
+        counting = all(row[0] == str(i) for i, row in enumerate(data, 1)) and len(above) > 1
+        if self.options.header or quoted or counting:
+            return at, [None, *above]
+        raise self._doubt(
+            at,
+            f"the rows have one cell more than {shortened(above)}. If each starts with its own "
+            'name, as in R, pass header=True. If their commas are in numbers, pass decimal=",". '
+            f"Or number the columns, by header=False and skip={self.records[at].line}.",
         )
-    if not has_header:
-        return Layout(delimiter, skipped + at, list(range(len(row))), rows[at:])
-    return Layout(delimiter, skipped + at + 1, [cell or None for cell in row], below)
+
+    def _in_remark(self) -> tuple[int, Names] | None:
+        """numpy.savetxt writes its header as a comment."""
+        above = [own.text for own in self.remarks if own.line < self.records[0].line]
+        found = records(above[-1].lstrip().removeprefix(self.mark), self.delimiter) if above else []
+        row, names = self.rows[0], cells_of(found, self.delimiter)
+        if not names or len(names[0]) != len(row):
+            return None
+        if _has_number(row) or _has_names(names[0], self.names):
+            return 0, names[0]
+        if self.options.comment or self.options.header or any(map(_has_number, self.rows)):
+            return None
+        doubt = f"cannot tell whether {shortened(row)} or the line above is the header."
+        raise self._doubt(0, f"{doubt} Pass comment=, or name the columns to read.")
 
 
-def find_layout(
-    path: Path, dialect: Dialect, names: Sequence[Hashable], like: Layout | None
-) -> Layout:
-    """`like` is that of an earlier file, which saves sniffing if this one has its header."""
-    if dialect.delimiter is not None:
-        return _layout(path, dialect, dialect.delimiter, names)
-    with suppress(DataError):
-        if (
-            like
-            and len(like.header) > 1
-            and (found := _layout(path, dialect, like.delimiter, names)).header == like.header
-        ):
-            return found
-    *others, last = _sniffed(path, dialect)
-    for delimiter in others:
-        rows = [row for _, row in islice(records(path, dialect, delimiter), HEAD) if any(row)]
-        if 2 * sum(len(row) > 1 for row in rows) > len(rows):
-            return _layout(path, dialect, delimiter, names)
-    if dialect.decimal == ",":
-        # Where a comma is the decimal mark, it divides cells only if those are quoted.
-        with opened(path, ENCODINGS[dialect.encoding]) as file:
-            last = last if re.search(r'\d,\d+"', file.read(2**16)) else ";"
-    return _layout(path, dialect, last, names)
+def find_layout(path: Path, options: Options, names: Names) -> Layout | None:
+    """None for a file with nothing in it. `names` are the columns that are wanted."""
+    first = _FirstRows(path, options, names)
+    if not first.rows:
+        return None
+    (start, header), text = first.header(), first.text
+    skip = first.records[start].line if start < len(first.rows) else text.count("\n") + 1
+    double_spaced = text.lstrip("\n").count("\n") == 2 * text.lstrip("\n").count("\n\n")
+    return Layout(first.delimiter, skip, list(header), first.rows[start:], double_spaced)

@@ -18,7 +18,7 @@ MAX_STATES = 2**16
 def read_uai(path: FilePath) -> MarkovNet:
     """A MARKOV or BAYES file, plain or gzipped, as a Markov network."""
     words = Words(path, _WORDS)
-    if words.take("MARKOV or BAYES").upper() not in ("MARKOV", "BAYES"):
+    if (kind := words.take("MARKOV or BAYES").upper()) not in ("MARKOV", "BAYES"):
         raise words.error("a UAI file starts with MARKOV or BAYES")
     n = words.whole("the number of variables", 1, len(words.words))
     cards = [words.whole("a number of states", 1, MAX_STATES) for _ in range(n)]
@@ -37,6 +37,8 @@ def read_uai(path: FilePath) -> MarkovNet:
         tables.append(words.weights(size, f"table {number}").reshape(shape))
         if not tables[-1].any():
             raise words.error(f"table {number} is all 0")
+        if kind == "BAYES" and scope:
+            _require_conditional(tables[-1], number, words)
         if not scope:
             scopes[number], tables[-1] = [0], np.full(cards[0], tables[-1])
     words.finish()
@@ -44,6 +46,16 @@ def read_uai(path: FilePath) -> MarkovNet:
         scopes.append([v])
         tables.append(np.ones(cards[v]))
     return MarkovNet(scopes, dict(enumerate(cards)), tables)
+
+
+def _require_conditional(table: np.ndarray, number: int, words: Words) -> None:
+    """A row of zeros, or part of one, is how evidence is often entered. More than 1 is not."""
+    if (largest := table.sum(axis=-1).max()) > 1.01:
+        raise words.error(
+            f"table {number} of a BAYES file has a row that sums to {largest:.3g}. The order of a "
+            "table must have its last variable, the child, varying fastest; pgmpy writes another "
+            "order. Write a BIF file there instead."
+        )
 
 
 def read_uai_evidence(path: FilePath) -> dict[int, int]:

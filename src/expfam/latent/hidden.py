@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -162,6 +162,9 @@ class Hidden(Composite):
 
     def _read(self, data: Any) -> Data:
         return self._parts[0]._read(data)
+
+    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        return self.components[0]._states_in(name, place)
 
     def _emissions(self) -> Emissions:
         cached = vars(self).get("_cached")

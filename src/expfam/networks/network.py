@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,11 @@ class Network(Model):
     @property
     def _wanted(self) -> Any:
         return None if isinstance(self._variables.names[0], int) else self._variables.names
+
+    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        own = self._variables.find(name)
+        own = self._variables.find(place) if own is None and self._wanted is None else own
+        return None if own is None else self._variables.states_of(own) or ()
 
     def _aligned(self, data: Data) -> Data:
         return self._variables.aligned(data)

@@ -54,7 +54,7 @@ def discover(variables: Variables, block: Block) -> tuple[Variables, np.ndarray,
     for place in range(len(variables)):
         column = block.data.column(place)
         states = variables.states_of(place) or column.categories
-        found = column.as_labels(states).numbered() if states else column.labels()
+        found = column.numbered() if states else column.labels()
         declared.append(bool(states))
         if not states:
             seen = found.labels

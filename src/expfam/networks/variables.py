@@ -190,7 +190,7 @@ class Variables:
             return codes
         for place in range(len(self)):
             states = self.states_of(place)
-            codes[:, place] = recode(data.column(place).as_labels(states).numbered(), states)
+            codes[:, place] = recode(data.column(place).numbered(), states)
         return codes
 
     def fault(self, data: Data, unknown: np.ndarray, position: Callable[[int], Any]) -> Fault:
