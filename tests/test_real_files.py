@@ -99,6 +99,9 @@ def test_rows_and_lines_across_blocks(write, seed, monkeypatch):
         ('"g" "x"\n"1" "a b" 1.5\n"2" "b" 2.5\n"3" "a" 6.5\n', "x", 3.5),
         ('"x"\n"1" 1.5\n"2" 2.5\n', "x", 2),
         ("x,y\n1,2,\n3,4,\n", "x", 2),
+        ("item,x\n# 2 pencil,1\npen,2\nink,6\n", "x", 3),
+        ('"county" "x"\n"1" "Bay, FL" 1\n"2" "Lee, AL" 3\n', "x", 2),
+        ('"g" "x"\n"1" "x" 1\n"2" "y" 3\n', "x", 2),
         ("x,y\n1,2\n   \n3,4\n", "x", 2),
         ("p\tx\n2,5\t1,200\n3,5\t0,800\n", "x", 1),
     ],
@@ -126,7 +129,12 @@ def test_headers_of_r_numpy_and_pandas(write, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["city\nNew York\nSan Jose\n", "ship\nApollo 11\nApollo 13\n", "my ship\nA B\nC D\n"]
+    "text",
+    [
+        "city\nNew York\nSan Jose\n",
+        "ship\nApollo 11\nApollo 13\n",
+        "age group\nover 65\nunder 18\n",
+    ],
 )
 def test_spaces_in_labels_divide_nothing(write, text):
     assert ef.Categorical().fit(ef.scan(write(text))).model.states == tuple(text.split("\n")[1:3])
@@ -141,6 +149,12 @@ def test_guards_hold_in_blocks_that_are_read_in_part(write, monkeypatch):
     for fault, match in [(header, "header comes again"), ("u,v,1,w\n", "expected 5 fields")]:
         with pytest.raises(ef.DataError, match=f"line 42: .*{match}"):
             mean(write(header + body + fault + body))
+
+
+def test_cells_that_hold_another_delimiter(write):
+    assert mean(write("1,a|b\n2,c|d\n3,a|b\n"), 0, header=False) == 2
+    spaced = ef.scan(write('g x\n"a b"  1\n"a  b" 2\n'), "g", delimiter=" ")
+    assert ef.Categorical().fit(spaced).model.states == ("a  b", "a b")
 
 
 # Advice
@@ -189,6 +203,13 @@ def test_a_key_that_stands_for_no_value(write):
         ("a,x\nyes,1\nno,2\na,x\nyes,3\n", {}, "line 4: the header comes again"),
         ('a,x\nyes,1\n\ufeff"a","x"\nyes,3\n', {}, "line 3: the header comes again"),
         ("1990,2000,2010\n5,7,9\n6,3,8\n", {}, "header="),
+        ("2020,2000,1990\n1.5,2.5,3.5\n4.5,5.5,6.5\n", {}, "header="),
+        ("400,450,1990\n1.5,0,3.5\n4.5,5.5,6.5\n", {}, "header="),
+        ("day,x\n1,20,5\n2,21,3\n3,19,8\n", {}, "one cell more"),
+        ("g;x\n01.2020;1.500\n02.2020;900\n", {}, "thousands="),
+        ("g,x\na,1\nb,2\nTotal,3\nSource: me\n", {"footer": 1}, "line 4: .*footer=2"),
+        ("g,x\nTotal,3\na,1\nb,2\n", {}, "line 2: .*footer=0.$"),
+        ("g,x\na,1\nc\nd,4\n", {}, "line 3: .*comment=.$"),
         ('g,x\na,"1,20"\n', {"thousands": ","}, "line 2"),
         ("g,x\na,1\n", {"footer": 1}, "leaves none"),
         ('x,g\n1,a\n2,"b', {}, "line 3: a quote is not closed"),
@@ -205,10 +226,14 @@ def test_faults_name_their_place(write, text, options, match):
 
 
 def test_comments(write):
-    text = 'g,x\n# a, "b\nC#,1 # first\n  #\nitem #2,2\n#N/A,6\n'
-    assert mean(write(text), comment="#") == 3
+    text = 'g,x\n# a, "b\n5" C#,1\n  #old,70\n6" item # 2,2\n#N/A,6\n'
+    assert mean(write(text), comment="#") == mean(write("x y\n2 1.5 # a\n4 2.5"), comment="#") == 3
     fit = ef.Normal().fit(ef.scan(write("// a\nx\n1\n// b\n2\n"), comment="//"))
     assert (fit.n, fit.n_missing) == (2, 0)
+
+
+def test_a_header_from_r_with_a_name_that_reads_as_a_number(write):
+    assert mean(write('"x" "inf"\n"1" 2 8.1\n"2" 4 1.2\n'), "x") == 3
 
 
 def test_a_total_that_is_data(write):
@@ -399,7 +424,7 @@ def test_states_that_a_file_declares_or_has_lost(tmp_path):
 
 
 def test_delta_encoded_text_and_lists(tmp_path):
-    query = "SELECT 'id' || range AS g, [range] AS tags, range AS x FROM range(100)"
+    query = "SELECT 'id' || range AS g, ['a'] AS tags, range AS x FROM range(100)"
     duckdb.sql(f"COPY ({query}) TO '{tmp_path / 'a.parquet'}' (PARQUET_VERSION v2)")
     assert ef.Categorical().fit(ef.scan(tmp_path, "g")).n == 100
     with pytest.raises(ef.DataError, match=r"a.parquet: column 'tags' holds list"):
@@ -440,6 +465,25 @@ def test_a_bayes_file_in_another_order(write):
     path = write("BAYES\n2\n2 2\n2\n1 0\n2 0 1\n\n2\n0.2 0.8\n4\n0.9 0.3 0.1 0.7", "a.uai")
     with pytest.raises(ef.DataError, match="order"):
         ef.read_uai(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "options", "expected"),
+    [
+        ("wrapped", "weight (kg)", {}, 31),
+        ("comment", "x", {}, 31),
+        ("german.tsv", "menge", {"thousands": "."}, 3862.5),
+        ("decades.csv", "2010", {}, 32 / 6),
+        ("r_table.tsv", "y", {"header": True}, 20.3 / 6),
+        ("savetxt.txt", "b", {"header": True}, 3.25),
+        ("aligned.txt", 1, {"comment": "#"}, 216.22),
+        ("spark", "x", {}, 2),
+        ("sentinel.parquet", "x", {"missing": ["-999"]}, 3),
+        *((f"d.{suffix}", "x", {}, 3) for suffix in ("feather", "jsonl", "xlsx")),
+    ],
+)
+def test_the_shared_files(shared, name, column, options, expected):
+    assert mean(shared / "files" / name, column, **options) == pytest.approx(expected)
 
 
 def test_the_mauna_loa_record(shared):

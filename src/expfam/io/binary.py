@@ -128,7 +128,9 @@ class Parquet(ArrowFiles):
         with self.reading(path):
             schema, index = self.schema(path), parquet.read_metadata(path)
             stored = list(self.chosen(path, schema).values())
-            texts = {name for name in stored if "string" in str(schema.field(name).type)}
+            kinds = {name: schema.field(name).type for name in stored}
+            flat = {name: kind for name, kind in kinds.items() if not kind.num_fields}
+            texts = {name for name, kind in flat.items() if "string" in str(kind)}
             coded = sorted(texts - _delta_encoded(index, texts))
             # Without these options, a whole row group is held in memory.
             options = {"pre_buffer": False, "buffer_size": 2**20, "read_dictionary": coded}

@@ -21,6 +21,10 @@ from expfam.io.text_blocks import blocks
 FRACTION = re.compile(rf"(?!{GROUPED}$)[-+]?\d*([.,])\d+([eE][-+]?\d+)?")  # and not thousands
 
 
+def _marks(cells: list[str]) -> set[str]:
+    return {found[1] for found in map(FRACTION.fullmatch, cells) if found}
+
+
 class Table(NamedTuple):
     source: Path
     options: Options
@@ -43,7 +47,7 @@ class Csv(Files):
 
     def _open(self, path: Path) -> Table | None:
         source, options = self.text_of(path)
-        if (layout := find_layout(source, options, self.sought(path))) is None:
+        if (layout := find_layout(source, path, options, self.sought(path))) is None:
             return None
         header = layout.header
         advice = " If that is a title, pass skip= for the lines above the real header."
@@ -64,9 +68,10 @@ class Csv(Files):
         own = layout.cells(places)
         if options.decimal or options.thousands in (".", ","):
             return options.decimal or ("," if options.thousands == "." else ".")
-        for cells in (own, layout.cells(range(len(layout.header)))):
-            if marks := {found[1] for found in map(FRACTION.fullmatch, cells) if found}:
-                break
+        # In other columns only a comma counts, since 01.2020 is a month.
+        marks = _marks(own)
+        if not marks and _marks(layout.cells(range(len(layout.header)))) == {","}:
+            marks = {","}
         in_doubt = not marks and any(re.fullmatch(GROUPED, cell) for cell in own)
         self.marks.setdefault("?" if in_doubt else "".join(marks), path)
         if {",", "?"} <= self.marks.keys():

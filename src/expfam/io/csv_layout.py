@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,27 +48,30 @@ def _usual_width(rows: list[Record]) -> tuple[int, int]:
 
 
 def _delimiter(text: str, options: Options, names: Names) -> str:
-    """The one that gives most rows one width. A comma loses a tie, since cells hold commas too."""
+    """The one that gives most rows one width, and then the most numbers. A comma loses a tie."""
     marks = [mark for mark in "\t;|," if mark in text]
     if options.decimal == "," and not re.search(r'\d,\d+"', text):
         marks = [mark for mark in marks if mark != ","]  # unless the numbers are quoted
     if options.delimiter is not None:
         marks = [SPACES, " "] if options.delimiter == " " else [options.delimiter]
-    found = {mark: records(text, mark) for mark in marks}
-    agreeing = {
-        mark: _usual_width([row for row in rows if row.width > 1])[1]
-        for mark, rows in found.items()
-        if options.delimiter or 2 * sum(row.width > 1 for row in rows) >= len(rows)
-    }
-    if agreeing:
-        return max(agreeing, key=agreeing.__getitem__)
-    # Labels hold spaces too, so those divide cells only between numbers or quotes.
-    rows = records(text, SPACES)
-    width, count = _usual_width(rows)
-    lined_up = width > 1 and 2 * count > len(rows) and not _has_names([rows[0].text], names)
-    if lined_up and (rows[0].width > 1 or rows[0].text[0] == '"') and options.thousands != " ":
-        last = cells_of(rows[-3:], SPACES)
-        if all(map(_has_number, last[1:] or last)) or '" "' in rows[-1].text:
+    elif re.match(r'\s*("[^"\n]*" ?)+\n"[^"\n]*" [^ ]', text):
+        return SPACES  # as R writes
+    merits = {}
+    for mark in marks:
+        rows = records(text, mark)
+        divided = [row for row in rows if row.width > 1]
+        if options.delimiter or 2 * len(divided) >= len(rows):
+            last = [cell for row in cells_of(divided[-1:], mark) for cell in row] or [""]
+            numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in last) / len(last)
+            merits[mark] = _usual_width(divided)[1], numbers
+    if merits:
+        return max(merits, key=merits.__getitem__)
+    # Labels such as "Grade 2" hold spaces too, so it takes several numbers, fractions or names.
+    words = cells_of(records(text, SPACES), SPACES)
+    if words and len(words[0]) > 1 and len(words[-1]) > 1 and options.thousands != " ":
+        numbers_seen = " ".join(filter(NUMBER.fullmatch, words[-1]))
+        is_table = re.search("[ .]", numbers_seen) or _has_names(words[0], names)
+        if is_table and not _has_names([" ".join(words[0])], names):
             return SPACES
     return ";" if options.decimal == "," else ","
 
@@ -98,13 +101,14 @@ def _is_header(
         return named or None
     if not row[0] and below and all(own[0] == str(i) for i, own in enumerate(below)):
         return True  # pandas wrote its index beside the data
-    # Whole numbers in rising order may be years, or the column numbers that pandas writes.
+    # Whole numbers in order may be years or wavelengths, or the column numbers that pandas writes.
     whole = [int(cell) for cell in numbers if cell.isdecimal()]
-    rising = len(whole) == len(numbers) > 1 and all(a < b for a, b in pairwise(whole))
-    in_turn = numbers == ["0"] or (rising and whole[-1] - whole[0] < len(whole))
-    alike = r"(1[89]|20)\d\d" if rising and 1800 <= whole[0] < whole[-1] < 2100 else r"\d+"
-    cells = (cell for own in below for cell in own[not row[0] :])
-    unlike = rising and bool(below) and not any(re.fullmatch(alike, cell) for cell in cells)
+    steps = {(a < b) - (a > b) for a, b in pairwise(whole)}
+    ordered = len(whole) == len(numbers) and steps in ({1}, {-1})
+    in_turn = numbers == ["0"] or (steps == {1} and ordered and whole[-1] - whole[0] < len(whole))
+    alike = r"(1[89]|20)\d\d" if ordered and all(1800 <= n < 2100 for n in whole) else r"\d+"
+    cells = [cell for own in below for cell in own[not row[0] :]]
+    unlike = ordered and 4 * sum(bool(re.fullmatch(alike, cell)) for cell in cells) < len(cells)
     if unlike and (named or (in_turn and whole[0] == 0)):
         return True
     return None if named or in_turn or unlike or titled or not row[0] else False
@@ -128,14 +132,23 @@ def _head(path: Path, options: Options) -> str:
 class _FirstRows:
     """Each way of finding the header gives the place of the first row of data, and the names."""
 
-    def __init__(self, path: Path, options: Options, names: Names) -> None:
-        self.path, self.options, self.names = path, options, names
-        self.text, self.mark = _head(path, options), options.comment or "#"
+    def __init__(self, text: str, source: Path, options: Options, names: Names) -> None:
+        self.source, self.options, self.names = source, options, names
+        self.mark = options.comment or "#"
         remark = "[ \t]*" + re.escape(self.mark) + ("(?!N/A)" if options.comment else "([ #]|$)")
-        self.delimiter = _delimiter(re.sub(f"(?m)^{remark}.*", "", self.text), options, names)
-        every = records(self.text, self.delimiter)
-        self.remarks = [row for row in every if re.match(remark, row.text)]
-        self.records = [row for row in every if not re.match(remark, row.text)]
+        self.delimiter = _delimiter(re.sub(f"(?m)^{remark}.*\n?", "", text), options, names)
+        every = records(text, self.delimiter)
+        others = [row for row in every if not re.match(remark, row.text)]
+        width = _usual_width(others)[0]
+
+        def is_remark(row: Record) -> bool:
+            """With no comment=, a row such as "# 2 pencil,1" is data."""
+            cells = cells_of([row], self.delimiter)[0] if row.width == width else []
+            is_data = self.delimiter != SPACES and _has_number(cells[1:])
+            return bool(re.match(remark, row.text) and (options.comment or not is_data))
+
+        self.remarks = list(takewhile(is_remark, every))
+        self.records = others if options.comment else every[len(self.remarks) :]
         self.rows = cells_of(self.records, self.delimiter)
 
     def header(self) -> tuple[int, Names]:
@@ -146,15 +159,18 @@ class _FirstRows:
             at = _first_row(rows, width, self.names, self.options.blanks)
         elif len(rows) > 1 and len(rows[0]) + 1 == width:
             at = 1
-        if _has_names(rows[at], self.names):
-            return self._own_row(at, named=True)
-        return (self._one_short(at) if at else self._in_remark()) or self._own_row(at, named=False)
+        named = _has_names(rows[at], self.names)
+        if at and (not named or _has_names(rows[at - 1], self.names)):
+            return self._one_short(at) or self._own_row(at, named)
+        return (None if named else self._in_remark()) or self._own_row(at, named)
 
     def _doubt(self, at: int, message: str) -> DataError:
-        return DataError(f"{self.path}, line {self.records[at].line + 1}: {message}")
+        return DataError(f"{self.source}, line {self.records[at].line + 1}: {message}")
 
     def _own_row(self, at: int, named: bool) -> tuple[int, Names]:
         row, below, blanks = self.rows[at], self.rows[at + 1 :], self.options.blanks
+        quoted = ['"' in own.text for own in self.records[at : at + 2]] == [True, False]
+        named = named or (quoted and all(map(NUMBER.fullmatch, filter(None, row))))
         is_header = self.options.header or _is_header(row, below, named, at > 0, blanks)
         if is_header is None:
             advice = 'Pass header=True or False, skip= for the lines above it, or decimal="," if'
@@ -166,25 +182,27 @@ class _FirstRows:
         """R leaves the row names out of the header, and some programs end rows in a delimiter."""
         above, data = self.rows[at - 1], self.rows[at:]
         quoted = all(own.text[0] == '"' for own in self.records[at - 1 : at + 1])
-        is_short = len(above) + 1 == len(data[0]) and all(above) and not _has_number(above)
-        if not (is_short and (quoted or _has_number(data[0]) or _has_names(above, self.names))):
+        is_short = len(above) + 1 == len(data[0]) and all(above)
+        looks_so = not _has_number(above) and (quoted or _has_number(data[0]))
+        if not (is_short and (looks_so or _has_names(above, self.names))):
             return None
         if not any(row[-1] for row in data):
             return at, [*above, None]
-        counting = all(row[0] == str(i) for i, row in enumerate(data, 1)) and len(above) > 1
-        if self.options.header or quoted or counting:
+        counting = all(row[0] == str(i) for i, row in enumerate(data, 1))
+        if self.options.header or quoted or (counting and self.delimiter != ","):
             return at, [None, *above]
         raise self._doubt(
             at,
-            f"the rows have one cell more than {shortened(above)}. If each starts with its own "
-            'name, as in R, pass header=True. If their commas are in numbers, pass decimal=",". '
+            f"the rows have one cell more than {shortened(above)}. If each starts with a name of "
+            f"its own, as in R, so that {above[0]!r} is {data[0][1]!r} here, pass header=True. If "
+            'their commas are in numbers, pass decimal=",". '
             f"Or number the columns, by header=False and skip={self.records[at].line}.",
         )
 
     def _in_remark(self) -> tuple[int, Names] | None:
         """numpy.savetxt writes its header as a comment."""
-        above = [own.text for own in self.remarks if own.line < self.records[0].line]
-        found = records(above[-1].lstrip().removeprefix(self.mark), self.delimiter) if above else []
+        above = self.remarks[-1].text.lstrip().removeprefix(self.mark) if self.remarks else ""
+        found = records(above, self.delimiter)
         row, names = self.rows[0], cells_of(found, self.delimiter)
         if not names or len(names[0]) != len(row):
             return None
@@ -196,12 +214,12 @@ class _FirstRows:
         raise self._doubt(0, f"{doubt} Pass comment=, or name the columns to read.")
 
 
-def find_layout(path: Path, options: Options, names: Names) -> Layout | None:
-    """None for a file with nothing in it. `names` are the columns that are wanted."""
-    first = _FirstRows(path, options, names)
-    if not first.rows:
+def find_layout(path: Path, source: Path, options: Options, names: Names) -> Layout | None:
+    """None for a file with nothing in it. Errors name `source`, and `names` are wanted columns."""
+    text = _head(path, options)
+    if not (first := _FirstRows(text, source, options, names)).rows:
         return None
-    (start, header), text = first.header(), first.text
+    start, header = first.header()
     skip = first.records[start].line if start < len(first.rows) else text.count("\n") + 1
     double_spaced = text.lstrip("\n").count("\n") == 2 * text.lstrip("\n").count("\n\n")
     return Layout(first.delimiter, skip, list(header), first.rows[start:], double_spaced)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyarrow.csv import InvalidRow
 
+QUOTED = r'(?<![^\s,;|])"[^"]*"'  # a quote within a cell, as in 5" nail, opens nothing
+WORD = re.compile(r'"[^"]*"\S*|\S+')
+
 
 def separator_of(delimiter: str) -> str:
     return " " if delimiter == SPACES else delimiter
@@ -21,12 +24,15 @@ def separator_of(delimiter: str) -> str:
 def tidied(text: str, delimiter: str, comment: str | None = None, keep_lines: bool = False) -> str:
     """Without comments, and with one space between columns that are lined up."""
     if comment and comment in text:
-        mark, ending = re.escape(comment) + "(?!N/A)", "" if keep_lines else "\n?"
-        pattern = rf'(?m)("[^"]*")|^[ \t]*{mark}.*{ending}|[ \t]+{mark}(?:[ \t].*)?$'
-        text = re.sub(pattern, r"\1", text)
-    if delimiter == SPACES:
-        text = "\n".join([" ".join(line.split()) for line in text.split("\n")])
-    return text
+        mark = re.escape(comment) + "(?!N/A)"
+        whole_line = rf"^[ \t]*{mark}.*" + "\n?" * (not keep_lines)
+        line_end = rf"|[ \t]+{mark}.*" * (delimiter == SPACES)
+        text = re.sub(f"(?m)({QUOTED})|{whole_line}{line_end}", r"\1", text)
+    if delimiter != SPACES:
+        return text
+    if '"' in text:
+        return "\n".join([" ".join(WORD.findall(line)) for line in text.split("\n")])
+    return "\n".join([" ".join(line.split()) for line in text.split("\n")])
 
 
 def split(

@@ -33,16 +33,22 @@ class Batch(NamedTuple):
     def row(self, place: int) -> list[str]:
         return [column[place].as_py().strip() for column in self.rows.columns]
 
+    def _is_data(self, cells: list[str]) -> bool:
+        is_full = len(cells) == len(self.layout.header) and any(map(NUMBER.fullmatch, cells))
+        return is_full and not any(map(TOTAL.match, cells))
+
     def error(
         self, is_at_fault: Callable[[list[str]], bool], message: str, may_be_footer: bool = False
     ) -> DataError:
         """About the first row that is at fault, or else the last. Lines are counted only now."""
         delimiter, lines = self.layout.delimiter, self.lines
         found = records(tidied(lines.text, delimiter, self.comment, keep_lines=True), delimiter)
-        each = zip(found, cells_of(found, delimiter), strict=True)
-        line = next((record for record, cells in each if is_at_fault(cells)), found[-1]).line
+        rows = cells_of(found, delimiter)
+        place = next((i for i, cells in enumerate(rows) if is_at_fault(cells)), len(rows) - 1)
+        line = found[place].line
         below = lines.text.rstrip(BLANK).count("\n") + 1 - line
-        if may_be_footer and lines.is_last and line and below <= 4 * FOOTER:
+        is_end = lines.is_last and place and not any(map(self._is_data, rows[place + 1 :]))
+        if may_be_footer and is_end and below <= 4 * FOOTER:
             message += f" If the data end above it, pass footer={below + lines.dropped}."
         return DataError(f"{lines.source}, line {lines.first() + line}: {message}")
 
@@ -77,7 +83,7 @@ def batches(
             _refuse_swallowed_rows(batch)
         if width > 1 or options.header is None:
             _refuse_second_header(batch)
-        if lines.is_last and width > 1 and options.footer is None:
+        if lines.is_last and width > 1 and options.footer != 0:
             _refuse_totals(less_empty_rows(batch), is_whole=not count)
         count += len(batch.rows)
         yield batch
@@ -129,7 +135,7 @@ def _refuse_second_header(batch: Batch) -> None:
 def _refuse_totals(batch: Batch, is_whole: bool) -> None:
     """By a label that can only be one; or, since "Total Recall" is a film, by the sums too."""
     columns = batch.rows.columns
-    for place in range(max(len(batch.rows) - FOOTER, 1), len(batch.rows)):
+    for place in range(max(len(batch.rows) - FOOTER, len(batch.rows) == 1), len(batch.rows)):
         for cell, column in zip(row := batch.row(place), columns, strict=True):
             hinted = re.match(r"(?i)(grand |sub)?totals?\b", cell)
             is_total = TOTAL.fullmatch(cell) or (hinted and _sums_up(batch, place, is_whole))

@@ -129,7 +129,7 @@ def scan(
     decimal, thousands : str, optional
         The marks within numbers.
     comment : str, optional
-        What starts a line, or the end of one, that is no data.
+        What starts a line that is no data.
     skip, footer : int, optional
         How many lines to drop above the header, and at the end.
     header : bool, optional
