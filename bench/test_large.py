@@ -1,5 +1,6 @@
 """Files larger than the memory that a fit may use, and Dask. They need 5 GB of disk."""
 
+import atexit
 import subprocess
 import sys
 import timeit
@@ -80,7 +81,8 @@ def test_csv(files):
 @race("Gamma from a CSV of 1e7 rows and 2 columns", "`pyarrow.csv.read_csv` alone", 0.5, 1)
 def test_csv_beside_its_parser():
     table = amounts(0).append_column("store", [random().integers(0, 1000, 10_000_000)])
-    folder = TemporaryDirectory()  # which the two calls keep
+    folder = TemporaryDirectory()
+    atexit.register(folder.cleanup)  # the two sides are timed after this returns
     csv.write_csv(table, f"{folder.name}/claims.csv")
 
     def check(fit, read):

@@ -165,7 +165,7 @@ def test_faults_are_named(scan, text, match):
         ("x\n1\n-999\n-999.0\n2\n", {"missing": [-999]}), ("x,\n1,\n2,\n", {"header": True}),
         ("é\n1\n2\n".encode("utf-16"), {"encoding": "utf-16"}),
         ("é\n1\n2\n".encode("latin-1"), {"encoding": "latin-1"}),
-        (gzip.compress(b"x\n1\n2\n"), {"name": "DATA.TSV.GZ"}),
+        (gzip.compress(b"x\n1\n2\n", mtime=0), {"name": "DATA.TSV.GZ"}),
         ("x\n1\n2\n", {"name": "a.dat", "format": "csv"}),
     ],
 )  # fmt: skip
