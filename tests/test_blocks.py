@@ -79,7 +79,7 @@ def test_a_copy_in_a_bayesian_network_and_between_spins():
     spins = ef.Ising(2, field=[1, 0], coupling=10)
     for model in (ef.BayesNet([("a", "b")], tables=tables), spins):
         assert z_scores(model, {}, 0).max() < 4
-    mean, stderr, _ = spins.gibbs(2000, record=True, rng=0).estimate("magnetisation")
+    mean, stderr, _ = spins.gibbs(20_000, record=True, rng=0).estimate("magnetisation")
     assert abs(mean - np.tanh(1)) < 4 * stderr < 0.1
 
 
