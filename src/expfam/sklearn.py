@@ -62,9 +62,7 @@ class Estimator(DensityMixin, BaseEstimator):
     Regression, and is otherwise ignored.
     """
 
-    _columns_in: tuple[Hashable, ...] | None = (
-        None  # of the frame that was fitted, for later arrays
-    )
+    _columns_in: tuple[Hashable, ...] | None = None  # of the fitted frame, for later arrays
     _columns_beside: Sequence[Hashable] = ()  # those that sample_weight= and lengths= named
 
     def __init__(

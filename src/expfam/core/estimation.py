@@ -13,7 +13,7 @@ from expfam.core.history import Replay
 from expfam.core.iterative import descend
 from expfam.core.request import Request
 from expfam.core.stats import Stats
-from expfam.data.axes import Axes, Axis
+from expfam.data.axes import Axes
 from expfam.data.blas import blas_for
 from expfam.errors import DataError, GroupWarning, NoMLEError, warn
 from expfam.solvers.base import complain
@@ -88,7 +88,7 @@ def _spread_fixed(family: Any, stats: Stats, batch: tuple[int, ...]) -> Any:
     if stats._layout.axes is not None:
         family = family._laid_along(stats._layout.axes)
     elif groups is not None and family._axes is not None:
-        family = family._laid_along(Axes((Axis(len(groups), None, groups.labels),)))
+        family = family._laid_along(Axes.of_labels(groups.labels))
     try:
         return family._broadcast(batch)
     except ValueError:

@@ -13,7 +13,7 @@ import numpy as np
 from expfam.core.domains import Domain
 from expfam.core.draws import drawn
 from expfam.data.alignment import Given, line_up, with_columns
-from expfam.data.axes import Axes, Axis
+from expfam.data.axes import Axes
 from expfam.data.blas import blas_for
 from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.data_arrays import parameters_by_name
@@ -109,7 +109,7 @@ class Model(ABC):
             raise ValueError("The labels of the parameters differ in value or order")
         if False not in found:
             # Rows that only count from 0 name no groups, but data may come in another order.
-            vars(self)["_axes"] = Axes((Axis(len(index), None, np.arange(len(index))),))
+            vars(self)["_axes"] = Axes.of_labels(np.arange(len(index)))
         elif not index.is_unique:
             raise ValueError("A parameter's index names its groups, so it cannot repeat")
         else:
@@ -231,7 +231,7 @@ class Model(ABC):
     @property
     def _batch_axes(self) -> Axes:
         if self._groups is not None:
-            return Axes((Axis(len(self._groups), None, self._groups.labels),))
+            return Axes.of_labels(self._groups.labels)
         return self._axes or Axes.of_shape(self._batch_shape)
 
     def _laid_along(self, rows: Axes, places: tuple[int, ...] | None = None) -> Self:

@@ -15,12 +15,10 @@ from numpy.polynomial import chebyshev
 
 from expfam.core.univariate import bisect
 from expfam.custom.normalising import TINY, Normalised, no_power_law, normalise
-from expfam.custom.supports import NODES, Interval
+from expfam.custom.supports import NODES, TO_SERIES, Interval
 
 FAR_TAIL = 1e-4  # below it, the first grid's absolute error could show in the tenth digit
 _TABLE = -np.cos(np.linspace(0, np.pi, 513))
-_NODES = -np.cos(np.pi * np.arange(NODES) / (NODES - 1))
-_TO_SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, NODES - 1))
 _TO_INTEGRAL = chebyshev.chebint(np.eye(NODES), lbnd=-1)
 
 
@@ -151,7 +149,7 @@ class _Side:
         # The density times the half width, in an order that does not underflow.
         heights = (self.node_mass[panel] * (half / grid.fine[panel]))[self.inwards]
         if not self.support.whole or half > 1e12 or grid.high[panel] > 2**52:
-            return _TO_INTEGRAL @ (_TO_SERIES @ heights)
+            return _TO_INTEGRAL @ (TO_SERIES @ heights)
         nodes = self._place(panel, grid.x[panel] + 0.5)[self.inwards]
         density = np.linalg.solve(chebyshev.chebvander(nodes, NODES - 1), heights)
         # Euler and Maclaurin: a sum is the integral, less a 24th of the rise in the slope.

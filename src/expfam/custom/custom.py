@@ -241,10 +241,10 @@ class Custom(Univariate, ExponentialFamily):
         return x.astype(np.int64) if self._support.whole and np.all(np.abs(x) < 2**62) else x
 
     def _mean(self) -> Any:
-        return self._each(lambda member: _moment_of_x(member, 1, 0))
+        return self._each(lambda member: member.moment_of_x(1))
 
     def _var(self) -> Any:
-        return self._each(lambda member: _moment_of_x(member, 2, _moment_of_x(member, 1, 0)))
+        return self._each(lambda member: member.moment_of_x(2, about=member.moment_of_x(1)))
 
     def _scipy(self) -> tuple[str, Values]:
         raise TypeError("SciPy has no counterpart of a Custom family")
@@ -438,22 +438,3 @@ def _distinct_rows(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     size = vectors.shape[-1]
     rows, codes = distinct(np.ascontiguousarray(vectors).view(f"S{8 * size}").reshape(-1))
     return rows.view(np.float64).reshape(-1, size), codes.reshape(vectors.shape[:-1])
-
-
-def _moment_of_x(member: Normalised, power: int, about: float) -> float:
-    endless = [
-        tail.side**power * np.inf
-        for tail in member.grid.tails
-        if tail.endless and tail.decay(member.eta) - power < 1e-9
-    ]
-    if endless:
-        return float(sum(endless))
-    mass = member.node_mass
-    total = mass[mass > 0] @ (member.grid.x[mass > 0] - about) ** power
-    for tail, tail_mass in zip(member.grid.tails, member.tail_mass(), strict=True):
-        if tail_mass > 0:
-            # Along an endless tail, the power of x falls more slowly than the mass.
-            decay = tail.decay(member.eta)
-            stretch = decay / (decay - power) if tail.endless else 1
-            total += tail_mass * (tail.x - about) ** power * stretch
-    return float(total)

@@ -69,6 +69,24 @@ class Normalised:
         t, base = self.grid.form.at(x)
         return base + (t - self.reference) @ self.eta - self.weighed.log_total
 
+    def moment_of_x(self, power: int, about: float = 0) -> float:
+        endless = [
+            tail.side**power * np.inf
+            for tail in self.grid.tails
+            if tail.endless and tail.decay(self.eta) - power < 1e-9
+        ]
+        if endless:
+            return float(sum(endless))
+        mass = self.node_mass
+        total = mass[mass > 0] @ (self.grid.x[mass > 0] - about) ** power
+        for tail, tail_mass in zip(self.grid.tails, self.tail_mass(), strict=True):
+            if tail_mass > 0:
+                # Along an endless tail, the power of x falls more slowly than the mass.
+                decay = tail.decay(self.eta)
+                stretch = decay / (decay - power) if tail.endless else 1
+                total += tail_mass * (tail.x - about) ** power * stretch
+        return float(total)
+
     def blur(self) -> float:
         """The rounding error of η·T where the mass is."""
         mass = self.node_mass

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from expfam.custom.quadrature import Grid
-from expfam.custom.supports import NODES
+from expfam.custom.supports import CHEBYSHEV_NODES, NODES, TO_SERIES
 
 PROBES = 2**13  # over the panels that matter
 MORE_PROBES = 2**17  # once they have found something, since there may be more of its kind
@@ -22,9 +21,8 @@ RUN = 64  # probes in a run, which is a stretch of one panel
 _RUNS_AT_ONCE = 128  # few enough for the cache
 _NEGLIGIBLE = 1e-9  # a difference from the polynomial, against the size of the column
 
-_NODES = -np.cos(np.pi * np.arange(NODES) / (NODES - 1))
-_LAST_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, NODES - 1))[-8:]
-_BARYCENTRIC = (-1.0) ** np.arange(NODES) * np.where(np.abs(_NODES) == 1, 0.5, 1)
+_LAST_COEFFICIENTS = TO_SERIES[-8:]
+_BARYCENTRIC = (-1.0) ** np.arange(NODES) * np.where(np.abs(CHEBYSHEV_NODES) == 1, 0.5, 1)
 # Off centre by an irrational share, so that a probe is no node and keeps no step with a period.
 _PLACES = (np.arange(RUN) + np.sqrt(2) - 1) / RUN
 

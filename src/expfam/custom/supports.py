@@ -16,7 +16,8 @@ NODES = 33
 FAR = 1e100  # the panels reach this far out, and this near to a bound at 0
 MAX_POINTS = 2**22
 MAX_TERMS = 2**19  # of a sum over integers that are taken one by one
-_CHEBYSHEV = -np.cos(np.pi * np.arange(NODES) / (NODES - 1))
+CHEBYSHEV_NODES = -np.cos(np.pi * np.arange(NODES) / (NODES - 1))
+TO_SERIES = np.linalg.inv(chebyshev.chebvander(CHEBYSHEV_NODES, NODES - 1))  # from values at those
 _DEGREES = np.arange(NODES)
 _INTEGRALS = np.where(_DEGREES % 2, 0, 2 / np.where(_DEGREES == 1, 1, 1 - _DEGREES**2))
 
@@ -36,7 +37,7 @@ def _rules(t: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return fine, coarse
 
 
-_FINE, _COARSE = _rules(_CHEBYSHEV, _INTEGRALS)
+_FINE, _COARSE = _rules(CHEBYSHEV_NODES, _INTEGRALS)
 
 
 def _ladder(centre: float, nearest: float, furthest: float) -> np.ndarray:
@@ -106,7 +107,7 @@ class Interval:
     def nodes(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each panel: its nodes, their weights, and the weights of a coarser rule."""
         half = (high - low)[:, None] / 2
-        x = np.clip(low[:, None] + half * (1 + _CHEBYSHEV), low[:, None], high[:, None])
+        x = np.clip(low[:, None] + half * (1 + CHEBYSHEV_NODES), low[:, None], high[:, None])
         return x, half * _FINE, half * _COARSE
 
     def divisible(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -179,7 +180,7 @@ class Integers(Interval):
         fine = (length > _DEGREES).astype(np.float64)
         coarse, long = fine.copy(), length[:, 0] > NODES
         length = length[long]
-        steps = np.round((length - 1) * (1 + _CHEBYSHEV) / 2)
+        steps = np.round((length - 1) * (1 + CHEBYSHEV_NODES) / 2)
         # Euler and Maclaurin: a sum is the integral, less a 24th of the rise in the slope.
         totals = length / 2 * _INTEGRALS - np.where(_DEGREES % 2, 0, _DEGREES**2 / (6 * length))
         x[long] = low[long, None] + steps

@@ -88,7 +88,7 @@ def line_up(
         return _from_data_array(given, event_ndim, columns, in_sequences)
     wanted = _labels_of_rows(given.data)
     if wanted is not None and wanted.index is not None:
-        given.axes = Axes((Axis(len(wanted.index), None, wanted.index),))
+        given.axes = Axes.of_labels(wanted.index)
     if beside and not in_sequences:
         _line_up_rows(given, wanted, event_ndim)
     return given

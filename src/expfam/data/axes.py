@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from expfam.data.indexed import BY_POSITION, counts_from_zero
 from expfam.data.labels import ABSENT, as_list, plain, positions
 from expfam.errors import DataError, needs
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Cells = tuple[np.ndarray, ...]  # an index into a batch, with an array for each of its axes
 
@@ -70,6 +73,11 @@ class Axes:
     @classmethod
     def of_shape(cls, shape: tuple[int, ...]) -> Axes:
         return cls(tuple(map(Axis, shape)))
+
+    @classmethod
+    def of_labels(cls, labels: np.ndarray | pd.Index) -> Axes:
+        """One axis, with no name."""
+        return cls((Axis(len(labels), None, labels),))
 
     @property
     def shape(self) -> tuple[int, ...]:

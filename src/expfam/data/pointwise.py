@@ -110,10 +110,8 @@ def _of_chunks(
             raise DataError(
                 f"A stream cannot be cut along {first.names[0]!r}: the model follows it"
             )
-        model, axis = (
-            model._laid_along(Axes((Axis(1, first.names[0]), *first.each[1:])), None),
-            None,
-        )
+        one_row = Axes((Axis(1, first.names[0]), *first.each[1:]))
+        model, axis = model._laid_along(one_row, None), None
 
     def of_chunk(chunk: Chunk, workers: int | None) -> list[Any]:
         rows = model._read(chunk.data).shape

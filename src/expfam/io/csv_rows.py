@@ -97,8 +97,7 @@ def records(text: str, delimiter: str) -> list[Record]:
 def cells_of(rows: list[Record], delimiter: str) -> list[list[str]]:
     by_width = {}
     for width in {row.width for row in rows}:
-        table = split("\n".join(row.text for row in rows if row.width == width), delimiter, width)[
-            0
-        ]
+        text = "\n".join(row.text for row in rows if row.width == width)
+        table, _ = split(text, delimiter, width)
         by_width[width] = zip(*(column.to_pylist() for column in table.columns), strict=True)
     return [[cell.strip() for cell in next(by_width[row.width])] for row in rows]

@@ -16,7 +16,7 @@ from expfam.core.natural import block_diagonal
 from expfam.core.reading import Reader
 from expfam.core.request import METHODS, Request
 from expfam.core.stats import Fault, Stats
-from expfam.data.axes import Axes, Axis
+from expfam.data.axes import Axes
 from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
@@ -183,8 +183,7 @@ class Regression(Family):
                 )
         if not is_pandas(data):
             return member
-        rows = Axis(len(data), None, data.index.to_numpy())
-        return member._labelled_as(None, Axes((rows,)))
+        return member._labelled_as(None, Axes.of_labels(data.index.to_numpy()))
 
     def _dispersion_in(self, data: Any, by: Any) -> Any:
         if not np.ndim(self._dispersion):
