@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+import gzip
 import json
 import os
 from decimal import Decimal
@@ -169,3 +170,41 @@ def test_long_keys(tmp_path):
     fit = ef.Poisson().fit([1, 2], by=np.array(["a" * 1100, "b"]))
     ef.save(fit, tmp_path / "fit.json")
     assert ef.load(tmp_path / "fit.json").model == fit.model
+
+
+def keys_in(content, found):
+    """The keys of each type of record, the kinds of gap, and the names of statistics."""
+    if isinstance(content, dict):
+        name = content["type"]
+        found.add((name, *sorted(content)))
+        if name == "gaps":
+            found.add(("gap", content["kind"]))
+        if name == "layout":
+            found.add(("statistic", content["family"]))
+        if name == "model":
+            for part in ("structure", "parameters"):
+                found.update((content["name"], part, key) for key, _ in content[part]["items"])
+        content = list(content.values())
+    for inner in content if isinstance(content, list) else ():
+        keys_in(inner, found)
+    return found
+
+
+def test_new_files_have_the_keys_of_version_1(tmp_path):
+    """So that no rename, and no change to a repr or an enum, can change the format unseen."""
+    stored = set()
+    for path in STORED.glob("v1_*.json.gz"):
+        keys_in(json.loads(gzip.decompress(path.read_bytes()))["content"], stored)
+    fresh = [ef.load(STORED / "v1_fits.json.gz"), np.inf]
+    for name, (rows, _, _) in ef.load(STORED / "v1_statistics.json.gz").items():
+        fresh.append(WORKLOADS[name][0].stats(rows))
+    for model, x, *_ in ef.load(STORED / "v1_families.json.gz"):
+        fresh += [model, model.unset().stats(x)]
+    ef.save(fresh, tmp_path / "new.json")
+    written = keys_in(json.loads((tmp_path / "new.json").read_text())["content"], set())
+    added = {"axes", "titles", "collapsed"}
+
+    def without_added(entries):
+        return {tuple(key for key in entry if key not in added) for entry in entries}
+
+    assert without_added(written) == without_added(stored)
