@@ -14,7 +14,7 @@ test: .venv-test/installed
 lint: export PATH := $(CURDIR)/.venv-lint/bin:$(PATH)
 lint: .venv-lint/installed
 	ruff check && ruff format --check
-	cython-lint src/expfam/*.pyx src/expfam/_loops/*.pxi && mypy
+	cython-lint src/expfam/*.pyx src/expfam/_loops/*/*.pxi && mypy
 	stubtest expfam._kernels --mypy-config-file pyproject.toml && lint-imports
 
 bench: .venv-bench/installed

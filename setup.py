@@ -32,7 +32,7 @@ def kernels(name: str, flags: list[str]) -> Extension:
     return Extension(
         f"expfam.{name}",
         [f"src/expfam/{name}.pyx"],
-        depends=glob("src/expfam/_loops/*"),
+        depends=glob("src/expfam/_loops/*/*"),
         include_dirs=["src/expfam", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=FLAGS + flags,

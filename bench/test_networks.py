@@ -67,7 +67,7 @@ def test_em():
 
 
 def marginals(name):
-    from expfam.networks.tables import _graph
+    from expfam.graphs.tables import _graph
 
     model, network = ef.read_bif(path_of(name)), gum.loadBN(path_of(name))
 

@@ -11,12 +11,12 @@ from expfam.core.domains import Domain
 from expfam.sklearn import Estimator
 
 SECTIONS = {
-    "Families": "families",
-    "Your own family": "custom",
+    "Families": "families.continuous families.discrete families.vector",
+    "Families built from others, and your own": "families.derived families.family",
     "Regression": "regression",
     "Mixtures and HMMs": "latent",
-    "Networks": "directed graphical",
-    "Results": "core inference networks ratio_test",
+    "Networks": "graphs.directed graphs.undirected",
+    "Results": "core results comparison graphs.inference graphs.posterior",
     "Solvers": "solvers",
     "Data and files": "data io",
     "Other": "_build sklearn",
@@ -69,7 +69,7 @@ def page() -> str:
     for title, folders in SECTIONS.items():
         lines.append(f"\n## {title}\n")
         for name, thing in sorted(public.items()):
-            if thing.__module__.split(".")[1] not in folders.split():
+            if not thing.__module__.removeprefix("expfam.").startswith(tuple(folders.split())):
                 continue
             lines.append(entry(name, thing))
             if inspect.isclass(thing) and issubclass(thing, (ef.Model, *NOT_BUILT_BY_USERS)):

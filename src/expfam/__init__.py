@@ -1,16 +1,12 @@
 """Fast, exact maximum-likelihood fitting of exponential families."""
 
 from expfam._build import build_info
-from expfam.core.compare import Comparison, compare
-from expfam.core.fit import Fit
+from expfam.comparison.compare import Comparison, compare
+from expfam.comparison.ratio_test import lr_test
 from expfam.core.model import Model
 from expfam.core.stats import Stats
-from expfam.custom.curved import Curved
-from expfam.custom.custom import Custom
-from expfam.custom.supports import Integers, Interval
 from expfam.data.logsumexp import logsumexp
 from expfam.data.streams import stream
-from expfam.directed.bayes import BayesNet
 from expfam.errors import (
     ConvergenceWarning,
     DataError,
@@ -19,41 +15,45 @@ from expfam.errors import (
     RedundancyWarning,
     TooLargeError,
 )
-from expfam.families.bernoulli import Bernoulli
-from expfam.families.beta import Beta
-from expfam.families.binomial import Binomial
-from expfam.families.categorical import Categorical
-from expfam.families.dirichlet import Dirichlet
-from expfam.families.exponential import Exponential
-from expfam.families.gamma import Gamma
-from expfam.families.geometric import Geometric
-from expfam.families.independent import Independent
-from expfam.families.inverse_gamma import InverseGamma
-from expfam.families.inverse_gaussian import InverseGaussian
-from expfam.families.log_normal import LogNormal
-from expfam.families.log_series import LogSeries
-from expfam.families.multinomial import Multinomial
-from expfam.families.multivariate_normal import MultivariateNormal
-from expfam.families.negative_binomial import NegativeBinomial
-from expfam.families.normal import Normal
-from expfam.families.pareto import Pareto
-from expfam.families.point_mass import PointMass
-from expfam.families.poisson import Poisson
-from expfam.families.uniform import Uniform
-from expfam.families.von_mises import VonMises
-from expfam.families.von_mises_fisher import VonMisesFisher
-from expfam.graphical.ising import Ising
-from expfam.graphical.markov import MarkovNet
-from expfam.inference.chains import Chains
+from expfam.families.continuous.beta import Beta
+from expfam.families.continuous.exponential import Exponential
+from expfam.families.continuous.gamma import Gamma
+from expfam.families.continuous.inverse_gamma import InverseGamma
+from expfam.families.continuous.inverse_gaussian import InverseGaussian
+from expfam.families.continuous.log_normal import LogNormal
+from expfam.families.continuous.normal import Normal
+from expfam.families.continuous.pareto import Pareto
+from expfam.families.continuous.uniform import Uniform
+from expfam.families.continuous.von_mises import VonMises
+from expfam.families.derived.curved import Curved
+from expfam.families.derived.custom.custom import Custom
+from expfam.families.derived.custom.supports import Integers, Interval
+from expfam.families.derived.independent import Independent
+from expfam.families.discrete.bernoulli import Bernoulli
+from expfam.families.discrete.binomial import Binomial
+from expfam.families.discrete.categorical import Categorical
+from expfam.families.discrete.geometric import Geometric
+from expfam.families.discrete.log_series import LogSeries
+from expfam.families.discrete.negative_binomial import NegativeBinomial
+from expfam.families.discrete.point_mass import PointMass
+from expfam.families.discrete.poisson import Poisson
+from expfam.families.vector.dirichlet import Dirichlet
+from expfam.families.vector.multinomial import Multinomial
+from expfam.families.vector.multivariate_normal import MultivariateNormal
+from expfam.families.vector.von_mises_fisher import VonMisesFisher
+from expfam.graphs.directed.bayes import BayesNet
+from expfam.graphs.inference.chains import Chains
+from expfam.graphs.posterior import Posterior
+from expfam.graphs.undirected.ising import Ising
+from expfam.graphs.undirected.markov import MarkovNet
 from expfam.io.bif import read_bif, write_bif
 from expfam.io.saving import load, save
 from expfam.io.scan import scan
 from expfam.io.uai import read_uai, read_uai_evidence, write_uai
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
-from expfam.networks.posterior import Posterior
-from expfam.ratio_test import lr_test
 from expfam.regression.regression import Regression
+from expfam.results.fit import Fit
 from expfam.solvers.descent import GradientDescent
 from expfam.solvers.em import EM
 from expfam.solvers.lbfgs import LBFGS

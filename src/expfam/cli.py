@@ -16,9 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from expfam import __version__
-from expfam.core import report
-from expfam.core.compare import Comparison, compare
-from expfam.core.fit import Fit
+from expfam.comparison.compare import Comparison, compare
 from expfam.core.model import listed
 from expfam.core.reading import Reader
 from expfam.core.stats import Part
@@ -29,6 +27,8 @@ from expfam.io.options import Options
 from expfam.io.saving import save
 from expfam.io.scan import FORMATS, scan
 from expfam.latent.mixture import Mixture
+from expfam.results import report
+from expfam.results.fit import Fit
 from expfam.summaries.extremes import Extremes
 
 FAMILIES = {

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from expfam.core.comparable import scored_columns, target_of
+from expfam.comparison.comparable import scored_columns, target_of
 from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.indexed import BY_POSITION, is_pandas
 from expfam.errors import DataError, NoMLEError, needs
-from expfam.families.independent import Independent
+from expfam.families.derived.independent import Independent
 from expfam.latent.hidden import Hidden
 
 needs("sklearn", "sklearn")

@@ -1,1 +1,1 @@
-"""Models, statistics and fits."""
+"""What every model is: its parameters and their domains, its rows, and the protocols of fitting."""

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from expfam.core.history import History
 from expfam.core.model import Values
 from expfam.errors import DataError, NoMLEError
+from expfam.results.history import History
 from expfam.solvers.roots import MAX_STEPS, Roots
 
 if TYPE_CHECKING:
-    from expfam.core.family import Family
+    from expfam.families.base import Family
 
 METHODS = ("mle", "moments")
 

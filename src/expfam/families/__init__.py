@@ -1,1 +1,1 @@
-"""The built-in families, one to a file."""
+"""Families of independent rows: their base classes, and one file for each."""

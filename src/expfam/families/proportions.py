@@ -11,9 +11,9 @@ from scipy import special
 from expfam._build import kernels
 from expfam.core.domains import Simplex
 from expfam.core.model import Values
-from expfam.core.natural import ExponentialFamily, diagonal, outer
 from expfam.data.columns import as_data
 from expfam.data.logsumexp import logsumexp
+from expfam.families.natural import ExponentialFamily, diagonal, outer
 
 
 class Proportions(ExponentialFamily):

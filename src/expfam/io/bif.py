@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from expfam.data.limits import MAX_MEMORY
-from expfam.directed.bayes import BayesNet
+from expfam.graphs.directed.bayes import BayesNet
 from expfam.io.text import FilePath, Words, write_text
 
 _BARE = r'(?:[^\s{}()\[\];,|"/]|/(?![/*]))+'

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expfam.errors import DataError
+from expfam.graphs.variables import shortened
 from expfam.io.csv_rows import Record, cells_of, records
 from expfam.io.files import places_of
 from expfam.io.options import SPACES, Options
 from expfam.io.text_blocks import LONGEST_ROW, decoded
-from expfam.networks.variables import shortened
 
 HEAD = 500  # lines that are looked at, with comments on top
 TITLE_ROWS = 30

@@ -16,9 +16,9 @@ from expfam.data.columns import ArrayData, Box, CodedData, Data, FrameData
 from expfam.data.labels import ABSENT, Encoded, narrowed, object_array
 from expfam.data.streams import Stretch
 from expfam.errors import DataError
+from expfam.graphs.variables import shortened
 from expfam.io.options import Options
 from expfam.io.paths import folder_keys
-from expfam.networks.variables import shortened
 
 CHUNK_CELLS = 2**20
 KEPT_CELLS = 2**21  # up to which the chunks stay in memory between the passes of one fit

@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from expfam import families
 from expfam.core.model import Model
-from expfam.custom.curved import Curved
-from expfam.custom.custom import Custom
-from expfam.directed.bayes import BayesNet
-from expfam.families.independent import Independent
-from expfam.graphical.ising import Ising
-from expfam.graphical.layouts import Lattice
-from expfam.graphical.markov import MarkovNet
+from expfam.families import continuous, discrete, vector
+from expfam.families.derived.curved import Curved
+from expfam.families.derived.custom.custom import Custom
+from expfam.families.derived.independent import Independent
+from expfam.graphs.directed.bayes import BayesNet
+from expfam.graphs.undirected.ising import Ising
+from expfam.graphs.undirected.layouts import Lattice
+from expfam.graphs.undirected.markov import MarkovNet
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
 from expfam.regression.regression import Regression
 
 _MODULES = [
-    import_module(f"{families.__name__}.{m.name}") for m in pkgutil.iter_modules(families.__path__)
+    import_module(f"{folder.__name__}.{m.name}")
+    for folder in (continuous, discrete, vector)
+    for m in pkgutil.iter_modules(folder.__path__)
 ]
 _FAMILIES: list[Any] = [
     c
@@ -32,7 +34,7 @@ _FAMILIES: list[Any] = [
 ]
 KINDS: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (*_FAMILIES, Regression, Mixture, HMM, BayesNet, MarkovNet, Ising)
+    for kind in (*_FAMILIES, Independent, Regression, Mixture, HMM, BayesNet, MarkovNet, Ising)
 }
 
 

@@ -11,20 +11,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from expfam.core.expectation import EMFit, Expected
-from expfam.core.fit import Fit
-from expfam.core.history import Recorded
 from expfam.core.stats import Fault, Layout, Part, Stats
-from expfam.custom.landmarks import Landmarked
 from expfam.data.axes import Axes, Axis, Coordinate
 from expfam.data.chunks import Place
 from expfam.data.groups import Groups
-from expfam.directed.fitting import Counted
+from expfam.families.derived.custom.landmarks import Landmarked
+from expfam.fitting.latent import EMFit, Expected
+from expfam.graphs.directed.estimation import Counted
+from expfam.graphs.tables import Tables
+from expfam.graphs.undirected.learning.driver import Outcome, PenaltyPath, UndirectedFit
+from expfam.graphs.variables import Variables
 from expfam.latent.emissions import Weighed
-from expfam.learning.fitting import Outcome, PenaltyPath, UndirectedFit
-from expfam.networks.tables import Tables
-from expfam.networks.variables import Variables
 from expfam.regression.expansion import Expansion
+from expfam.results.fit import Fit
+from expfam.results.history import Recorded
 from expfam.summaries.counts import Counts
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gap, Gaps

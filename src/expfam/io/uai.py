@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from expfam.graphical.markov import MarkovNet
+from expfam.graphs.network import Network
+from expfam.graphs.undirected.markov import MarkovNet
 from expfam.io.text import FilePath, Words, write_text
-from expfam.networks.network import Network
 
 _WORDS = r"#[^\n]*|([^\s#]+)"
 MAX_STATES = 2**16

@@ -12,7 +12,7 @@ import numpy as np
 from expfam._build import kernels
 from expfam.data.block import Block
 from expfam.data.columns import Data
-from expfam.families.point_mass import PointMass
+from expfam.families.discrete.point_mass import PointMass
 from expfam.summaries.base import Summary
 from expfam.summaries.totals import Totals
 

@@ -13,10 +13,6 @@ from scipy import special
 from expfam._build import kernels
 from expfam.core.composite import Composite
 from expfam.core.draws import each_column
-from expfam.core.estimation import NOTHING
-from expfam.core.expectation import Expected
-from expfam.core.family import Family
-from expfam.core.fit import Fit
 from expfam.core.model import Values, listed, short
 from expfam.core.reading import Reader
 from expfam.core.stats import Fault, Part
@@ -24,11 +20,15 @@ from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.errors import DataError
-from expfam.families.independent import Independent
-from expfam.families.multivariate_normal import MultivariateNormal
-from expfam.families.normal import Normal
-from expfam.families.point_mass import PointMass
+from expfam.families.base import Family
+from expfam.families.continuous.normal import Normal
+from expfam.families.derived.independent import Independent
+from expfam.families.discrete.point_mass import PointMass
+from expfam.families.vector.multivariate_normal import MultivariateNormal
+from expfam.fitting.latent import Expected
+from expfam.fitting.sufficient import NOTHING
 from expfam.latent.emissions import Emissions, Weighed, alike
+from expfam.results.fit import Fit
 from expfam.summaries.totals import Totals
 
 COVARIANCES = ("full", "diag", "tied", "spherical")

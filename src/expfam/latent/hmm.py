@@ -11,8 +11,6 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam.core.domains import Simplex
-from expfam.core.family import Family
-from expfam.core.fit import Fit
 from expfam.core.model import Model
 from expfam.core.reading import Reader
 from expfam.core.stats import Part, merge
@@ -23,10 +21,12 @@ from expfam.data.limits import checked_count, require_memory
 from expfam.data.sequences import edges_of
 from expfam.data.threads import check_workers, reduce_all, run_all
 from expfam.errors import DataError
+from expfam.families.base import Family
 from expfam.latent.emissions import Stage
-from expfam.latent.fitting import fit_hidden
 from expfam.latent.hidden import Hidden
+from expfam.latent.search import fit_hidden
 from expfam.latent.windows import MARGINS, Unforgotten, Windows
+from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
 FEW_ROWS = 5000  # on which windows save less than they cost

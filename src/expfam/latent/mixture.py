@@ -11,23 +11,23 @@ from scipy import special
 from expfam._build import kernels
 from expfam.core.domains import Simplex
 from expfam.core.draws import drawn
-from expfam.core.expectation import Expected, checked_em
-from expfam.core.family import Family
-from expfam.core.fit import Fit
 from expfam.core.model import Model, Values
-from expfam.core.natural import block_diagonal, diagonal, outer
 from expfam.core.request import Request
 from expfam.core.stats import Fault, Part, merge
-from expfam.core.univariate import Univariate, inverted, probabilities
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.limits import checked_count
 from expfam.data.pointwise import map_rows
 from expfam.errors import DataError
-from expfam.families.point_mass import PointMass
+from expfam.families.base import Family
+from expfam.families.discrete.point_mass import PointMass
+from expfam.families.natural import block_diagonal, diagonal, outer
+from expfam.families.univariate import Univariate, inverted, probabilities
+from expfam.fitting.latent import Expected, checked_em
 from expfam.latent.emissions import Stage
-from expfam.latent.fitting import fit_hidden
 from expfam.latent.hidden import Hidden
+from expfam.latent.search import fit_hidden
+from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals

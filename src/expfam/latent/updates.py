@@ -11,9 +11,9 @@ from expfam.core.domains import correlation_of
 from expfam.core.model import Values
 from expfam.core.request import Request
 from expfam.errors import DataError, NoMLEError
-from expfam.families.independent import Independent
-from expfam.families.multivariate_normal import MultivariateNormal
-from expfam.families.normal import Normal
+from expfam.families.continuous.normal import Normal
+from expfam.families.derived.independent import Independent
+from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.latent.emissions import stacked
 from expfam.solvers.em import Held
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.fit import Fit
-from expfam.core.likelihood import require_single
 from expfam.core.model import listed
 from expfam.errors import needs
 from expfam.plot import densities, networks, searches
 from expfam.plot.subject import Subject
+from expfam.results.fit import Fit
+from expfam.results.profiles import require_single
 
 # In order of preference: each kind, what draws it, and whether it suits a subject.
 KINDS = {

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.univariate import Univariate
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import as_list, positions
-from expfam.families.point_mass import PointMass
+from expfam.families.discrete.point_mass import PointMass
+from expfam.families.univariate import Univariate
 from expfam.plot.subject import BINNED, DATA, POINTS, Subject, name_ticks, text
 
 BARS = 80  # distinct values at most that each get a bar

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from expfam.errors import DataError
-from expfam.inference.chains import Chains
+from expfam.graphs.inference.chains import Chains
 from expfam.plot.subject import BINNED, DATA, Subject, name_ticks, text
 
 PIXELS = 1024  # along a side, past which couplings share one

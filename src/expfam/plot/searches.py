@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.likelihood import is_local
 from expfam.plot.subject import POINTS, Subject, text
+from expfam.results.profiles import is_local
 
 GRID = 160
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.fit import Fit
 from expfam.core.reading import Reader
 from expfam.data.block import Block
 from expfam.errors import DataError
+from expfam.results.fit import Fit
 
 BINNED = 200_000  # rows at most in a histogram
 POINTS = 4000  # markers at most

@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from expfam.core.domains import Real, RealVector, correlation_of
-from expfam.core.family import Family
-from expfam.core.fit import Fit
 from expfam.core.model import Values, listed
-from expfam.core.natural import block_diagonal
 from expfam.core.reading import Reader
 from expfam.core.request import METHODS, Request
 from expfam.core.stats import Fault, Stats
@@ -23,9 +20,12 @@ from expfam.data.columns import Data, FrameData
 from expfam.data.indexed import is_pandas
 from expfam.data.pointwise import map_rows
 from expfam.errors import DataError
+from expfam.families.base import Family
+from expfam.families.natural import block_diagonal
 from expfam.regression.expansion import BASE, MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
 from expfam.regression.responses import RESPONSES, NormalResponse, Response
 from expfam.regression.scoring import Scoring
+from expfam.results.fit import Fit
 from expfam.solvers.newton import Newton
 from expfam.summaries.scatter import Scatter
 from expfam.summaries.totals import Totals

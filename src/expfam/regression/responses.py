@@ -10,11 +10,11 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam.core.request import Request
-from expfam.families.bernoulli import Bernoulli
-from expfam.families.binomial import Binomial
-from expfam.families.gamma import Gamma
-from expfam.families.normal import LOG_ROOT_TWO_PI, Normal
-from expfam.families.poisson import Poisson
+from expfam.families.continuous.gamma import Gamma
+from expfam.families.continuous.normal import LOG_ROOT_TWO_PI, Normal
+from expfam.families.discrete.bernoulli import Bernoulli
+from expfam.families.discrete.binomial import Binomial
+from expfam.families.discrete.poisson import Poisson
 from expfam.regression.links import LINKS
 
 

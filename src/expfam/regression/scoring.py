@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from expfam.core.chart import Chart
-from expfam.core.estimation import batch_fit, opened, single_fit
-from expfam.core.fit import Fit
-from expfam.core.history import Recorded, stacked
-from expfam.core.iterative import local_surface, walk
 from expfam.core.reading import Reader
 from expfam.core.request import Request
 from expfam.errors import DataError, NoMLEError, resumable
+from expfam.fitting.iterative import local_surface, walk
+from expfam.fitting.sufficient import batch_fit, opened, single_fit
 from expfam.regression.expansion import MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
+from expfam.results.fit import Fit
+from expfam.results.history import Recorded, stacked
 from expfam.solvers.newton import Newton
 
 if TYPE_CHECKING:

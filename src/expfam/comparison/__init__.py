@@ -1,0 +1,1 @@
+"""Fits set against each other: rankings and likelihood-ratio tests."""

@@ -1,0 +1,126 @@
+"""The likelihood-ratio test between nested fits."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from expfam.comparison.comparable import require_comparable
+from expfam.comparison.nesting import Hypothesis, Nesting, NotNested, nesting
+from expfam.data.blas import serial_blas
+from expfam.regression.expansion import BASE, Expansion
+from expfam.results.fit import Fit
+from expfam.results.profiles import is_local, require_maximum
+
+GROUPS_CHECKED = 16
+
+
+class LikelihoodRatio(NamedTuple):
+    statistic: float  # twice the gain in log-likelihood
+    df: int
+    pvalue: float
+
+
+def lr_test(null: Fit, full: Fit, *, assume_nested: bool = False) -> LikelihoodRatio:
+    """The likelihood-ratio test of a fit against one of the same data whose model contains it.
+
+    The p-value is from the chi-squared distribution. Where the null holds one parameter at a limit
+    of its range, it is from the even mixture of two, with `df` and `df` - 1 degrees of freedom. A
+    bound of the support that the null holds counts twice in `df`.
+
+    Parameters
+    ----------
+    null, full : Fit
+        Converged fits by maximum likelihood, of the same rows and columns.
+    assume_nested : bool, default False
+        Take it on trust that the null lies inside the full model, as where a regression's column is
+        a combination of the other's.
+
+    Returns
+    -------
+    LikelihoodRatio
+        The `statistic`, `df` and `pvalue`. For fits by groups, the first and last are arrays.
+
+    Raises
+    ------
+    ValueError
+        If it can be told that the data differ or that the models are not nested, or if the test
+        has no known distribution, as for the number of a mixture's components.
+
+    Examples
+    --------
+    >>> hours = [3, 5, 7, 18, 43, 85, 91, 98, 100, 130, 230, 487]
+    >>> round(ef.lr_test(ef.Exponential().fit(hours), ef.Gamma().fit(hours)).pvalue, 2)
+    0.29
+    """
+    for fit in (null, full):
+        if not isinstance(fit, Fit):
+            raise TypeError(f"lr_test needs two fits, not {fit!r}")
+        require_maximum(fit, "lr_test")
+    require_comparable([("the null", null.model), ("the other model", full.model)])
+    _require_same_rows(null, full)
+    df, statistic = full.n_params - null.n_params, 2 * (full.loglik - null.loglik)
+    if df <= 0:
+        raise ValueError(
+            f"The null comes first and has fewer parameters, not {null.n_params} to {full.n_params}"
+        )
+    how = Nesting() if assume_nested else _nesting(null, full)
+    if np.any(statistic < -1e-9 * (np.abs(full.loglik) + full.n)):
+        raise NotNested("it fits better")
+    if how.n_limits > 1:
+        raise ValueError(
+            f"The null holds {how.n_limits} parameters at limits of their ranges, where the "
+            "statistic has no standard distribution. Test one at a time, or use compare()."
+        )
+    df, statistic = df + how.extra_df, np.maximum(statistic, 0)
+    pvalue = special.chdtrc(df, statistic)
+    if how.n_limits:
+        # Half the time the full fit stays at the limit (Self and Liang, 1987).
+        at_limit = statistic <= 1e-9 * full.n
+        pvalue = (pvalue + (special.chdtrc(df - 1, statistic) if df > 1 else at_limit)) / 2
+    if null._batch:
+        return LikelihoodRatio(statistic, df, pvalue)
+    return LikelihoodRatio(float(statistic), df, float(pvalue))
+
+
+def _require_same_rows(null: Fit, full: Fit) -> None:
+    ours, theirs = null.model._groups, full.model._groups
+    same_keys = not (ours and theirs) or ours.in_order_of(theirs).names == ours.names
+    if not (same_keys and null.model._batch_axes.same_as(full.model._batch_axes)):
+        raise ValueError("The fits have different groups, or have them in different orders")
+    if not np.allclose(null.n, full.n, rtol=1e-12, atol=0):
+        raise ValueError(
+            f"The fits are of different data: n is {null.n} and {full.n}. Where a column has "
+            "gaps, drop those rows for both, or take the fits from compare()."
+        )
+
+
+def _nesting(null: Fit, full: Fit) -> Nesting:
+    """In a batch, some of the groups that both could fit stand for them all."""
+    if null._batch:
+        fitted, how = np.flatnonzero(~(null._failed | full._failed)), Nesting()
+        for place in fitted[:: 1 + len(fitted) // GROUPS_CHECKED]:
+            key = (
+                np.unravel_index(place, null._batch) if null.groups is None else null.groups[place]
+            )
+            how = _nesting(null[key], full[key])
+        return how
+    with serial_blas, np.errstate(all="ignore"):
+        how = nesting(Hypothesis(null.model, null._free), Hypothesis(full.model, full._free))
+        if _differ_in_data(null, full, how):
+            raise ValueError("The fits are of different data, though of as many rows")
+    return how
+
+
+def _differ_in_data(null: Fit, full: Fit, how: Nesting) -> bool:
+    """The null must have the same likelihood on the full fit's statistics as on its own."""
+    ours, theirs = null._summary, full._summary
+    if how.member is not None and not is_local(full):
+        found, own = how.member._loglik(theirs), null.loglik
+    elif isinstance(ours, Expansion) and isinstance(theirs, Expansion):
+        found, own = theirs.mean(BASE) * full.n, ours.mean(BASE) * null.n
+    else:
+        return False
+    return not np.isclose(found, own, rtol=1e-7, atol=1e-6 * full.n)

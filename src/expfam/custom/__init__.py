@@ -1,1 +1,0 @@
-"""Families that users define: by a statistic, or by a curve through another family."""

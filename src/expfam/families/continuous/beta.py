@@ -1,0 +1,146 @@
+"""The Beta distribution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from expfam._build import kernels
+from expfam.core.domains import Positive
+from expfam.core.model import Values
+from expfam.core.request import Request
+from expfam.data.block import Block
+from expfam.data.support import BELOW_ONE, OPEN_UNIT, SMALLEST
+from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.univariate import Univariate, inverted
+from expfam.families.vector.dirichlet import Dirichlet
+from expfam.solvers.objective import Loss, Term, term
+from expfam.summaries.gaps import Gap, Gaps
+
+_DIRICHLET = Dirichlet()
+
+
+class Beta(Univariate, ExponentialFamily):
+    """x^(a - 1) (1 - x)^(b - 1) / B(a, b) for 0 < x < 1, with T = (log x, log(1 - x))."""
+
+    a = Positive()
+    b = Positive()
+    _support = OPEN_UNIT
+    _natural_size = 2
+    _has_own_moments = True
+
+    def __init__(self, *, a: Any = None, b: Any = None) -> None:
+        super().__init__(a=a, b=b)
+
+    def _of_pairs(self) -> Dirichlet:
+        """The distribution of (x, 1 - x)."""
+        return _DIRICHLET._with({"alpha": vector(self.a, self.b)})
+
+    @staticmethod
+    def _named(alpha: np.ndarray) -> Values:
+        return {"a": alpha[..., 0], "b": alpha[..., 1]}
+
+    # Distribution
+
+    def _logpdf(self, x: Any, complement: Any = None) -> Any:
+        a, b = self.a, self.b
+        complement = 1 - x if complement is None else complement
+        peak = kernels.gamma_peak(a) + kernels.gamma_peak(b) - kernels.gamma_peak(a + b)
+        shortfall = a * kernels.log_shortfall(x, a / (a + b)) + b * kernels.log_shortfall(
+            complement, b / (a + b)
+        )
+        return peak - shortfall - np.log(x * complement)
+
+    def _ppf(self, q: Any) -> Any:
+        far, x = q < 1e-20, super()._ppf(np.maximum(q, 1e-20))  # SciPy's is wrong below that
+        return inverted(self._cdf, self._sf, q, np.where(far, 0, x), x) if np.any(far) else x
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        return np.clip(rng.beta(self.a, self.b, size), SMALLEST, BELOW_ONE)
+
+    def _mean(self) -> Any:
+        return self.a / (self.a + self.b)
+
+    def _var(self) -> Any:
+        return self._of_pairs()._var()[..., 0]
+
+    def _scipy(self) -> tuple[str, Values]:
+        return "beta", {"a": self.a, "b": self.b}
+
+    # Fitting
+
+    def _summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.LOG_BOTH, block, self._support)
+
+    def _estimate(self, summary: Gaps, request: Request) -> Values:
+        mean, complement = summary.centre, -summary.mean_less(1)
+        if self.a is not None:
+            target = summary.extra + np.log1p(mean / complement)
+            return {"b": request.solve(kernels.solve_beta_shape, target, self.a)}
+        if self.b is not None:
+            target = summary.gap + np.log1p(complement / mean)
+            return {"a": request.solve(kernels.solve_beta_shape, target, self.b)}
+        means, gaps = vector(mean, complement), vector(summary.gap, summary.extra)
+        return self._named(request.solve(kernels.solve_dirichlet, means, gaps, event_ndim=1))
+
+    def _match_moments(self, summary: Gaps, spread: Gaps, request: Request) -> Values:
+        mean, complement = spread.centre, -spread.mean_less(1)
+        if self.a is not None:
+            total = self.a / mean
+        elif self.b is not None:
+            total = self.b / complement
+        else:
+            total = (mean / spread.gap) * (complement / spread.gap) - 1
+        return {"a": total * mean, "b": total * complement}
+
+    def _mean_logpdf(self, summary: Gaps) -> Any:
+        spread = (self.a - 1) * summary.gap + (self.b - 1) * summary.extra
+        return self._logpdf(summary.centre, -summary.mean_less(1)) - spread
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        means = summary.centre, -summary.mean_less(1)
+        return term(Loss.DIRICHLET, 2, self.a, self.b, means, summary.gap, summary.extra)
+
+    def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
+        if len(free) == 2:
+            return self._named(self._of_pairs()._unit_stderr(summary, free)["alpha"])
+        own, held = (self.a, self.b) if free == ("a",) else (self.b, self.a)
+        information = (held / (own + held) + kernels.digamma_drops(own, held)[1]) / own
+        return dict.fromkeys(free, information**-0.5)
+
+    def _dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
+        return self._of_pairs()._dependence(summary, free) if len(free) == 2 else None
+
+    # Natural parameters
+
+    def _statistic(self, x: Any) -> np.ndarray:
+        return vector(np.log(x), np.log1p(-x))
+
+    def _natural(self) -> np.ndarray:
+        return vector(self.a - 1, self.b - 1)
+
+    def _from_natural(self, eta: np.ndarray) -> Values:
+        return self._named(eta + 1)
+
+    def _in_domain(self, eta: np.ndarray) -> Any:
+        return _DIRICHLET._in_domain(eta)
+
+    def _log_partition(self, eta: np.ndarray) -> Any:
+        return special.betaln(eta[..., 0] + 1, eta[..., 1] + 1)
+
+    def _moments(self) -> np.ndarray:
+        return self._of_pairs()._moments()
+
+    def _from_moments(self, mu: np.ndarray) -> Values:
+        return self._named(_DIRICHLET._from_moments(mu)["alpha"])
+
+    def _fisher(self) -> np.ndarray:
+        return self._of_pairs()._fisher()
+
+    def _entropy(self) -> Any:
+        return self._of_pairs()._entropy()
+
+    def _kl(self, other: Beta) -> Any:
+        return self._of_pairs()._kl(other._of_pairs())

@@ -1,0 +1,122 @@
+"""The Normal distribution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.core.domains import Positive, Real
+from expfam.core.model import Values
+from expfam.core.request import Request
+from expfam.data.block import Block
+from expfam.families.natural import ExponentialFamily, symmetric, vector
+from expfam.families.univariate import Univariate
+from expfam.solvers.objective import Loss, Term, term
+from expfam.summaries.gaps import Gap, Gaps
+
+LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+
+
+def mean_log_density(shift: Any, spread: Any, sd: Any) -> Any:
+    """Over data whose mean is `shift` from the model's, with standard deviation `spread`."""
+    return -0.5 * (shift / sd) ** 2 - (0.5 * (spread / sd) ** 2 + np.log(sd) + LOG_ROOT_TWO_PI)
+
+
+class Normal(Univariate, ExponentialFamily):
+    """exp(-(x - mean)² / (2 sd²)) / (sd √(2π)), with T = (x, x²)."""
+
+    mean = Real()
+    sd = Positive()
+    _natural_size = 2
+    _takes_ddof = True
+
+    def __init__(self, *, mean: Any = None, sd: Any = None) -> None:
+        super().__init__(mean=mean, sd=sd)
+
+    # Distribution
+
+    def _logpdf(self, x: Any) -> Any:
+        return mean_log_density(x - self.mean, 0, self.sd)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        return rng.normal(self.mean, self.sd, size)
+
+    def _var(self) -> Any:
+        return self.sd**2
+
+    def _scipy(self) -> tuple[str, Values]:
+        return "norm", {"loc": self.mean, "scale": self.sd}
+
+    # Fitting
+
+    def _summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.SQUARE, block, self._support)
+
+    def _estimate(self, summary: Gaps, request: Request) -> Values:
+        sd = (
+            summary.gap
+            if self.mean is None
+            else np.hypot(summary.gap, summary.mean_less(self.mean))
+        )
+        return {"mean": summary.centre, "sd": sd * request.inflation(summary.n) ** 0.5}
+
+    def _mean_logpdf(self, summary: Gaps) -> Any:
+        return mean_log_density(summary.mean_less(self.mean), summary.gap, self.sd)
+
+    def _losses(self, summary: Gaps) -> list[Term]:
+        return term(
+            Loss.GAUSSIAN, 2, summary.mean_less(self.mean) / self.sd, (summary.gap / self.sd) ** 2
+        )
+
+    def _as_gaussians(self, diagonal: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.mean[:, None].copy(), 1 / self.sd[:, None], mean_log_density(0, 0, self.sd)
+
+    def _from_gaussian_sums(self, tally: Any, centre: Any, offset: Any, spread: Any) -> Gaps:
+        rows = [tally, centre.T, offset.T, np.sqrt(spread.T), np.zeros(len(centre))]
+        return Gaps(Gap.SQUARE, np.vstack(rows))
+
+    def _unit(self, name: str) -> Any:
+        return self.sd
+
+    def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
+        return {"mean": self.sd, "sd": self.sd / np.sqrt(2)}
+
+    # Natural parameters
+
+    def _statistic(self, x: Any) -> np.ndarray:
+        return vector(x, x * x)
+
+    def _log_base(self, x: Any) -> Any:
+        return -LOG_ROOT_TWO_PI
+
+    def _natural(self) -> np.ndarray:
+        return vector(self.mean / self.sd / self.sd, -0.5 / self.sd**2)
+
+    def _from_natural(self, eta: np.ndarray) -> Values:
+        var = -0.5 / eta[..., 1]
+        return {"mean": eta[..., 0] * var, "sd": np.sqrt(var)}
+
+    def _in_domain(self, eta: np.ndarray) -> Any:
+        return eta[..., 1] < 0
+
+    def _log_partition(self, eta: np.ndarray) -> Any:
+        return -(eta[..., 0] ** 2) / (4 * eta[..., 1]) - 0.5 * np.log(-2 * eta[..., 1])
+
+    def _moments(self) -> np.ndarray:
+        return vector(self.mean, self.mean**2 + self.sd**2)
+
+    def _from_moments(self, mu: np.ndarray) -> Values:
+        return {"mean": mu[..., 0], "sd": np.sqrt(mu[..., 1] - mu[..., 0] ** 2)}
+
+    def _fisher(self) -> np.ndarray:
+        var = self.sd**2
+        return symmetric(var, 2 * self.mean * var, 2 * var * (var + 2 * self.mean**2))
+
+    def _entropy(self) -> Any:
+        return -mean_log_density(0, self.sd, self.sd)
+
+    def _kl(self, other: Normal) -> Any:
+        shift, growth = (self.mean - other.mean) / other.sd, (self.sd - other.sd) / other.sd
+        return 0.5 * (shift**2 + growth**2) + kernels.log_shortfall(self.sd, other.sd)

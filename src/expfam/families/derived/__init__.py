@@ -1,0 +1,1 @@
+"""Families that are built from others, or from a statistic."""

@@ -1,0 +1,1 @@
+"""An exponential family from its statistic, normalised by quadrature."""

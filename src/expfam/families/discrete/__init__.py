@@ -1,0 +1,1 @@
+"""Families of counts and of labels."""

@@ -1,0 +1,1 @@
+"""Families whose rows are vectors."""

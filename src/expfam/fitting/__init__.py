@@ -1,0 +1,1 @@
+"""The three engines: Sufficient, Smooth and Latent."""

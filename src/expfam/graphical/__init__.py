@@ -1,1 +1,0 @@
-"""Models on graphs: Markov networks, Ising models and Bayesian networks."""

@@ -1,0 +1,1 @@
+"""Models on graphs, and what they share: names, states, counts and queries."""

@@ -1,0 +1,124 @@
+"""Marginals from the frequencies of Gibbs chains, with their errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from math import prod
+
+import numpy as np
+
+from expfam.data.labels import ABSENT
+from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.threads import progress_bar
+from expfam.graphs.inference.chains import strides
+from expfam.graphs.inference.diagnostics import (
+    BATCHES,
+    MIXED,
+    Cells,
+    Frequencies,
+    disagreement,
+    frequencies,
+)
+from expfam.graphs.inference.samplers import Sampler
+from expfam.graphs.inference.support import Support
+
+MIN_CHAINS = 4  # fewer may all sit in one mode, and agree
+
+
+def mirror_last(
+    sampler: Sampler, sweeps: int, rng: np.random.Generator, workers: int | None
+) -> None:
+    """Start the last chain opposite to the mode that the first is heading for.
+
+    Where the modes are not at the first and the last states, every other start may lead to one.
+    """
+    if sampler.exact:
+        return
+    pilot = sampler.fork()
+    for count in strides(pilot, sweeps, False):
+        pilot.advance(count, workers)
+    sampler.restart_last_opposite(pilot.codes()[0], rng)
+
+
+class Sampled:
+    """Frequencies after a burn-in. The sampler may hold only the unobserved variables.
+
+    `reason` says why the errors are NaN, where they are.
+    """
+
+    log_partition = None
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        support: Support,
+        sweeps: int,
+        names: Sequence[Hashable],
+        workers: int | None,
+        progress: bool | None,
+    ) -> None:
+        self.sampler, self.support = sampler, support
+        self.workers, self.progress = workers, progress
+        self.burn_in, self.length = sweeps // 4, -(-sweeps // BATCHES)
+        edges = support.graph.state_edges
+        self.barriers = support.barrier_heights(sampler.blocks_of(len(support.graph)))
+        cells = Cells(edges, support.allowed, self.barriers)
+        found = self._frequencies(lambda codes: codes + edges[:-1], cells)
+        self.marginals, self.r_hat = found.mean, found.r_hat
+        worst = int(np.searchsorted(edges, found.r_hat.argmax(), "right")) - 1
+        # One variable that is stuck holds its neighbours too, however well they seem to mix.
+        self.reason = self._doubt(found, repr(names[worst])) or sampler.doubt
+        self.stderr = _errors(found, cells, self.reason)
+
+    def _doubt(self, found: Frequencies, what: str) -> str | None:
+        r_hat = float(found.r_hat.max())
+        return disagreement(what, r_hat) if r_hat > MIXED and not self.sampler.exact else None
+
+    def _frequencies(
+        self, cells_of: Callable[[np.ndarray], np.ndarray], cells: Cells
+    ) -> Frequencies:
+        """Every call replays the same sweeps, so no states are kept."""
+        sampler, evidence, size = self.sampler.fork(), self.support.evidence, len(cells.allowed)
+        needed = 32 * sampler.n_chains * BATCHES * size
+        require_memory(needed, MAX_MEMORY, "These frequencies", "Use fewer chains.")
+        lengths = [self.burn_in, *[self.length] * BATCHES]
+        counts, step = np.zeros((sampler.n_chains, len(lengths), size)), sampler.stride()
+        with progress_bar(sum(lengths), self.progress, "sweep") as advance:
+            for batch, length in enumerate(lengths):
+                for done in range(0, length, step):
+                    codes = sampler.advance(min(step, length - done), self.workers, "states")
+                    if codes.shape[-1] < len(evidence):
+                        codes, drawn = np.tile(evidence, (*codes.shape[:2], 1)), codes
+                        codes[..., evidence == ABSENT] = drawn
+                    for own, chain in zip(counts[:, batch], codes, strict=True):
+                        own += np.bincount(cells_of(chain).reshape(-1), minlength=size)
+                    advance(codes.shape[1])
+        shares = counts[:, 1:] / self.length
+        return frequencies(shares, self.length, counts[:, 0], self.burn_in, cells)
+
+    def _together(self, variables: Sequence[int]) -> tuple[Frequencies, Cells, list[int]]:
+        shape = self.support.graph.cards[list(variables)].tolist()
+        require_memory(32 * prod(shape), MAX_MEMORY, "This joint table", "Name fewer variables.")
+        cells = Cells(
+            np.array([0, prod(shape)]),
+            self.support.allowed_together(variables).reshape(-1),
+            self.barriers[list(variables)].max(keepdims=True),
+        )
+        found = self._frequencies(
+            lambda codes: np.ravel_multi_index(tuple(codes[:, variables].T), shape), cells
+        )
+        return found, cells, shape
+
+    def joint(self, variables: Sequence[int]) -> np.ndarray:
+        found, _, shape = self._together(variables)
+        return found.mean.reshape(shape)
+
+    def joint_stderr(self, variables: Sequence[int]) -> tuple[np.ndarray, str | None]:
+        """The errors of `joint`, and why they are NaN if they are."""
+        found, cells, shape = self._together(variables)
+        reason = self.reason or self._doubt(found, "these variables together")
+        return _errors(found, cells, reason).reshape(shape), reason
+
+
+def _errors(found: Frequencies, cells: Cells, reason: str | None) -> np.ndarray:
+    return np.where(cells.certain(), 0, np.nan if reason else found.stderr)

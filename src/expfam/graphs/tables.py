@@ -1,0 +1,160 @@
+"""The statistics of discrete networks: the weight in each cell of each table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from expfam._build import kernels
+from expfam.data.block import Block
+from expfam.data.labels import ABSENT, as_list, object_array, positions, sort_order
+from expfam.data.limits import require_memory
+from expfam.errors import DataError
+from expfam.graphs.inference.graph import FactorGraph
+from expfam.graphs.variables import UNKNOWN, Variables, recode
+from expfam.summaries.base import Summary, join_tallies, pool_tally
+
+Scopes = tuple[tuple[int, ...], ...]
+
+
+@lru_cache(maxsize=8)
+def _graph(cards: tuple[int, ...], scopes: Scopes) -> FactorGraph:
+    return FactorGraph.of(cards, scopes)
+
+
+def graph_of(variables: Variables, scopes: Scopes, max_memory: float) -> FactorGraph:
+    """A variable whose states are not known has one, for now."""
+    cards = tuple(len(variables.states_of(v) or (0,)) for v in range(len(variables)))
+    sizes = [prod(cards[v] for v in scope) for scope in scopes]
+    largest = scopes[sizes.index(max(sizes))]
+    work = (
+        f"The table of {variables.names[largest[-1]]!r} and {len(largest) - 1} more, with the rest,"
+    )
+    require_memory(
+        8 * min(sum(sizes), 10**30), min(max_memory, 2**34 - 8), work, "Use smaller tables."
+    )
+    return _graph(cards, scopes)
+
+
+def _ordered(labels: Any) -> tuple[Any, ...] | None:
+    array = object_array(labels)
+    return tuple(array[sort_order(array)]) or None
+
+
+def discover(variables: Variables, block: Block) -> tuple[Variables, np.ndarray, tuple[bool, ...]]:
+    """The states, the codes in them, and whether each variable's states were declared."""
+    if variables.known:
+        return variables, variables.encode(block.data), (True,) * len(variables)
+    codes, labels, declared = np.empty(block.data.shape, np.int32, order="F"), [], []
+    for place in range(len(variables)):
+        column = block.data.column(place)
+        states = variables.states_of(place) or column.categories
+        found = column.numbered() if states else column.labels()
+        declared.append(bool(states))
+        if not states:
+            seen = found.labels
+            if block.weights is not None:
+                seen = seen[np.bincount(found.codes + 1, block.weights, len(seen) + 1)[1:] > 0]
+            if seen.dtype == object and set(map(type, seen)) == {int, float}:
+                seen = seen.astype(np.float64)
+            if seen.dtype.kind == "f":
+                if (fractions := ~np.isfinite(seen) | (seen != np.floor(seen))).any():
+                    raise DataError(
+                        f"Column {variables.names[place]!r} holds {seen[fractions][0]}, which is "
+                        "no label. Give it a continuous family, bin it, or declare its states."
+                    )
+                seen = object_array(map(int, seen))
+            states = _ordered(as_list(seen))
+        labels.append(states)
+        codes[:, place] = recode(found, states or ())
+    return Variables(variables.names, labels), codes, tuple(declared)
+
+
+@dataclass(eq=False)
+class Tables(Summary):
+    """A table counts the rows that have all of its variables."""
+
+    tally: np.ndarray
+    counts: np.ndarray  # shape (*batch, cells)
+    variables: Variables
+    scopes: Scopes
+    declared: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, block: Block, variables: Variables, scopes: Scopes) -> Tables:
+        variables, codes, declared = discover(variables, block)
+        tally = screen(codes, block)
+        weights = None if block.weights is None else np.ascontiguousarray(block.weights, np.float64)
+        counts = graph_of(variables, scopes, block.max_memory).compiled.count(codes, weights)
+        return cls(tally, counts[None], variables, scopes, declared)
+
+    def over(self, variables: Variables, max_memory: float = np.inf) -> Tables:
+        """The same counts in tables of other states, which must include those that have any."""
+        if variables == self.variables:
+            return self
+        places = []
+        for v, name in enumerate(variables.names):
+            places.append(
+                positions(self.variables.states_of(v) or (), variables.states_of(v) or ())
+            )
+            if (places[-1] == ABSENT).any():
+                unknown = self.variables.states_of(v)[places[-1].argmin()]
+                raise DataError(
+                    f"The statistics have the state {unknown!r} of {name!r}, but the model has not"
+                )
+        old, new = (graph_of(each, self.scopes, max_memory) for each in (self.variables, variables))
+        counts = np.zeros((*self.counts.shape[:-1], new.n_cells))
+        for group in np.ndindex(counts.shape[:-1]):
+            pairs = zip(
+                self.scopes, old.split(self.counts[group]), new.split(counts[group]), strict=True
+            )
+            for scope, source, target in pairs:
+                if source.any():
+                    target[np.ix_(*(places[v] for v in scope))] = source
+        return Tables(self.tally, counts, variables, self.scopes, self.declared)
+
+    @classmethod
+    def join(cls, parts: Sequence[Tables], max_memory: float) -> Tables:
+        variables = parts[0].variables
+        declared = tuple(map(any, zip(*(part.declared for part in parts), strict=True)))
+        if any(part.variables != variables for part in parts):
+            labels = []
+            for v in range(len(variables)):
+                # Declared labels come first, so that they keep their order.
+                ranked = sorted(parts, key=lambda part: not part.declared[v])
+                union = tuple(
+                    dict.fromkeys(s for part in ranked for s in part.variables.states_of(v) or ())
+                )
+                labels.append(union if declared[v] else _ordered(union))
+            variables = Variables(variables.names, labels)
+        counts = np.concatenate([part.over(variables, max_memory).counts for part in parts])
+        return cls(join_tallies(parts), counts, variables, parts[0].scopes, declared)
+
+    def pool(self, codes: np.ndarray, n_groups: int) -> Tables:
+        counts = kernels.group_sums(self.counts, None, codes, n_groups)
+        tally = pool_tally(self.tally, codes, n_groups)
+        return Tables(tally, counts, self.variables, self.scopes, self.declared)
+
+    def take(self, *index: Any) -> Tables:
+        return Tables(
+            self.tally[:, *index], self.counts[index], self.variables, self.scopes, self.declared
+        )
+
+
+def screen(codes: np.ndarray, block: Block) -> np.ndarray:
+    """The block's tally. Unknown labels become gaps, and a row that is all gaps has no weight."""
+    tally = np.zeros((3, 1))
+    if codes.min(initial=0) >= 0:
+        tally[0] = block.n_rows if block.weights is None else block.weights.sum(dtype=np.float64)
+        return tally
+    counted = block.counted(np.ones(block.n_rows, bool))
+    tally[0] = block.sums((codes.max(axis=1) >= 0)[:, None])[0]
+    tally[1] = np.count_nonzero(codes == ABSENT, axis=1) @ counted
+    tally[2] = np.count_nonzero(codes == UNKNOWN, axis=1) @ counted
+    np.maximum(codes, ABSENT, out=codes)
+    return tally

@@ -1,0 +1,236 @@
+"""Named variables with labelled states, and their translation to and from numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from expfam.core.stats import Fault
+from expfam.data.columns import Data, FrameData
+from expfam.data.labels import ABSENT, as_list, is_missing, narrowed, object_array, plain, positions
+from expfam.errors import DataError
+from expfam.families.discrete.categorical import checked_states
+
+UNKNOWN = -2  # the code of a label that is not a state
+Labels = tuple[Hashable, ...]
+
+
+class ByName(Mapping[Hashable, Any]):
+    """A read-only mapping from each variable's name, whose values are made on demand."""
+
+    def __init__(self, variables: Variables, value: Callable[[int], Any]) -> None:
+        self._variables, self._value = variables, value
+
+    def __getitem__(self, name: Hashable) -> Any:
+        place = self._variables.find(name)
+        if place is None:
+            raise KeyError(name)
+        return self._value(place)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._variables.names)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+    def __repr__(self) -> str:
+        return repr(dict(self)) if len(self) <= 100 else f"<mapping of {len(self)} variables>"
+
+
+def declared_states(states: Any) -> Labels:
+    """A list of labels, or a count of the states 0, 1, ..."""
+    if isinstance(states, Integral) and 0 < int(states) <= 2**24:
+        return tuple(range(int(states)))
+    return checked_states(states)
+
+
+class Variables:
+    """`labels` has each variable's states, None where they are not known yet, or one for all."""
+
+    def __init__(
+        self, names: Sequence[Hashable], labels: Sequence[Labels | None],
+        shape: tuple[int, ...] | None = None,
+    ) -> None:  # fmt: skip
+        self.names, self.labels, self.shape = names, tuple(labels), shape
+        self.alike = len(set(self.labels)) == 1
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Variables) and (self.names, self.labels) == (
+            other.names,
+            other.labels,
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.names, self.labels))
+
+    def states_of(self, place: int) -> Any:
+        return self.labels[0 if self.alike else place]
+
+    @property
+    def known(self) -> bool:
+        return None not in self.labels
+
+    def completed_by(self, found: Variables) -> Variables:
+        """With the states that the data showed, where none were declared."""
+        if self.known:
+            return self
+        labels = [self.states_of(v) or found.states_of(v) for v in range(len(self))]
+        if None in labels:
+            name = self.names[labels.index(None)]
+            raise DataError(f"Column {name!r} is all missing: declare its states")
+        return Variables(self.names, labels)
+
+    @cached_property
+    def cards(self) -> np.ndarray:
+        if not self.known:
+            unknown = self.names[self.labels.index(None)]
+            raise ValueError(f"The states of {unknown!r} are not known: give states=, or fit first")
+        return np.broadcast_to(np.array([len(s or ()) for s in self.labels], np.int32), len(self))
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def find(self, name: Any) -> int | None:
+        if not isinstance(self.names, range):
+            return self._places.get(plain(name))
+        if self.shape and isinstance(name, tuple) and len(name) == len(self.shape):
+            inside = all(
+                isinstance(i, Integral) and 0 <= int(i) < n
+                for i, n in zip(name, self.shape, strict=True)
+            )
+            return int(np.ravel_multi_index(name, self.shape)) if inside else None
+        return int(name) if isinstance(name, Integral) and 0 <= int(name) < len(self) else None
+
+    def place(self, name: Any) -> int:
+        if (place := self.find(name)) is None:
+            raise DataError(f"There is no variable {name!r}, only {shortened(self.names)}")
+        return place
+
+    def places(self, names: Any) -> list[int]:
+        single = not isinstance(names, list | tuple | range | np.ndarray)
+        places = [self.place(name) for name in ([names] if single else names)]
+        if not places or len(set(places)) < len(places):
+            raise ValueError(f"Name one or more distinct variables, not {names!r}")
+        return places
+
+    def code(self, place: int, state: Any) -> int:
+        states = self.states_of(place)
+        if plain(state) not in states:
+            raise DataError(
+                f"{self.names[place]!r} has no state {state!r}, only {shortened(states)}"
+            )
+        return int(states.index(plain(state)))
+
+    def evidence(self, given: Any) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """The code of each variable that has one state, and the mask of each that has a few."""
+        codes, masks = np.full(len(self), ABSENT, np.int32), {}
+        if given is not None and not hasattr(given, "items"):
+            raise TypeError(f"evidence must map names to states, not {given!r}")
+        for name, value in () if given is None else given.items():
+            place = self.place(name)
+            states = self.states_of(place)
+            found = self._codes_of(place, value)
+            if found is None:
+                continue
+            if len(set(found)) == 1:
+                codes[place] = found[0]
+            elif len(set(found)) < len(states):
+                masks[place] = np.isin(np.arange(len(states)), found)
+        return codes, masks
+
+    def _codes_of(self, place: int, value: Any) -> list[int] | None:
+        """The states that the evidence on one variable leaves, or None if it is missing."""
+        name, states = self.names[place], self.states_of(place)
+        if isinstance(value, np.ndarray) and not value.ndim:
+            value = value[()]
+        one_label = isinstance(value, str | bytes) or not isinstance(value, Sized)
+        if one_label or (isinstance(value, tuple) and value in states):
+            return None if is_missing(value) else [self.code(place, value)]
+        advice = f"Give one of its states {shortened(states)}, or a list of those that it may have."
+        if hasattr(value, "keys") or np.ndim(value if hasattr(value, "shape") else ()) > 1:
+            raise DataError(
+                f"The evidence on {name!r} cannot be a {type(value).__name__}. {advice}"
+            )
+        listed = [plain(each) for each in value]
+        if _looks_like_weights(listed, states):
+            raise DataError(
+                f"The evidence {listed} on {name!r} looks like a weight for each state, and "
+                f"evidence takes none. {advice}"
+            )
+        return [self.code(place, each) for each in listed]
+
+    # Rows
+
+    def aligned(self, data: Data) -> Data:
+        """A frame's columns by name. Numbered variables take a frame's columns in their order."""
+        if isinstance(data, FrameData) and (
+            not isinstance(self.names[0], int)
+            or any(self.find(name) is not None for name in data.names)
+        ):
+            return data.select(self.names)
+        return data
+
+    def encode(self, data: Data) -> np.ndarray:
+        """A code for each cell: ABSENT where it is missing, and UNKNOWN for another label."""
+        if len(data.shape) != 2 or data.shape[1] != len(self):
+            raise DataError(
+                f"Expected rows of {len(self)} variables, but the data have shape {data.shape}"
+            )
+        codes = np.empty(data.shape, np.int32, order="F")
+        if self.alike and not isinstance(data, FrameData):
+            codes[...] = recode(data.labels(), self.labels[0]).reshape(data.shape)
+            return codes
+        for place in range(len(self)):
+            states = self.states_of(place)
+            codes[:, place] = recode(data.column(place).numbered(), states)
+        return codes
+
+    def fault(self, data: Data, unknown: np.ndarray, position: Callable[[int], Any]) -> Fault:
+        """The first of the cells that hold no state."""
+        row = int(unknown.any(axis=1).argmax())
+        place = int(unknown[row].argmax())
+        value = as_list(data.column(place).box((slice(row, row + 1),)).labels().labels)[0]
+        rule = f"{self.names[place]!r} needs one of its states {shortened(self.states_of(place))}"
+        return Fault(position(row), value, rule, self.names[place])
+
+    def column(self, place: int, codes: np.ndarray) -> np.ndarray:
+        return narrowed(object_array(self.states_of(place)))[codes]
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """An array of labels, with the variables along the last axis."""
+        if self.alike:
+            return self.column(0, codes)
+        columns = [self.column(place, codes[..., place]) for place in range(len(self))]
+        mixed = len({column.dtype for column in columns}) > 1
+        return np.stack(columns, axis=-1, dtype=object if mixed else None)
+
+
+def _looks_like_weights(listed: list[Any], states: Labels) -> bool:
+    """Whether a list may be a likelihood or a mask, although 0.0 and False equal the state 0."""
+    for each in listed:
+        own_type = type(states[states.index(each)]) if each in states else None
+        if isinstance(each, float | bool) and own_type is not type(each):
+            return True
+        if own_type is bool and not isinstance(each, bool):
+            return True
+    zeros_and_ones = all(isinstance(each, int) and each in (0, 1) for each in listed)
+    return zeros_and_ones and len(listed) == len(states) > 2
+
+
+def recode(found: Any, states: Any) -> np.ndarray:
+    places = positions(as_list(found.labels), states)
+    if np.array_equal(places, np.arange(len(places))):
+        return found.codes
+    return found.recoded(np.where(places == ABSENT, UNKNOWN, places))
+
+
+def shortened(items: Sequence[Any]) -> str:
+    return f"{list(items[:12])}{' ...' if len(items) > 12 else ''}"

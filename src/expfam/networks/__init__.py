@@ -1,1 +1,0 @@
-"""What all networks of discrete variables share: names, states, counts and queries."""

@@ -1,0 +1,1 @@
+"""What a fit can tell: its figures, intervals and reports."""
