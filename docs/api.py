@@ -1,7 +1,6 @@
 """Writes api.md from the signatures and docstrings. Run it after a change to either."""
 
 import inspect
-import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,22 +35,24 @@ def entry(name: str, thing: Any, indent: str = "") -> str:
     text = inspect.getdoc(thing)
     assert text, f"{name} has no docstring"
     title = name + signature(thing) if callable(thing) and not plain else name
-    lines = re.sub(r"(?m)^(\w+(?:, \w+)*): ", r"- \1: ", text.replace("*", r"\*")).split("\n")
-    return "\n".join([f"{indent}- `{title}`:", *(f"{indent}  {line}".rstrip() for line in lines)])
+    summary = " ".join(text.split("\n\n")[0].split()).replace("*", r"\*")
+    return f"{indent}- `{title}`:\n{indent}  {summary}"
 
 
 def members(kind: type) -> dict[str, Any]:
     found = {name: getattr(kind, name, None) for name in dir(kind) if name[0] != "_"}
     found = {n: v for n, v in found.items() if not isinstance(v, Domain)}
     kinds = property | cached_property
-    return {n: v for n, v in found.items() if inspect.isroutine(v) or isinstance(v, kinds)}
+    found = {n: v for n, v in found.items() if inspect.isroutine(v) or isinstance(v, kinds)}
+    # Those without an example are for the engines, and not for users.
+    return {n: v for n, v in found.items() if ">>>" in (inspect.getdoc(v) or "")}
 
 
 OPENING = """\
 # API reference
 
 Every name is in `expfam`, but for `expfam.sklearn`, which has its own import.
-`python docs/api.py` writes this page.
+`help()` of a name gives its parameters and an example. `python docs/api.py` writes this page.
 
 ## What models share
 

@@ -148,6 +148,7 @@ def scan(
 
     Examples
     --------
+    >>> import pathlib
     >>> _ = pathlib.Path("claims.csv").write_text("region;amount\\nN;1,5\\nS;4,5\\n")
     >>> ef.Normal().fit(ef.scan("claims.csv", "amount")).params["mean"]
     3.0

@@ -51,8 +51,7 @@ class Curved(Univariate):
 
     Examples
     --------
-    >>> from expfam import Normal
-    >>> tied = Curved(lambda mu: Normal(mean=mu, sd=mu), {"mu": 1}, {"mu": (0, None)})
+    >>> tied = ef.Curved(lambda mu: ef.Normal(mean=mu, sd=mu), {"mu": 1}, {"mu": (0, None)})
     >>> round(tied.fit([1, 2, 3]).params["mu"], 4)
     1.3805
     """

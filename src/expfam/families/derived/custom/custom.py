@@ -69,7 +69,7 @@ class Custom(Univariate, ExponentialFamily):
 
     >>> def statistic(x):
     ...     return np.column_stack([x, (1 < x) & (x < 2)])
-    >>> model = Custom(statistic, Interval(0, np.inf), natural=[-1, np.log(2)], breaks=[1, 2])
+    >>> model = ef.Custom(statistic, ef.Interval(0, np.inf), natural=[-1, np.log(2)], breaks=[1, 2])
     >>> round(float(model.cdf(2) - model.cdf(1)), 4)
     0.3773
     """

@@ -1,0 +1,36 @@
+"""The examples in the docstrings run, with `ef` and `np` imported, and print what they say."""
+
+import doctest
+import importlib
+import pkgutil
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import expfam as ef
+
+matplotlib.use("agg")
+MODULES = [
+    found.name
+    for found in pkgutil.walk_packages(ef.__path__, "expfam.")
+    if not found.name.startswith(("expfam.__main__", "expfam._kernels"))
+]
+EXAMPLES = [
+    example
+    for name in MODULES
+    for example in doctest.DocTestFinder().find(importlib.import_module(name))
+    if example.examples
+]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_example(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Only the public names, as a user has them.
+    example.globs = {"ef": ef, "np": np}
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    failed = runner.run(example).failed
+    pyplot.close("all")
+    assert not failed
