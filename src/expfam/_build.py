@@ -3,7 +3,7 @@
 import os
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from expfam import _kernels as kernels
 
@@ -20,6 +20,28 @@ if _CHOSEN == "avx2" and not TYPE_CHECKING:
     kernels = import_module("expfam._kernels_avx2")
 
 
-def build_info() -> dict[str, object]:
-    """The instruction set that is running (`isa`), and those that could (`available`)."""
+class BuildInfo(TypedDict):
+    """What `build_info` returns."""
+
+    isa: str
+    available: list[str]
+
+
+def build_info() -> BuildInfo:
+    """The instruction set that the compiled kernels use, and those that they could use.
+
+    The fastest is chosen on import, unless the environment variable ``EXPFAM_ISA`` names another.
+
+    Returns
+    -------
+    dict
+        ``"isa"`` is the one that is running, ``"baseline"`` or ``"avx2"``. ``"available"`` lists
+        those that this machine can run.
+
+    Examples
+    --------
+    >>> info = ef.build_info()
+    >>> info["isa"] in info["available"]
+    True
+    """
     return {"isa": kernels.instruction_set(), "available": list(_AVAILABLE)}

@@ -1,11 +1,54 @@
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, final
+from typing import Literal, Protocol, TypeAlias, final, overload, type_check_only
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
-_Array = np.ndarray
-_Bounds = tuple[float, float, bool]
+from expfam._types import Array, Bools, Codes, Floats, Ints
+
+_Numbers: TypeAlias = NDArray[np.number | np.bool_]  # of any width, read without a copy
+_Operand: TypeAlias = _Numbers | float
+_Edges: TypeAlias = Ints | NDArray[np.int64]  # run i lies between entries i and i + 1
+_Steps: TypeAlias = NDArray[np.int32]  # how many each root took
+_Words: TypeAlias = NDArray[np.uint64]  # packed bits, or the states of random generators
+_Bounds: TypeAlias = tuple[float, float, bool]  # low, high, and whether only whole numbers
+
+# The ufuncs, by what they take and give. They broadcast their arguments.
+@type_check_only
+class _Unary(Protocol):
+    def __call__(self, x: _Operand, /) -> Floats: ...
+
+@type_check_only
+class _Binary(Protocol):
+    def __call__(self, x: _Operand, y: _Operand, /) -> Floats: ...
+
+@type_check_only
+class _UnaryToPair(Protocol):
+    def __call__(self, x: _Operand, /) -> tuple[Floats, Floats]: ...
+
+@type_check_only
+class _BinaryToPair(Protocol):
+    def __call__(self, x: _Operand, y: _Operand, /) -> tuple[Floats, Floats]: ...
+
+@type_check_only
+class _BinaryToTriple(Protocol):
+    def __call__(self, x: _Operand, y: _Operand, /) -> tuple[Floats, Floats, Floats]: ...
+
+@type_check_only
+class _UnaryRoot(Protocol):
+    def __call__(self, x: _Operand, max_steps: float, /) -> tuple[Floats, _Steps]: ...
+
+@type_check_only
+class _BinaryRoot(Protocol):
+    def __call__(self, x: _Operand, y: _Operand, max_steps: float, /) -> tuple[Floats, _Steps]: ...
+
+@type_check_only
+class _TernaryRoot(Protocol):
+    def __call__(
+        self, x: _Operand, y: _Operand, z: _Operand, max_steps: float, /
+    ) -> tuple[Floats, _Steps]: ...
 
 WIDEST_WITHOUT_BLAS: int
 
@@ -22,64 +65,64 @@ class Gap(IntEnum):
 # packs.pxi, vector_math.pxi, arrays.pxi, tiles.pxi
 def runs_avx2() -> bool: ...
 def instruction_set() -> str: ...
-def vector_math(x: _Array) -> _Array: ...
-def readable(array: _Array) -> bool: ...
-def all_within(values: _Array, bounds: _Bounds) -> bool: ...
+def vector_math(x: Floats) -> Floats: ...
+def readable(array: Array) -> bool: ...
+def all_within(values: _Numbers, bounds: _Bounds) -> bool: ...
 
 # special.pxi
-log_ratio: np.ufunc
-log_shortfall: np.ufunc
-poisson_divergence: np.ufunc
-gamma_peak: np.ufunc
-poisson_peak: np.ufunc
-digamma_gaps: np.ufunc
-digamma_drops: np.ufunc
-resultant: np.ufunc
+log_ratio: _Binary
+log_shortfall: _Binary
+poisson_divergence: _Binary
+gamma_peak: _Unary
+poisson_peak: _Unary
+digamma_gaps: _UnaryToPair
+digamma_drops: _BinaryToPair
+resultant: _BinaryToTriple
 
 # gaps.pxi, extremes.pxi, scatter.pxi
 def gaps(
     kind: int,
-    values: _Array,
-    weights: _Array | None,
-    codes: _Array | None,
+    values: _Numbers,
+    weights: _Numbers | None,
+    codes: Codes | None,
     n_groups: int,
     bounds: _Bounds,
-) -> _Array: ...
-def pool_gaps(kind: int, parts: _Array, codes: _Array, n_groups: int) -> _Array: ...
+) -> Floats: ...
+def pool_gaps(kind: int, parts: Floats, codes: Codes, n_groups: int) -> Floats: ...
 def extremes(
-    values: _Array, weights: _Array | None, codes: _Array | None, n_groups: int, bounds: _Bounds
-) -> _Array: ...
+    values: _Numbers, weights: _Numbers | None, codes: Codes | None, n_groups: int, bounds: _Bounds
+) -> Floats: ...
 def scatter(
-    values: _Array, weights: _Array | None, edges: _Array, offsets: _Array | None = None
-) -> tuple[_Array, _Array, _Array, _Array]: ...
+    values: _Numbers, weights: _Numbers | None, edges: _Edges, offsets: Floats | None = None
+) -> tuple[Floats, Floats, Floats, Floats]: ...
 
 # counts.pxi, encode.pxi
-def count_small(values: _Array, weights: _Array | None) -> tuple[_Array, float] | None: ...
+def count_small(values: _Numbers, weights: _Numbers | None) -> tuple[Floats, float] | None: ...
 def group_sums(
-    values: _Array, weights: _Array | None, codes: _Array | None, n_groups: int
-) -> _Array: ...
-def group_order(codes: _Array, n_groups: int) -> tuple[_Array, _Array]: ...
-def encode_records(values: _Array) -> tuple[_Array, _Array]: ...
-def rank_dense(values: _Array, least: int, span: int) -> tuple[_Array, _Array]: ...
-def encode_objects(values: _Array) -> tuple[_Array, _Array]: ...
+    values: Floats, weights: _Numbers | None, codes: Codes | None, n_groups: int
+) -> Floats: ...
+def group_order(codes: Codes, n_groups: int) -> tuple[Ints, Ints]: ...
+def encode_records(values: Array) -> tuple[Codes, Codes]: ...
+def rank_dense(values: _Numbers, least: int, span: int) -> tuple[Ints, Codes]: ...
+def encode_objects(values: Array) -> tuple[Codes, Codes]: ...
 
 # roots.pxi
-solve_gamma_shape: np.ufunc
-solve_digamma: np.ufunc
-solve_beta_shape: np.ufunc
-solve_kappa: np.ufunc
-solve_log_series: np.ufunc
+solve_gamma_shape: _UnaryRoot
+solve_digamma: _BinaryRoot
+solve_beta_shape: _BinaryRoot
+solve_kappa: _TernaryRoot
+solve_log_series: _UnaryRoot
 
-def solve_dirichlet(means: Any, gaps: Any, max_steps: int) -> tuple[_Array, _Array]: ...
+def solve_dirichlet(means: _Operand, gaps: _Operand, max_steps: float) -> tuple[Floats, _Steps]: ...
 def solve_size(
-    values: _Array, weights: _Array, edges: _Array, means: _Array, starts: _Array, max_steps: int
-) -> tuple[_Array, _Array]: ...
+    values: Floats, weights: Floats, edges: _Edges, means: Floats, starts: Floats, max_steps: int
+) -> tuple[Floats, _Steps]: ...
 
 # logsumexp.pxi
-def logsumexp_rows(values: _Array, out: _Array) -> None: ...
+def logsumexp_rows(values: _Numbers, out: Floats) -> None: ...
 
 # losses.pxi, descent.pxi
-sphere_peak: np.ufunc
+sphere_peak: _Binary
 
 class Loss(IntEnum):
     LOG_LINEAR = 0
@@ -100,24 +143,24 @@ class Descent(IntEnum):
 
 @disjoint_base
 class Function:
-    def __init__(self, size: int, python: Any) -> None: ...
+    def __init__(self, size: int, python: Callable[[Floats], tuple[float, Floats]]) -> None: ...
     @property
     def size(self) -> int: ...
-    def __call__(self, x: _Array) -> tuple[float, _Array]: ...
+    def __call__(self, x: Floats) -> tuple[float, Floats]: ...
 
 @final
 class LossSum(Function):
-    def __init__(self, terms: Any, free: _Array) -> None: ...
+    def __init__(self, terms: Sequence[tuple[int, float, int, Floats]], free: Bools) -> None: ...
 
 def descend(
-    function: Function, path: _Array, trace: _Array, step: float, search: bool, tol: float
+    function: Function, path: Floats, trace: Floats, step: float, search: bool, tol: float
 ) -> tuple[int, Descent, float]: ...
 
 # random.pxi, factors.pxi, elimination.pxi, clique_tiles.pxi, local_updates.pxi
 PACK: int
 STREAM_WORDS: int
 
-def random_words(seeds: _Array, count: int) -> list[int]: ...
+def random_words(seeds: _Words, count: int) -> list[int]: ...
 
 @final
 class Factors:
@@ -126,9 +169,9 @@ class Factors:
     n_cells: int
     n_states: int
     widest: int
-    def __init__(self, cards: Any, edges: Any, scopes: Any) -> None: ...
-    def count(self, rows: _Array, weights: _Array | None) -> _Array: ...
-    def score(self, tables: _Array, rows: _Array) -> _Array: ...
+    def __init__(self, cards: ArrayLike, edges: ArrayLike, scopes: ArrayLike) -> None: ...
+    def count(self, rows: Codes, weights: Floats | None) -> Floats: ...
+    def score(self, tables: Floats, rows: Codes) -> Floats: ...
 
 class Sweep(IntEnum):
     SUM = 0
@@ -139,58 +182,63 @@ class Sweep(IntEnum):
 class Tree:
     n_messages: float
     n_entries: float
-    def __init__(self, graph: Factors, order: _Array, tables: _Array) -> None: ...
-    def plan(self, evidence: _Array, max_memory: float) -> bool: ...
+    def __init__(self, graph: Factors, order: Codes | Ints, tables: Floats) -> None: ...
+    def plan(self, evidence: Codes, max_memory: float) -> bool: ...
     def advance(
-        self, sweep: int, counts: _Array | None, marginals: _Array | None, budget: float
+        self, sweep: int, counts: Floats | None, marginals: Floats | None, budget: float
     ) -> bool: ...
     def log_total(self) -> float: ...
-    def sample(self, n: int, seeds: _Array | None) -> _Array: ...
+    def sample(self, n: int, seeds: _Words | None) -> Codes: ...
     def each_row(
         self,
-        rows: _Array,
-        weights: _Array | None,
+        rows: Codes,
+        weights: Floats | None,
         sweep: int,
-        totals: _Array,
-        counts: _Array | None,
-        marginals: _Array | None,
+        totals: Floats,
+        counts: Floats | None,
+        marginals: Floats | None,
         max_memory: float,
         budget: float,
     ) -> int: ...
 
-def walsh_stages(values: _Array, first: int, last: int) -> None: ...
+def walsh_stages(values: Floats, first: int, last: int) -> None: ...
 def gibbs_factors(
     graph: Factors,
-    tables: _Array,
-    moving: _Array,
-    states: _Array,
-    seeds: _Array,
+    tables: Floats,
+    moving: Codes,
+    states: Codes,
+    seeds: _Words,
     sweeps: int,
-    kept: _Array | None,
+    kept: Codes | None,
     isolated: Tree | None = None,
     blocks: tuple[Tree, ...] = (),
 ) -> None: ...
 def mean_field_sweeps(
-    graph: Factors, tables: _Array, moving: _Array, q: _Array, sweeps: int, tol: float
+    graph: Factors, tables: Floats, moving: Codes, q: Floats, sweeps: int, tol: float
 ) -> tuple[float, float]: ...
 
 # ising_graph.pxi, ising_lattice.pxi
-def colour_graph(edges: _Array, neighbours: _Array) -> _Array: ...
+def colour_graph(edges: _Edges, neighbours: Codes) -> Codes: ...
 
 @final
 class SpinPacks:
     def __init__(
-        self, edges: _Array, neighbours: _Array, fields: _Array, couplings: _Array, reach: _Array
+        self,
+        edges: _Edges,
+        neighbours: Codes | Ints,
+        fields: Floats,
+        couplings: Floats,
+        reach: Floats,
     ) -> None: ...
     def sweep(
         self,
-        states: _Array,
-        seeds: _Array,
+        states: Floats,
+        seeds: _Words,
         start: int,
         stop: int,
         sweeps: int,
-        sums: _Array | None,
-        kept: _Array | None,
+        sums: Floats | None,
+        kept: NDArray[np.int8] | None,
     ) -> None: ...
 
 @final
@@ -199,22 +247,35 @@ class SpinLattice:
     margin: int
     size: int
     def __init__(
-        self, beside: _Array, parities: _Array, length: int, wraps: bool, thresholds: Any
+        self,
+        beside: Ints,
+        parities: NDArray[np.integer],
+        length: int,
+        wraps: bool,
+        thresholds: ArrayLike,
     ) -> None: ...
     def sweep(
-        self, states: _Array, seeds: _Array, start: int, stop: int, sweeps: int, sums: _Array | None
+        self,
+        states: NDArray[np.int8],
+        seeds: _Words,
+        start: int,
+        stop: int,
+        sweeps: int,
+        sums: Floats | None,
     ) -> None: ...
 
 # pseudolikelihood.pxi
-def pack_spins(values: _Array, low: float, high: float) -> _Array | None: ...
-def count_pairs(words: _Array, pairs: _Array, weights: _Array | None) -> _Array: ...
+def pack_spins(values: _Numbers, low: float, high: float) -> _Words | None: ...
+def count_pairs(
+    words: _Words, pairs: Ints | NDArray[np.int64], weights: Floats | None
+) -> Floats: ...
 def logistic_conditionals(
-    bits: _Array, weights: _Array, coefficients: _Array, curved: bool
-) -> tuple[float, _Array, _Array]: ...
+    bits: NDArray[np.uint8], weights: Floats, coefficients: Floats, curved: bool
+) -> tuple[float, Floats, Floats]: ...
 def factor_conditionals(
-    graph: Factors, tables: _Array, rows: _Array, weights: _Array, by_row: bool
-) -> tuple[float, _Array]: ...
-def site_slopes(graph: Factors, tables: _Array, state: _Array) -> tuple[_Array, _Array, _Array]: ...
+    graph: Factors, tables: Floats, rows: Codes, weights: Floats, by_row: bool
+) -> tuple[float, Floats]: ...
+def site_slopes(graph: Factors, tables: Floats, state: Codes) -> tuple[Floats, Ints, Ints]: ...
 
 # gaussians.pxi, chains.pxi
 class Stage(IntEnum):
@@ -222,35 +283,64 @@ class Stage(IntEnum):
     SCORES = 1
     WEIGHED = 2
 
+# The log-likelihood, and each component's weight, first moments and second moments.
+_GaussianSums: TypeAlias = tuple[float, Floats, Floats, Floats]
+
+@overload
 def gaussian_pass(
-    values: _Array,
-    weights: _Array | None,
-    means: _Array,
-    factors: _Array,
-    offsets: _Array,
+    values: _Numbers,
+    weights: _Numbers | None,
+    means: Floats,
+    factors: Floats,
+    offsets: Floats,
+    stage: Literal[Stage.SCORES],
+    table: Floats | None,
+) -> tuple[()] | None: ...
+@overload
+def gaussian_pass(
+    values: _Numbers,
+    weights: _Numbers | None,
+    means: Floats,
+    factors: Floats,
+    offsets: Floats,
+    stage: Literal[Stage.FUSED, Stage.WEIGHED],
+    table: Floats | None,
+) -> _GaussianSums | None: ...
+@overload
+def gaussian_pass(
+    values: _Numbers,
+    weights: _Numbers | None,
+    means: Floats,
+    factors: Floats,
+    offsets: Floats,
     stage: int,
-    table: _Array | None,
-) -> Any: ...
-def responsibilities(scores: _Array) -> _Array: ...
+    table: Floats | None,
+) -> _GaussianSums | tuple[()] | None: ...
+def responsibilities(scores: Floats) -> Floats: ...
 def fill_gaussian(
-    x: _Array, mean: _Array, precision: _Array, weights: _Array | None
-) -> tuple[_Array, _Array]: ...
+    x: Floats, mean: Floats, precision: Floats, weights: Floats | None
+) -> tuple[Floats, Floats]: ...
 def forward_backward(
-    table: _Array,
-    edges: _Array,
-    initial: _Array,
-    transition: _Array,
-    weights: _Array | None,
-    steps: _Array | None,
-) -> tuple[_Array, _Array]: ...
+    table: Floats,
+    edges: _Edges,
+    initial: Floats,
+    transition: Floats,
+    weights: Floats | None,
+    steps: Floats | None,
+) -> tuple[Floats, Floats]: ...
 def smooth_windows(
-    scores: _Array, windows: _Array, weights: _Array, initial: _Array, transition: _Array, lend: Any
-) -> tuple[float, _Array, _Array, _Array] | None: ...
+    scores: Floats,
+    windows: _Edges,
+    weights: Floats,
+    initial: Floats,
+    transition: Floats,
+    lend: Callable[[int], Floats],
+) -> tuple[float, Floats, Floats, Floats] | None: ...
 def least_fill_order(
-    edges: _Array, neighbours: _Array, cards: _Array, weighted: bool, noise: _Array, limit: float
-) -> _Array: ...
-def viterbi(table: _Array, edges: _Array, initial: _Array, transition: _Array) -> _Array: ...
-def walk_chain(cumulative: _Array, uniforms: _Array, edges: _Array) -> _Array: ...
+    edges: _Edges, neighbours: Codes, cards: Floats, weighted: bool, noise: Floats, limit: float
+) -> Codes: ...
+def viterbi(table: Floats, edges: _Edges, initial: Floats, transition: Floats) -> Ints: ...
+def walk_chain(cumulative: Floats, uniforms: Floats, edges: _Edges) -> Ints: ...
 def ancestral(
-    graph: Factors, cumulative: _Array, order: _Array, rows: _Array, seeds: _Array
+    graph: Factors, cumulative: Floats, order: Codes, rows: Codes, seeds: _Words
 ) -> None: ...

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Array, AxisIndex, Codes, Floats, Ints
 from expfam.data.block import Block
 from expfam.data.labels import ABSENT, as_list, concatenated, encode, object_array, positions
 from expfam.data.limits import require_memory
@@ -26,11 +26,13 @@ def _require_table(n_groups: int, n_labels: int, max_memory: float) -> None:
 
 @dataclass(eq=False)
 class Counts(Summary):
-    tally: np.ndarray
-    labels: np.ndarray
-    counts: np.ndarray  # shape (*batch, labels)
+    """The total weight of each label in each group."""
+
+    tally: Floats
+    labels: Array
+    counts: Floats  # shape (*batch, labels)
     declared: bool  # whether the labels and their order were given rather than found
-    unlisted: Any = 0  # the weight of the labels that `over` left out
+    unlisted: Floats | float = 0  # the weight of the labels that `over` left out
 
     @classmethod
     def of(cls, block: Block, states: Sequence[Hashable] | None) -> Counts:
@@ -40,13 +42,14 @@ class Counts(Summary):
         missing = codes == ABSENT
         if states is not None:
             labels, codes = object_array(states), found.recoded(positions(as_list(labels), states))
-        _require_table(block.n_groups, len(labels) + 1, block.max_memory)
         # One more cell in each group catches the rows that are left out.
-        cells = np.add(codes, 1, dtype=np.int32)
+        width = len(labels) + 1
+        _require_table(block.n_groups, width, block.max_memory)
+        cells: Codes | Ints = np.add(codes, 1, dtype=np.int32)
         if block.n_groups > 1:
-            cells = cells + block.row_codes() * np.int64(len(labels) + 1)
-        counts = np.bincount(cells, block.weights, block.n_groups * (len(labels) + 1))
-        counts = counts.reshape(block.n_groups, -1)[:, 1:].astype(np.float64)
+            cells = cells + block.row_codes() * np.int64(width)
+        sums = np.bincount(cells, block.weights, block.n_groups * width)
+        counts = sums.reshape(block.n_groups, -1)[:, 1:].astype(np.float64)
         tally = np.zeros((3, block.n_groups))
         if codes.min(initial=0) == ABSENT:
             tally = block.tally(missing, (codes == ABSENT) & ~missing)
@@ -56,9 +59,10 @@ class Counts(Summary):
     def over(self, states: Sequence[Hashable]) -> Counts:
         """The counts of these states in their order."""
         places = positions(states, as_list(self.labels))
+        seen = places != ABSENT
         counts = np.zeros((*self.counts.shape[:-1], len(places)))
-        counts[..., places != ABSENT] = self.counts[..., places[places != ABSENT]]
-        unlisted = np.delete(self.counts, places[places != ABSENT], axis=-1).sum(axis=-1)
+        counts[..., seen] = self.counts[..., places[seen]]
+        unlisted = np.delete(self.counts, places[seen], axis=-1).sum(axis=-1)
         return Counts(self.tally, object_array(states), counts, True, unlisted)
 
     @classmethod
@@ -76,9 +80,9 @@ class Counts(Summary):
             start = stop
         return cls(join_tallies(parts), labels, counts, parts[ranked[0]].declared)
 
-    def pool(self, codes: np.ndarray, n_groups: int) -> Counts:
+    def pool(self, codes: Codes, n_groups: int) -> Counts:
         counts = kernels.group_sums(self.counts, None, codes, n_groups)
         return Counts(pool_tally(self.tally, codes, n_groups), self.labels, counts, self.declared)
 
-    def take(self, *index: Any) -> Counts:
+    def take(self, *index: AxisIndex) -> Counts:
         return Counts(self.tally[:, *index], self.labels, self.counts[index], self.declared)

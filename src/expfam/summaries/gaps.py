@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Array, AxisIndex, Bools, Codes, Floats
 from expfam.data.block import Block
 from expfam.data.support import Support
 from expfam.summaries.base import Summary
@@ -16,9 +16,14 @@ Gap = kernels.Gap
 
 
 class Gaps(Summary):
-    """The kinds, and what `gap` and `extra` hold for each, are listed in gap_terms.pxi."""
+    """A mean and a measure of spread, in a form that merges without cancellation.
 
-    def __init__(self, kind: int, table: np.ndarray, by_column: bool = False) -> None:
+    The kinds, and what `gap` and `extra` hold for each, are listed in gap_terms.pxi. The rows of
+    `table` are the tally, centre, offset, gap and extra. With `by_column`, it has a last axis over
+    the columns of the data.
+    """
+
+    def __init__(self, kind: int, table: Floats, by_column: bool = False) -> None:
         # A plain int, so that a pickle does not name the build that made it.
         self.kind, self.table, self.by_column = int(kind), table, by_column
         self.tally = table[:3]
@@ -27,7 +32,7 @@ class Gaps(Summary):
             self.tally[1] = table[1].sum(axis=-1)
 
     @classmethod
-    def of(cls, kind: int, block: Block, support: Support, values: Any = None) -> Gaps:
+    def of(cls, kind: int, block: Block, support: Support, values: Array | None = None) -> Gaps:
         """Of the block's values, or of others in their place."""
         values = block.data.numbers() if values is None else values
         table = kernels.gaps(
@@ -36,7 +41,7 @@ class Gaps(Summary):
         return cls(kind, table)
 
     @classmethod
-    def of_columns(cls, kind: int, block: Block, support: Support, columns: np.ndarray) -> Gaps:
+    def of_columns(cls, kind: int, block: Block, support: Support, columns: Array) -> Gaps:
         """Of each row of `columns`, which all are missing or bad in the same places."""
         width, n_groups = len(columns), block.n_groups
         weights = None if block.weights is None else np.tile(block.weights, width)
@@ -46,46 +51,54 @@ class Gaps(Summary):
         table = kernels.gaps(
             kind, columns.reshape(-1), weights, codes, width * n_groups, support.bounds
         )
-        return cls(kind, table.reshape(-1, width, n_groups).swapaxes(1, 2), True)
+        return cls(kind, table.reshape(-1, width, n_groups).swapaxes(1, 2), by_column=True)
 
     @property
-    def centre(self) -> Any:
+    def centre(self) -> Floats:
         """The mean, rounded."""
-        return self.table[3]
+        centre: Floats = self.table[3]
+        return centre
 
     @property
-    def offset(self) -> Any:
+    def offset(self) -> Floats:
         """What the rounding of the centre left out."""
-        return self.table[4]
+        offset: Floats = self.table[4]
+        return offset
 
     @property
-    def gap(self) -> Any:
-        return self.table[5]
+    def gap(self) -> Floats:
+        """The spread about the mean, as this kind measures it."""
+        gap: Floats = self.table[5]
+        return gap
 
     @property
-    def extra(self) -> Any:
-        return self.table[6]
+    def extra(self) -> Floats:
+        """A second figure, for the kinds that have one."""
+        extra: Floats = self.table[6]
+        return extra
 
-    def mean_less(self, value: Any) -> Any:
+    def mean_less(self, value: Floats | float) -> Floats:
+        """The mean minus `value`, with the digits that the centre alone would lose."""
         return (self.centre - value) + self.offset
 
     @property
-    def overflowed(self) -> Any:
-        lost = ~np.isfinite(self.table).all(axis=0)
-        return lost.any(axis=-1) if self.by_column else lost
+    def overflowed(self) -> Bools:
+        axes = (0, -1) if self.by_column else 0
+        finite: Bools = np.logical_and.reduce(np.isfinite(self.table), axis=axes)
+        return ~finite
 
     @classmethod
     def join(cls, parts: Sequence[Gaps], max_memory: float) -> Gaps:
         table = np.concatenate([part.table for part in parts], axis=1)
         return cls(parts[0].kind, table, parts[0].by_column)
 
-    def pool(self, codes: np.ndarray, n_groups: int) -> Gaps:
+    def pool(self, codes: Codes, n_groups: int) -> Gaps:
         if not self.by_column:
             return Gaps(self.kind, kernels.pool_gaps(self.kind, self.table, codes, n_groups))
         rows, _, width = self.table.shape
         codes = (codes[:, None] * width + np.arange(width, dtype=np.int32)).reshape(-1)
         table = kernels.pool_gaps(self.kind, self.table.reshape(rows, -1), codes, n_groups * width)
-        return Gaps(self.kind, table.reshape(rows, n_groups, width), True)
+        return Gaps(self.kind, table.reshape(rows, n_groups, width), by_column=True)
 
-    def take(self, *index: Any) -> Gaps:
+    def take(self, *index: AxisIndex) -> Gaps:
         return Gaps(self.kind, self.table[:, *index], self.by_column)

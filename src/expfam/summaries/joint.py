@@ -5,39 +5,45 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
-from typing import Any
 
-import numpy as np
-
-from expfam.summaries.base import Summary, join_tallies, pool_tally
+from expfam._types import AxisIndex, Bools, Codes, Floats
+from expfam.summaries.base import S, Summary, join_tallies, pool_tally
 
 
 class Joint(Summary):
-    """The tally is that of the first part, unless one is given."""
+    """Several summaries as one. The tally is that of the first part, unless one is given."""
 
-    def __init__(self, parts: Sequence[Summary], tally: np.ndarray | None = None) -> None:
-        self.parts: tuple[Any, ...] = tuple(parts)
+    def __init__(self, parts: Sequence[Summary], tally: Floats | None = None) -> None:
+        self.parts: tuple[Summary, ...] = tuple(parts)
         self.tally = parts[0].tally.copy() if tally is None else tally
+
+    def part(self, index: int, kind: type[S]) -> S:
+        """The part at `index`, which the caller knows to be of this class."""
+        part = self.parts[index]
+        if not isinstance(part, kind):
+            raise TypeError(f"Part {index} is {type(part).__name__}, not {kind.__name__}")
+        return part
 
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.parts)
 
     @property
-    def overflowed(self) -> Any:
+    def overflowed(self) -> Bools:
         return reduce(or_, (part.overflowed for part in self.parts))
 
     @classmethod
     def join(cls, parts: Sequence[Joint], max_memory: float) -> Joint:
-        alike = zip(*(part.parts for part in parts), strict=True)
-        return cls([same[0].join(same, max_memory) for same in alike], join_tallies(parts))
+        by_position = zip(*(joint.parts for joint in parts), strict=True)
+        joined = [alike[0].join(alike, max_memory) for alike in by_position]
+        return cls(joined, join_tallies(parts))
 
-    def pool(self, codes: np.ndarray, n_groups: int) -> Joint:
+    def pool(self, codes: Codes, n_groups: int) -> Joint:
         parts = [part.pool(codes, n_groups) for part in self.parts]
         return Joint(parts, pool_tally(self.tally, codes, n_groups))
 
     def as_batch(self) -> Joint:
         return Joint([part.as_batch() for part in self.parts], self.tally[:, None])
 
-    def take(self, *index: Any) -> Joint:
+    def take(self, *index: AxisIndex) -> Joint:
         return Joint([part.take(*index) for part in self.parts], self.tally[:, *index])

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Array, AxisIndex, Bools, Codes, Floats
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.limits import require_memory
@@ -18,15 +18,16 @@ from expfam.summaries.base import Summary, join_tallies, pool_tally
 
 @dataclass(eq=False)
 class Scatter(Summary):
-    """A row that is only partly missing counts as bad."""
+    """Each group's mean and covariance. A row that is only partly missing counts as bad."""
 
-    tally: np.ndarray
-    centre: np.ndarray  # the mean is centre + offset
-    offset: np.ndarray
-    cov: np.ndarray
+    tally: Floats
+    centre: Floats  # the mean is centre + offset
+    offset: Floats
+    cov: Floats
 
     @classmethod
     def of(cls, block: Block) -> Scatter:
+        """Of the block's rows."""
         width = block.data.shape[1]
         require_memory(
             8 * (block.n_groups + 1) * width**2,
@@ -38,31 +39,37 @@ class Scatter(Summary):
 
     @classmethod
     def _of_rows(
-        cls, rows: Any, weights: Any, codes: Any, n_groups: int, offsets: Any = None
+        cls,
+        rows: Array,
+        weights: Array | None,
+        codes: Codes | None,
+        n_groups: int,
+        offsets: Floats | None = None,
     ) -> Scatter:
+        """Of rows + offsets. Without `codes`, the groups are equal runs of rows."""
         if codes is None:
             edges = np.arange(n_groups + 1) * (len(rows) // n_groups)
         else:
             order, edges = kernels.group_order(codes, n_groups)
-            rows, weights, offsets = (
-                None if part is None else part.take(order, axis=0)
-                for part in (rows, weights, offsets)
-            )
+            rows = rows.take(order, axis=0)
+            weights = None if weights is None else weights.take(order, axis=0)
+            offsets = None if offsets is None else offsets.take(order, axis=0)
         with serial_blas if rows.shape[1] > kernels.WIDEST_WITHOUT_BLAS else nullcontext():
             return cls(*kernels.scatter(rows, weights, edges, offsets))
 
     @property
-    def overflowed(self) -> Any:
+    def overflowed(self) -> Bools:
         variances = np.diagonal(self.cov, axis1=-2, axis2=-1)
-        faint = (variances != 0) & (np.abs(variances) < 1e-290)
-        return (faint | ~np.isfinite(variances)).any(axis=-1)
+        underflowed = (variances != 0) & (np.abs(variances) < 1e-290)
+        out_of_range: Bools = (underflowed | ~np.isfinite(variances)).any(axis=-1)
+        return out_of_range
 
     @classmethod
     def join(cls, parts: Sequence[Scatter], max_memory: float) -> Scatter:
         fields = zip(*((part.centre, part.offset, part.cov) for part in parts), strict=True)
         return cls(join_tallies(parts), *map(np.concatenate, fields))
 
-    def pool(self, codes: np.ndarray, n_groups: int) -> Scatter:
+    def pool(self, codes: Codes, n_groups: int) -> Scatter:
         # The covariance of the groups' means, plus the mean of their covariances.
         pooled = self._of_rows(self.centre, self.n, codes, n_groups, self.offset)
         pooled.tally = pool_tally(self.tally, codes, n_groups)
@@ -71,7 +78,7 @@ class Scatter(Summary):
         pooled.cov += within.reshape(pooled.cov.shape)
         return pooled
 
-    def take(self, *index: Any) -> Scatter:
+    def take(self, *index: AxisIndex) -> Scatter:
         return Scatter(
             self.tally[:, *index], self.centre[index], self.offset[index], self.cov[index]
         )
