@@ -12,6 +12,7 @@ import pytest
 from public_calls import BUILT, calls_on, functions, rows_for
 
 import expfam as ef
+from expfam.data.columns import is_chunked
 
 pytestmark = pytest.mark.kernels
 EXTREMES = [np.nan, np.inf, -np.inf, 0, -1, 1e308, -1e308, 5e-324, 2.0**63]
@@ -106,7 +107,7 @@ def used(made):
     """What a call makes must work too."""
     if isinstance(made, ef.Model):
         return made.logpdf(rows_for(made))
-    return ef.Normal().fit(made) if hasattr(made, "_open") else made
+    return ef.Normal().fit(made) if is_chunked(made) else made
 
 
 @pytest.mark.parametrize(("build", "arguments"), BUILT, ids=[build.__name__ for build, _ in BUILT])

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 EXTRAS = {
     "files": "pyarrow openpyxl",
@@ -24,8 +24,8 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def needs(module: str, extra: str) -> Any:
-    """An optional dependency."""
+def needs(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install the extra that has it."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -33,13 +33,14 @@ def needs(module: str, extra: str) -> Any:
 
 
 @contextmanager
-def resumable(latest: Callable[[], Any]) -> Iterator[None]:
+def resumable(latest: Callable[[], object]) -> Iterator[None]:
     """Let Ctrl-C carry the last complete model out of a fit."""
     try:
         yield
     except KeyboardInterrupt as interrupt:
         if (model := latest()) is not None and not hasattr(interrupt, "model"):
-            vars(interrupt)["model"] = model
+            # The exception must stay a plain KeyboardInterrupt, which declares no such attribute.
+            interrupt.model = model  # type: ignore[attr-defined]
             interrupt.add_note("The last complete model is this exception's .model, for start=.")
         raise
 

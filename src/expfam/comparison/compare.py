@@ -176,7 +176,7 @@ def _check_arguments(named: list[tuple[str, Any]], data: Any) -> None:
         raise ValueError("compare needs at least one model")
     if isinstance(data, Stats):
         raise DataError("compare needs the data: each family has statistics of its own")
-    if isinstance(data, Stream) and data._once and len(named) > 1:
+    if isinstance(data, Stream) and data.once and len(named) > 1:
         raise DataError(f"compare takes a pass for each model, but {ONCE}")
     for _, model in named:
         if not isinstance(model, Model):

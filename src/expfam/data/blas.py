@@ -16,6 +16,8 @@ LARGE = 500  # rows of a matrix, from which its factorisation is worth the threa
 
 
 class Library(Protocol):
+    """A BLAS library, as threadpoolctl controls it."""
+
     def get_num_threads(self) -> int: ...
 
     def set_num_threads(self, num_threads: int) -> None: ...
@@ -26,8 +28,8 @@ class SerialBlas(ContextDecorator):
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.users = 0
-        self.limits: list[tuple[Library, int]] = []
+        self.users = 0  # callers that are inside
+        self.limits: list[tuple[Library, int]] = []  # to restore when the last one leaves
 
     @cached_property
     def libraries(self) -> list[Library]:

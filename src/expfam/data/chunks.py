@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from expfam.data.axes import Axes
-from expfam.data.columns import as_data, is_chunked
+from expfam.data.columns import Chunked, as_data, is_chunked
 from expfam.data.groups import is_list_of_columns
 from expfam.data.indexed import BY_POSITION, MOST_KEYS, labelled_keys, row_labels
 from expfam.data.sequences import edges_of
@@ -173,12 +173,20 @@ class Chunks(ABC):
         """Merge work(chunk, workers) of the chunks that have rows, in their order."""
 
 
+class ChunkSource(Chunked, ABC):
+    """A scan or a stream, which each fit opens anew."""
+
+    @abstractmethod
+    def open(self, need: Need, beside: Beside) -> Chunks:
+        """Begin a reading for a model that has this need."""
+
+
 def open_chunks(data: Any, need: Need, **beside: Any) -> Chunks:
     from expfam.data.partitions import Partitions
 
     if hasattr(data, "to_delayed"):
         return Partitions(data, need, beside)
-    return data._open(need, Beside(beside, need.in_sequences))
+    return data.open(need, Beside(beside, need.in_sequences))
 
 
 def chained(parts: list[list[T]]) -> list[T]:

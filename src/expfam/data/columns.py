@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from copy import copy
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Array, Bools, Floats, Ints, Shape
 from expfam.data.indexed import in_one_order, is_data_array, is_pandas
 from expfam.data.labels import (
     ABSENT,
@@ -21,22 +22,22 @@ from expfam.data.labels import (
     as_list,
     concatenated,
     encode,
-    from_dictionary,
-    from_polars,
     narrowed,
     object_array,
 )
+from expfam.data.series import Series, as_narwhals, dictionary_of, labels_of, values_of
 from expfam.errors import DataError
 
-Box = tuple[Any, ...]  # a slice for each leading axis
+# A slice for each leading axis. The first may instead be an array of the numbers of rows.
+Box: TypeAlias = tuple[slice | Ints, ...]
+
 _PLAIN_NUMBERS = {float, np.float64, type(None)}
-_WIDE_NUMBERS = (nw.Decimal, nw.Int128, nw.UInt128)  # with more digits than a float
 
 
 class Data(ABC):
     """An array of any shape, a column of a frame, or a frame."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     name: Hashable = None  # of a column
     names: tuple[Hashable, ...] | None = None  # of a frame's columns
     categories: tuple[Hashable, ...] | None = None  # the labels that the type declares, in order
@@ -48,13 +49,15 @@ class Data(ABC):
         """The part that these slices of the leading axes select."""
 
     @abstractmethod
-    def array(self) -> ArrayData: ...
+    def array(self) -> ArrayData:
+        """The same data as one NumPy array, of their own type."""
 
-    def numbers(self) -> np.ndarray:
+    def numbers(self) -> Array:
         """An array that the kernels can read, with NaN for what is missing."""
         return self.array().numbers()
 
-    def floats(self) -> np.ndarray:
+    def floats(self) -> Floats:
+        """The numbers as float64."""
         return self.numbers().astype(np.float64, copy=False)
 
     def labels(self) -> Encoded:
@@ -62,24 +65,29 @@ class Data(ABC):
         return self.array().labels()
 
     def numbered(self) -> Encoded:
-        """The same, perhaps with labels that do not occur."""
+        """Like `labels`, but it may be quicker, and may list labels that do not occur."""
         return self.labels()
 
-    def missing(self) -> np.ndarray:
+    def missing(self) -> Bools:
+        """Which values are NaN, null or masked."""
         if self.numeric:
-            return np.isnan(self.numbers())
-        return self.labels().codes.reshape(self.shape) == ABSENT
+            is_nan: Bools = np.isnan(self.numbers())
+            return is_nan
+        is_absent: Bools = self.labels().codes.reshape(self.shape) == ABSENT
+        return is_absent
 
     def column(self, position: int) -> Data:
+        """The values at one place of the last axis."""
         return self.array().column(position)
 
     def prepared(self) -> Data:
-        """The same, in a form that is cheap to read again and to take rows from."""
+        """The same data, in a form that is cheap to read again and to take rows from."""
         if self.numeric or len(self.shape) > 1:
             return self.array()
         return CodedData(self.labels(), self.categories, self.name)
 
-    def take(self, rows: np.ndarray) -> Data:
+    def take(self, rows: Ints) -> Data:
+        """The rows with these numbers."""
         return self.box((rows,)).prepared()
 
     def followed_by(self, others: Sequence[Data]) -> Data:
@@ -89,27 +97,36 @@ class Data(ABC):
         if numeric or len(self.shape) > 1:
             arrays = [part.array() for part in parts]
             values = np.concatenate([a.values for a in arrays], dtype=None if numeric else object)
-            masks = [np.zeros(a.shape, bool) if a.mask is None else a.mask for a in arrays]
+            masks = [array.full_mask() for array in arrays]
             return ArrayData(values, np.concatenate(masks) if any(map(np.any, masks)) else None)
-        found = [part.numbered() for part in parts]
-        labels, places = encode(concatenated([each.labels for each in found]))
-        ends = np.cumsum([len(each.labels) for each in found])[:-1]
-        codes = [each.recoded(own) for each, own in zip(found, np.split(places, ends), strict=True)]
-        same = all(part.categories == self.categories for part in others)
-        return CodedData(
-            Encoded(labels, np.concatenate(codes)), self.categories if same else None, self.name
-        )
+        encoded = [part.numbered() for part in parts]
+        labels, new_codes = encode(concatenated([part.labels for part in encoded]))
+        ends = np.cumsum([len(part.labels) for part in encoded])[:-1]
+        pairs = zip(encoded, np.split(new_codes, ends), strict=True)
+        codes = np.concatenate([part.recoded(own_codes) for part, own_codes in pairs])
+        same_categories = all(part.categories == self.categories for part in others)
+        categories = self.categories if same_categories else None
+        return CodedData(Encoded(labels, codes), categories, self.name)
 
 
 class ArrayData(Data):
-    def __init__(self, values: np.ndarray, mask: np.ndarray | None = None) -> None:
-        self.values, self.mask, self.shape = values, mask, values.shape
+    """A NumPy array, perhaps with a mask that is True where a value is missing."""
+
+    def __init__(self, values: Array, mask: Bools | None = None) -> None:
+        self.values = values
+        self.mask = mask
+        self.shape = values.shape
         self.numeric = values.dtype.kind in "fiub"
         self.in_place = mask is None and kernels.readable(values)
 
-    def map(self, rearrange: Any) -> ArrayData:
+    def map(self, rearrange: Callable[[Array], Array]) -> ArrayData:
+        """With the values and the mask rearranged alike."""
         mask = None if self.mask is None else rearrange(self.mask)
         return ArrayData(rearrange(self.values), mask)
+
+    def full_mask(self) -> Bools:
+        """The mask, which is all False where there is none."""
+        return np.zeros(self.shape, bool) if self.mask is None else self.mask
 
     def box(self, index: Box) -> ArrayData:
         return self.map(lambda values: values[index])
@@ -124,54 +141,58 @@ class ArrayData(Data):
         flat = self.map(lambda values: values.reshape(-1))
         return encode(flat.values, flat.mask)
 
-    def numbers(self) -> np.ndarray:
+    def numbers(self) -> Array:
         if self.in_place:
             return self.values
-        if not self.numeric and not (
-            self.values.dtype == object and set(map(type, self.values.flat)) <= _PLAIN_NUMBERS
-        ):
-            labels, codes = self.labels()
-            values = [_number(label) for label in as_list(labels)]
-            return np.array([*values, np.nan])[codes].reshape(self.shape)
-        copy = self.values.astype(np.float64)
-        if self.mask is not None:
-            np.putmask(copy, self.mask, np.nan)
-        return copy
+        if self.numeric or self._holds_plain_numbers():
+            floats = self.values.astype(np.float64)
+            if self.mask is not None:
+                np.putmask(floats, self.mask, np.nan)
+            return floats
+        labels, codes = self.labels()
+        # The code of a missing value, -1, picks the NaN at the end.
+        by_code: Floats = np.array([*map(_as_float, as_list(labels)), np.nan])
+        return by_code[codes].reshape(self.shape)
+
+    def _holds_plain_numbers(self) -> bool:
+        """Whether it holds only objects that NumPy converts rightly: floats and None."""
+        return self.values.dtype == object and set(map(type, self.values.flat)) <= _PLAIN_NUMBERS
 
 
 class CodedData(Data):
     """A column of labels that are already numbered. Some of them may not occur."""
 
-    def __init__(self, coded: Encoded, categories: Any, name: Hashable) -> None:
+    def __init__(
+        self, coded: Encoded, categories: tuple[Hashable, ...] | None, name: Hashable
+    ) -> None:
         self.coded = coded
         self.categories = categories
         self.name = name
         self.shape = coded.codes.shape
 
     def box(self, index: Box) -> CodedData:
-        return CodedData(
-            Encoded(self.coded.labels, self.coded.codes[index]), self.categories, self.name
-        )
+        coded = Encoded(self.coded.labels, self.coded.codes[index])
+        return CodedData(coded, self.categories, self.name)
 
     def array(self) -> ArrayData:
-        labels, codes = self.coded
-        return ArrayData(labels[codes] if len(labels) else np.zeros(len(codes)), codes == ABSENT)
+        return ArrayData(*self.coded.decoded())
 
     def labels(self) -> Encoded:
-        used, codes = encode(self.coded.codes, self.coded.codes == ABSENT)
+        used, codes = encode(self.coded.codes, self.missing())
         return Encoded(self.coded.labels[used], codes)
 
     def numbered(self) -> Encoded:
         return self.coded
 
-    def missing(self) -> np.ndarray:
-        return self.coded.codes == ABSENT
+    def missing(self) -> Bools:
+        missing: Bools = self.coded.codes == ABSENT
+        return missing
 
     def prepared(self) -> Data:
         return self
 
 
-def _number(value: Any) -> float:
+def _as_float(value: object) -> float:
     if isinstance(value, Real | Decimal) and not isinstance(value, np.timedelta64):
         try:
             return float(value)
@@ -180,93 +201,40 @@ def _number(value: Any) -> float:
     raise DataError(f"Expected real numbers, but found {value!r} ({type(value).__name__})")
 
 
-def _shortest(number: Decimal | int) -> Decimal | float:
-    """The same label in every block: the float that prints as it, if there is one."""
-    if number == int(number):
-        return int(number)
-    return float(number) if Decimal(repr(float(number))) == number else number
-
-
 class SeriesData(Data):
     """A pandas, Polars or Arrow column that is not a plain NumPy array."""
 
-    def __init__(self, series: nw.Series[Any]) -> None:
-        self.series, self.shape, self.name = series, (len(series),), series.name
-        self.dtype: Any = series.dtype
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        self.shape = (len(series),)
+        self.name = series.name
+        self.dtype = series.dtype
         self.numeric = self.dtype.is_numeric() or self.dtype == nw.Boolean
         if isinstance(self.dtype, nw.Enum):
             self.categories = tuple(self.dtype.categories)
 
     def box(self, index: Box) -> SeriesData:
-        part = object.__new__(SeriesData)
         rows = index[0]
         if isinstance(rows, slice):  # narwhals takes no NumPy integers there
             rows = slice(*rows.indices(self.shape[0])[:2])
-        series = self.series[rows]
-        vars(part).update(vars(self), series=series, shape=(len(series),))
+        part = copy(self)  # so that the type and the categories are not worked out again
+        part.series = self.series[rows]
+        part.shape = (len(part.series),)
         return part
 
-    def _is_text(self) -> bool:
-        return self.dtype in (nw.String, nw.Categorical, nw.Enum)
-
-    def _is_zoned(self) -> bool:
-        return getattr(self.dtype, "time_zone", None) is not None
-
     def array(self) -> ArrayData:
-        series = self.series
-        if self._is_text() or self._is_zoned():
-            return CodedData(self.labels(), None, None).array()
-        if self.dtype in _WIDE_NUMBERS:
-            return SeriesData(series.cast(nw.Float64)).array()
-        if (self.dtype.is_integer() or self.dtype == nw.Boolean) and series.null_count():
-            # Filled, so that the values keep their type.
-            blank = False if self.dtype == nw.Boolean else 0
-            return ArrayData(series.fill_null(blank).to_numpy(), series.is_null().to_numpy())
-        return ArrayData(series.to_numpy())
-
-    def numbered(self) -> Encoded:
-        if self._is_text() and self.series.implementation.is_pyarrow():
-            found = from_dictionary(self.series.to_native().combine_chunks().dictionary_encode())
-            return found or self.labels()
-        return self.labels()
+        return ArrayData(*values_of(self.series, self.dtype))
 
     def labels(self) -> Encoded:
-        if self.dtype in _WIDE_NUMBERS:
-            return self._exact_labels()
-        if self._is_zoned():
-            in_utc = self.series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            return self._labelled(SeriesData(in_utc))
-        if not self._is_text():
-            return self.array().labels()
-        # The frame's own library numbers its strings, with no Python object for each row.
-        native, implementation = self.series.to_native(), self.series.implementation
-        if implementation.is_pandas():
-            codes, labels = native.factorize()
-            return Encoded(narrowed(object_array(labels.tolist())), codes.astype(np.int32))
-        if implementation.is_polars():
-            return from_polars(native)
-        native = native.combine_chunks().dictionary_encode()
-        return self._labelled(SeriesData(_as_narwhals(native.indices)))
+        return labels_of(self.series, self.dtype)
 
-    def _exact_labels(self) -> Encoded:
-        """As floats, but for the numbers that a float would round into each other."""
-        rounded = self.array()
-        scale = 10.0 ** (getattr(self.dtype, "scale", 0) or 0)
-        if not (np.abs(rounded.values) * scale >= 1e15).any():
-            return rounded.labels()
-        labels, codes = encode(object_array(self.series.to_list()))
-        return Encoded(narrowed(object_array(map(_shortest, labels.tolist()))), codes)
-
-    def _labelled(self, numbered: SeriesData) -> Encoded:
-        """This column's own values as labels, given a column that is equal where it is."""
-        used, codes = numbered.labels()
-        rows = np.zeros(len(used) + 1, np.int64)
-        rows[codes] = np.arange(len(codes))
-        labels = self.series[rows[:-1]].to_list() if len(used) else []
-        return Encoded(narrowed(object_array(labels)), codes)
+    def numbered(self) -> Encoded:
+        return dictionary_of(self.series, self.dtype) or self.labels()
 
 
 class FrameData(Data):
+    """Named columns of one length, each of its own type."""
+
     def __init__(self, names: Sequence[Hashable], columns: Sequence[Data]) -> None:
         shapes = {column.shape for column in columns}
         if len(shapes) != 1 or len(next(iter(shapes))) != 1:
@@ -279,6 +247,7 @@ class FrameData(Data):
 
     def box(self, index: Box) -> FrameData:
         chosen = index[1] if len(index) > 1 else slice(None)
+        assert isinstance(chosen, slice)
         return FrameData(self.names[chosen], [part.box(index[:1]) for part in self.columns[chosen]])
 
     def column(self, position: int) -> Data:
@@ -287,10 +256,11 @@ class FrameData(Data):
     def prepared(self) -> FrameData:
         return FrameData(self.names, [column.prepared() for column in self.columns])
 
-    def missing(self) -> np.ndarray:
+    def missing(self) -> Bools:
         return np.column_stack([column.missing() for column in self.columns])
 
     def select(self, names: Sequence[Hashable]) -> FrameData:
+        """These columns, in this order."""
         by_name = dict(zip(self.names, self.columns, strict=True))
         for name in names:
             if name not in by_name:
@@ -298,16 +268,20 @@ class FrameData(Data):
         return FrameData(names, [by_name[name] for name in names])
 
     def followed_by(self, others: Sequence[Data]) -> FrameData:
-        each = enumerate(self.columns)
-        return FrameData(self.names, [joined([c, *(o.column(j) for o in others)]) for j, c in each])
+        columns = [
+            column.followed_by([other.column(position) for other in others])
+            for position, column in enumerate(self.columns)
+        ]
+        return FrameData(self.names, columns)
 
     def without(self, names: Sequence[Hashable]) -> FrameData:
+        """The other columns. These must all be present."""
         if not names:
             return self
         taken = self.select(names).names
         return self.select([name for name in self.names if name not in taken])
 
-    def numbers(self) -> np.ndarray:
+    def numbers(self) -> Array:
         stacked = np.empty(self.shape[::-1])
         for row, name, column in zip(stacked, self.names, self.columns, strict=True):
             try:
@@ -320,48 +294,40 @@ class FrameData(Data):
         parts = [column.array() for column in self.columns]
         kinds = {part.values.dtype.kind for part in parts}
         values = [part.values if len(kinds) == 1 else part.values.astype(object) for part in parts]
-        masks = [np.zeros(self.shape[0], bool) if p.mask is None else p.mask for p in parts]
+        masks = [part.full_mask() for part in parts]
         return ArrayData(np.stack(values).T, np.stack(masks).T)
 
 
 def joined(parts: Sequence[Data]) -> Data:
+    """A copy of the rows of each part in turn."""
     return parts[0].followed_by(parts[1:])
 
 
-def is_chunked(data: Any) -> bool:
+class Chunked:
+    """Marks the package's own data that are not in memory: scans and streams."""
+
+
+def is_dask(data: object) -> bool:
+    """Whether it is a Dask array, series or frame."""
+    return hasattr(type(data), "to_delayed")
+
+
+def is_chunked(data: object) -> bool:
     """Whether it is a scan, a stream or a Dask collection."""
-    return type(data) is not np.ndarray and (
-        hasattr(type(data), "_open") or hasattr(type(data), "to_delayed")
-    )
+    return type(data) is not np.ndarray and (isinstance(data, Chunked) or is_dask(data))
 
 
-def _as_narwhals(data: Any) -> Any:
-    """A narwhals series or frame, or the object itself if it is neither."""
-    if (pyarrow := sys.modules.get("pyarrow")) and type(data).__module__ == "pyarrow.lib":
-        # pyarrow imports pandas at first use. In a worker, others would see it half imported.
-        pyarrow.array([])
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
-        data = pandas.Series(data, copy=False)
-    elif pyarrow and isinstance(data, pyarrow.Array):
-        data = pyarrow.chunked_array([data])
-    elif pyarrow and isinstance(data, pyarrow.RecordBatch):
-        data = pyarrow.Table.from_batches([data])
-    try:
-        return nw.from_native(data, allow_series=True, pass_through=True)
-    except nw.exceptions.DuplicateError as error:
-        raise DataError(f"Columns need distinct names. {error}") from None
-
-
-def _from_series(series: Any) -> Data:
+def _from_series(series: Series) -> Data:
     native = series.to_native()
     if series.implementation.is_pyarrow() and native.type == "string_view":
         # Polars exports its text so, and Arrow can select no rows from it.
-        return SeriesData(_as_narwhals(native.cast("large_string")).alias(series.name))
-    if series.implementation.is_pandas() and native.dtype == "category":
+        return SeriesData(as_narwhals(native.cast("large_string")).alias(series.name))
+    if not series.implementation.is_pandas():
+        return SeriesData(series)
+    if native.dtype == "category":
         labels = narrowed(object_array(native.array.categories.tolist()))
         return CodedData(Encoded(labels, native.array.codes), tuple(as_list(labels)), native.name)
-    if not (series.implementation.is_pandas() and isinstance(native.dtype, np.dtype)):
+    if not isinstance(native.dtype, np.dtype):
         return SeriesData(series)
     data = ArrayData(native.to_numpy())
     data.name = native.name
@@ -416,7 +382,12 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
         )
     if isinstance(data, str | os.PathLike) and os.path.isfile(data) and not tuples_are_labels:
         raise DataError(f"To read the file, pass scan({os.fspath(data)!r})")
-    wrapped = _as_narwhals(data)
+    return _from_other_library(data)
+
+
+def _from_other_library(data: Any) -> Data:
+    """A column or a frame that narwhals knows, or else whatever NumPy can make an array of."""
+    wrapped = as_narwhals(data)
     if isinstance(wrapped, nw.Series):
         return _from_series(wrapped)
     if isinstance(wrapped, nw.DataFrame):

@@ -1,29 +1,44 @@
 """Labels of any hashable type, numbered and ordered."""
 
+from __future__ import annotations
+
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from expfam._build import kernels
+from expfam._types import Array, Bools, Codes, Ints
 from expfam.errors import DataError
 
-ABSENT = -1
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+ABSENT = -1  # the code of a missing value, and the place of a label that is not found
 
 
 class Encoded(NamedTuple):
     """Row i holds labels[codes[i]], or is missing where its code is ABSENT."""
 
-    labels: np.ndarray
-    codes: np.ndarray
+    labels: Array
+    codes: Codes
 
-    def recoded(self, new_codes: Any, absent: int = ABSENT) -> np.ndarray:
+    def recoded(self, new_codes: ArrayLike, absent: int = ABSENT) -> Codes:
         """Each row's code in another numbering, given the new code of each label."""
-        return np.append(np.asarray(new_codes, np.int32), np.int32(absent))[self.codes]
+        by_old_code: Codes = np.append(np.asarray(new_codes, np.int32), np.int32(absent))
+        return by_old_code[self.codes]
+
+    def decoded(self) -> tuple[Array, Bools]:
+        """Each row's label, and a mask of the missing rows, whose labels mean nothing."""
+        labels, codes = self
+        values = labels[codes] if len(labels) else np.zeros(len(codes))
+        return values, codes == ABSENT
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
+    """Whether it is None, masked, pandas' NA, NaN or NaT."""
     if value is None or value is np.ma.masked:
         return True
     if value is getattr(sys.modules.get("pandas"), "NA", None):
@@ -31,26 +46,35 @@ def is_missing(value: Any) -> bool:
     return bool(value != value)
 
 
-def object_array(items: Iterable[Any]) -> np.ndarray:
+def object_array(items: Iterable[object]) -> Array:
     """One element for each item, even where the items are tuples."""
     return np.fromiter(items, dtype=object)
 
 
-def plain(label: Any) -> Any:
+def plain(label: Hashable) -> Hashable:
     """A NumPy scalar as Python's own, so that a label is the same from every container."""
     if isinstance(label, np.datetime64 | np.timedelta64):
-        exact = label
-        if isinstance(label.item(), int):
-            exact = label.astype(f"{label.dtype.kind}8[us]")
-        return exact.item() if exact == label and not isinstance(exact.item(), int) else label
+        return _plain_time(label)
     return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
 
 
-def as_list(labels: np.ndarray) -> list[Any]:
+def _plain_time(time: np.datetime64 | np.timedelta64) -> Hashable:
+    """Python's own date, time or duration, where that can hold it exactly."""
+    rounded = time
+    # For a unit finer than Python's microsecond, item() gives a bare count.
+    if isinstance(time.item(), int):
+        rounded = time.astype(f"{time.dtype.kind}8[us]")
+    if rounded == time and not isinstance(rounded.item(), int):
+        return rounded.item()
+    return time
+
+
+def as_list(labels: Array) -> list[Hashable]:
+    """The labels as Python's own objects."""
     return list(map(plain, labels)) if labels.dtype.kind in "mM" else labels.tolist()
 
 
-def narrowed(labels: np.ndarray) -> np.ndarray:
+def narrowed(labels: Array) -> Array:
     """Object labels as numbers, where they are all numbers of one type."""
     if labels.dtype == object:
         labels = object_array(map(plain, labels))
@@ -60,8 +84,11 @@ def narrowed(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
-def distinct(values: np.ndarray) -> Encoded:
-    """Integers of a short span come out sorted, and other values as they first appear."""
+def distinct(values: Array) -> Encoded:
+    """The distinct values, with the missing ones among them, and each row's code.
+
+    Integers of a short span come out sorted, and other values as they first appear.
+    """
     if values.dtype == object and any(isinstance(v, np.datetime64) for v in values[:1]):
         values = object_array(map(plain, values))
     if values.dtype.kind in "iub" and len(values) and kernels.readable(values):
@@ -73,7 +100,8 @@ def distinct(values: np.ndarray) -> Encoded:
     return Encoded(values[firsts], codes)
 
 
-def _first_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _first_rows(values: Array) -> tuple[Codes, Codes]:
+    """The row in which each distinct value first appears, and each row's code."""
     kind = values.dtype.kind
     if kind == "f" and values.itemsize <= 8:
         return kernels.encode_records(values + 0.0)  # -0.0 becomes 0.0
@@ -85,22 +113,25 @@ def _first_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise DataError(f"Labels must be hashable: {error}") from None
 
 
-def paired(first: np.ndarray, second: np.ndarray, n_second: int) -> tuple[np.ndarray, ...]:
+def paired(first: Array, second: Array, n_second: int) -> tuple[Ints, Ints, Codes]:
     """The two codes of each distinct pair, and the code of every row's pair."""
     pairs, codes = distinct(first.astype(np.int64) * n_second + second)
-    return *np.divmod(pairs, max(n_second, 1)), codes
+    of_first, of_second = np.divmod(pairs, max(n_second, 1))
+    return of_first, of_second, codes
 
 
-def encode(values: np.ndarray, mask: np.ndarray | None = None) -> Encoded:
+def encode(values: Array, mask: Bools | None = None) -> Encoded:
+    """Number the labels of a flat array. Missing and masked values get the code ABSENT."""
     if mask is not None and mask.any():
         present = encode(values[~mask])
         codes = np.full(len(values), ABSENT, np.int32)
         codes[~mask] = present.codes
         return Encoded(present.labels, codes)
-    return _less_missing(*distinct(values))
+    return without_missing(*distinct(values))
 
 
-def _less_missing(labels: np.ndarray, codes: np.ndarray) -> Encoded:
+def without_missing(labels: Array, codes: Codes) -> Encoded:
+    """Drop the labels that stand for a missing value, and give their rows the code ABSENT."""
     if labels.dtype.kind in "OT":
         labels = labels.astype(object)
         if set(map(type, labels)) == {str}:
@@ -114,7 +145,7 @@ def _less_missing(labels: np.ndarray, codes: np.ndarray) -> Encoded:
     return Encoded(narrowed(labels), codes)
 
 
-def from_dictionary(array: Any) -> Encoded | None:
+def from_dictionary(array: pa.DictionaryArray) -> Encoded | None:
     """An Arrow dictionary array of text as it is numbered; None unless its labels are few."""
     if len(array.dictionary) > 256 + len(array) // 16:
         return None
@@ -123,32 +154,19 @@ def from_dictionary(array: Any) -> Encoded | None:
         return None
     codes = array.indices.cast("int32") if array.type.index_type != "int32" else array.indices
     codes = codes.fill_null(ABSENT) if codes.null_count else codes
-    return Encoded(object_array(labels), np.from_dlpack(codes))
+    return Encoded(object_array(labels), np.asarray(np.from_dlpack(codes), np.int32))
 
 
-def from_polars(text: Any) -> Encoded:
-    """Strings or categories, by their hashes, which is quicker than Polars' own numbering."""
-    seed, is_string = 0, str(text.dtype) == "String"
-    while True:
-        numbers = text.hash(seed) if is_string else text.to_physical()
-        firsts, codes = kernels.encode_records(numbers.to_numpy())
-        if len(firsts) < 50 and not is_string:  # a gather has the fixed cost of a query
-            return _less_missing(object_array(map(text.item, firsts.tolist())), codes)
-        labels = text.gather(firsts.view(np.uint32))
-        if not is_string or labels.gather(codes.view(np.uint32)).equals(text):
-            return _less_missing(object_array(labels.to_list()), codes)
-        seed += 1
-
-
-def concatenated(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Labels keep their types, where NumPy would turn numbers into text or round them."""
+def concatenated(parts: Sequence[Array]) -> Array:
+    """Join arrays of labels. They keep their types, where NumPy would round or print them."""
     filled = [part for part in parts if len(part)] or list(parts[:1])
     if len({part.dtype.kind for part in filled}) == 1:
         return np.concatenate(filled)
     return object_array(label for part in filled for label in as_list(part))
 
 
-def sort_order(labels: np.ndarray) -> np.ndarray:
+def sort_order(labels: Array) -> Ints:
+    """The order that sorts the labels."""
     try:
         return np.argsort(labels)
     except TypeError:
@@ -156,7 +174,7 @@ def sort_order(labels: np.ndarray) -> np.ndarray:
         return np.argsort(object_array((type(label).__name__, repr(label)) for label in labels))
 
 
-def positions(labels: Iterable[Any], among: Iterable[Any]) -> np.ndarray:
+def positions(labels: Iterable[Hashable], among: Iterable[Hashable]) -> Codes:
     """Where each label stands among the others, or ABSENT."""
     index = {label: position for position, label in enumerate(among)}
     return np.fromiter((index.get(label, ABSENT) for label in labels), np.int32)

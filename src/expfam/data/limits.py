@@ -4,10 +4,11 @@ from numbers import Integral, Real
 
 from expfam.errors import TooLargeError
 
-MAX_MEMORY = 4 * 2**30
+MAX_MEMORY = 4 * 2**30  # bytes, where max_memory= is not given
 
 
 def checked_limit(max_memory: float | None) -> float:
+    """The user's max_memory=, or else the default."""
     if max_memory is None:
         return MAX_MEMORY
     if not isinstance(max_memory, Real) or not max_memory > 0:
@@ -16,6 +17,7 @@ def checked_limit(max_memory: float | None) -> float:
 
 
 def in_units(size: float) -> str:
+    """A number of bytes as text, such as "1.5 GiB"."""
     for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
         if size < 1000:
             return f"{size:.3g} {unit}"
@@ -24,6 +26,7 @@ def in_units(size: float) -> str:
 
 
 def require_memory(size: float, limit: float, work: str, alternatives: str) -> None:
+    """Refuse work of `size` bytes above the limit, and say what to do instead."""
     if size > limit:
         raise TooLargeError(
             f"{work} would need {in_units(size)}, and the limit is {in_units(limit)}. "
@@ -32,6 +35,7 @@ def require_memory(size: float, limit: float, work: str, alternatives: str) -> N
 
 
 def checked_count(count: object, name: str = "n") -> int:
+    """The user's argument `name`, which must be a whole number from 0."""
     if not isinstance(count, Integral):
         raise TypeError(f"{name} must be a whole number, not {count!r}")
     if int(count) < 0:

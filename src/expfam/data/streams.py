@@ -15,7 +15,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from expfam.data.axes import Axes
-from expfam.data.chunks import Beside, Chunk, Chunks, Need, T, require_same_rows
+from expfam.data.chunks import Beside, Chunk, Chunks, ChunkSource, Need, T, require_same_rows
 from expfam.data.columns import Data, FrameData, joined
 from expfam.data.data_arrays import axes_of, like_first_chunk
 from expfam.data.indexed import is_data_array
@@ -204,15 +204,15 @@ class Stretches(Sequential):
             return reduce_all(len(self.readers), of_stretch, join, readers)
 
 
-class Stream:
+class Stream(ChunkSource):
     """What `stream` returns."""
 
     def __init__(self, source: Any) -> None:
         self._source, self._used = source, False
-        self._once = isinstance(source, Iterator) or hasattr(source, "read_next_batch")
+        self.once = isinstance(source, Iterator) or hasattr(source, "read_next_batch")
 
     def _chunks(self) -> Iterable[Any]:
-        if self._once and self._used:
+        if self.once and self._used:
             raise DataError(f"The chunks have been used: {ONCE}")
         self._used = True
         found = self._source() if callable(self._source) else self._source
@@ -228,9 +228,9 @@ class Stream:
                 raise TypeError("One column is no stream of chunks: fit it as it is") from None
         return found
 
-    def _open(self, need: Need, beside: Beside) -> Chunks:
+    def open(self, need: Need, beside: Beside) -> Chunks:
         chunks = Sequential(self._chunks, need, beside)
-        chunks.repeatable = not self._once
+        chunks.repeatable = not self.once
         return chunks
 
     def __repr__(self) -> str:

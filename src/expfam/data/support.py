@@ -1,8 +1,8 @@
 """The values that a univariate family can take, in the form that the kernels check."""
 
-from typing import Any
-
 import numpy as np
+
+from expfam._types import Array, Bools
 
 LARGEST = float(np.finfo(np.float64).max)
 SMALLEST = float(np.finfo(np.float64).smallest_subnormal)
@@ -10,16 +10,20 @@ BELOW_ONE = 1 - 2.0**-53
 
 
 class Support:
-    """The finite numbers from `low` to `high`, both included."""
+    """The finite numbers from `low` to `high`, both included, which `text` describes in errors."""
 
     def __init__(
         self, text: str, low: float = -LARGEST, high: float = LARGEST, whole: bool = False
     ) -> None:
-        self.text, self.low, self.high, self.whole = text, low, high, whole
-        self.bounds = (low, high, whole)
+        self.text = text
+        self.low = low
+        self.high = high
+        self.whole = whole  # whether it holds only whole numbers
+        self.bounds = (low, high, whole)  # as the kernels take it
 
-    def contains(self, x: Any) -> Any:
-        inside = (x >= self.low) & (x <= self.high)
+    def contains(self, x: Array) -> Bools:
+        """Which values lie in it. NaN does not."""
+        inside: Bools = (x >= self.low) & (x <= self.high)
         return inside & (x == np.floor(x)) if self.whole else inside
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -19,12 +19,14 @@ FAN_IN = 8  # results merged at a time
 
 @cache
 def default_workers() -> int:
+    """The number of cores that this process may use."""
     import joblib  # slow to import, and small input never asks
 
     return int(joblib.cpu_count())
 
 
 def check_workers(workers: int | None) -> None:
+    """Refuse a bad value of the user's workers=."""
     if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
         raise ValueError(f"workers must be a whole number from 1, or None, not {workers!r}")
 
@@ -35,12 +37,19 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=256, thread_name_prefix="expfam")
 
 
+class Advance(Protocol):
+    """Moves a progress bar on."""
+
+    def __call__(self, steps: int = 1, /) -> object: ...
+
+
 @contextmanager
-def progress_bar(
-    total: int | None, progress: bool | None, unit: str
-) -> Iterator[Callable[..., Any]]:
+def progress_bar(total: int | None, progress: bool | None, unit: str) -> Iterator[Advance]:
     """Yield a function to call after each step. By default only slow work on a terminal shows."""
-    if not (progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())):
+    shown = progress
+    if progress is None:
+        shown = sys.stderr is not None and sys.stderr.isatty()
+    if not shown:
         yield lambda steps=1: None
         return
     from tqdm.auto import tqdm
@@ -56,7 +65,7 @@ def progress_bar(
 
 
 def run_all(
-    count: int, work: Callable[[int], Any], workers: int | None, progress: bool | None = False
+    count: int, work: Callable[[int], object], workers: int | None, progress: bool | None = False
 ) -> None:
     """Call work(0) ... work(count - 1), with NumPy's floating-point warnings off.
 
@@ -68,7 +77,7 @@ def run_all(
     errors: dict[int, Exception] = {}
 
     @np.errstate(all="ignore")
-    def drain(advance: Callable[[], Any]) -> None:
+    def drain(advance: Advance) -> None:
         while not stop.is_set():
             with lock:
                 piece = next(pieces, None)
@@ -109,11 +118,13 @@ def reduce_all(
     """
     if count == 1 and not progress:
         return work(0)
+    # The finished children of each node, by the width of their level and the node's number.
     waiting: dict[tuple[int, int], dict[int, T]] = {}
     lock = threading.Lock()
     root: list[T] = []
 
     def climb(index: int) -> None:
+        """Do one piece, and merge upwards for as long as it is the last of its siblings."""
         result, width = work(index), count
         while width > 1:
             parent = index // FAN_IN

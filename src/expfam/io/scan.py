@@ -7,7 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from expfam.data.chunks import Beside, Chunks, Need, named_columns
+from expfam.data.chunks import Beside, Chunks, ChunkSource, Need, named_columns
 from expfam.data.columns import Data
 from expfam.data.streams import Sequential, Stretches
 from expfam.data.threads import ahead
@@ -30,7 +30,7 @@ FORMATS: dict[str, type[Files]] = {
 }
 
 
-class Scan:
+class Scan(ChunkSource):
     """What `scan` returns."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Scan:
         """What comes through a pipe may have no name to go by."""
         return suffix_of(path) or ("csv" if path.parent in self._scratch.folders else "")
 
-    def _open(self, need: Need, beside: Beside) -> Chunks:
+    def open(self, need: Need, beside: Beside) -> Chunks:
         chosen = self._columns if self._columns is not None else need.columns
         names = None if chosen is None else list(dict.fromkeys([*chosen, *beside.names]))
         weights = named_columns(beside.given.get("sample_weight"))
