@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from workloads import assert_same, every_workload, frame
 
 import expfam as ef
-from expfam.io import binary
+from expfam.io import arrow_files
 
 ROWS = frame()
 BODY = "north,1.5,3\nsouth,2.25,4\nnorth,4.125,5\nsouth,7.5,6\n"
@@ -50,8 +50,8 @@ def test_every_model(folder, pattern, model, columns, options, monkeypatch):
 @pytest.fixture
 def row_groups(tmp_path, monkeypatch):
     """Files that count as large, so that their row groups are read side by side."""
-    monkeypatch.setattr(binary, "CHUNK_CELLS", 64)
-    monkeypatch.setattr(binary, "KEPT_CELLS", 0)
+    monkeypatch.setattr(arrow_files, "CHUNK_CELLS", 64)
+    monkeypatch.setattr(arrow_files, "KEPT_CELLS", 0)
     for i, part in enumerate([ROWS[:1000], ROWS[:0], ROWS[1000:]]):
         part.to_parquet(tmp_path / f"{i}.parquet", row_group_size=300)
     return tmp_path
@@ -79,16 +79,29 @@ def test_side_by_side_keeps_the_order(row_groups):
 @pytest.mark.parametrize(
     "text",
     [
-        CLEAN.replace("\n", "\r\n"), CLEAN.replace("\n", "\r"), "\ufeff" + CLEAN, CLEAN.strip(),
-        CLEAN.replace(",", "\t"), CLEAN.replace(",", "|"), CLEAN.replace(",", ", "),
-        CLEAN.replace(",", ";").replace(".", ","), "sep=;\n" + CLEAN.replace(",", ";"),
-        "Report\n\n" + CLEAN, "Report,,\n,,\n" + CLEAN, "Report,May,\n" + CLEAN,
-        "# made by hand, twice\n" + CLEAN, "Report, 2020, final\n" + CLEAN.replace(",", ";"),
-        f"Region, AMOUNT ,N\n{BODY}", f"\n\n{CLEAN}\n,,\n,,\n", CLEAN.replace("4\n", "4\n,,\n\n"),
-        CLEAN.replace("\n", ",\n"), CLEAN.replace("north", '"north"'),
-        f'region,amount,"two\nlines"\n{BODY}', "," + CLEAN.strip().replace("\n", "\n0,"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\ufeff" + CLEAN,
+        CLEAN.strip(),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Report\n\n" + CLEAN,
+        "Report,,\n,,\n" + CLEAN,
+        "Report,May,\n" + CLEAN,
+        "# made by hand, twice\n" + CLEAN,
+        "Report, 2020, final\n" + CLEAN.replace(",", ";"),
+        f"Region, AMOUNT ,N\n{BODY}",
+        f"\n\n{CLEAN}\n,,\n,,\n",
+        CLEAN.replace("4\n", "4\n,,\n\n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("north", '"north"'),
+        f'region,amount,"two\nlines"\n{BODY}',
+        "," + CLEAN.strip().replace("\n", "\n0,"),
     ],
-)  # fmt: skip
+)
 def test_files_as_people_save_them(scan, text):
     fit = ef.Normal().fit(scan(text, "amount"), by="region")
     assert fit.groups.tolist() == ["north", "south"] and not fit.n_missing.any()
@@ -98,11 +111,14 @@ def test_files_as_people_save_them(scan, text):
 @pytest.mark.parametrize(
     "text",
     [
-        "x,y\n0.5,0.25\n1.5,2.25\n", "x;y\n0,5;0,25\n1,5;2,25\n", "0.5,0.25\n1.5,2.25\n",
-        "Report,\nx,y\n0.5,0.25\n1.5,2.25\n", ",x,y\n0,0.5,0.25\n1,1.5,2.25\n",
+        "x,y\n0.5,0.25\n1.5,2.25\n",
+        "x;y\n0,5;0,25\n1,5;2,25\n",
+        "0.5,0.25\n1.5,2.25\n",
+        "Report,\nx,y\n0.5,0.25\n1.5,2.25\n",
+        ",x,y\n0,0.5,0.25\n1,1.5,2.25\n",
         'x,y\n"0,5","0,25"\n"1,5","2,25"\n',
     ],
-)  # fmt: skip
+)
 def test_all_the_columns(scan, text):
     fit = ef.MultivariateNormal(cov=np.eye(2)).fit(scan(text))
     assert fit.params["mean"].tolist() == [1, 1.25]
@@ -117,14 +133,20 @@ def test_a_late_fraction_and_late_missing_values(scan):
 @pytest.mark.parametrize(
     ("cells", "states"),
     [
-        ("yes no", ("no", "yes")), ("TRUE FALSE", ("FALSE", "TRUE")), ("10 9", (9, 10)),
-        ("007 7", ("007", "7")), ("1.5 2", (1.5, 2.0)), ("1 " * 3000 + "5more", ("1", "5more")),
-        ("1.1 1.10", ("1.1", "1.10")), ("100 1E2", ("100", "1E2")), ("1 1.0", (1.0,)),
+        ("yes no", ("no", "yes")),
+        ("TRUE FALSE", ("FALSE", "TRUE")),
+        ("10 9", (9, 10)),
+        ("007 7", ("007", "7")),
+        ("1.5 2", (1.5, 2.0)),
+        ("1 " * 3000 + "5more", ("1", "5more")),
+        ("1.1 1.10", ("1.1", "1.10")),
+        ("100 1E2", ("100", "1E2")),
+        ("1 1.0", (1.0,)),
         (f"1.0 {10**17} {10**17 + 1}", ("1.0", str(10**17), str(10**17 + 1))),
         (f"{2**53} {2**53 + 1}", (2**53, 2**53 + 1)),
         (f"{10**20} {10**20 + 1}", (str(10**20), str(10**20 + 1))),
     ],
-)  # fmt: skip
+)
 def test_labels_lose_nothing(scan, cells, states):
     found = ef.Categorical().fit(scan("\n".join(["x", *cells.split()]))).model.states
     assert repr(found) == repr(states)
@@ -137,7 +159,8 @@ def test_labels_lose_nothing(scan, cells, states):
         (CLEAN + "4 rows\n", "line 6: expected 3 fields"),
         (CLEAN + "Total,15.375,18\n", "line 6: 'Total' looks like a footer"),
         (CLEAN + "Total claims,15,18\nAverage,4,4\n,,\nSource: us,,\n", "line 6: 'Total claims'"),
-        ("id,k,amount\n1,a,2\n,Total,2\n", "line 3: 'Total'"), ("amount,k\n1,a\n1,Sum\n", "line 3"),
+        ("id,k,amount\n1,a,2\n,Total,2\n", "line 3: 'Total'"),
+        ("amount,k\n1,a\n1,Sum\n", "line 3"),
         (CLEAN + '"east,1,2\n' + BODY + 'west",1,2\n' + BODY, "line 6: a quote makes one cell"),
         (CLEAN + 'east,1,"2\n' + BODY, "line 6: a quote"),
         (CLEAN + BODY * 500 + "east,n.d.,2\n", "line 2006: cannot read 'n.d.'.*missing="),
@@ -148,10 +171,11 @@ def test_labels_lose_nothing(scan, cells, states):
         ("amount,amount\n1,2\n", "2 columns named"),
         (CLEAN.replace("north", "Zürich").encode("latin-1"), "encoding="),
         (CLEAN.encode("utf-16"), "encoding="),
-        ("", "no rows"), ("amount\n", "no rows"),
+        ("", "no rows"),
+        ("amount\n", "no rows"),
     ],
     ids=lambda value: str(value)[-20:],
-)  # fmt: skip
+)
 def test_faults_are_named(scan, text, match):
     with pytest.raises(ef.DataError, match=match):
         ef.Normal().fit(scan(text, "amount"))
@@ -160,15 +184,18 @@ def test_faults_are_named(scan, text, match):
 @pytest.mark.parametrize(
     ("text", "options"),
     [
-        ("x\n0,5\n2,5\n", {"decimal": ","}), ("A\nB\nx\n0.5\n2.5\n", {"skip": 2}),
-        ("0\n3\n", {"header": False}), ("0\n1\n2\n", {"header": True}),
-        ("x\n1\n-999\n-999.0\n2\n", {"missing": [-999]}), ("x,\n1,\n2,\n", {"header": True}),
+        ("x\n0,5\n2,5\n", {"decimal": ","}),
+        ("A\nB\nx\n0.5\n2.5\n", {"skip": 2}),
+        ("0\n3\n", {"header": False}),
+        ("0\n1\n2\n", {"header": True}),
+        ("x\n1\n-999\n-999.0\n2\n", {"missing": [-999]}),
+        ("x,\n1,\n2,\n", {"header": True}),
         ("é\n1\n2\n".encode("utf-16"), {"encoding": "utf-16"}),
         ("é\n1\n2\n".encode("latin-1"), {"encoding": "latin-1"}),
         (gzip.compress(b"x\n1\n2\n", mtime=0), {"name": "DATA.TSV.GZ"}),
         ("x\n1\n2\n", {"name": "a.dat", "format": "csv"}),
     ],
-)  # fmt: skip
+)
 def test_options(scan, text, options):
     assert ef.Normal().fit(scan(text, **options)).params["mean"] == 1.5
 
@@ -176,12 +203,14 @@ def test_options(scan, text, options):
 @pytest.mark.parametrize(
     ("text", "column", "options"),
     [
-        ("#N/A,100\n1,2\n2,3\n", 1, {"header": False}), ("a,\nb,2\nc,3\n", 0, {"header": False}),
-        ("#a,b\nx,y\nx,z\nw,y\n", "b", {}), ("# x,y\n1,2\n3,4\n5,6\n", "x", {}),
+        ("#N/A,100\n1,2\n2,3\n", 1, {"header": False}),
+        ("a,\nb,2\nc,3\n", 0, {"header": False}),
+        ("#a,b\nx,y\nx,z\nw,y\n", "b", {}),
+        ("# x,y\n1,2\n3,4\n5,6\n", "x", {}),
         ('k,x\n"1 High St,\nTown",1\nb,2\nc,3\n', "x", {}),
         ("2010,2020\n.5,.5\n.5,.5\n.5,.5\n", "2010", {}),
     ],
-)  # fmt: skip
+)
 def test_no_row_passes_for_a_title(scan, text, column, options):
     assert ef.Categorical().fit(scan(text, column, **options)).n == 3
 
@@ -189,10 +218,12 @@ def test_no_row_passes_for_a_title(scan, text, column, options):
 @pytest.mark.parametrize(
     ("text", "columns"),
     [
-        ("2010,2015,2020\n1.5,2.5,3.5\n", ()), ("0,1,2\n3,1,2\n", ()), ("1,0\n2,5\n", ("0",)),
+        ("2010,2015,2020\n1.5,2.5,3.5\n", ()),
+        ("0,1,2\n3,1,2\n", ()),
+        ("1,0\n2,5\n", ("0",)),
         ("yes\nno\nyes\n", ()),
     ],
-)  # fmt: skip
+)
 def test_a_doubtful_header_is_asked_about(scan, text, columns):
     with pytest.raises(ef.DataError, match="header=True or False"):
         ef.Categorical().fit(scan(text, *columns))
@@ -248,7 +279,7 @@ def test_a_cut_file_is_refused(scan, tmp_path):
 
 
 def test_npy(tmp_path, rng, monkeypatch):
-    monkeypatch.setattr("expfam.io.binary.CHUNK_CELLS", 100)
+    monkeypatch.setattr("expfam.io.npy.CHUNK_CELLS", 100)
     x, path = np.asfortranarray(rng.normal(size=(500, 3))), tmp_path / "x.npy"
     np.save(path, x)
     assert_same(ef.MultivariateNormal().fit(ef.scan(path)), ef.MultivariateNormal().fit(x))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
@@ -23,27 +24,44 @@ from expfam.errors import DataError, needs
 if TYPE_CHECKING:
     import pyarrow as pa
 
-POLARS_ENUM = (b"_PL_ENUM_VALUES2", b"_PL_ENUM_VALUES")
+POLARS_ENUM_KEYS = (b"_PL_ENUM_VALUES2", b"_PL_ENUM_VALUES")
 
 
-def in_pandas(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+class CategoryNote(TypedDict):
+    num_categories: int
+
+
+class PandasNote(TypedDict):
+    """The part that is used here of what pandas writes about a column."""
+
+    pandas_type: str
+    numpy_type: str
+    metadata: CategoryNote  # if the column is categorical
+
+
+def pandas_notes(schema: pa.Schema) -> dict[str, PandasNote]:
     """What pandas noted of each column, if it wrote the file."""
-    return {own["field_name"]: own for own in (schema.pandas_metadata or {}).get("columns", [])}
+    return {note["field_name"]: note for note in (schema.pandas_metadata or {}).get("columns", [])}
 
 
 def has_pandas_type(field: pa.Field) -> bool:
     """Whether it holds periods or intervals, which pyarrow knows only once pandas has told it."""
-    return (field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.")
+    extension: bytes = (field.metadata or {}).get(b"ARROW:extension:name", b"")
+    return extension.startswith(b"pandas.")
 
 
 def register_pandas_types() -> None:
+    """Have pandas tell pyarrow of its types, which it does when one is first converted."""
     needs("pyarrow", "files").array(needs("pandas", "pandas").array([], dtype="period[D]"))
 
 
 def _enum_states(field: pa.Field) -> list[str] | None:
-    """Polars lists them as, for each in turn, its length in bytes, a semicolon and its text."""
+    """The states of a Polars Enum; None for any other column.
+
+    Polars lists them as, for each in turn, its length in bytes, a semicolon and its text.
+    """
     metadata = field.metadata or {}
-    listing = next((metadata[key] for key in POLARS_ENUM if key in metadata), None)
+    listing = next((metadata[key] for key in POLARS_ENUM_KEYS if key in metadata), None)
     if listing is None:
         return None
     states, start = [], 0
@@ -55,33 +73,48 @@ def _enum_states(field: pa.Field) -> list[str] | None:
     return states
 
 
-def typed_column(values: pa.Array, field: pa.Field, is_categorical: bool, where: str) -> Data:
-    """Numbers and labels go straight to NumPy: any other way makes pyarrow import pandas."""
-    types, kind = needs("pyarrow", "files").types, values.type
-    if types.is_nested(kind):
+def typed_column(
+    values: pa.Array, field: pa.Field, path: Path, is_categorical: bool = False
+) -> Data:
+    """An Arrow array as a column. `is_categorical` says that it was so in pandas.
+
+    Numbers and labels go straight to NumPy: any other way makes pyarrow import pandas.
+    """
+    arrow, arrow_type = needs("pyarrow", "files"), values.type
+    if arrow.types.is_nested(arrow_type):
         raise DataError(
-            f"{where}: column {field.name!r} holds {kind}, not one value a row. Leave it out of "
-            "columns=, or explode it into rows first."
+            f"{path}: column {field.name!r} holds {arrow_type}, not one value a row. Leave it out "
+            "of columns=, or explode it into rows first."
         )
-    if not values.null_count and (types.is_floating(kind) or types.is_integer(kind)):
+    is_number = arrow.types.is_floating(arrow_type) or arrow.types.is_integer(arrow_type)
+    if is_number and not values.null_count:
         return ArrayData(np.from_dlpack(values))
-    if getattr(kind, "extension_name", "").startswith("pandas."):
+    is_extension = isinstance(arrow_type, arrow.BaseExtensionType)
+    if is_extension and arrow_type.extension_name.startswith("pandas."):
         return as_data(values.to_pandas())
-    if not types.is_dictionary(kind):
+    if not arrow.types.is_dictionary(arrow_type):
         return as_data(values)
-    if is_categorical and hasattr(kind.value_type, "extension_name"):
+    if is_categorical and isinstance(arrow_type.value_type, arrow.BaseExtensionType):
         return as_data(values.to_pandas())
-    if (states := _enum_states(field)) is None and not is_categorical:
+    return _dictionary_column(values, _enum_states(field), is_categorical)
+
+
+def _dictionary_column(
+    values: pa.DictionaryArray, enum_states: list[str] | None, is_categorical: bool
+) -> Data:
+    """Only an Enum or a categorical declares its states. Other dictionaries just save space."""
+    if enum_states is None and not is_categorical:
         coded = from_dictionary(values)
-        return CodedData(coded, None, None) if coded else as_data(values)
+        return as_data(values) if coded is None else CodedData(coded, None, None)
     labels = narrowed(object_array(values.dictionary.to_pylist()))
-    coded = Encoded(labels, np.from_dlpack(values.indices.cast("int32").fill_null(ABSENT)))
-    if states is not None:
-        coded = Encoded(object_array(states), coded.recoded(positions(labels, states)))
+    indices = values.indices.cast("int32").fill_null(ABSENT)
+    coded = Encoded(labels, np.asarray(np.from_dlpack(indices), np.int32))
+    if enum_states is not None:
+        coded = Encoded(object_array(enum_states), coded.recoded(positions(labels, enum_states)))
     return CodedData(coded, tuple(as_list(coded.labels)), None)
 
 
-def less_missing(column: Data, missing: Sequence[str] | None) -> Data:
+def without_missing(column: Data, missing: Sequence[str] | None) -> Data:
     """With the values that missing= lists taken out: a text as it is, and a number by its value."""
     if not missing:
         return column
@@ -90,13 +123,23 @@ def less_missing(column: Data, missing: Sequence[str] | None) -> Data:
         with suppress(ValueError):
             numbers.append(float(text))
     if column.numeric:
-        array = column.array()
-        # In the column's own precision, so that -99.9 is found among 32-bit floats.
-        listed = np.array(numbers, array.values.dtype if array.values.dtype.kind == "f" else float)
-        absent = np.isin(array.values, listed)
-        return ArrayData(array.values, absent if array.mask is None else absent | array.mask)
-    found, listed_labels = column.numbered(), {*missing, *numbers}
-    kept = np.array([label not in listed_labels for label in as_list(found.labels)], bool)
-    coded = Encoded(found.labels[kept], found.recoded(np.where(kept, np.cumsum(kept) - 1, ABSENT)))
-    states = column.categories and tuple(s for s in column.categories if s not in listed_labels)
-    return CodedData(coded, states, column.name)
+        return _without_numbers(column.array(), numbers)
+    return _without_labels(column, {*missing, *numbers})
+
+
+def _without_numbers(column: ArrayData, numbers: list[float]) -> ArrayData:
+    values = column.values
+    # In the column's own precision, so that -99.9 is found among 32-bit floats.
+    listed = np.array(numbers, values.dtype if values.dtype.kind == "f" else float)
+    absent = np.isin(values, listed)
+    return ArrayData(values, absent if column.mask is None else absent | column.mask)
+
+
+def _without_labels(column: Data, listed: set[str | float]) -> CodedData:
+    coded = column.numbered()
+    kept = np.array([label not in listed for label in as_list(coded.labels)], bool)
+    new_codes = np.where(kept, np.cumsum(kept) - 1, ABSENT)
+    states = column.categories
+    if states is not None:
+        states = tuple(state for state in states if state not in listed)
+    return CodedData(Encoded(coded.labels[kept], coded.recoded(new_codes)), states, column.name)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from expfam.errors import needs
 from expfam.io.options import SPACES
@@ -13,26 +14,50 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyarrow.csv import InvalidRow
 
+Row: TypeAlias = list[str]  # its cells, without their quotes or outer spaces
+
 QUOTED = r'(?<![^\s,;|])"[^"]*"'  # a quote within a cell, as in 5" nail, opens nothing
 WORD = re.compile(r'"[^"]*"\S*|\S+')
+# A number with any marks in it, and one whose mark may start a fraction or divide thousands.
+NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
+AMBIGUOUS_NUMBER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+
+
+def has_number(cells: Sequence[str]) -> bool:
+    """Whether any of these cells looks like a number."""
+    return any(map(NUMBER.fullmatch, cells))
 
 
 def separator_of(delimiter: str) -> str:
+    """The character between the cells of tidied text."""
     return " " if delimiter == SPACES else delimiter
 
 
 def tidied(text: str, delimiter: str, comment: str | None = None, keep_lines: bool = False) -> str:
-    """Without comments, and with one space between columns that are lined up."""
+    """Without comments, and with one space between columns that are lined up.
+
+    With `keep_lines`, a comment leaves an empty line, so that the others keep their numbers.
+    """
     if comment and comment in text:
-        mark = re.escape(comment) + "(?!N/A)"
-        whole_line = rf"^[ \t]*{mark}.*" + "\n?" * (not keep_lines)
-        line_end = rf"|[ \t]+{mark}.*" * (delimiter == SPACES)
-        text = re.sub(f"(?m)({QUOTED})|{whole_line}{line_end}", r"\1", text)
+        mark = re.escape(comment) + "(?!N/A)"  # #N/A is a missing value in Excel
+        comments = rf"^[ \t]*{mark}.*"
+        if not keep_lines:
+            comments += "\n?"
+        if delimiter == SPACES:
+            comments += rf"|[ \t]+{mark}.*"  # at the end of a row too
+        text = re.sub(f"(?m)({QUOTED})|{comments}", r"\1", text)
     if delimiter != SPACES:
         return text
     if '"' in text:
         return "\n".join([" ".join(WORD.findall(line)) for line in text.split("\n")])
     return "\n".join([" ".join(line.split()) for line in text.split("\n")])
+
+
+class Split(NamedTuple):
+    """Text that was split into rows of one width."""
+
+    table: pa.Table  # every cell as text, in columns that are named by their places
+    misfits: list[InvalidRow]  # the rows of other widths
 
 
 def split(
@@ -42,26 +67,29 @@ def split(
     keep_blank: bool = False,
     only: Sequence[int] = (),
     in_order: bool = False,
-) -> tuple[pa.Table, list[InvalidRow]]:
-    """The rows that have this many cells, with every cell as text; and the other rows.
+) -> Split:
+    """The rows that have `width` cells, and the others.
 
-    The columns are named by their places, and are all there unless `only` picks some.
+    All the columns are kept unless `only` picks some. `in_order` keeps the misfits in order.
     """
-    csv, others = needs("pyarrow.csv", "files"), []
-    names, data = list(map(str, range(width))), (text or "\n" * (not keep_blank)).encode()
-
+    csv = needs("pyarrow.csv", "files")
+    if not text and not keep_blank:
+        text = "\n"  # pyarrow refuses an empty file
+    data = text.encode()
+    names = list(map(str, range(width)))
     kept = list(map(str, only)) or names
+    misfits: list[InvalidRow] = []
 
     def set_aside(row: InvalidRow) -> str:
-        others.append(row)
+        misfits.append(row)
         return "skip"
 
-    # Its threads share the text by pieces, and a row must fit in one.
-    in_order = in_order or '"' in text or width > 1000
-    piece = len(data) + 1 if in_order else max(2**20, len(data) // 4)
+    # pyarrow's threads share the text by pieces, and a row must fit in one.
+    in_one_piece = in_order or '"' in text or width > 1000
+    piece_size = len(data) + 1 if in_one_piece else max(2**20, len(data) // 4)
     table = csv.read_csv(
         needs("pyarrow", "files").py_buffer(data),
-        csv.ReadOptions(column_names=names, use_threads=not in_order, block_size=piece),
+        csv.ReadOptions(column_names=names, use_threads=not in_one_piece, block_size=piece_size),
         csv.ParseOptions(
             delimiter=separator_of(delimiter),
             ignore_empty_lines=not keep_blank,
@@ -71,33 +99,47 @@ def split(
             column_types=dict.fromkeys(kept, "string"), include_columns=kept, check_utf8=False
         ),
     )
-    return table, [row for row in others if row.text.strip()]
+    return Split(table, [row for row in misfits if row.text.strip()])
 
 
 class Record(NamedTuple):
+    """A row as it is written, which may take several lines."""
+
     line: int  # the count of lines above it
     text: str
     width: int
 
 
-def records(text: str, delimiter: str) -> list[Record]:
+def records_of(text: str, delimiter: str) -> list[Record]:
     """The rows that have something in them, whatever their widths."""
-    text, found, line, start = tidied(text, delimiter), [], 0, 0
+    text = tidied(text, delimiter)
     separator = separator_of(delimiter)
+    # pyarrow gives the text and the width only of a misfit, so ask for a width that no row has.
     too_wide = 2 + max(row.count(separator) for row in text.split("\n"))
-    for row in split(text, delimiter, too_wide, only=[0], in_order=True)[1]:
-        place = text.index(row.text, start)
-        line += text.count("\n", start, place)
+    records = []
+    line, end = 0, 0
+    for row in split(text, delimiter, too_wide, only=[0], in_order=True).misfits:
+        start = text.index(row.text, end)
+        line += text.count("\n", end, start)
         if row.text.strip(f'"{separator} '):
-            found.append(Record(line, row.text, row.actual_columns))
-        line, start = line + row.text.count("\n"), place + len(row.text)
-    return found
+            records.append(Record(line, row.text, row.actual_columns))
+        line += row.text.count("\n")
+        end = start + len(row.text)
+    return records
 
 
-def cells_of(rows: list[Record], delimiter: str) -> list[list[str]]:
-    by_width = {}
-    for width in {row.width for row in rows}:
-        text = "\n".join(row.text for row in rows if row.width == width)
-        table, _ = split(text, delimiter, width)
-        by_width[width] = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    return [[cell.strip() for cell in next(by_width[row.width])] for row in rows]
+def cells_of(records: list[Record], delimiter: str) -> list[Row]:
+    """Each record's cells. Those of one width are split together."""
+    rows_by_width = {}
+    for width in {record.width for record in records}:
+        text = "\n".join(record.text for record in records if record.width == width)
+        columns = [column.to_pylist() for column in split(text, delimiter, width).table.columns]
+        rows_by_width[width] = zip(*columns, strict=True)
+    return [[cell.strip() for cell in next(rows_by_width[record.width])] for record in records]
+
+
+def usual_width(records: list[Record]) -> int:
+    """The commonest number of cells. In a tie the later rows win, since titles come first."""
+    if not records:
+        return 1
+    return Counter(record.width for record in reversed(records)).most_common(1)[0][0]

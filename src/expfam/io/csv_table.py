@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from expfam.errors import DataError, needs
-from expfam.io.csv_layout import NUMBER, Layout
-from expfam.io.csv_rows import cells_of, records, separator_of, split, tidied
+from expfam.io.csv_layout import Layout
+from expfam.io.csv_rows import (
+    NUMBER,
+    Row,
+    cells_of,
+    has_number,
+    records_of,
+    separator_of,
+    split,
+    tidied,
+)
 from expfam.io.options import Options
-from expfam.io.text_blocks import BLANK, LONGEST_ROW, Lines
+from expfam.io.text_blocks import BLANK, BYTE_ORDER_MARK, LONGEST_ROW, Lines
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FOOTER = 5  # rows at the end, in which a total is looked for
+FOOTER_ROWS = 5  # at the end, in which a total is looked for
 TOTAL = re.compile(r"(?i)((grand |sub)?total[es]?|sum|summe|gesamt|average|mean|all|overall):?")
-END = "\0"  # the cells of a row that is put after a block, and that an open quote would swallow
+STARTS_AS_TOTAL = re.compile(r"(?i)(grand |sub)?totals?\b")
+SENTINEL = "\0"  # each cell of a row that is put after a block, which an open quote would swallow
 
 
 class Batch(NamedTuple):
@@ -30,75 +40,108 @@ class Batch(NamedTuple):
     layout: Layout
     comment: str | None
 
-    def row(self, place: int) -> list[str]:
+    def with_rows(self, rows: pa.Table) -> Batch:
+        """A part of the rows, from the same lines."""
+        return Batch(rows, self.lines, self.layout, self.comment)
+
+    def row(self, place: int) -> Row:
+        """The cells of one row."""
         return [column[place].as_py().strip() for column in self.rows.columns]
 
-    def _is_data(self, cells: list[str]) -> bool:
-        is_full = len(cells) == len(self.layout.header) and any(map(NUMBER.fullmatch, cells))
-        return is_full and not any(map(TOTAL.match, cells))
+    def _is_data(self, row: Row) -> bool:
+        is_full = len(row) == len(self.layout.header)
+        return is_full and has_number(row) and not any(map(TOTAL.match, row))
 
     def error(
-        self, is_at_fault: Callable[[list[str]], bool], message: str, may_be_footer: bool = False
+        self, is_at_fault: Callable[[Row], bool], message: str, may_be_footer: bool = False
     ) -> DataError:
         """About the first row that is at fault, or else the last. Lines are counted only now."""
         delimiter, lines = self.layout.delimiter, self.lines
-        found = records(tidied(lines.text, delimiter, self.comment, keep_lines=True), delimiter)
-        rows = cells_of(found, delimiter)
-        place = next((i for i, cells in enumerate(rows) if is_at_fault(cells)), len(rows) - 1)
-        line = found[place].line
-        below = lines.text.rstrip(BLANK).count("\n") + 1 - line
-        is_end = lines.is_last and place and not any(map(self._is_data, rows[place + 1 :]))
-        if may_be_footer and is_end and below <= 4 * FOOTER:
-            message += f" If the data end above it, pass footer={below + lines.dropped}."
-        return DataError(f"{lines.source}, line {lines.first() + line}: {message}")
+        text = tidied(lines.text, delimiter, self.comment, keep_lines=True)
+        records = records_of(text, delimiter)
+        rows = cells_of(records, delimiter)
+        place = next((i for i, row in enumerate(rows) if is_at_fault(row)), len(rows) - 1)
+        line = records[place].line
+        if may_be_footer and lines.is_last and place > 0:
+            lines_to_end = lines.text.rstrip(BLANK).count("\n") + 1 - line
+            if lines_to_end <= 4 * FOOTER_ROWS and not any(map(self._is_data, rows[place + 1 :])):
+                footer = lines_to_end + lines.n_dropped
+                message += f" If the data end above it, pass footer={footer}."
+        return DataError(f"{lines.source}, line {lines.first_line() + line}: {message}")
 
 
 def batches(
-    blocks: Iterator[Lines], layout: Layout, options: Options, wanted: list[int]
+    blocks: Iterator[Lines], layout: Layout, options: Options, places: list[int]
 ) -> Iterator[Batch]:
-    """The other columns are left out, but where a quote, an empty row or a total needs them."""
-    width, delimiter, unclosed, count = len(layout.header), layout.delimiter, None, 0
-    last_row, empty_row = (separator_of(delimiter).join([cell] * width) for cell in (END, ""))
-    few = sorted({0, *wanted, width - 1})
+    """The checked rows of each block, with at least the columns at these places."""
+    width = len(layout.header)
+    unfinished: Lines | None = None  # a block that ends within a quoted cell
+    n_rows = 0
     for lines in blocks:
-        if unclosed is not None:
-            lines = lines._replace(text=unclosed.text + lines.text, first=unclosed.first)
-        if not (text := tidied(lines.text, delimiter, options.comment)):
+        if unfinished is not None:
+            lines = lines.after(unfinished)
+        text = tidied(lines.text, layout.delimiter, options.comment)
+        if not text:
             continue
-        if quoted := '"' in text:
-            text = text.removesuffix("\n") + "\n" + last_row
-        only = () if len(few) == width or quoted or lines.is_last or empty_row in text else few
-        rows, others = split(text, delimiter, width, width == 1 and not layout.double_spaced, only)
-        batch = Batch(rows, lines, layout, options.comment)
-        unclosed = lines if quoted and not (len(rows) and batch.row(-1)[0] == END) else None
-        if unclosed and (lines.is_last or len(text) > LONGEST_ROW):
-            raise batch.error(lambda _: False, "a quote is not closed.")
-        if unclosed:
+        batch = _split_block(text, lines, layout, options.comment, places)
+        if batch is None:
+            unfinished = lines
             continue
-        if others:
-            fault = f"expected {width} fields. Mend the line or its quotes, or pass comment=."
-            raise batch.error(lambda cells: len(cells) != width, fault, may_be_footer=True)
-        batch = batch._replace(rows=rows.slice(0, len(rows) - quoted))
-        if quoted:
-            _refuse_swallowed_rows(batch)
+        unfinished = None
         if width > 1 or options.header is None:
             _refuse_second_header(batch)
         if lines.is_last and width > 1 and options.footer != 0:
-            _refuse_totals(less_empty_rows(batch), is_whole=not count)
-        count += len(batch.rows)
+            _refuse_totals(without_empty_rows(batch), is_whole_file=not n_rows)
+        n_rows += len(batch.rows)
         yield batch
-    if layout.rows and not count:
+    if layout.rows and not n_rows:
         raise DataError(f"{lines.source} has rows, but footer= or comment= leaves none of them")
 
 
-def less_empty_rows(batch: Batch) -> Batch:
-    """In a file of one column, an empty row is a missing value."""
+def _split_block(
+    text: str, lines: Lines, layout: Layout, comment: str | None, places: list[int]
+) -> Batch | None:
+    """The rows of a block's tidied text; None if a quoted cell goes on into the next block."""
+    width, separator = len(layout.header), separator_of(layout.delimiter)
+    has_quotes = '"' in text
+    if has_quotes:
+        text = text.removesuffix("\n") + "\n" + separator.join([SENTINEL] * width)
+    # The first and last columns show a second header. A quote, a total or an empty row needs all.
+    needed = sorted({0, *places, width - 1})
+    empty_row = separator * (width - 1)
+    needs_all = len(needed) == width or has_quotes or lines.is_last or empty_row in text
+    keep_blank = width == 1 and not layout.double_spaced
+    rows, misfits = split(text, layout.delimiter, width, keep_blank, () if needs_all else needed)
+    batch = Batch(rows, lines, layout, comment)
+
+    if has_quotes and not (len(rows) and batch.row(-1)[0] == SENTINEL):
+        if lines.is_last or len(text) > LONGEST_ROW:
+            raise batch.error(lambda _: False, "a quote is not closed.")
+        return None
+    if misfits:
+        fault = f"expected {width} fields. Mend the line or its quotes, or pass comment=."
+        raise batch.error(lambda row: len(row) != width, fault, may_be_footer=True)
+    if has_quotes:
+        batch = batch.with_rows(rows.slice(0, len(rows) - 1))
+        _refuse_swallowed_rows(batch)
+    return batch
+
+
+def without_empty_rows(batch: Batch) -> Batch:
+    """Drop the rows with no cell filled. In a file of one column they stay, as missing values."""
     compute, rows = needs("pyarrow.compute", "files"), batch.rows
-    is_whole = 1 < rows.num_columns == len(batch.layout.header)
-    if not is_whole or np.all(compute.binary_length(rows[0]).to_numpy()):
+    # A block is read in part only if it has no empty row.
+    has_all_columns = rows.num_columns == len(batch.layout.header)
+    if rows.num_columns <= 1 or not has_all_columns:
         return batch
-    filled = compute.not_equal(compute.binary_join_element_wise(*rows.columns, ""), "")
-    return batch._replace(rows=rows.filter(filled))
+    if np.all(compute.binary_length(rows[0]).to_numpy()):
+        return batch
+    is_filled = compute.not_equal(compute.binary_join_element_wise(*rows.columns, ""), "")
+    return batch.with_rows(rows.filter(is_filled))
+
+
+def _equal_to(faulty: Sequence[Hashable]) -> Callable[[Row], bool]:
+    return lambda row: row == faulty
 
 
 def _refuse_swallowed_rows(batch: Batch) -> None:
@@ -108,49 +151,68 @@ def _refuse_swallowed_rows(batch: Batch) -> None:
         for row in batch.rows.filter(compute.match_substring(column, "\n")).to_pylist():
             cells = [cell.strip() for cell in row.values()]
             lines = [line.split(separator) for line in separator.join(cells).split("\n") if line]
-            if len(lines) > 1 and all(len(line) == len(cells) for line in lines):
-                numeric = any(all(map(NUMBER.fullmatch, own)) for own in zip(*lines, strict=True))
-                if numeric or len(lines) > 5:
-                    fault = f"a quote makes one cell of {len(lines)} lines that look like rows."
-                    raise batch.error(cells.__eq__, fault)
+            if _look_like_rows(lines, len(cells)):
+                fault = f"a quote makes one cell of {len(lines)} lines that look like rows."
+                raise batch.error(_equal_to(cells), fault)
+
+
+def _look_like_rows(lines: list[Row], width: int) -> bool:
+    """Whether they all have the table's width, and are many or have a column of numbers."""
+    if len(lines) < 2 or any(len(line) != width for line in lines):
+        return False
+    columns = zip(*lines, strict=True)
+    return len(lines) > 5 or any(all(map(NUMBER.fullmatch, column)) for column in columns)
 
 
 def _refuse_second_header(batch: Batch) -> None:
-    """As there is in files that were joined end to end, perhaps after a byte-order mark."""
+    """Files that were joined end to end repeat the header, perhaps after a byte-order mark."""
     compute, rows = needs("pyarrow.compute", "files"), batch.rows
     header = [name or "" for name in batch.layout.header]
     if not all(letter in batch.lines.text for letter in f"{header[0]}{header[-1]}"):
         return  # which is quick to see in a file of numbers
-    for column in reversed(rows.column_names[len(header) > 1 :]):
-        if not (isinstance(name := header[int(column)], str) and len(rows)):
+    # The first of several columns is compared last, since it may have the mark.
+    exact_columns = rows.column_names[1:] if len(header) > 1 else rows.column_names
+    for column in reversed(exact_columns):
+        name = header[int(column)]
+        if not (isinstance(name, str) and len(rows)):
             return
-        same = compute.equal(rows[column], name)
-        rows = rows.filter(same) if compute.any(same).as_py() else rows.slice(0, 0)
+        is_same = compute.equal(rows[column], name)
+        rows = rows.filter(is_same) if compute.any(is_same).as_py() else rows.slice(0, 0)
     for cell in rows[0].unique().to_pylist():
-        if cell.strip('\ufeff" ') == header[0]:
+        if cell.strip(f'{BYTE_ORDER_MARK}" ') == header[0]:
             fault = "the header comes again. Remove it, or scan the files that were joined."
-            raise batch.error([cell.strip(), *header[1:]].__eq__, fault)
+            raise batch.error(_equal_to([cell.strip(), *header[1:]]), fault)
 
 
-def _refuse_totals(batch: Batch, is_whole: bool) -> None:
-    """By a label that can only be one; or, since "Total Recall" is a film, by the sums too."""
-    columns = batch.rows.columns
-    for place in range(max(len(batch.rows) - FOOTER, len(batch.rows) == 1), len(batch.rows)):
-        for cell, column in zip(row := batch.row(place), columns, strict=True):
-            hinted = re.match(r"(?i)(grand |sub)?totals?\b", cell)
-            is_total = TOTAL.fullmatch(cell) or (hinted and _sums_up(batch, place, is_whole))
-            if is_total and [own.strip() for own in column.to_pylist()].count(cell) == 1:
+def _refuse_totals(batch: Batch, is_whole_file: bool) -> None:
+    """A total is known by its label; or, since "Total Recall" is a film, by its sums too."""
+    n_rows = len(batch.rows)
+    if n_rows == 1:
+        return  # it has nothing to be the total of
+    for place in range(max(n_rows - FOOTER_ROWS, 0), n_rows):
+        row = batch.row(place)
+        for cell, column in zip(row, batch.rows.columns, strict=True):
+            is_total = TOTAL.fullmatch(cell) or (
+                STARTS_AS_TOTAL.match(cell) and _has_a_sum(batch, place, is_whole_file)
+            )
+            # A label that other rows have too is data.
+            if is_total and [text.strip() for text in column.to_pylist()].count(cell) == 1:
                 fault = f"{cell!r} looks like a footer. If it is data, pass footer=0."
-                raise batch.error(row.__eq__, fault, may_be_footer=True)
+                raise batch.error(_equal_to(row), fault, may_be_footer=True)
 
 
-def _sums_up(batch: Batch, place: int, is_whole: bool) -> bool:
+def _has_a_sum(batch: Batch, place: int, is_whole_file: bool) -> bool:
     """Whether a cell of this row is about the sum of those above, of which these may be a part."""
     for cell, column in zip(batch.row(place), batch.rows.columns, strict=True):
+        if not NUMBER.fullmatch(cell):
+            continue
         texts = [text.strip() for text in column[: place + 1].to_pylist()]
-        for thousands, decimal in (",.", ".,") if NUMBER.fullmatch(cell) else ():
+        for thousands, decimal in ((",", "."), (".", ",")):
             plain = (text.replace(thousands, "").replace(decimal, ".") for text in texts)
-            *above, last = [float(t) for t in plain if re.fullmatch(r"-?\d*\.?\d+", t)] or [0]
-            if abs(last - sum(above)) < 0.03 * abs(last) or (last > sum(above) and not is_whole):
+            numbers = [float(text) for text in plain if re.fullmatch(r"-?\d*\.?\d+", text)]
+            if not numbers:
+                continue
+            last, sum_above = numbers[-1], sum(numbers[:-1])
+            if abs(last - sum_above) < 0.03 * abs(last) or (last > sum_above and not is_whole_file):
                 return True
     return False

@@ -7,8 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, NamedTuple
-from unicodedata import normalize
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,43 +16,39 @@ from expfam.data.labels import ABSENT, Encoded, narrowed, object_array
 from expfam.data.streams import Stretch
 from expfam.errors import DataError
 from expfam.graphs.variables import shortened
+from expfam.io.column_names import Names, folded, places_of
 from expfam.io.options import Options
 from expfam.io.paths import folder_keys
 
 CHUNK_CELLS = 2**20
 KEPT_CELLS = 2**21  # up to which the chunks stay in memory between the passes of one fit
 
-
-def folded(name: Hashable) -> str:
-    """numpy.savetxt puts "# " before its header."""
-    return " ".join(normalize("NFC", str(name)).removeprefix("#").split()).casefold()
-
-
-def places_of(name: Hashable, header: Sequence[Hashable]) -> list[int]:
-    """Letter case and outer spaces count only where there is an exact match."""
-    exact = [j for j, own in enumerate(header) if own == name]
-    return exact or [
-        j for j, own in enumerate(header) if own is not None and folded(own) == folded(name)
-    ]
+KeyReader: TypeAlias = Callable[[str], Hashable]  # from the text in a folder's name to a label
 
 
 class Wanted(NamedTuple):
     """What one fit asks of the files."""
 
     names: list[Hashable] | None  # of the columns to read; None for all
-    required: Sequence[Hashable]  # those that the user named
-    spelled: Sequence[Hashable]  # names that the fit will ask for in this spelling
-    keys: Sequence[Hashable]  # those that by= or lengths= names
-    weights: Sequence[Hashable]  # and the one that sample_weight= does
+    required: Names  # those that the user named
+    spelled: Names  # names that the fit will ask for in this spelling
+    keys: Names  # those that by= or lengths= names
+    weights: Names  # the one that sample_weight= names
     every_row: bool  # whether a row of empty cells keeps its place
     states: Callable[[Hashable, int], Sequence[Hashable] | None]  # as `Need.states`
+
+    @property
+    def mentioned(self) -> Names:
+        """The names that the user or the model gave, even if all the columns are to be read."""
+        return self.names or self.spelled
 
 
 class Unreadable(Data):
     """A column that is an error only if it is used: the fault may be that it was chosen at all."""
 
     def __init__(self, n_rows: int, error: DataError) -> None:
-        self.shape, self.error = (n_rows,), error
+        self.shape = (n_rows,)
+        self.error = error
 
     def box(self, index: Box) -> Unreadable:
         return Unreadable(np.broadcast_to(False, self.shape)[index].size, self.error)
@@ -63,22 +58,27 @@ class Unreadable(Data):
 
 
 class Files(ABC):
-    """One fit's reading of some files."""
+    """One fit's reading of some files. Each format is a subclass, which supplies `read`."""
 
-    takes: ClassVar[frozenset[str]]  # the options that the format has a use for
+    option_names: ClassVar[frozenset[str]]  # the options that the format has a use for
 
     def __init__(self, paths: list[Path], options: Options, wanted: Wanted) -> None:
-        self.paths, self.options, self.wanted = paths, options, wanted
-        self.first: list[Hashable] | None = None  # the columns that the first file gave
+        self.paths = paths
+        self.options = options
+        self.wanted = wanted
+        # The columns of every chunk. The first file settles them, and the others must match.
+        self.names: list[Hashable] = []
 
     @abstractmethod
-    def read(self, path: Path) -> Iterator[Data]: ...
+    def read(self, path: Path) -> Iterator[Data]:
+        """The rows of one file, in chunks."""
 
     def stretches(self) -> list[Stretch]:
         """All the rows, in parts that can be read side by side; none if the format has no index."""
         return []
 
     def chunks(self) -> Iterator[Data]:
+        """The rows of all the files, in order."""
         for path in self.paths:
             yield from self.read(path)
 
@@ -86,94 +86,117 @@ class Files(ABC):
 
     def sought(self, path: Path) -> list[Hashable]:
         """The names that a file's own header should have."""
-        names = self.first or self.wanted.names or self.wanted.spelled
-        return [name for name in names if not places_of(name, list(self.folder_keys[path]))]
+        keys = list(self.folder_keys[path])
+        return [name for name in self.names or self.wanted.mentioned if not places_of(name, keys)]
 
-    def _first_choice(self, header: Sequence[Hashable], may_be_title: bool) -> list[Hashable]:
-        """A name that only the model wants may be absent: it says so, or does without."""
+    def choose(self, path: Path, header: Names, title_advice: str = "") -> dict[Hashable, int]:
+        """The place of each stored column to read. A header has None for a column that is no data.
+
+        `title_advice` is for a header that may be a title. A folder's key must be named to be read.
+        """
+        n_stored = len(header)
+        keys = [
+            key
+            for key in self.folder_keys[path]
+            if places_of(key, self.wanted.mentioned) and key not in header
+        ]
+        header = [*header, *keys]
+        available = [name for name in header if name is not None]
+        if self.names and self.wanted.names is None and len(available) != len(self.names):
+            raise DataError(
+                f"{path} has the columns {shortened(available)}, unlike {self.paths[0]}"
+            )
+        chosen = {}
+        for name in self.names or self._first_choice(header, may_be_title=bool(title_advice)):
+            places = places_of(name, header) or self._places_by_number(name, header)
+            if len(places) != 1:
+                raise DataError(
+                    f"{path} has {len(places) or 'no'} columns named {name!r}. "
+                    f"Its header is {shortened(available)}.{title_advice}"
+                )
+            chosen[self._as_spelled(name, header)] = places[0]
+        if not self.names:
+            self.names = list(chosen)
+        return {name: place for name, place in chosen.items() if place < n_stored}
+
+    def _first_choice(self, header: Names, may_be_title: bool) -> list[Hashable]:
+        """The names to look for in the first file.
+
+        A name that only the model wants may be absent: the model says so, or does without.
+        """
         names, required = self.wanted.names, self.wanted.required
-        every = [name for name in header if name is not None]
+        available = [name for name in header if name is not None]
         if names is None:
-            return every
+            return available
         absent = [name for name in names if not places_of(name, header)]
         if absent and not may_be_title:
-            return every + [name for name in absent if name in required]
+            return available + [name for name in absent if name in required]
         if absent == names:
             return absent
         return [name for name in names if name in required or name not in absent]
 
-    def _as_spelled(self, name: Hashable, header: Sequence[Hashable]) -> Hashable:
-        alike = [own for own in self.wanted.spelled if folded(own) == folded(name)]
-        exact = any(own == name or own in header for own in alike)
-        return name if exact or not alike else alike[0]
+    def _places_by_number(self, name: Hashable, header: Names) -> list[int]:
+        """A number that the user gave, and that is no column's name, counts the columns from 0."""
+        if not (str(name).isdecimal() and name in self.wanted.required):
+            return []
+        number = int(str(name))
+        places = [place for place, stored in enumerate(header) if stored is not None]
+        return places[number : number + 1]
 
-    def choose(
-        self, path: Path, header: Sequence[Hashable], advice: str = ""
-    ) -> dict[Hashable, int]:
-        """The place of each stored column to read. A header has None for a column that is no data.
-
-        `advice` is for a header that may be a title. A folder's key must be named to be read.
-        """
-        named, n_stored = self.wanted.names or self.wanted.spelled, len(header)
-        keys = [
-            key for key in self.folder_keys[path] if places_of(key, named) and key not in header
-        ]
-        header = [*header, *keys]
-        every = [j for j, name in enumerate(header) if name is not None]
-        shown = shortened([header[j] for j in every])
-        if self.first and self.wanted.names is None and len(every) != len(self.first):
-            raise DataError(f"{path} has the columns {shown}, unlike {self.paths[0]}")
-        chosen = {}
-        for name in self.first or self._first_choice(header, bool(advice)):
-            places = places_of(name, header)
-            if not places and str(name).isdecimal() and name in self.wanted.required:
-                places = every[int(str(name)) :][:1]
-            if len(places) != 1:
-                found = len(places) or "no"
-                raise DataError(
-                    f"{path} has {found} columns named {name!r}. Its header is {shown}.{advice}"
-                )
-            chosen[self._as_spelled(name, header)] = places[0]
-        self.first = self.first or list(chosen)
-        return {name: place for name, place in chosen.items() if place < n_stored}
+    def _as_spelled(self, name: Hashable, header: Names) -> Hashable:
+        """The spelling in which the fit will ask for a column."""
+        alike = [spelling for spelling in self.wanted.spelled if folded(spelling) == folded(name)]
+        if not alike or any(spelling == name or spelling in header for spelling in alike):
+            return name
+        return alike[0]
 
     @cached_property
     def _states(self) -> dict[Hashable, Sequence[Hashable] | None]:
         beside = *self.wanted.keys, *self.wanted.weights
-        names = [name for name in self.first or () if name not in beside]
-        return {name: self.wanted.states(name, place) for place, name in enumerate(names)}
+        modelled = [name for name in self.names if name not in beside]
+        return {name: self.wanted.states(name, place) for place, name in enumerate(modelled)}
 
     def states_of(self, name: Hashable) -> Sequence[Hashable] | None:
-        """Those that the model declares for a column; None unless it reads it as labels."""
+        """The states that the model declares for a column; None unless it reads it as labels."""
         return self._states.get(name)
 
     def is_label(self, name: Hashable) -> bool:
+        """Whether the fit reads a column as labels, and not as numbers."""
         return name in self.wanted.keys or self.states_of(name) is not None
+
+    def frame(self, path: Path, n_rows: int, stored: Mapping[Hashable, Data]) -> FrameData:
+        """The chosen columns: those that were read, and the keys of the file's folders."""
+        columns = [
+            stored[name] if name in stored else self._key_column(path, name, n_rows)
+            for name in self.names
+        ]
+        return FrameData(self.names, columns)
 
     # The keys in the folders' names
 
     @cached_property
     def folder_keys(self) -> dict[Path, dict[str, str | None]]:
-        named = self.wanted.names or self.wanted.spelled
-        return {path: folder_keys(path) if named else {} for path in self.paths}
+        """For each file, the text of each key. None are looked for unless a column is named."""
+        return {path: folder_keys(path) if self.wanted.mentioned else {} for path in self.paths}
 
-    def key_reader(self, name: str) -> Callable[[str], Hashable]:
+    def key_reader(self, name: str) -> KeyReader:
         """Keys are whole numbers only if they are in every folder, so 007 stays as it is."""
         texts = {keys.get(name) or "0" for keys in self.folder_keys.values()}
         return int if all(re.fullmatch("0|-?[1-9][0-9]*", text) for text in texts) else str
 
     @cached_property
-    def _key_readers(self) -> dict[str, Callable[[str], Hashable]]:
+    def _key_readers(self) -> dict[str, KeyReader]:
         names = {name for keys in self.folder_keys.values() for name in keys}
         return {name: self.key_reader(name) for name in names}
 
-    def frame(self, path: Path, n_rows: int, stored: Mapping[Hashable, Data]) -> FrameData:
-        """The chosen columns: those that were read, and the keys of the file's folders."""
-        columns, keys = dict(stored), list(self.folder_keys[path].items())
-        for name in set(self.first or ()) - set(stored):
-            key, text = keys[places_of(name, [key for key, _ in keys])[0]]
-            absent = text is None or text in (self.options.missing or ())
-            labels = [] if text is None or absent else [self._key_readers[key](text)]
-            codes = np.full(n_rows, 0 if labels else ABSENT, np.int8)
-            columns[name] = CodedData(Encoded(narrowed(object_array(labels)), codes), None, name)
-        return FrameData(self.first or (), [columns[name] for name in self.first or ()])
+    def _key_column(self, path: Path, name: Hashable, n_rows: int) -> CodedData:
+        """A column that has the same label in every row of a file."""
+        keys = list(self.folder_keys[path])
+        key = keys[places_of(name, keys)[0]]
+        text = self.folder_keys[path][key]
+        if text is None or text in (self.options.missing or ()):
+            labels, code = [], ABSENT
+        else:
+            labels, code = [self._key_readers[key](text)], 0
+        codes = np.full(n_rows, code, np.int32)
+        return CodedData(Encoded(narrowed(object_array(labels)), codes), None, name)

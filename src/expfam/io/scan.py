@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from math import prod
 from pathlib import Path
-from typing import Any
 
 from expfam.data.chunks import Beside, Chunks, ChunkSource, Need, named_columns
 from expfam.data.columns import Data
 from expfam.data.streams import Sequential, Stretches
 from expfam.data.threads import ahead
 from expfam.errors import DataError
-from expfam.io.binary import Feather, Npy, Parquet
+from expfam.io.arrow_files import Feather, Parquet
 from expfam.io.csv_files import Csv
 from expfam.io.files import KEPT_CELLS, Files, Wanted
 from expfam.io.json_lines import JsonLines
+from expfam.io.npy import Npy
 from expfam.io.options import Options
 from expfam.io.paths import Scratch, find_files, suffix_of
 from expfam.io.sheets import Workbooks
+from expfam.io.text import FilePath
 
 FORMATS: dict[str, type[Files]] = {
     **dict.fromkeys(["csv", "tsv", "txt"], Csv),
@@ -31,27 +32,36 @@ FORMATS: dict[str, type[Files]] = {
 
 
 class Scan(ChunkSource):
-    """What `scan` returns."""
+    """Files as data, which `scan` returns. Each fit reads them afresh."""
 
     def __init__(
-        self, given: Any, columns: list[Hashable] | None, format: str | None, options: Options
+        self,
+        given: FilePath | Iterable[FilePath],
+        columns: list[Hashable] | None,
+        format: str | None,
+        options: Options,
     ) -> None:
-        self._scratch, self._columns, self._options = Scratch(), columns, options
+        self._scratch = Scratch()
+        self._columns = columns
+        self._options = options
         self.paths = find_files(given, self._scratch)
-        names = {format or self._format_of(path) for path in self.paths}
-        kinds = {FORMATS.get(name) for name in names}
-        if len(kinds) != 1 or (kind := kinds.pop()) is None:
+        formats = {format or self._format_of(path) for path in self.paths}
+        readers = {FORMATS.get(name) for name in formats}
+        if len(readers) != 1 or (reader := readers.pop()) is None:
             raise DataError(
                 f"scan reads files of one kind at a time, among {list(FORMATS)}; not "
-                f"{sorted(names)}. Narrow the pattern, or pass format=."
+                f"{sorted(formats)}. Narrow the pattern, or pass format=."
             )
-        if unused := options.given() - kind.takes:
-            raise ValueError(f"{min(unused)}= does not apply to {min(names)} files")
-        self._kind = kind
+        if unused := options.given() - reader.option_names:
+            raise ValueError(f"{min(unused)}= does not apply to {min(formats)} files")
+        self._reader = reader
 
     def _format_of(self, path: Path) -> str:
-        """What comes through a pipe may have no name to go by."""
-        return suffix_of(path) or ("csv" if path.parent in self._scratch.folders else "")
+        suffix = suffix_of(path)
+        # What comes through a pipe may have no name to go by.
+        if not suffix and path.parent in self._scratch.folders:
+            return "csv"
+        return suffix
 
     def open(self, need: Need, beside: Beside) -> Chunks:
         chosen = self._columns if self._columns is not None else need.columns
@@ -66,7 +76,7 @@ class Scan(ChunkSource):
             every_row=need.in_sequences or need.every_row,
             states=need.states,
         )
-        files = self._kind(self.paths, self._options, wanted)
+        files = self._reader(self.paths, self._options, wanted)
         stretches = files.stretches()
         if len(stretches) > 1 and not need.in_sequences:
             return Stretches(stretches, need, beside)
@@ -78,6 +88,8 @@ class Scan(ChunkSource):
 
 
 class _Passes:
+    """The chunks of each pass over some files. A little data is kept from the first pass."""
+
     def __init__(self, files: Files) -> None:
         self.files = files
         self.kept: list[Data] | None = None
@@ -87,17 +99,29 @@ class _Passes:
             yield from self.kept
             return
         kept: list[Data] = []
-        cells = 0
+        n_cells = 0
         for chunk in ahead(self.files.chunks()):
-            cells += prod(chunk.shape)
-            kept = [*kept, chunk] if cells <= KEPT_CELLS else []
+            n_cells += prod(chunk.shape)
+            if n_cells <= KEPT_CELLS:
+                kept.append(chunk)
+            else:
+                kept.clear()
             yield chunk
         self.kept = kept or None
 
 
+def _missing_texts(missing: object) -> tuple[str, ...] | None:
+    """What was given as missing=, which may be one value or several, as texts."""
+    if missing is None:
+        return None
+    if isinstance(missing, Iterable) and not isinstance(missing, str):
+        return tuple(map(str, missing))
+    return (str(missing),)
+
+
 def scan(
-    path: Any,
-    columns: Hashable | Sequence[Hashable] = None,
+    path: FilePath | Iterable[FilePath],
+    columns: str | int | Iterable[Hashable] | None = None,
     *,
     format: str | None = None,
     delimiter: str | None = None,
@@ -107,7 +131,7 @@ def scan(
     skip: int | None = None,
     footer: int | None = None,
     header: bool | None = None,
-    missing: Any = None,
+    missing: str | float | Iterable[str | float] | None = None,
     encoding: str = "utf-8",
     sheet: str | int | None = None,
 ) -> Scan:
@@ -152,12 +176,16 @@ def scan(
     >>> _ = pathlib.Path("claims.csv").write_text("region;amount\\nN;1,5\\nS;4,5\\n")
     >>> ef.Normal().fit(ef.scan("claims.csv", "amount")).params["mean"]
     3.0
+
+    A column's name serves for ``by=`` and ``sample_weight=``:
+
+    >>> fit = ef.Exponential().fit(ef.scan("claims.csv", "amount"), by="region")
+    >>> fit.groups.tolist()
+    ['N', 'S']
     """
+    names: list[Hashable] | None = None
     if columns is not None:
-        columns = [columns] if isinstance(columns, str | int) else list(columns)  # type: ignore[call-overload]
-    if missing is not None:
-        is_several = isinstance(missing, Iterable) and not isinstance(missing, str)
-        missing = tuple(map(str, missing if is_several else [missing]))
+        names = [columns] if isinstance(columns, str | int) else list(columns)
     options = Options(
         delimiter=delimiter,
         decimal=decimal,
@@ -166,8 +194,8 @@ def scan(
         skip=skip,
         footer=footer,
         header=header,
-        missing=missing,
+        missing=_missing_texts(missing),
         encoding=encoding,
         sheet=sheet,
     )
-    return Scan(path, columns, format, options)  # type: ignore[arg-type]
+    return Scan(path, names, format, options)
