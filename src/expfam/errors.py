@@ -46,7 +46,16 @@ def resumable(latest: Callable[[], object]) -> Iterator[None]:
 
 
 class DataError(ValueError):
-    """The data cannot be fitted as given: a value outside the support, a bad shape or weight."""
+    """The data cannot be fitted as given: a value outside the support, a bad shape or weight.
+
+    Examples
+    --------
+    >>> try:
+    ...     ef.Gamma().fit([1.0, 2.0, -3.0])
+    ... except ef.DataError as error:
+    ...     print(error)
+    Gamma needs finite numbers above 0, but 1 value is not: -3.0, at index 2.
+    """
 
 
 class IncompleteRows(DataError):
@@ -54,20 +63,85 @@ class IncompleteRows(DataError):
 
 
 class NoMLEError(ValueError):
-    """The likelihood has no finite maximum."""
+    """The likelihood has no finite maximum.
+
+    In a batch, such a group holds NaN instead, and the fit gives a `GroupWarning`.
+
+    Examples
+    --------
+    The likelihood of equal values grows without limit as the spread shrinks.
+
+    >>> try:
+    ...     ef.Gamma().fit([2.0, 2.0, 2.0])
+    ... except ef.NoMLEError as error:
+    ...     print(error)
+    Gamma has no maximum-likelihood estimate of shape: ...
+    """
 
 
 class TooLargeError(ValueError):
-    """The work needs more memory than `max_memory` allows."""
+    """The work needs more memory than `max_memory` allows.
+
+    It is raised before that memory is allocated, and its message says what to do instead.
+
+    Examples
+    --------
+    >>> try:
+    ...     ef.Normal().fit(np.arange(1000.0), by=np.arange(1000) // 2, max_memory=1000)
+    ... except ef.TooLargeError as error:
+    ...     print(error)
+    The statistics of 500 or more groups would need 62.5 KiB, and the limit is 0.977 KiB. ...
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """A solver stopped short of an optimum."""
+    """A solver stopped short of an optimum.
+
+    The fit holds the point that was reached, and its `status` says why it stopped.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> x = np.random.default_rng(0).normal(size=200)
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = ef.Mixture(ef.Normal(), 2).fit(x, solver=ef.EM(max_iter=2), rng=0)
+    >>> caught[0].category is ef.ConvergenceWarning
+    True
+    >>> print(fit.status)
+    max_iter
+    """
 
 
 class RedundancyWarning(UserWarning):
-    """Different parameters give the same distribution."""
+    """Different parameters give the same distribution.
+
+    The fitted distribution is unique, but its parameters are one choice among many.
+
+    Examples
+    --------
+    The second statistic here is twice the first.
+
+    >>> import warnings
+    >>> family = ef.Custom(lambda x: x[:, None] * [1, 2], ef.Interval(0, 1))
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = family.fit([0.1, 0.2, 0.6])
+    >>> caught[0].category is ef.RedundancyWarning
+    True
+    """
 
 
 class GroupWarning(UserWarning):
-    """Some groups of a batch could not be fitted, and hold NaN."""
+    """Some groups of a batch could not be fitted, and hold NaN.
+
+    The fit's `status` gives the reason for each group.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = ef.Gamma().fit([1.0, 2.0, 3.0, 3.0], by=["a", "a", "b", "b"])
+    >>> caught[0].category is ef.GroupWarning
+    True
+    >>> fit.status.tolist()
+    ['converged', 'no_mle']
+    """

@@ -136,11 +136,19 @@ def test_arrays_keys_and_weights(rng):
         )
 
 
+@pytest.mark.parametrize("name", ["chunks", "numblocks"])
+def test_a_column_may_have_the_name_of_an_attribute_of_dask_arrays(name):
+    rows = ROWS[["x", "amount"]].rename(columns={"x": name})
+    model = ef.MultivariateNormal()
+    assert_same(model.fit(dd.from_pandas(rows, npartitions=3)), model.fit(rows))
+
+
 def test_refusals():
     table, hmm = dd.from_pandas(ROWS[["x", "store"]], npartitions=4), ef.HMM(ef.Normal(), 2)
     for match, call in {
         "in one partition": lambda: hmm.fit(table, lengths="store"),
         "lengths= cuts one": lambda: hmm.fit(table["x"], lengths=[700, 800]),
+        "only where the data are a frame": lambda: hmm.fit(table["x"], lengths="store"),
         "say which": lambda: hmm.fit(table["x"]),
         "index 0 of partition 0": lambda: ef.Gamma().fit(-abs(table["x"])),
         "same rows and partitions": lambda: ef.Normal().fit(

@@ -89,9 +89,16 @@ def test_vectors_in_every_layout(width, rng):
     x = rng.normal(size=(3001, width)).astype(np.float32).astype(float)
     columns = {f"c{j}": x[:, j] for j in range(width)}
     for data in [
-        x, x.astype(np.float32), np.asfortranarray(x), np.repeat(x, 2, axis=1)[::-1, ::2], columns,
-        pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns), pa.record_batch(columns),
-    ]:  # fmt: skip
+        x,
+        x.astype(np.float32),
+        np.asfortranarray(x),
+        np.repeat(x, 2, axis=1)[::-1, ::2],
+        columns,
+        pd.DataFrame(columns),
+        pl.DataFrame(columns),
+        pa.table(columns),
+        pa.record_batch(columns),
+    ]:
         fit = ef.MultivariateNormal().fit(data)
         assert_allclose(fit.params["mean"], x.mean(axis=0), atol=1e-14)
         assert_allclose(fit.params["cov"], np.atleast_2d(np.cov(x.T, ddof=0)), atol=1e-14)

@@ -42,9 +42,13 @@ def test_kinds_of_source():
     table, database = pa.Table.from_pandas(rows), sqlite3.connect(":memory:")
     rows.to_sql("t", database, index=False)
     for source in (
-        iter(cut(rows)), lambda: cut(rows), table, table.to_reader(100), table.to_batches(100),
+        iter(cut(rows)),
+        lambda: cut(rows),
+        table,
+        table.to_reader(100),
+        table.to_batches(100),
         pd.read_sql("SELECT * FROM t", database, chunksize=100),
-    ):  # fmt: skip
+    ):
         assert_same(model.fit(ef.stream(source)), model.fit(rows))
     database.close()
 
@@ -66,12 +70,14 @@ def test_a_source_may_refill_one_buffer(model):
 @pytest.mark.parametrize(
     "call",
     [
-        ef.Mixture(ef.Normal(), 2).fit, ef.HMM(ef.Normal(), 2).fit,
-        ef.Regression(ef.Poisson(), "count", "x").fit, ef.BayesNet([("h", "a")], latent="h").fit,
+        ef.Mixture(ef.Normal(), 2).fit,
+        ef.HMM(ef.Normal(), 2).fit,
+        ef.Regression(ef.Poisson(), "count", "x").fit,
+        ef.BayesNet([("h", "a")], latent="h").fit,
         lambda data: ef.Ising(["a", "b"]).fit(data, method="pseudolikelihood"),
         lambda data: ef.compare([ef.Normal(), ef.Gamma()], data),
     ],
-)  # fmt: skip
+)
 def test_an_iterator_is_refused_unread_where_there_are_several_passes(call):
     chunks = iter(cut(ROWS))
     with pytest.raises(ef.DataError, match="only once"):

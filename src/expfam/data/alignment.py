@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from expfam._types import Array
 from expfam.data import data_arrays
 from expfam.data.axes import Axes, Axis
 from expfam.data.columns import Data, is_chunked, lined_up_columns
@@ -25,6 +26,7 @@ from expfam.data.indexed import (
     is_data_array,
     is_pandas,
     labelled_keys,
+    listed,
     order_of,
     row_labels,
     taken,
@@ -34,6 +36,9 @@ from expfam.data.sequence_keys import lined_up_sequences
 from expfam.data.source import checked_axes
 from expfam.data.streams import is_query, stream
 from expfam.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(slots=True)
@@ -49,7 +54,7 @@ class Given:
     columns: tuple[Hashable, ...] | None = None  # of a row, where a DataArray labels them
 
     def axes_of(self, data: Data, event_ndim: int) -> Axes:
-        """Those of the rows, once the data have been read."""
+        """The axes of the rows, once the data have been read."""
         shape = data.shape[: len(data.shape) - event_ndim]
         if self.axes is not None and self.axes.named:
             return self.axes
@@ -69,8 +74,8 @@ def line_up(
     `event_ndim` is the number of axes in one row, and `columns` are those that the model names.
     """
     data = given.data
-    beside = not (given.by is None and given.sample_weight is None and given.lengths is None)
-    if type(data) is np.ndarray and not beside:
+    has_options = not (given.by is None and given.sample_weight is None and given.lengths is None)
+    if type(data) is np.ndarray and not has_options:
         return given
     if given.axis is not None and hasattr(data, "data_vars"):
         raise DataError(f"axis= needs one variable of a Dataset: pick from {list(data.data_vars)}")
@@ -89,12 +94,13 @@ def line_up(
     wanted = _labels_of_rows(given.data)
     if wanted is not None and wanted.index is not None:
         given.axes = Axes.of_labels(wanted.index)
-    if beside and not in_sequences:
+    if has_options and not in_sequences:
         _line_up_rows(given, wanted, event_ndim)
     return given
 
 
-def _labels_of_rows(data: Any) -> RowLabels | None:
+def _labels_of_rows(data: object) -> RowLabels | None:
+    """For a dict, the labels of the first column that has any, and by preference an index."""
     if not isinstance(data, Mapping):
         return row_labels(data)
     found = [own for own in map(row_labels, data.values()) if own is not None]
@@ -102,15 +108,18 @@ def _labels_of_rows(data: Any) -> RowLabels | None:
 
 
 def _dict_in_one_order(given: Given, in_sequences: bool) -> dict[Hashable, Any]:
+    """A dict of columns, lined up. If any moved, the options must say which order they follow."""
     ordered = lined_up_columns(given.data)
     moved = [name for name, column in ordered.items() if column is not given.data[name]]
     if not moved or is_data_array(given.data[moved[0]]):
         return ordered
+    if in_sequences:
+        return ordered
     keys = labelled_keys(given.by).values() or [given.by]
-    for value in () if in_sequences else (*keys, given.sample_weight):
-        names = value if isinstance(value, list | tuple) else [value]
-        is_named = all(isinstance(name, Hashable) and name in ordered for name in names[:MOST_KEYS])
-        if value is not None and row_labels(value) is None and not is_named:
+    for option in (*keys, given.sample_weight):
+        entries = listed(option)[:MOST_KEYS]
+        names_columns = all(isinstance(name, Hashable) and name in ordered for name in entries)
+        if option is not None and row_labels(option) is None and not names_columns:
             raise DataError(
                 f"Column {moved[0]!r} has its labels in another order than the first, and by= or "
                 "sample_weight= has none to say which it follows. Take them all from one frame."
@@ -118,17 +127,18 @@ def _dict_in_one_order(given: Given, in_sequences: bool) -> dict[Hashable, Any]:
     return ordered
 
 
-def _one_row(row: Any, columns: Sequence[Hashable]) -> Any:
+def _one_row(row: pd.Series, columns: Sequence[Hashable]) -> Array:
     """A pandas series, as a row whose index names its columns."""
     absent = [name for name in columns if name not in row.index]
     if not absent:
-        return row[list(columns)].to_numpy()
+        return np.asarray(row[list(columns)])
     if counts_from_zero(row.index):
-        return row.to_numpy()
+        return np.asarray(row)
     raise DataError(f"This row has no column {absent[0]!r}, only {row.index[:20].tolist()}")
 
 
 def _line_up_rows(given: Given, wanted: RowLabels | None, event_ndim: int) -> None:
+    """Put the keys and the weights in the order of the wanted labels, or else in one order."""
     parts = labelled_keys(given.by)
     n_keys, weights = len(parts), given.sample_weight
     if is_pandas(weights) and is_pandas(given.data) and given.axis is not None and not event_ndim:
@@ -147,7 +157,9 @@ def _line_up_rows(given: Given, wanted: RowLabels | None, event_ndim: int) -> No
         given.by = ordered if isinstance(given.by, list | tuple) else ordered[0]
 
 
-def _weights_of_frame(weights: Any, frame: Any, axis: Any) -> Any:
+def _weights_of_frame(
+    weights: pd.Series | pd.DataFrame, frame: pd.Series | pd.DataFrame, axis: object
+) -> pd.Series | pd.DataFrame:
     """A weight for each cell of a pandas object, or for each place on the axis that is fitted."""
     places = range(frame.ndim) if weights.ndim == frame.ndim else checked_axes(axis, frame.ndim)
     for own, place in zip(range(weights.ndim), places, strict=False):
@@ -160,6 +172,7 @@ def _weights_of_frame(weights: Any, frame: Any, axis: Any) -> Any:
 def _from_data_array(
     given: Given, event_ndim: int, columns: Sequence[Hashable] | None, in_sequences: bool
 ) -> Given:
+    """Replace a DataArray by its plain array, and the names of its dimensions by numbers."""
     array = given.data
     reduced = [] if given.axis is None else data_arrays.named_dimensions(array, given.axis)
     if event_ndim:
@@ -168,26 +181,28 @@ def _from_data_array(
     given.axes = rows = data_arrays.axes_of(array, max(array.ndim - event_ndim, 0))
     given.data = array.data
     if reduced:
-        each = given.axis if isinstance(given.axis, tuple | list) else [given.axis]
-        given.axis = tuple(array.dims.index(a) if a in reduced else a for a in each)
-    if in_sequences or not rows.each:
-        return given
-    given.by = data_arrays.coordinate(array, given.by)
-    if isinstance(given.sample_weight, str):
-        given.sample_weight = data_arrays.coordinate(array, given.sample_weight)
-    if given.axis is not None and is_data_array(given.sample_weight):
-        weights = data_arrays.spread_along(given.sample_weight, rows, "sample_weight=")
-        given.sample_weight = weights if is_chunked(given.data) else np.asarray(weights)
-    elif given.axis is not None and is_pandas(given.sample_weight):
-        if (
-            len(along := checked_axes(given.axis, len(rows.each))) > 1
-            or given.sample_weight.ndim > 1
-        ):
+        given.axis = tuple(array.dims.index(a) if a in reduced else a for a in listed(given.axis))
+    if rows.each and not in_sequences:
+        given.by = data_arrays.coordinate(array, given.by)
+        if isinstance(given.sample_weight, str):
+            given.sample_weight = data_arrays.coordinate(array, given.sample_weight)
+        _line_up_dimensions(given, rows, event_ndim)
+    return given
+
+
+def _line_up_dimensions(given: Given, rows: Axes, event_ndim: int) -> None:
+    """Put the keys and the weights in the order of a DataArray's rows."""
+    weights = given.sample_weight
+    if given.axis is not None and is_data_array(weights):
+        spread = data_arrays.spread_along(weights, rows, "sample_weight=")
+        given.sample_weight = spread if is_chunked(given.data) else np.asarray(spread)
+    elif given.axis is not None and is_pandas(weights):
+        reduced = checked_axes(given.axis, len(rows.each))
+        if len(reduced) > 1 or weights.ndim > 1:
             raise DataError(f"Give sample_weight= as a DataArray, like the data. {BY_POSITION}.")
-        _line_up_rows(given, RowLabels(None, rows.each[along[0]].labels), event_ndim)
+        _line_up_rows(given, RowLabels(None, rows.each[reduced[0]].labels), event_ndim)
     else:
         _line_up_rows(given, RowLabels(rows.names[0], rows.each[0].labels), event_ndim)
-    return given
 
 
 def rows_first(given: Given) -> None:

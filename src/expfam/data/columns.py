@@ -253,6 +253,10 @@ class FrameData(Data):
     def column(self, position: int) -> Data:
         return self.columns[position]
 
+    def column_named(self, name: Hashable) -> Data:
+        """One column, which must be present."""
+        return self.select([name]).columns[0]
+
     def prepared(self) -> FrameData:
         return FrameData(self.names, [column.prepared() for column in self.columns])
 

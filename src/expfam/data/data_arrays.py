@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from expfam._types import Array
 from expfam.data.axes import Axes, Axis, Coordinate
-from expfam.data.indexed import BY_POSITION, is_data_array, order_of
+from expfam.data.indexed import BY_POSITION, is_data_array, listed, order_of
 from expfam.errors import DataError
 
 if TYPE_CHECKING:
+    import dask.array as da
     from xarray import DataArray
 
 
@@ -31,10 +33,10 @@ def axes_of(array: DataArray, ndim: int) -> Axes:
     return Axes(tuple(each), coords)
 
 
-def named_dimensions(array: DataArray, axis: Any) -> list[Hashable]:
-    """The dimensions that axis= gives, by name or by number."""
+def named_dimensions(array: DataArray, axis: object) -> list[Hashable]:
+    """The dimensions that axis= gives by name."""
     dims = []
-    for each in axis if isinstance(axis, tuple | list) else [axis]:
+    for each in listed(axis):
         if each in array.dims:
             dims.append(each)
         elif isinstance(each, str):
@@ -45,8 +47,10 @@ def named_dimensions(array: DataArray, axis: Any) -> list[Hashable]:
 def with_columns_last(
     array: DataArray, reduced: Sequence[Hashable], columns: Sequence[Hashable] | None
 ) -> DataArray:
-    """For a model of vectors, whose entries lie along the dimension that has its columns; or along
-    the "variable" of `Dataset.to_dataarray`; or else along the last that is not fitted over.
+    """Move last the dimension that holds the entries of a vector.
+
+    That is the one that has the model's columns; or the "variable" of `Dataset.to_dataarray`; or
+    else the last that is not fitted over.
     """
     others = [dim for dim in array.dims if dim not in reduced]
     holding = [
@@ -59,6 +63,7 @@ def with_columns_last(
 
 
 def column_labels(array: DataArray) -> tuple[Hashable, ...] | None:
+    """The labels of its last dimension, if it has distinct ones."""
     index = array.indexes.get(array.dims[-1]) if array.ndim else None
     return tuple(index.tolist()) if index is not None and index.is_unique else None
 
@@ -76,7 +81,7 @@ def coordinate(array: DataArray, value: Any) -> Any:
     return value
 
 
-def spread_along(value: DataArray, rows: Axes, name: str) -> Any:
+def spread_along(value: DataArray, rows: Axes, name: str) -> Array | da.Array:
     """Its array with an axis for each of the rows', in the order of their labels."""
     if unknown := [dim for dim in value.dims if dim not in rows.names]:
         raise DataError(
@@ -89,7 +94,8 @@ def spread_along(value: DataArray, rows: Axes, name: str) -> Any:
         leader = f"the data along {axis.name!r}"
         if axis.labels is not None and axis.name in value.indexes:
             order = order_of(value.indexes[axis.name], axis.labels, name, leader)
-            value = value if order is None else value[{axis.name: order}]
+            if order is not None:
+                value = value[{axis.name: order}]
         elif value.sizes[axis.name] != axis.size:
             raise DataError(
                 f"{name} has {value.sizes[axis.name]} places, for {axis.size} of {leader}"
@@ -111,7 +117,7 @@ def like_first_chunk(chunk: DataArray, first: Axes) -> DataArray:
 
 def parameters_by_name(
     given: Mapping[str, Any], event_ndims: Mapping[str, int]
-) -> tuple[dict[str, np.ndarray], Axes | None]:
+) -> tuple[dict[str, Array], Axes | None]:
     """The parameters that are DataArrays, laid along the same axes; and those axes."""
     batch = Axes(())
     arrays = {name: given[name] for name in event_ndims if is_data_array(given[name])}

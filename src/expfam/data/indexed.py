@@ -3,32 +3,43 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from expfam._types import Array, Ints
 from expfam.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
+
+Labelled: TypeAlias = "pd.Series | pd.DataFrame | xr.DataArray"
 
 BY_POSITION = "To pair them by position, pass .to_numpy()"
 MOST_KEYS = 64  # columns in a list, which may otherwise hold a key for each of millions of rows
 
 
 def is_pandas(value: object) -> bool:
+    """Whether it is a pandas series or frame. This does not import pandas."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
 def is_data_array(value: object) -> bool:
+    """Whether it is an xarray DataArray. This does not import xarray."""
     xarray = sys.modules.get("xarray")
     return xarray is not None and isinstance(value, xarray.DataArray)
 
 
-def counts_from_zero(labels: Any) -> bool:
+def listed(option: Any) -> Sequence[Any]:
+    """The entries of a user's option that may be one value, or a list or tuple of them."""
+    return option if isinstance(option, list | tuple) else [option]
+
+
+def counts_from_zero(labels: Array | pd.Index) -> bool:
     """Whether the labels are 0, 1, 2, ..., which is what pandas gives to rows that have none."""
     values = np.asarray(labels)
     return values.dtype.kind in "iu" and np.array_equal(values, np.arange(len(values)))
@@ -52,12 +63,18 @@ class RowLabels:
 
 
 def row_labels(value: Any) -> RowLabels | None:
-    """Those of a pandas object or a DataArray. Rows in any other container have only a position."""
+    """The labels of a pandas object or a DataArray. Other containers' rows have only positions."""
     if is_pandas(value):
         return RowLabels(None, value.index)
     if is_data_array(value) and value.ndim:
         return RowLabels(value.dims[0], value.indexes.get(value.dims[0]))
     return None
+
+
+def row_index(value: object) -> pd.Index | None:
+    """The index or the coordinate that labels its rows, if it has one."""
+    labels = row_labels(value)
+    return None if labels is None else labels.index
 
 
 def labelled_keys(by: Any) -> dict[str, Any]:
@@ -71,7 +88,7 @@ def labelled_keys(by: Any) -> dict[str, Any]:
     return parts if any(row_labels(part) is not None for part in parts.values()) else {}
 
 
-def order_of(index: pd.Index, wanted: pd.Index, name: str, leader: str) -> np.ndarray | None:
+def order_of(index: pd.Index, wanted: pd.Index, name: str, leader: str) -> Ints | None:
     """Where each wanted label stands in the index; None if the two are in one order already.
 
     `name` and `leader` say in an error whose the index is, and whose the wanted labels are.
@@ -99,7 +116,7 @@ def order_of(index: pd.Index, wanted: pd.Index, name: str, leader: str) -> np.nd
     return np.asarray(order)
 
 
-def taken(value: Any, order: np.ndarray | None, axis: int = 0) -> Any:
+def taken(value: Labelled, order: Ints | None, axis: int = 0) -> Labelled:
     """A pandas object or a DataArray, in this order along one axis."""
     if order is None:
         return value
@@ -133,10 +150,10 @@ def in_one_order(parts: Mapping[str, Any]) -> list[Any]:
     leader, wanted = min(labelled, key=lambda pair: pair[1].index is None)
     ordered = {name: following(part, wanted, name, leader) for name, part in parts.items()}
     moved = [name for name, part in parts.items() if ordered[name] is not part]
-    bare = [name for name, own in labels.items() if own is None or own.index is None]
-    if moved and bare:
+    unlabelled = [name for name, own in labels.items() if own is None or own.index is None]
+    if moved and unlabelled:
         raise DataError(
-            f"{leader} and {moved[0]} have their labels in different orders, and {bare[0]} has "
-            "none to say which it follows. Take them all from one frame."
+            f"{leader} and {moved[0]} have their labels in different orders, and "
+            f"{unlabelled[0]} has none to say which it follows. Take them all from one frame."
         )
     return list(ordered.values())

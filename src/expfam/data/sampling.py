@@ -1,71 +1,116 @@
-"""A sample of the rows that is the same however they are cut into blocks."""
+"""A sample of the rows that is the same however they are cut into blocks.
+
+One pass measures the blocks. Marks are then drawn along all the rows laid end to end, and a second
+pass takes from each block the rows that its marks fall on.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from expfam.data.block import Block
-from expfam.data.columns import joined
+from expfam._types import Array, Bools, Ints
+from expfam.data.block import Address, Block
+from expfam.data.columns import Data, joined
 
-STRETCH = 250  # consecutive rows of a sequence
+T = TypeVar("T")
+
+STRETCH = 250  # consecutive rows that are taken together from a sequence
 
 
-def _measure(block: Block) -> tuple[Any, int, int, float | None]:
-    """Its address, its rows, those of them that have weight, and their total."""
+class Collect(Protocol):
+    """One pass over the data, which gives each block's result in the order of the rows."""
+
+    def __call__(self, function: Callable[[Block], T], /) -> list[T]: ...
+
+
+class _Size(NamedTuple):
+    """How much one block holds."""
+
+    address: Address
+    n_rows: int
+    n_counted: int  # of the rows, those that have weight
+    total_weight: float  # 0 where there are no weights
+
+
+class _Drawn(NamedTuple):
+    """One block's share of the sample."""
+
+    rows: Ints  # their numbers in the block
+    data: Data | None  # None where there are no rows
+    weights: Array | None
+    starts_sequence: Bools | None  # for each row, where the rows form sequences
+
+
+def _measure(block: Block) -> _Size:
     if block.weights is None:
-        return block.address, block.n_rows, block.n_rows, None
+        return _Size(block.address, block.n_rows, block.n_rows, 0.0)
     total = float(block.weights.sum(dtype=np.float64))
-    return block.address, block.n_rows, int(np.count_nonzero(block.weights)), total
+    return _Size(block.address, block.n_rows, int(np.count_nonzero(block.weights)), total)
 
 
-def _draw(marks: dict[Any, np.ndarray], by_weight: bool, block: Block) -> tuple[Any, ...]:
-    """`marks` count each block's rows that have weight; or, by weight, lie along their total."""
-    rows, weights = marks[block.address], block.weights
-    if by_weight and weights is not None:
-        found = np.searchsorted(np.cumsum(weights, dtype=np.float64), rows, "right")
-        rows, weights = np.unique(np.minimum(found, block.n_rows - 1), return_counts=True)
-    elif weights is not None:
-        rows = np.flatnonzero(weights)[rows]
-        weights = weights[rows]
-    opens = None if block.edges is None else np.isin(rows, block.edges)
-    return rows, joined([block.data.take(rows)]) if len(rows) else None, weights, opens
+def _draw(marks: dict[Address, Array], by_weight: bool, block: Block) -> _Drawn:
+    """The marks count the block's rows that have weight, or else lie along their total weight."""
+    own_marks = marks[block.address]
+    weights: Array | None
+    if block.weights is None:
+        rows, weights = own_marks, None
+    elif by_weight:
+        hit = np.searchsorted(np.cumsum(block.weights, dtype=np.float64), own_marks, "right")
+        rows, weights = np.unique(np.minimum(hit, block.n_rows - 1), return_counts=True)
+    else:
+        rows = np.flatnonzero(block.weights)[own_marks]
+        weights = block.weights[rows]
+    # A copy, since a stream may use the block's memory again.
+    data = joined([block.data.take(rows)]) if len(rows) else None
+    starts_sequence = None if block.edges is None else np.isin(rows, block.edges)
+    return _Drawn(rows, data, weights, starts_sequence)
+
+
+def _as_block(drawn: list[_Drawn], sizes: list[_Size], max_memory: float) -> Block:
+    """Join the blocks' shares."""
+    starts = np.cumsum([0, *(size.n_rows for size in sizes[:-1])])
+    rows = np.concatenate([part.rows + start for part, start in zip(drawn, starts, strict=True)])
+    data = joined([part.data for part in drawn if part.data is not None])
+    block = Block(data, None, max_memory, rows.item)
+    if weights := [part.weights for part in drawn if part.weights is not None]:
+        block.weights = np.concatenate(weights, dtype=np.float64)
+    if flags := [part.starts_sequence for part in drawn if part.starts_sequence is not None]:
+        # Wherever rows were skipped, the sample starts a new sequence too.
+        breaks = np.concatenate(flags) | (np.diff(rows, prepend=-2) > 1)
+        block.edges = np.append(np.flatnonzero(breaks), len(rows))
+    return block
 
 
 def sample_rows(
-    collect: Callable[[Callable[[Block], Any]], list[Any]], size: int, in_sequences: bool,
-    rng: np.random.Generator, max_memory: float,
-) -> tuple[Block | None, bool]:  # fmt: skip
+    collect: Collect, size: int, in_sequences: bool, rng: np.random.Generator, max_memory: float
+) -> tuple[Block | None, bool]:
     """About `size` rows at most of those that have weight, and whether they are all of them."""
-    if not (measures := collect(_measure)):
-        return None, True
-    addresses, sizes, counted, totals = zip(*measures, strict=True)
-    starts, ends = np.cumsum([0, *sizes]), np.cumsum([0, *counted])
-    if not (n_rows := ends[-1]):
+    sizes = collect(_measure)
+    edges = np.cumsum([0, *(block.n_counted for block in sizes)])
+    n_rows = int(edges[-1])
+    if not n_rows:
         return None, True
     whole = n_rows <= size
-    by_weight = not (whole or in_sequences) and any(totals)
+    by_weight = not (whole or in_sequences) and any(block.total_weight for block in sizes)
+    marks: Array
     if whole:
         marks = np.arange(n_rows)
     elif in_sequences:
-        firsts = np.sort(rng.choice(n_rows // STRETCH, size // STRETCH, replace=False))
-        marks = (firsts[:, None] * STRETCH + np.arange(STRETCH)).reshape(-1)
+        stretches = np.sort(rng.choice(n_rows // STRETCH, size // STRETCH, replace=False))
+        marks = (stretches[:, None] * STRETCH + np.arange(STRETCH)).reshape(-1)
     elif by_weight:
-        ends = np.cumsum([0, *totals])
-        marks = np.sort(rng.random(size)) * ends[-1]
+        edges = np.cumsum([0, *(block.total_weight for block in sizes)])
+        marks = np.sort(rng.random(size)) * edges[-1]
     else:
         marks = np.unique(rng.integers(0, n_rows, size))
-    each = zip(addresses, np.split(marks, np.searchsorted(marks, ends[1:-1])), ends, strict=False)
-    drawn = collect(partial(_draw, {address: own - end for address, own, end in each}, by_weight))
-    places, parts, weights, opens = zip(*drawn, strict=True)
-    rows = np.concatenate([own + start for own, start in zip(places, starts, strict=False)])
-    block = Block(joined([part for part in parts if part is not None]), None, max_memory, rows.item)
-    if weights[0] is not None:
-        block.weights = np.concatenate(weights, dtype=np.float64)
-    if in_sequences:
-        breaks = np.concatenate(opens) | (np.diff(rows, prepend=-2) > 1)
-        block.edges = np.append(np.flatnonzero(breaks), len(rows))
-    return block, bool(whole)
+    shares = np.split(marks, np.searchsorted(marks, edges[1:-1]))
+    marks_by_block = {
+        block.address: share - start
+        for block, share, start in zip(sizes, shares, edges[:-1], strict=True)
+    }
+    drawn = collect(partial(_draw, marks_by_block, by_weight))
+    return _as_block(drawn, sizes, max_memory), whole

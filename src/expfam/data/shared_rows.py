@@ -17,16 +17,18 @@ class Complete(NamedTuple):
     target: Hashable
 
     def applied(self, data: Data) -> Data:
+        """The data, with the target missing in each row that lacks one of the columns."""
         if not isinstance(data, FrameData):
             return data
-        lacking = data.select(self.columns).missing().any(axis=1)
+        incomplete = data.select(self.columns).missing().any(axis=1)
         columns = dict(zip(data.names, data.columns, strict=True))
-        columns[self.target] = ArrayData(np.where(lacking, np.nan, columns[self.target].floats()))
+        target = columns[self.target].floats()
+        columns[self.target] = ArrayData(np.where(incomplete, np.nan, target))
         return FrameData(list(columns), list(columns.values()))
 
 
 class SharedRows(NamedTuple):
-    """Data of any kind with that rule, which is applied as they are read."""
+    """Data of any kind with a `Complete` rule, which is applied as they are read."""
 
     data: Any
     rule: Complete

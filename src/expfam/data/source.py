@@ -13,8 +13,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from expfam._build import kernels
-from expfam.data.block import Block
-from expfam.data.boxes import Boxes
+from expfam._types import Array, Shape
+from expfam.data.block import Block, Position, Scratch
+from expfam.data.boxes import Boxes, side_by_side
 from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import require_memory
@@ -26,8 +27,9 @@ SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
 COPIES = 6  # of its block, as float64, that a worker may hold at once
 GROUP_BYTES = 128  # the least that a group costs while it is summed
 WEIGHTS = Support("from 0 to 1e300", 0.0, 1e300)  # so that sums of them do not overflow
-KEY_SAMPLE = 2**16
-GROUPED_CELLS = 3 * 2**20
+KEY_SAMPLE = 2**16  # rows that are read to estimate the number of groups
+GROUPED_CELLS = 3 * 2**20  # the most in a block that is made longer for its many groups
+FEWEST_ROWS = 16  # in a block, however wide they are
 
 
 def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
@@ -38,22 +40,30 @@ def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
                 "by= and sample_weight= can name a column only where the data are a frame"
             )
         return data, by, weights
-    taken: list[Hashable] = []
-    names = [by] if isinstance(by, str | int) else by
-    if isinstance(by, str | int) or (
-        isinstance(names, list | tuple)
-        and 0 < len(names) < data.shape[1]
-        and all(isinstance(name, str) for name in names)
-        and (len(names) != data.shape[0] or set(names) <= set(data.names))
-    ):
-        taken, by = list(names), data.select(names)
+    taken = _named_keys(data, by)
+    if taken:
+        by = data.select(taken)
     if isinstance(weights, str | int):
         taken.append(weights)
-        weights = data.select([weights]).column(0)
+        weights = data.column_named(weights)
     return data.without(taken), by, weights
 
 
+def _named_keys(data: FrameData, by: object) -> list[Hashable]:
+    """The columns that by= names. There are none where it holds the keys themselves."""
+    if isinstance(by, str | int):
+        return [by]
+    n_rows, n_columns = data.shape
+    if not isinstance(by, list | tuple) or len(by) >= n_columns:
+        return []
+    if not all(isinstance(name, str) for name in by):
+        return []
+    # A string for each row is a key for each row, unless they are all the names of columns.
+    return list(by) if len(by) != n_rows or set(by) <= set(data.names) else []
+
+
 def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The user's axis=, as distinct numbers from 0 in ascending order."""
     try:
         return tuple(sorted(normalize_axis_tuple(axis, ndim)))
     except (TypeError, ValueError, OverflowError):
@@ -63,35 +73,43 @@ def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 class Source:
-    """Rows in their order, with or without keys."""
+    """Data in memory, cut into blocks of consecutive rows, with or without keys."""
 
-    shape: tuple[int, ...] | None = None  # of the batch that `axis=` leaves
-    scratch: dict[Any, Any] | None = None  # memory that its blocks keep from pass to pass
+    data: Data
+    max_memory: float
+    count: int  # of blocks
+    cells: int  # in a block, roughly
+    weights: Weights | None = None
+    keys: Keys | None = None
+    shape: Shape | None = None  # of the batch that `axis=` leaves
+    scratch: Scratch | None = None  # memory that its blocks keep from pass to pass
 
     def __init__(self, data: Data, weights: Any, by: Any, cells: int, max_memory: float) -> None:
-        self.data, self.max_memory = data, max_memory
+        self.data = data
+        self.max_memory = max_memory
         n_rows, width = data.shape[0], prod(data.shape[1:]) or 1
         self.weights = None if weights is None else Weights(weights, (n_rows,), (0,))
         self.keys = None if by is None else Keys(by, n_rows)
-        rows = max(16, cells // width)
+        rows = max(FEWEST_ROWS, cells // width)
         if self.keys is not None and n_rows > rows // 8:
             # Each block pays for every group in it, so many groups need long blocks.
-            seen = len(self.keys.encode(slice(0, KEY_SAMPLE), self._weights_of(KEY_SAMPLE))[0])
-            rows = max(rows // 8, min(64 * seen, GROUPED_CELLS // width), 16)
+            sample = slice(0, KEY_SAMPLE)
+            weights = None if self.weights is None else self.weights.read((sample,)).numbers()
+            groups, _ = self.keys.encode(sample, weights)
+            rows = max(rows // 8, min(64 * len(groups), GROUPED_CELLS // width), FEWEST_ROWS)
         self.count = -(-n_rows // rows)
         if self.count > 1:
             self.count += self.count % 2  # an even share for two workers
         self.cells = min(rows, n_rows) * width
 
-    def _weights_of(self, n_rows: int) -> np.ndarray | None:
-        return None if self.weights is None else self.weights.read((slice(0, n_rows),)).numbers()
-
     def block(self, number: int) -> Block:
+        """One of the `count` blocks, with its weights and keys checked."""
         n_rows = self.data.shape[0]
         start = number * n_rows // self.count
         rows = slice(start, (number + 1) * n_rows // self.count)
         data = self.data if self.count == 1 else self.data.box((rows,))
         weights = None if self.weights is None else self.weights.read((rows,)).numbers()
+        # A bound method is the cheapest function to make, which shows in a fit of few rows.
         block = Block(data, weights, self.max_memory, start.__add__)
         if self.keys is not None:
             block.groups, block.codes = self.keys.encode(rows, weights)
@@ -114,25 +132,27 @@ class Source:
 
 
 class AxisSource(Source):
-    """The rows along some axes of an array, with a group for each place on the others."""
+    """The rows along some axes of an array, with a group for each place on the others.
+
+    A block is a box of places on the kept axes, and for each of them a run of the reduced ones.
+    """
 
     def __init__(
         self, data: Data, event_ndim: int, weights: Any, axis: Any, cells: int, max_memory: float
     ) -> None:
-        self.data, self.max_memory, self.keys = data, max_memory, None
+        self.data = data
+        self.max_memory = max_memory
         rows_shape = data.shape[: len(data.shape) - event_ndim]
         self.reduced = checked_axes(axis, len(rows_shape))
         self.kept = tuple(a for a in range(len(rows_shape)) if a not in self.reduced)
         self.shape = tuple(rows_shape[a] for a in self.kept)
         self.weights = None if weights is None else Weights(weights, rows_shape, self.reduced)
         self.cells = min(cells, 2**19)
-        rows = max(16, self.cells // (prod(data.shape[len(rows_shape) :]) or 1))
-        # Groups that lie side by side are read together, so that whole cache lines are used.
-        beside = prod(rows_shape[self.reduced[-1] + 1 :]) if self.reduced else 1
-        self.runs = Boxes(
-            tuple(rows_shape[a] for a in self.reduced), max(1, rows // max(1, min(beside, 256)))
-        )
-        n_groups = min(2**16, rows // max(1, self.runs.step * self.runs.inner))
+        width = prod(data.shape[len(rows_shape) :]) or 1
+        rows = max(FEWEST_ROWS, self.cells // width)
+        run_length = max(1, rows // side_by_side(rows_shape, self.reduced))
+        self.runs = Boxes(tuple(rows_shape[a] for a in self.reduced), run_length)
+        n_groups = min(2**16, rows // max(1, self.runs.cells))
         self.places = Boxes(self.shape, max(1, n_groups))
         self.count = self.places.count * self.runs.count if prod(rows_shape) else 0
 
@@ -143,7 +163,8 @@ class AxisSource(Source):
         slices = dict(zip(order, kept_box + reduced_box, strict=True))
         box = tuple(slices[a] for a in range(len(order)))
 
-        def as_runs(values: np.ndarray) -> np.ndarray:
+        def as_runs(values: Array) -> Array:
+            """With one axis of rows, in which each group's are consecutive."""
             event = values.shape[len(order) :]
             values = values.transpose(*order, *range(len(order), values.ndim))
             if len(places) > 1 and not values.flags.c_contiguous:
@@ -151,10 +172,10 @@ class AxisSource(Source):
                 values = values.copy(order="K")
             return values.reshape(len(places) * len(run), *event)
 
-        def position(row: int) -> Any:
+        def position(row: int) -> Position:
             lengths = [slices[a].stop - slices[a].start for a in order]
             within = dict(zip(order, np.unravel_index(row, lengths), strict=True))
-            index = tuple(slices[a].start + int(within[a]) for a in range(len(order)))
+            index: Shape = tuple(slices[a].start + int(within[a]) for a in range(len(order)))
             return index[0] if len(index) == 1 else index
 
         data = self.data.box(box)
@@ -168,25 +189,24 @@ class AxisSource(Source):
 class Weights:
     """A weight for each row, or for each place along the reduced axes."""
 
-    def __init__(self, weights: Any, rows_shape: tuple[int, ...], reduced: tuple[int, ...]) -> None:
+    def __init__(self, weights: Any, rows_shape: Shape, reduced: tuple[int, ...]) -> None:
         self.given = self.data = as_data(weights)
-        along = tuple(n if a in reduced else 1 for a, n in enumerate(rows_shape))
         shape = self.given.shape
         if shape == rows_shape:
             return
         if shape == tuple(rows_shape[a] for a in reduced):
-            shape = along
-        if (
-            len(shape) != len(rows_shape)
-            or len(shape) == 1
-            or any(n not in (1, full) for n, full in zip(shape, rows_shape, strict=True))
-        ):
+            shape = tuple(n if a in reduced else 1 for a, n in enumerate(rows_shape))
+        broadcasts = len(shape) == len(rows_shape) != 1 and all(
+            n in (1, full) for n, full in zip(shape, rows_shape, strict=True)
+        )
+        if not broadcasts:
             raise DataError(
                 f"sample_weight has shape {self.given.shape}, but the rows have shape {rows_shape}"
             )
         self.data = self.given.array().map(lambda w: np.broadcast_to(w.reshape(shape), rows_shape))
 
     def read(self, box: Box) -> ArrayData:
+        """The weights of these rows, checked."""
         try:
             weights = self.data.box(box).numbers()
         except DataError as error:
@@ -196,7 +216,9 @@ class Weights:
         return ArrayData(weights)
 
     def _refusal(self) -> DataError:
-        boxes, count, first = Boxes(self.given.shape, 2**18), 0, ""
+        """The error that counts all the bad weights, and shows the first."""
+        boxes = Boxes(self.given.shape, 2**18)
+        count, first = 0, ""
         for number in range(boxes.count):
             box, covered = boxes[number]
             weights = self.given.box(box).floats().reshape(-1)
@@ -214,7 +236,7 @@ class Weights:
 def open_source(
     data: Data, event_ndim: int, weights: Any, by: Any, axis: Any, cells: int, max_memory: float
 ) -> Source:
-    """`event_ndim` is the number of trailing axes that make up one row."""
+    """Cut the data into blocks of about `cells` values. A row has the last `event_ndim` axes."""
     if axis is not None:
         if by is not None:
             raise DataError("Give by= or axis=, not both")
@@ -229,5 +251,6 @@ def open_source(
     advice = ""
     if len(data.shape) > event_ndim + 1:
         advice = ". Pass axis= to name the axes to fit along"
-        advice += f", or pick one of the columns {list(data.names[:20])}" if data.names else ""
+        if data.names:
+            advice += f", or pick one of the columns {list(data.names[:20])}"
     raise DataError(f"Expected {expected}, but the data have shape {data.shape}{advice}")

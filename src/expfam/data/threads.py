@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -141,6 +141,12 @@ def reduce_all(
 
     run_all(count, climb, workers, progress)
     return root[0]
+
+
+def merge_present(parts: Iterable[T | None], merge: Callable[[list[T]], T]) -> T | None:
+    """Merge the parts that are not None. None if there are no others."""
+    present = [part for part in parts if part is not None]
+    return merge(present) if len(present) > 1 else next(iter(present), None)
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
