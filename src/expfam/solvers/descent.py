@@ -9,6 +9,7 @@ from time import perf_counter
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Floats
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.solvers.base import Minimum, Solver
 from expfam.solvers.objective import Objective
@@ -18,14 +19,31 @@ SLICE = 0.02  # seconds in one compiled call, roughly, so that Ctrl-C works
 
 @dataclass(frozen=True)
 class _Step:
+    """A base of its own, so that `step` alone may be given by position."""
+
     step: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class GradientDescent(Solver, _Step):
-    """θ ← θ − step·∇f, until no entry of ∇f reaches `tol`. Without a step, it searches for one.
+    """Gradient descent, θ ← θ − step·∇f, passed as ``solver=GradientDescent(...)``.
 
-    A step that would leave the domain is halved until it does not.
+    Parameters
+    ----------
+    step : float, optional
+        The multiple of the gradient to move by. Without one, it searches for one. A step that would
+        leave the domain is halved until it does not.
+    tol : float
+        It stops when no entry of ∇f reaches this. With 0, it runs all `max_iter` iterations.
+    max_iter : int
+        The most iterations to run.
+
+    Examples
+    --------
+    >>> solver = ef.GradientDescent(0.25)
+    >>> found = ef.minimize(lambda x: x**2, lambda x: 2 * x, 8.0, solver=solver)
+    >>> found.path[:4]
+    array([8., 4., 2., 1.])
     """
 
     tol: float = 1e-10
@@ -36,13 +54,14 @@ class GradientDescent(Solver, _Step):
         if self.step is not None and not (isinstance(self.step, Real) and 0 < self.step < np.inf):
             raise ValueError(f"step must be a number above 0, or None, not {self.step!r}")
 
-    def _run(self, objective: Objective, start: np.ndarray) -> Minimum:
+    def _run(self, objective: Objective, start: Floats) -> Minimum:
         function, size = objective.compiled(), objective.size
         rows = min(self.max_iter, 2**21 // size + 1) + 1
         path, trace = np.empty((rows, size)), np.empty(rows)
-        path[0], done, count, step = start, 0, 8, self.step or 1.0
+        path[0] = start
+        done, per_call, step = 0, 8, self.step or 1.0
         while True:
-            began, window = perf_counter(), slice(done, done + count + 1)
+            began, window = perf_counter(), slice(done, done + per_call + 1)
             taken, outcome, step = kernels.descend(
                 function, path[window], trace[window], step, self.step is None, self.tol
             )
@@ -51,29 +70,29 @@ class GradientDescent(Solver, _Step):
                 outcome, step = kernels.Descent.RUNNING, 1.0  # the last step may mislead
             if outcome != kernels.Descent.RUNNING or done == self.max_iter:
                 break
-            count *= 4 if perf_counter() - began < SLICE / 2 else 1
+            if perf_counter() - began < SLICE / 2:
+                per_call *= 4
             if done + 1 == rows:
                 rows = min(2 * rows, self.max_iter + 1)
                 work = f"A path of {rows} iterations"
                 require_memory(8 * rows * (size + 1), MAX_MEMORY, work, "Lower max_iter.")
                 path, trace = np.resize(path, (rows, size)), np.resize(trace, rows)
-        if 2 * done < rows:
-            path, trace = path[: done + 1].copy(), trace[: done + 1].copy()
         path, trace = path[: done + 1], trace[: done + 1]
-        status = outcome.name.lower()
-        if status == "running":
-            late = slice(max(done // 2, done - 10_000), None)
-            failed = trace[-1] > trace[0] + 1e-9 * abs(trace[0]) or _fails_to_fall(
-                path[late], trace[late]
-            )
-            status = "diverged" if failed else "max_iter"
-        return Minimum(path, trace, status)
+        if 2 * done < rows:
+            path, trace = path.copy(), trace.copy()  # so that the unused rows are freed
+        if outcome != kernels.Descent.RUNNING:
+            return Minimum(path, trace, outcome.name.lower())
+        return Minimum(path, trace, "diverged" if _diverges(path, trace) else "max_iter")
 
 
-def _fails_to_fall(path: np.ndarray, trace: np.ndarray) -> bool:
-    """Whether the value rises, or the point swings with no gain."""
+def _diverges(path: Floats, trace: Floats) -> bool:
+    """Whether the value ends above its start, or late in the run rises or swings with no gain."""
+    if trace[-1] > trace[0] + 1e-9 * abs(trace[0]):
+        return True
+    n_iter = len(trace) - 1
+    late = max(n_iter // 2, n_iter - 10_000)
+    path, trace = path[late:], trace[late:]
     rounding = 1e-9 * np.abs(trace).max()
+    rises = (np.diff(trace) > rounding).any()
     swings = np.abs(np.diff(path, axis=0)).max(initial=0) > 1e-3 * np.abs(path).max()
-    return bool(
-        (np.diff(trace) > rounding).any() or (swings and trace[0] - trace[-1] <= 0 < rounding)
-    )
+    return bool(rises or (swings and trace[0] - trace[-1] <= 0 < rounding))

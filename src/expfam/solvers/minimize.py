@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from expfam._types import Floats
 from expfam.data.columns import as_data
 from expfam.solvers.base import Minimum, Solver, checked_solver, complain
 from expfam.solvers.lbfgs import LBFGS
@@ -14,20 +15,46 @@ from expfam.solvers.objective import Objective
 
 
 def minimize(
-    f: Callable[[Any], Any], gradient: Callable[[Any], Any], start: Any, *,
+    f: Callable[[Any], Any],
+    gradient: Callable[[Any], Any],
+    start: Any,
+    *,
     solver: Solver | None = None,
-) -> Minimum:  # fmt: skip
-    """A local minimum of f, by `LBFGS()` unless another solver is given.
+) -> Minimum:
+    """A local minimum of a function, from its values and its gradient.
 
-    f and its gradient take a number or an array, shaped like `start`. Where f is not finite, or
-    raises ValueError or ArithmeticError, the point is outside its domain.
+    Parameters
+    ----------
+    f : callable
+        Takes a number or an array, shaped like `start`, and returns a number. Where it is not
+        finite, or raises ValueError or ArithmeticError, the point is outside its domain.
+    gradient : callable
+        Takes the same, and returns the derivatives of `f` in that shape.
+    start : float or array_like
+        The first point, at which `f` and its gradient must be finite.
+    solver : Newton, LBFGS or GradientDescent, optional
+        ``LBFGS()`` by default.
+
+    Returns
+    -------
+    Minimum
+        It has the point `x`, its `value`, `n_iter` and `status`. `path` and `trace` hold the point
+        and the value at the start and after each iteration.
+
+    Examples
+    --------
+    >>> centre = np.array([1.0, -2.0])
+    >>> found = ef.minimize(lambda x: ((x - centre) ** 2).sum(), lambda x: 2 * (x - centre), [0, 0])
+    >>> found.x.round(6), found.status
+    (array([ 1., -2.]), 'converged')
     """
     solver = checked_solver(LBFGS() if solver is None else solver)
     first = as_data(start).floats().copy()
     if not (first.size and np.isfinite(first).all()):
         raise ValueError(f"start must hold finite numbers, not {start!r}")
 
-    def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+    def evaluate(x: Floats) -> tuple[float, Floats]:
+        # The user's functions get copies, which they may change. `[()]` makes shape () a number.
         value = np.asarray(f(x.reshape(first.shape).copy()[()]), dtype=np.float64)
         if value.size != 1:
             raise TypeError(f"f must give one number, not shape {value.shape}")
@@ -38,7 +65,7 @@ def minimize(
             raise TypeError(f"gradient must give shape {first.shape}, not {slope.shape}")
         return value.item(), slope.reshape(-1)
 
-    def inside(x: np.ndarray) -> tuple[float, np.ndarray]:
+    def evaluate_anywhere(x: Floats) -> tuple[float, Floats]:
         try:
             return evaluate(x)
         except (ValueError, ArithmeticError):
@@ -47,6 +74,6 @@ def minimize(
     with np.errstate(all="ignore"):
         if not all(np.isfinite(part).all() for part in evaluate(first.reshape(-1))):
             raise ValueError(f"f and its gradient must be finite at the start, {start!r}")
-    found = solver.run(Objective(first.size, inside), first.reshape(-1))
+    found = solver.run(Objective(first.size, evaluate_anywhere), first.reshape(-1))
     complain(found.status, solver)
     return Minimum(found.path.reshape(-1, *first.shape), found.trace, found.status)
