@@ -228,7 +228,7 @@ class SpinPacks:
         neighbours: Codes | Ints,
         fields: Floats,
         couplings: Floats,
-        reach: Floats,
+        reach: Ints,
     ) -> None: ...
     def sweep(
         self,

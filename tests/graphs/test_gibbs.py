@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import expfam as ef
 from expfam._build import kernels
-from expfam.graphs.inference.samplers import GraphSampler, LatticeSampler
+from expfam.graphs.inference.spin_samplers import GraphSampler, LatticeSampler
 
 pytestmark = pytest.mark.kernels
 RNG = np.random.default_rng(5)
@@ -125,3 +125,10 @@ def test_bad_starts():
     ]:
         with pytest.raises(ef.DataError, match=message):
             model.gibbs(1, 3, start)
+
+
+def test_the_recorded_states_of_a_lattice_are_those_that_it_sweeps_through(rng):
+    codes = rng.integers(0, 2, (2, 12))
+    sampler = LatticeSampler((3, 4), (False, True), 0.1, 0.3, 0.0, codes, rng)
+    states = sampler.fork().record_states(5, 1)
+    assert_array_equal((2 * states - 1).sum(axis=2), sampler.record_sums(5, 1)[..., 1])

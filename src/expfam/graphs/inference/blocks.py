@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Bools, Ints
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError, TooLargeError
@@ -14,9 +13,6 @@ from expfam.graphs.inference.exact import BUDGET, IMPOSSIBLE, Sweep
 from expfam.graphs.inference.graph import FactorGraph
 from expfam.graphs.inference.ordering import adjacency, elimination_order
 from expfam.graphs.inference.support import NEAR_ZERO, Support
-
-if TYPE_CHECKING:
-    from expfam._kernels import Tree
 
 ALONE = -1  # the block of a variable that is in none
 HELD = 6.0  # the total strength of a variable's tables, from which it may be slow to change
@@ -46,18 +42,19 @@ class Blocks:
         counts = support.counts(support.allowed)
         if not counts.all():
             raise DataError(IMPOSSIBLE)
-        self.free = counts > 1
+        self.free = counts > 1  # the variables that can change
         self.block = np.full(len(counts), ALONE)  # each is named by one of its variables
         self.rank = np.zeros(len(counts), np.int64)  # in the order of elimination
         self.entries = 0.0  # that each sweep sums
         self.isolated = np.zeros(len(counts), bool)
-        self._isolated_tree: Tree | None = None
-        self._refused: dict[bytes, float] = {}
+        self._isolated_tree: kernels.Tree | None = None
+        self._refused: dict[bytes, float] = {}  # the budget at which some groups were last tried
         self._choose()
         self._refused.clear()
-        self.single = self.free & (self.block == ALONE)
-        self.units = np.where(self.block == ALONE, np.arange(len(counts)), self.block)
-        self._phases = self._apart()
+        self.single = self.free & (self.block == ALONE)  # those that are drawn one at a time
+        # As `block`, but a variable that is in none has a number of its own.
+        self.labels = np.where(self.block == ALONE, np.arange(len(counts)), self.block)
+        self._phases = self._independent_sets()
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_isolated_tree": None}
@@ -66,7 +63,7 @@ class Blocks:
 
     def _choose(self) -> None:
         graph, support = self.graph, self.support
-        strengths = support.strengths * 1.0
+        strengths = support.strengths.copy()
         strengths[~self.free[graph.scopes]] = 0
         held = np.bincount(graph.scopes, strengths, len(graph)) >= HELD
         tight = np.bincount(graph.scopes, strengths >= TIGHT, len(graph)) > 0
@@ -76,25 +73,30 @@ class Blocks:
         small = np.bincount(components + 1)[components + 1] <= MAX_SEARCHED
         has_tight = np.isin(components, components[tight])
         has_held = np.isin(components, components[held]) & small & ~has_tight
-        self._take(np.where(has_held, components, ALONE), ISOLATED_IF_HELD)
-        self._take(np.where(has_tight, components, ALONE), ISOLATED_IF_TIGHT)
+        self._make_blocks(np.where(has_held, components, ALONE), ISOLATED_IF_HELD)
+        self._make_blocks(np.where(has_tight, components, ALONE), ISOLATED_IF_TIGHT)
         self.isolated = self.block != ALONE
         for least in (TIGHT, NEAR_ZERO, 2 * NEAR_ZERO):
-            self._take(self._groups(strengths >= least), each=EACH_IF_TIGHT)
+            self._make_blocks(self._groups(strengths >= least), each=EACH_IF_TIGHT)
+        self._cover_zeros(components)
+
+    def _cover_zeros(self, components: Ints) -> None:
+        """Make blocks of what zeros tie, until those that are left provably cut no state off."""
+        support = self.support
         tied = self._groups(support.forbidden(support.allowed) > 0)
-        if not self._take(tied, SMALL_IF_TIED, EACH_IF_TIED).any():
+        if not self._make_blocks(tied, SMALL_IF_TIED, EACH_IF_TIED).any():
             return
         tied = self._groups(support.forbidden(support.essential) > 0)
-        left = self._take(tied, SMALL_IF_TIED, EACH_IF_TIED)
+        left = self._make_blocks(tied, SMALL_IF_TIED, EACH_IF_TIED)
         if not left.any() or support.can_step_aside(left):
             return
         needed = np.isin(components, components[left])
         limit = ISOLATED_AT_MOST * self.max_memory / MAX_MEMORY
-        if self._take(np.where(needed, components, ALONE), limit).any():
+        if self._make_blocks(np.where(needed, components, ALONE), limit).any():
             raise _too_costly(int(np.bincount(tied[left]).max()))
         self.isolated |= needed
 
-    def _groups(self, bonds: np.ndarray) -> np.ndarray:
+    def _groups(self, bonds: Bools) -> Ints:
         """The variables in no block yet, grouped by the tables that hold them at these places."""
         from scipy import sparse
         from scipy.sparse.csgraph import connected_components
@@ -109,40 +111,41 @@ class Blocks:
         _, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
         return np.where(sizes[labels] > 1, firsts[labels], ALONE)
 
-    def _take(self, groups: np.ndarray, total: float = 0, each: float = 0) -> np.ndarray:
+    def _make_blocks(self, groups: Ints, total: float = 0, each: float = 0) -> Bools:
         """Make blocks of the groups that cost at most `total`, or `each` for each variable.
 
         Return which variables are in the other groups.
         """
-        members = np.flatnonzero(groups != ALONE)
+        grouped: Bools = groups != ALONE
+        members = np.flatnonzero(grouped)
         if not len(members):
-            return groups != ALONE
+            return grouped
         budget = max(total, each * len(members))
         # Several kinds of tie often give the same groups.
         key = groups.tobytes()
-        entries, order = np.inf, members
         if budget > self._refused.get(key, -1):
-            inner = self._within(groups, members)
+            inner = self._graph_within(groups, members)
             order = elimination_order(inner, np.ones(len(inner), bool), SEARCHED * budget)
             tree = kernels.Tree(inner.compiled, order, np.empty(inner.n_cells))
             tree.plan(inner.nothing_seen(), 0)
-            entries, self._refused[key] = tree.n_entries, budget
-        if entries <= budget:
-            self.block[members] = groups[members]
-            self.rank[members[order]] = np.arange(len(members))
-            self.entries += entries if each else 0
-            return np.zeros(len(groups), bool)
+            self._refused[key] = budget
+            if tree.n_entries <= budget:
+                self.block[members] = groups[members]
+                self.rank[members[order]] = np.arange(len(members))
+                if each:  # an isolated block is summed only once
+                    self.entries += tree.n_entries
+                return np.zeros(len(groups), bool)
         # Try the groups by halves, the largest apart, since most often only those cost too much.
         names, sizes = np.unique(groups[members], return_counts=True)
         if len(names) == 1:
-            return groups != ALONE
+            return grouped
         largest_first = np.argsort(-sizes, kind="stable")
         half = max(1, int(np.searchsorted(np.cumsum(sizes[largest_first]), len(members) / 2)))
         large = np.isin(groups, names[largest_first[:half]])
-        left = self._take(np.where(large, groups, ALONE), total, each)
-        return left | self._take(np.where(large, ALONE, groups), total, each)
+        left = self._make_blocks(np.where(large, groups, ALONE), total, each)
+        return left | self._make_blocks(np.where(large, ALONE, groups), total, each)
 
-    def _within(self, groups: np.ndarray, members: np.ndarray) -> FactorGraph:
+    def _graph_within(self, groups: Ints, members: Ints) -> FactorGraph:
         """The graph of each group given all the others, side by side."""
         graph = self.graph
         places = np.flatnonzero(groups[graph.scopes] != ALONE)
@@ -152,7 +155,7 @@ class Blocks:
         scopes = np.searchsorted(members, graph.scopes[places[by_piece]])
         return FactorGraph(graph.cards[members], np.append(starts, len(places)), scopes)
 
-    def _apart(self) -> list[np.ndarray]:
+    def _independent_sets(self) -> list[Bools]:
         """The blocks that each sweep sums, in sets that share no table and can be one tree."""
         from scipy import sparse
 
@@ -163,9 +166,8 @@ class Blocks:
         first, second = self.block[near.row], self.block[near.col]
         across = first != second
         links = sparse.csr_array((near.data[across], (first[across], second[across])), near.shape)
-        colours = kernels.colour_graph(
-            links.indptr.astype(np.int64), links.indices.astype(np.int32)
-        )[self.block]
+        edges, neighbours = links.indptr.astype(np.int64), links.indices.astype(np.int32)
+        colours = kernels.colour_graph(edges, neighbours)[self.block]
         return [summed & (colours == colour) for colour in np.unique(colours[summed])]
 
     def is_exact(self) -> bool:
@@ -178,7 +180,7 @@ class Blocks:
         if not (self.free & ~self.isolated).any():
             return None
         barred = self.support.barred() & self.free[self.graph.scopes]
-        if not self.support.spanning(barred, self.units).any():
+        if not self.support.spanning(barred, self.labels).any():
             return None
         return (
             "cells that are nearly 0 tie more variables than can be drawn together, so the chains "
@@ -187,7 +189,7 @@ class Blocks:
 
     # The trees
 
-    def _planned(self, hidden: np.ndarray) -> Tree:
+    def _planned_tree(self, hidden: Bools) -> kernels.Tree:
         order = np.argsort(self.rank, kind="stable").astype(np.int32)
         tree = kernels.Tree(self.graph.compiled, order, self.support.tables)
         states = self.support.nearest_allowed(np.zeros(len(hidden), np.int32))
@@ -195,18 +197,18 @@ class Blocks:
             raise _too_costly(int(np.count_nonzero(hidden)))
         return tree
 
-    def isolated_tree(self) -> Tree | None:
-        """Summed once, and then only read, so that every thread shares it."""
+    def isolated_tree(self) -> kernels.Tree | None:
+        """The tree of the isolated blocks: summed once and then only read, so threads share it."""
         if self._isolated_tree is None and self.isolated.any():
-            tree = self._planned(self.isolated)
+            tree = self._planned_tree(self.isolated)
             while not tree.advance(Sweep.SUM, None, None, BUDGET):
                 pass
             self._isolated_tree = tree
         return self._isolated_tree
 
-    def working_trees(self) -> tuple[Tree, ...]:
-        """For the other blocks. Each sweep writes to them, so a thread needs its own."""
-        return tuple(map(self._planned, self._phases))
+    def working_trees(self) -> tuple[kernels.Tree, ...]:
+        """The trees of the other blocks. Each sweep writes to them, so a thread needs its own."""
+        return tuple(map(self._planned_tree, self._phases))
 
 
 def _too_costly(size: int) -> TooLargeError:

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from expfam._types import Array, Floats
 from expfam.data.limits import MAX_MEMORY, checked_count, require_memory
-from expfam.data.threads import check_workers, progress_bar
+from expfam.data.threads import check_workers
 from expfam.graphs.inference.checks import Checks, Origin, Reader
 from expfam.graphs.inference.diagnostics import BATCHES, MAX_DRIFTS, Estimate, warn_of_no_error
 from expfam.graphs.inference.samplers import Sampler
 
-SERIES = ("energy", "magnetisation")
-
-
-def strides(sampler: Sampler, sweeps: int, progress: bool | None) -> Iterator[int]:
-    """The sweeps in runs short enough for Ctrl-C and a progress bar."""
-    step = sampler.stride()
-    with progress_bar(sweeps, progress, "sweep") as advance:
-        for done in range(0, sweeps, step):
-            yield min(step, sweeps - done)
-            advance(min(step, sweeps - done))
-
 
 class Chains:
-    """`state` has shape (chains, nodes). Where they were recorded, `energy` (minus the log weight)
-    and `magnetisation` (the mean spin) have shape (chains, sweeps); otherwise they are None.
+    """Gibbs chains, as a network's `gibbs` method returns them.
+
+    Attributes
+    ----------
+    state : ndarray of shape (chains, nodes)
+        Where each chain is now.
+    sweeps : int
+        How many sweeps each has made.
+    energy : ndarray of shape (chains, sweeps), or None
+        Minus the log weight after each sweep, where it was recorded.
+    magnetisation : ndarray of shape (chains, sweeps), or None
+        The mean spin after each sweep, where it was recorded.
+
+    Examples
+    --------
+    >>> model = ef.Ising.lattice((4, 4), field=0, coupling=0.2)
+    >>> chains = model.gibbs(100, chains=2, record=True, rng=0)
+    >>> chains
+    <2 Gibbs chains after 100 sweeps>
+    >>> chains.energy.shape
+    (2, 100)
     """
 
-    energy: np.ndarray | None = None
-    magnetisation: np.ndarray | None = None
+    energy: Floats | None = None
+    magnetisation: Floats | None = None
 
     def __init__(self, sampler: Sampler, origin: Origin, record: bool) -> None:
         self._sampler, self._origin, self.sweeps = sampler, origin, 0
@@ -43,34 +52,71 @@ class Chains:
             self.magnetisation = None if origin.spins is None else self.energy
 
     @property
-    def state(self) -> np.ndarray:
-        """Where each chain is now."""
+    def state(self) -> Array:
+        """Where each chain is now, with shape (chains, nodes).
+
+        Examples
+        --------
+        >>> ef.Ising.lattice((4, 4), field=0, coupling=0.2).gibbs(10, chains=2, rng=0).state.shape
+        (2, 16)
+        """
         return self._origin.decode(self._sampler.codes())
 
     def run(
         self, sweeps: int, *, workers: int | None = None, progress: bool | None = None
     ) -> Chains:
-        """Sweep further, in place. Two runs give what one run of their total would."""
+        """Sweep further, in place. Two runs give what one run of their total would.
+
+        Parameters
+        ----------
+        sweeps : int
+            How many more sweeps each chain makes.
+        workers : int, optional
+            The most threads to use. It does not change the result.
+        progress : bool, optional
+            Whether to show a progress bar. By default, only for slow work on a terminal.
+
+        Returns
+        -------
+        Chains
+            These same chains.
+
+        Examples
+        --------
+        >>> chains = ef.Ising.lattice((4, 4), field=0, coupling=0.2).gibbs(100, rng=0)
+        >>> chains.run(50).sweeps
+        150
+        """
         check_workers(workers)
         sweeps = checked_count(sweeps, "sweeps")
-        sampler, records = self._sampler, []
         self._workers, self._progress = workers, progress
-        output = None if self.energy is None else "sums"
-        size = 48 * sampler.n_chains * (self.sweeps + sweeps) * bool(output)
-        require_memory(size, MAX_MEMORY, "Recording these sweeps", "Record fewer, or fewer chains.")
+        sampler, recording = self._sampler, self.energy is not None
+        if recording:
+            size = 48 * sampler.n_chains * (self.sweeps + sweeps)
+            advice = "Record fewer, or fewer chains."
+            require_memory(size, MAX_MEMORY, "Recording these sweeps", advice)
+        records = []
         try:
-            for count in strides(sampler, sweeps, progress):
-                records.append(sampler.advance(count, workers, output))
+            for count in sampler.strides(sweeps, progress):
+                if recording:
+                    records.append(sampler.record_sums(count, workers))
+                else:
+                    sampler.advance(count, workers)
                 self.sweeps += count
         finally:
-            if self.energy is not None and records:
-                sums = np.concatenate(records, axis=1)
-                self.energy = np.hstack([self.energy, -sums[..., 0]])
-                if self._origin.spins is not None and self.magnetisation is not None:
-                    n, (low, high) = len(self._origin.cards), self._origin.spins
-                    means = low + (high - low) * (sums[..., 1] / n + 1) / 2
-                    self.magnetisation = np.hstack([self.magnetisation, means])
+            # After Ctrl-C too, so that the series cover every sweep that was made.
+            if records:
+                self._extend_series(np.concatenate(records, axis=1))
         return self
+
+    def _extend_series(self, sums: Floats) -> None:
+        log_weights, total_spins = sums[..., 0], sums[..., 1]
+        if self.energy is not None:
+            self.energy = np.hstack([self.energy, -log_weights])
+        if self.magnetisation is not None and self._origin.spins is not None:
+            low, high = self._origin.spins
+            means = low + (high - low) * (total_spins / len(self._origin.cards) + 1) / 2
+            self.magnetisation = np.hstack([self.magnetisation, means])
 
     def estimate(self, series: Any = "energy", *, burn_in: int | None = None) -> Estimate:
         """The mean of a series, with its Monte Carlo error where the chains can vouch for one.
@@ -95,31 +141,40 @@ class Chains:
 
         Examples
         --------
-        >>> import expfam as ef
         >>> cold = ef.Ising.lattice((8, 8), field=0, coupling=0.7)
         >>> chains = cold.gibbs(5000, record=True, rng=0)
         >>> order = chains.estimate(lambda chains: abs(chains.magnetisation))
         >>> round(order.mean, 2), order.stderr < 0.005
         (0.99, True)
         """
-        for name in SERIES:
-            if series is not None and series is getattr(self, name):
-                series = name
-        read: Reader | None = None
+        # A recorded array stands for its name, by which the other chains can give theirs.
+        if series is not None and series is self.energy:
+            series = "energy"
+        elif series is not None and series is self.magnetisation:
+            series = "magnetisation"
+        read: Reader[Chains] | None = None
         if isinstance(series, str):
             read = _recorded(series)
         elif callable(series):
             read = series
-        values: Any = series if read is None else read(self)
-        if np.ndim(values) != 2 or not len(values):
+        given = series if read is None else read(self)
+        if given is None or np.ndim(given) != 2 or not np.shape(given)[0]:
             raise ValueError(f"{series!r} is not a recorded series. Run gibbs(..., record=True).")
-        values = np.asarray(values, dtype=np.float64)
+        what = f"the {series}" if isinstance(series, str) else "this series"
+        found = self._estimate(np.asarray(given, dtype=np.float64), read, what, burn_in)
+        if found.reason:
+            warn_of_no_error(found.reason)
+        return found
+
+    def _estimate(
+        self, values: Floats, read: Reader[Chains] | None, what: str, burn_in: int | None
+    ) -> Estimate:
+        """After the shortest burn-in that gives an error; or the shortest of all, if none does."""
         total = values.shape[1]
         burn_ins = [total // 5, total // 2] if burn_in is None else [checked_count(burn_in)]
         lengths = [total - each for each in burn_ins if total - each >= 2 * BATCHES]
         if not lengths:
             raise ValueError(f"An estimate needs {2 * BATCHES} sweeps after the burn-in")
-        what = f"the {series}" if isinstance(series, str) else "this series"
         with np.errstate(all="ignore"):
             self._checks.catch_up(self, total, self._workers, self._progress)
             tries = (
@@ -129,13 +184,12 @@ class Chains:
             found = next(tries)
             if found.reason:
                 found = next((later for later in tries if not later.reason), found)
-        if found.reason:
-            warn_of_no_error(found.reason)
         return found
 
     def __repr__(self) -> str:
         return f"<{self._sampler.n_chains} Gibbs chains after {self.sweeps} sweeps>"
 
 
-def _recorded(name: str) -> Callable[[Chains], np.ndarray | None]:
-    return lambda chains: getattr(chains, name) if name in SERIES else None
+def _recorded(name: str) -> Callable[[Chains], Floats | None]:
+    """A function that gives the series of this name, or None if there is none."""
+    return lambda chains: {"energy": chains.energy, "magnetisation": chains.magnetisation}.get(name)

@@ -6,19 +6,15 @@ A chain that sits in one mode looks just like one that has mixed, so no test of 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from expfam._types import Array, Bools, Codes, Floats
 from expfam.graphs.inference.diagnostics import Estimate, Series, disagreement
+from expfam.graphs.inference.graph import States
 from expfam.graphs.inference.samplers import Sampler, dispersed, opposite
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from expfam.graphs.inference.chains import Chains
-
-Reader = Callable[["Chains"], "ArrayLike | None"]
 
 POOLED = 4  # chains that make R-hat and the autocorrelation time reliable
 ROUGHLY_MIXED = 1.1  # the largest R-hat of a quantity other than the one that is asked for
@@ -30,16 +26,36 @@ OTHER_MODES = "chains from other starts settle in different modes, which these n
 class Origin(NamedTuple):
     """What chains keep of their model, to read their states and to start others."""
 
-    cards: np.ndarray
-    decode: Callable[[np.ndarray], np.ndarray]
-    sampler_at: Callable[[np.ndarray, np.random.Generator], Sampler]
+    cards: Codes
+    decode: Callable[[States], Array]
+    sampler_at: Callable[[States, np.random.Generator], Sampler]
     # Of some states: the most log weight that each gains where all its variables move on alike.
-    mirror_gain: Callable[[np.ndarray], np.ndarray]
+    mirror_gain: Callable[[States], Floats]
     spins: tuple[int, int] | None = None
-    start: np.ndarray | None = None  # some of the rows, where the user gave them
+    start: States | None = None  # some of the rows, where the user gave them
 
 
-class Checks:
+class Recorded(Protocol):
+    """What the checks need of the chains that users hold."""
+
+    sweeps: int
+    energy: Floats | None
+    magnetisation: Floats | None
+
+    @property
+    def state(self) -> Array:
+        """Where each chain is now."""
+
+    def run(self, sweeps: int, *, workers: int | None, progress: bool | None) -> object:
+        """Sweep further, in place."""
+
+
+C = TypeVar("C", bound=Recorded)
+# Gives a series of some chains, of shape (chains, sweeps); or None if it was not recorded.
+Reader: TypeAlias = Callable[[C], ArrayLike | None]
+
+
+class Checks(Generic[C]):
     """Chains that are run only once an estimate is asked for, on random streams of their own.
 
     `peers` should agree with the user's chains in everything. They start far apart; or, where the
@@ -48,27 +64,25 @@ class Checks:
     """
 
     def __init__(
-        self, sampler: Sampler, origin: Origin, chains: Callable[[Sampler, Origin, bool], Chains]
+        self, sampler: Sampler, origin: Origin, new_chains: Callable[[Sampler, Origin, bool], C]
     ) -> None:
-        self.sampler, self.origin, self.new_chains = sampler, origin, chains
+        self.sampler, self.origin, self.new_chains = sampler, origin, new_chains
         self.seed = sampler.seeds[0, 0].copy()
-        self.peers: Chains | None = None
-        self.ends: Chains | None = None
+        self.peers: C | None = None
+        self.ends: C | None = None
         self.peer_sampler: Sampler | None = None
-        self.apply = False
+        self.applicable = False
         self.workers: int | None = None
 
-    def catch_up(
-        self, chains: Chains, length: int, workers: int | None, progress: bool | None
-    ) -> None:
+    def catch_up(self, chains: C, length: int, workers: int | None, progress: bool | None) -> None:
         """Run as far as the user's chains, for a series of this length."""
         # A series that is longer than the run is not a record of these chains.
-        self.apply = not self.sampler.exact and length <= chains.sweeps + 1
+        self.applicable = not self.sampler.exact and length <= chains.sweeps + 1
         self.workers = workers
-        if self.apply and self.peers is None and self.ends is None:
+        if self.applicable and self.peers is None and self.ends is None:
             self._start()
         for others in (self.peers, self.ends):
-            if self.apply and others is not None:
+            if self.applicable and others is not None:
                 others.run(chains.sweeps - others.sweeps, workers=workers, progress=progress)
 
     def _start(self) -> None:
@@ -84,7 +98,7 @@ class Checks:
             self.peer_sampler = origin.sampler_at(codes, rng)
             self.peers = self.new_chains(self.peer_sampler, origin, True)
 
-    def _pooled(self, chains: Chains, read: Reader) -> np.ndarray | None:
+    def _pooled(self, chains: C, read: Reader[C]) -> Floats | None:
         """A series of the user's chains where they recorded it, and then of the peers."""
         found = (read(each) for each in (chains, self.peers) if each is not None)
         rows = [np.asarray(each, np.float64) for each in found if each is not None]
@@ -92,15 +106,15 @@ class Checks:
 
     def estimate(
         self,
-        chains: Chains,
-        values: np.ndarray,
-        read: Reader | None,
+        chains: C,
+        values: Floats,
+        read: Reader[C] | None,
         length: int,
         what: str,
         max_drift: float,
     ) -> Estimate:
         """Of the last `length` sweeps of `values`, which `read` gave if it is not None."""
-        if not self.apply:
+        if not self.applicable:
             series = Series(values, len(values), length)
             return Estimate.of(series, series.doubt(what, max_drift))
         n_own, energies = len(values), self._pooled(chains, _energy)
@@ -114,19 +128,23 @@ class Checks:
         energy = None if energies is None else Series(energies, len(energies), window)
         likely = None
         if energy is not None and energies is not None and energies.shape == values.shape:
-            likely = energies < _negligible(energy)
+            likely = energies < _negligible_energy(energy)
         series = Series(values, n_own, length, likely)
-        reason = series.doubt(what, max_drift) or self.sampler.doubt
-        reason = reason or self._slow_mode(chains, energy, window)
+        reason = (
+            series.doubt(what, max_drift)
+            or self.sampler.doubt
+            or self._slow_mode(chains, energy, window)
+        )
         if not reason and self.ends is not None and energy is not None:
             gain = float(np.mean(self.origin.mirror_gain(self.sampler.codes())))
-            reason = self._other_mode(self.ends, energy, gain)
-            reason = reason or self._near_mirror(chains, self.ends, gain)
+            reason = self._other_mode(self.ends, energy, gain) or self._near_mirror(
+                chains, self.ends, gain
+            )
         if not reason and read is None and self.origin.start is None:
             reason = self._unchecked_array(chains, values, window)
         return Estimate.of(series, reason)
 
-    def _slow_mode(self, chains: Chains, energy: Series | None, window: int) -> str | None:
+    def _slow_mode(self, chains: C, energy: Series | None, window: int) -> str | None:
         """A series can hide a slow part in its noise, which these two quantities show."""
         if energy is not None and energy.r_hat > ROUGHLY_MIXED:
             return disagreement("the energy", energy.r_hat)
@@ -138,7 +156,7 @@ class Checks:
             return disagreement("the size of the magnetisation", order.r_hat)
         return None
 
-    def _other_mode(self, ends: Chains, energy: Series, gain: float) -> str | None:
+    def _other_mode(self, ends: C, energy: Series, gain: float) -> str | None:
         """A start may pick one of several mirror images, but not hide a mode that differs."""
         late = np.asarray(ends.energy)[:, ends.sweeps // 2 :]
         excess = late.mean(axis=1) - energy.mean
@@ -146,11 +164,11 @@ class Checks:
         differs = np.abs(excess) > 6 * np.hypot(noise, energy.stderr)
         if gain < -NEGLIGIBLE:
             differs &= excess < -gain / 2  # the others are in the mirror image, which has no weight
-        if not np.any(differs & (energy.mean + excess < _negligible(energy))):
+        if not np.any(differs & (energy.mean + excess < _negligible_energy(energy))):
             return None
         return OTHER_MODES
 
-    def _near_mirror(self, chains: Chains, ends: Chains, gain: float) -> str | None:
+    def _near_mirror(self, chains: C, ends: C, gain: float) -> str | None:
         """A weak field leaves a mode whose energy the noise hides, but which is no mirror image."""
         if abs(gain) < 1e-9 or gain < -NEGLIGIBLE:
             return None
@@ -163,7 +181,7 @@ class Checks:
             apart = len(self.origin.cards) >= 16 and same.min() < 0.15
         return OTHER_MODES if apart else None
 
-    def _unchecked_array(self, chains: Chains, values: np.ndarray, window: int) -> str | None:
+    def _unchecked_array(self, chains: C, values: Floats, window: int) -> str | None:
         """An array cannot be worked out for the peers, so it may depend on anything they show."""
         if _in_step(values, chains.energy) and not _in_step(values, chains.magnetisation):
             return None
@@ -181,34 +199,35 @@ class Checks:
             "Pass a function, such as lambda chains: abs(chains.magnetisation), or give start="
         )
 
-    def _stuck_variables(self, reference: np.ndarray, sweeps: int) -> np.ndarray:
+    def _stuck_variables(self, reference: States, sweeps: int) -> Bools:
         """Those that keep to the reference's state in one peer, and away from it in another."""
         assert self.peer_sampler is not None
         sampler, count = self.peer_sampler.fork(), min(SNAPSHOTS, sweeps)
         matches = np.zeros((sampler.n_chains, len(reference)), np.int8)
-        gap, step = max(1, sweeps // (2 * count)), sampler.stride()
+        between_snapshots = max(1, sweeps // (2 * count))
         for _ in range(count):
-            for done in range(0, gap, step):
-                sampler.advance(min(step, gap - done), self.workers)
+            for stride in sampler.strides(between_snapshots):
+                sampler.advance(stride, self.workers)
             matches += sampler.codes() == reference
         # Over 7 standard deviations of the difference between two chains that mix.
-        return np.ptp(matches, axis=0) > 5 * np.sqrt(count)
+        stuck: Bools = np.ptp(matches, axis=0) > 5 * np.sqrt(count)
+        return stuck
 
 
-def _negligible(energy: Series) -> float:
+def _negligible_energy(energy: Series) -> float:
     """The energy from which a state does not count."""
-    return energy.mean + 4 * np.sqrt(energy.variance) + NEGLIGIBLE
+    return float(energy.mean + 4 * np.sqrt(energy.variance) + NEGLIGIBLE)
 
 
-def _energy(chains: Chains) -> np.ndarray | None:
+def _energy(chains: Recorded) -> Floats | None:
     return chains.energy
 
 
-def _magnetisation(chains: Chains) -> np.ndarray | None:
+def _magnetisation(chains: Recorded) -> Floats | None:
     return chains.magnetisation
 
 
-def _in_step(values: np.ndarray, recorded: np.ndarray | None) -> bool:
+def _in_step(values: Floats, recorded: Floats | None) -> bool:
     """Whether a series is the end of a recorded one, in other units."""
     if recorded is None or len(recorded) != len(values) or recorded.shape[1] < values.shape[1]:
         return False

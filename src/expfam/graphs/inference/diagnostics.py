@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from expfam._types import Bools, Floats, Ints
 from expfam.errors import ConvergenceWarning, warn
 
 BATCHES = 10  # in each chain; the first and the last five are its two halves
@@ -47,7 +48,6 @@ class Estimate(_Triple):
 
     Examples
     --------
-    >>> import expfam as ef
     >>> hot = ef.Ising.lattice((8, 8), field=0, coupling=0.2)
     >>> found = hot.gibbs(1000, record=True, rng=0).estimate("magnetisation")
     >>> abs(found.mean) < 4 * found.stderr, found.reason
@@ -68,11 +68,17 @@ class Estimate(_Triple):
         return found
 
     def __repr__(self) -> str:
-        fields = {**self._asdict(), **vars(self)}
+        fields = {
+            **self._asdict(),
+            "autocorrelation_time": self.autocorrelation_time,
+            "effective_sample_size": self.effective_sample_size,
+            "reason": self.reason,
+        }
         return f"Estimate({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
 
 def warn_of_no_error(reason: str) -> None:
+    """Warn that an estimate has no standard error, and say why."""
     warn(
         f"The estimate is not to be trusted, and has no standard error: {reason}.",
         ConvergenceWarning,
@@ -80,6 +86,7 @@ def warn_of_no_error(reason: str) -> None:
 
 
 def disagreement(what: str, r_hat: float) -> str:
+    """The reason to give where R-hat is too large."""
     return (
         f"the chains disagree about {what} (R-hat {r_hat:.3g}), so they are stuck in different "
         "modes, or need more sweeps"
@@ -87,9 +94,10 @@ def disagreement(what: str, r_hat: float) -> str:
 
 
 @np.errstate(all="ignore")
-def split_r_hat(between: np.ndarray, within: np.ndarray) -> np.ndarray:
+def split_r_hat(between: Floats, within: Floats) -> Floats:
     """From the variance of the half-chains' means, and the mean of their variances."""
-    return np.sqrt(1 + np.where(between == 0, 0, between / within))
+    r_hat: Floats = np.sqrt(1 + np.where(between == 0, 0, between / within))
+    return r_hat
 
 
 class Series:
@@ -101,10 +109,10 @@ class Series:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, values: np.ndarray, n_own: int, length: int, likely: np.ndarray | None = None
+        self, values: Floats, n_own: int, length: int, likely: Bools | None = None
     ) -> None:
         half = length // 2
-        burnt, kept = np.split(values, [values.shape[1] - 2 * half], axis=1)
+        discarded, kept = np.split(values, [values.shape[1] - 2 * half], axis=1)
         origin = kept[0, -1]  # so that a constant series has a variance of exactly 0
         halves = (kept - origin).reshape(-1, half)
         self.mean = float(origin + halves[: 2 * n_own].mean())
@@ -114,14 +122,16 @@ class Series:
         self.between = halves.mean(axis=1).var(ddof=1)
         self.variance = covariances[0] + self.between
         self.r_hat = float(split_r_hat(self.between, covariances[0]))
-        self.autocorrelation_time = _integrated((covariances + self.between) / self.variance)
+        self.autocorrelation_time = _autocorrelation_time(
+            (covariances + self.between) / self.variance
+        )
         self.effective_sample_size = self.n_draws / self.autocorrelation_time
 
         by_time = self.variance / self.effective_sample_size
         by_halves = self.between / (2 * n_own)
         excursion = max(
             np.abs(kept - self.mean).max() * max(self.autocorrelation_time, 1),
-            self._lingering(burnt, likely),
+            self._longest_stay(discarded, likely),
         )
         unseen = UNSEEN * excursion / self.n_draws
         self.stderr = float(np.sqrt(np.maximum(by_time, by_halves) + unseen**2))
@@ -131,9 +141,9 @@ class Series:
         # A quarter and a half of the draws have 4 and 2 times the variance of all of them.
         self.drift = abs(shift) / np.sqrt(6 * by_time + 16 * unseen**2)
 
-    def _lingering(self, burnt: np.ndarray, likely: np.ndarray | None) -> float:
+    def _longest_stay(self, discarded: Floats, likely: Bools | None) -> float:
         """The area of the longest stay in a mode that a chain started in, and then left."""
-        offsets = np.abs(burnt - self.mean)
+        offsets = np.abs(discarded - self.mean)
         far = offsets > 4 * np.sqrt(self.variance)
         if likely is not None:
             far &= likely[:, : far.shape[1]]
@@ -166,17 +176,19 @@ class Series:
         return None
 
 
-def _autocovariances(rows: np.ndarray) -> np.ndarray:
+def _autocovariances(rows: Floats) -> Floats:
     """At each lag, about each row's own mean, and averaged over the rows."""
     from scipy import fft
 
     length = rows.shape[1]
     padded = fft.next_fast_len(2 * length, real=True)
     spectra = fft.rfft(rows - rows.mean(axis=1, keepdims=True), padded)
-    return fft.irfft((np.abs(spectra) ** 2).mean(axis=0), padded)[:length] / length
+    power = (np.abs(spectra) ** 2).mean(axis=0)
+    covariances: Floats = fft.irfft(power, padded)[:length] / length
+    return covariances
 
 
-def _integrated(correlations: np.ndarray) -> float:
+def _autocorrelation_time(correlations: Floats) -> float:
     """Geyer's initial monotone sequence: sums of two lags, for as long as they are positive."""
     pairs = correlations[: len(correlations) // 2 * 2].reshape(-1, 2).sum(axis=1)
     total = np.minimum.accumulate(np.maximum(pairs, 0)).sum()
@@ -185,35 +197,37 @@ def _integrated(correlations: np.ndarray) -> float:
 
 
 class Cells(NamedTuple):
-    """Those of some tables of probabilities, in one array."""
+    """The cells of some tables of probabilities, in one array."""
 
-    edges: np.ndarray  # where each table begins
-    allowed: np.ndarray  # the cells that may be possible
-    barriers: np.ndarray  # for each table, the log weight that it may cost to begin a change
+    edges: Ints  # where each table begins
+    allowed: Bools  # the cells that may be possible
+    barriers: Floats  # for each table, the log weight that it may cost to begin a change
 
-    def certain(self) -> np.ndarray:
+    def certain(self) -> Bools:
         """Which are impossible, or are the one possible cell of their table."""
         choices = np.add.reduceat(self.allowed, self.edges[:-1], dtype=np.int64)
-        return ~self.allowed | np.repeat(choices == 1, np.diff(self.edges))
+        only_choice: Bools = np.repeat(choices == 1, np.diff(self.edges))
+        return ~self.allowed | only_choice
 
 
 class Frequencies(NamedTuple):
     """How often the chains were in each cell of some tables."""
 
-    mean: np.ndarray
-    stderr: np.ndarray
-    r_hat: np.ndarray
+    mean: Floats
+    stderr: Floats
+    r_hat: Floats
 
 
 @np.errstate(all="ignore")
 def frequencies(
-    shares: np.ndarray, length: int, burnt: np.ndarray, burn_in: int, cells: Cells
+    shares: Floats, length: int, discarded: Floats, burn_in: int, cells: Cells
 ) -> Frequencies:
     """From each cell's share of each batch of `length` sweeps, of shape (chains, BATCHES, cells).
 
-    `burnt` counts each chain's visits in the burn-in.
+    `discarded` counts each chain's visits in the burn-in.
     """
-    n_chains, (edges, allowed, barriers) = len(shares), cells
+    n_chains = len(shares)
+    edges, allowed, barriers = cells
     n_draws, mean = n_chains * BATCHES * length, shares.mean(axis=(0, 1))
     halves = shares.reshape(2 * n_chains, BATCHES // 2, -1).mean(axis=1)
     between = halves.var(axis=0, ddof=1)
@@ -225,7 +239,7 @@ def frequencies(
     # A rare state comes in visits, which last as long as its table takes to forget, or as long as
     # a chain that started there stayed.
     times = np.nan_to_num(by_batch * n_draws / (mean * (1 - mean)), posinf=0)
-    stays = burnt.max(axis=0) - 3 * mean * burn_in
+    stays = discarded.max(axis=0) - 3 * mean * burn_in
     # A mode of weight p behind the barrier b is entered about √p exp(-b) times in each sweep. So it
     # can go unseen with a weight of the order of (exp(b) / draws)², which only a rare cell hides.
     hidden = np.minimum(UNSEEN * np.exp(2 * barriers) / n_draws, length / 2)

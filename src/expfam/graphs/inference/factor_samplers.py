@@ -5,23 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Bools, Codes, Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.errors import DataError, TooLargeError
 from expfam.graphs.inference.blocks import Blocks
 from expfam.graphs.inference.exact import IMPOSSIBLE, Exact
-from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.inference.samplers import Sampler, opposite
+from expfam.graphs.inference.graph import FactorGraph, States, Words
+from expfam.graphs.inference.samplers import Piece, Sampler, opposite
 
 
 class FactorSampler(Sampler):
     """One variable at a time, which with zeros in the tables may not reach every state."""
 
+    states: Codes
+
     def __init__(
         self,
         graph: FactorGraph,
-        tables: np.ndarray,
-        evidence: np.ndarray,
-        codes: np.ndarray,
+        tables: Floats,
+        evidence: Codes,
+        codes: States,
         rng: np.random.Generator,
     ) -> None:
         self.graph, self.tables, self.evidence = graph, tables, evidence
@@ -31,12 +34,13 @@ class FactorSampler(Sampler):
         self.cost = 10.0 * graph.state_edges[-1] + 3.0 * graph.cards[graph.scopes].sum()
         self._seed(rng)
 
-    def log_weights(self, codes: np.ndarray) -> np.ndarray:
+    def log_weights(self, codes: Codes) -> Floats:
+        """The log of the product of the tables, for each row."""
         return self.graph.compiled.score(self.tables, np.asfortranarray(codes))
 
-    def stuck(self) -> np.ndarray:
+    def stuck(self) -> Bools:
         """Which chains are where the weight is 0."""
-        return self.log_weights(self.states) == -np.inf
+        return np.isneginf(self.log_weights(self.states))
 
     def make_possible(self, rng: np.random.Generator) -> None:
         """Move the chains that start where the weight is 0."""
@@ -56,8 +60,8 @@ class FactorSampler(Sampler):
             raise DataError(IMPOSSIBLE)
         self.states[stuck] = exact.sample(int(stuck.sum()), rng)
 
-    def _annealed(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """After sweeps in which the zeros are penalties that grow."""
+    def _annealed(self, codes: States, rng: np.random.Generator) -> Codes:
+        """These states, after sweeps in which the zeros are penalties that grow."""
         finite = np.isfinite(self.tables)
         spread = np.ptp(self.tables[finite]) if finite.any() else 0
         walker = FactorSampler(self.graph, self.tables, self.evidence, codes, rng)
@@ -66,31 +70,30 @@ class FactorSampler(Sampler):
             walker.advance(20, 1)
         return walker.states
 
-    def _call(
-        self, units: slice, tile: int, run: tuple[int, int], sweeps: int, out: np.ndarray | None
-    ) -> None:
-        states, seeds = self.states[units], self.seeds[0, units]
+    def _sweep(self, piece: Piece, out: Codes | None) -> None:
+        states, seeds = self.states[piece.units], self.seeds[0, piece.units]
         kernels.gibbs_factors(
-            self.graph.compiled, self.tables, self.moving, states, seeds, sweeps, out
+            self.graph.compiled, self.tables, self.moving, states, seeds, piece.sweeps, out
         )
 
-    def _output(self, sweeps: int, keep: bool) -> np.ndarray:
-        return np.empty((self.n_chains, sweeps, len(self.graph)), np.int32)
+    def record_states(self, sweeps: int, workers: int | None) -> Codes:
+        kept = np.empty((self.n_chains, sweeps, len(self.graph)), np.int32)
+        self._run(self._sweep, sweeps, workers, kept)
+        return kept
 
-    def _result(self, out: np.ndarray, keep: bool) -> np.ndarray:
-        if keep:
-            return out
-        weights = self.log_weights(out.reshape(-1, len(self.graph))).reshape(self.n_chains, -1)
-        return np.stack([weights, 2 * out.sum(axis=2) - len(self.graph)], axis=2)
+    def record_sums(self, sweeps: int, workers: int | None) -> Floats:
+        kept, n_variables = self.record_states(sweeps, workers), len(self.graph)
+        log_weights = self.log_weights(kept.reshape(-1, n_variables)).reshape(self.n_chains, -1)
+        return np.stack([log_weights, 2 * kept.sum(axis=2) - n_variables], axis=2)
 
-    def codes(self) -> np.ndarray:
+    def codes(self) -> States:
         return self.states.copy()
 
 
 class BlockSampler(FactorSampler):
     """Each block together, and the other variables one at a time, which reaches every state."""
 
-    def __init__(self, blocks: Blocks, codes: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, blocks: Blocks, codes: States, rng: np.random.Generator) -> None:
         support, self.blocks = blocks.support, blocks
         codes = support.nearest_allowed(codes)
         super().__init__(support.graph, support.tables, support.evidence, codes, rng)
@@ -101,10 +104,10 @@ class BlockSampler(FactorSampler):
         self._mend()
         self.make_possible(rng)
 
-    def blocks_of(self, n_variables: int) -> np.ndarray:
-        return self.blocks.units
+    def blocks_of(self, n_variables: int) -> Ints:
+        return self.blocks.labels
 
-    def restart_last_opposite(self, codes: np.ndarray, rng: np.random.Generator) -> None:
+    def restart_last_opposite(self, codes: States, rng: np.random.Generator) -> None:
         before = self.states[-1].copy()
         far = opposite(codes, self.graph.cards, rng)
         self.states[-1] = self.blocks.support.nearest_allowed(far)
@@ -127,26 +130,20 @@ class BlockSampler(FactorSampler):
             self.states[stuck], self.seeds[0, stuck] = states, seeds
             self._draw_blocks(self.stuck())
 
-    def _draw_blocks(self, chains: np.ndarray) -> None:
+    def _draw_blocks(self, chains: Bools) -> None:
         if chains.any():
             states, seeds = self.states[chains], self.seeds[0, chains]
-            self._sweep(self.moving[:0], states, seeds, 1, None)
+            self._sweep_blocks(self.moving[:0], states, seeds, 1, None)
             self.states[chains], self.seeds[0, chains] = states, seeds
 
-    def _sweep(
-        self,
-        moving: np.ndarray,
-        states: np.ndarray,
-        seeds: np.ndarray,
-        sweeps: int,
-        out: np.ndarray | None,
+    def _sweep_blocks(
+        self, moving: Codes, states: Codes, seeds: Words, sweeps: int, out: Codes | None
     ) -> None:
-        trees = self.blocks.isolated_tree(), self.blocks.working_trees()
+        isolated, working = self.blocks.isolated_tree(), self.blocks.working_trees()
         kernels.gibbs_factors(
-            self.graph.compiled, self.tables, moving, states, seeds, sweeps, out, *trees
+            self.graph.compiled, self.tables, moving, states, seeds, sweeps, out, isolated, working
         )
 
-    def _call(
-        self, units: slice, tile: int, run: tuple[int, int], sweeps: int, out: np.ndarray | None
-    ) -> None:
-        self._sweep(self.moving, self.states[units], self.seeds[0, units], sweeps, out)
+    def _sweep(self, piece: Piece, out: Codes | None) -> None:
+        states, seeds = self.states[piece.units], self.seeds[0, piece.units]
+        self._sweep_blocks(self.moving, states, seeds, piece.sweeps, out)

@@ -5,29 +5,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from expfam._build import kernels
+from expfam._types import Codes, Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.graphs.inference.ordering import elimination_order
 
+# The numbers of variables' states, with the variables along the last axis. Spins take one byte.
+States: TypeAlias = NDArray[np.signedinteger]
+Words: TypeAlias = NDArray[np.uint64]  # the states of the kernels' random generators
+
 
 class FactorGraph:
-    """The tables are apart from it: one flat array of logarithms, each table in row-major order."""
+    """Numbered variables, and which of them each factor depends on.
 
-    def __init__(self, cards: Any, edges: Any, scopes: Any) -> None:
+    Variable v has `cards[v]` states. Factor f has the variables `scopes[edges[f]:edges[f + 1]]`.
+    The factors' tables are kept apart from it, as one flat array of logarithms, each table in
+    row-major order. Evidence is a state for each variable, or ABSENT.
+    """
+
+    def __init__(self, cards: ArrayLike, edges: ArrayLike, scopes: ArrayLike) -> None:
         self.cards, self.scopes = np.asarray(cards, np.int32), np.asarray(scopes, np.int32)
-        self.edges = np.asarray(edges, np.int64)
+        self.edges: Ints = np.asarray(edges, np.int64)
         self.compiled = kernels.Factors(self.cards, self.edges, self.scopes)
-        self._orders: dict[bytes, np.ndarray] = {}
+        # Elimination orders, by the packed bits of the hidden variables.
+        self.known_orders: dict[bytes, Codes] = {}
 
     @classmethod
-    def of(cls, cards: Any, scopes: Sequence[Sequence[int]]) -> FactorGraph:
+    def of(cls, cards: ArrayLike, scopes: Sequence[Sequence[int]]) -> FactorGraph:
+        """From a list of variables for each factor."""
         return cls(cards, np.cumsum([0, *map(len, scopes)]), list(chain.from_iterable(scopes)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[FactorGraph], tuple[Codes, Ints, Codes]]:
         return FactorGraph, (self.cards, self.edges, self.scopes)
 
     def __len__(self) -> int:
@@ -35,29 +48,32 @@ class FactorGraph:
 
     @property
     def n_cells(self) -> int:
+        """The entries in all the tables."""
         return self.compiled.n_cells
 
     @cached_property
     def scope_list(self) -> list[list[int]]:
+        """The variables of each factor."""
         scopes, edges = self.scopes.tolist(), self.edges.tolist()
         return [scopes[start:stop] for start, stop in pairwise(edges)]
 
     @cached_property
-    def owners(self) -> np.ndarray:
+    def owners(self) -> Ints:
         """The factor of each entry of `scopes`."""
         return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
 
     @cached_property
-    def state_edges(self) -> np.ndarray:
+    def state_edges(self) -> Ints:
         """Where each variable's states lie in a flat array of marginals."""
         return np.append(0, np.cumsum(self.cards, dtype=np.int64))
 
     @cached_property
-    def cell_edges(self) -> np.ndarray:
+    def cell_edges(self) -> Ints:
+        """Where each factor's table lies in a flat array of cells."""
         sizes = np.multiply.reduceat(self.cards[self.scopes].astype(np.int64), self.edges[:-1])
         return np.append(0, np.cumsum(sizes))
 
-    def split(self, cells: np.ndarray) -> list[np.ndarray]:
+    def split(self, cells: Floats) -> list[Floats]:
         """A flat array as one table for each factor."""
         cards, edges = self.cards.tolist(), self.cell_edges.tolist()
         return [
@@ -65,7 +81,7 @@ class FactorGraph:
             for f, scope in enumerate(self.scope_list)
         ]
 
-    def cells_of(self, codes: np.ndarray) -> np.ndarray:
+    def cells_of(self, codes: States) -> Ints:
         """For complete rows, the cell of each table."""
         cells = np.empty((len(codes), len(self.scope_list)), np.int64)
         for f, scope in enumerate(self.scope_list):
@@ -77,23 +93,24 @@ class FactorGraph:
         edges = np.append(self.edges, self.edges[-1] + np.cumsum(list(map(len, scopes))))
         graph = FactorGraph(self.cards, edges, np.concatenate([self.scopes, *scopes]))
         if all(len(scope) == 1 for scope in scopes):
-            graph._orders = self._orders
+            graph.known_orders = self.known_orders  # such factors join no variables
         return graph
 
-    def nothing_seen(self) -> np.ndarray:
+    def nothing_seen(self) -> Codes:
+        """The evidence in which no variable is observed."""
         return np.full(len(self), ABSENT, np.int32)
 
-    def keep_order(self, order: np.ndarray) -> None:
+    def keep_order(self, order: Codes) -> None:
         """Use this order where nothing is observed."""
-        self._orders[np.packbits(self.cards > 1).tobytes()] = order
+        self.known_orders[np.packbits(self.cards > 1).tobytes()] = order
 
-    def order(self, evidence: np.ndarray) -> np.ndarray:
+    def order(self, evidence: Codes) -> Codes:
         """A good elimination order, found once for each set of observed variables."""
         hidden = (evidence == ABSENT) & (self.cards > 1)
         key = np.packbits(hidden).tobytes()
-        order = self._orders.get(key)
+        order = self.known_orders.get(key)
         if order is None:
-            if len(self._orders) > 64:
-                self._orders.clear()
-            order = self._orders[key] = elimination_order(self, hidden)
+            if len(self.known_orders) > 64:
+                self.known_orders.clear()
+            order = self.known_orders[key] = elimination_order(self, hidden)
         return order

@@ -7,10 +7,10 @@ from math import prod
 
 import numpy as np
 
+from expfam._types import Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.threads import progress_bar
-from expfam.graphs.inference.chains import strides
 from expfam.graphs.inference.diagnostics import (
     BATCHES,
     MIXED,
@@ -19,6 +19,7 @@ from expfam.graphs.inference.diagnostics import (
     disagreement,
     frequencies,
 )
+from expfam.graphs.inference.graph import States
 from expfam.graphs.inference.samplers import Sampler
 from expfam.graphs.inference.support import Support
 
@@ -35,7 +36,7 @@ def mirror_last(
     if sampler.exact:
         return
     pilot = sampler.fork()
-    for count in strides(pilot, sweeps, False):
+    for count in pilot.strides(sweeps):
         pilot.advance(count, workers)
     sampler.restart_last_opposite(pilot.codes()[0], rng)
 
@@ -43,7 +44,8 @@ def mirror_last(
 class Sampled:
     """Frequencies after a burn-in. The sampler may hold only the unobserved variables.
 
-    `reason` says why the errors are NaN, where they are.
+    `marginals`, `stderr` and `r_hat` have an entry for each state of each variable. `reason` says
+    why the errors are NaN, where they are.
     """
 
     log_partition = None
@@ -59,7 +61,7 @@ class Sampled:
     ) -> None:
         self.sampler, self.support = sampler, support
         self.workers, self.progress = workers, progress
-        self.burn_in, self.length = sweeps // 4, -(-sweeps // BATCHES)
+        self.burn_in, self.batch_length = sweeps // 4, -(-sweeps // BATCHES)
         edges = support.graph.state_edges
         self.barriers = support.barrier_heights(sampler.blocks_of(len(support.graph)))
         cells = Cells(edges, support.allowed, self.barriers)
@@ -74,27 +76,31 @@ class Sampled:
         r_hat = float(found.r_hat.max())
         return disagreement(what, r_hat) if r_hat > MIXED and not self.sampler.exact else None
 
-    def _frequencies(
-        self, cells_of: Callable[[np.ndarray], np.ndarray], cells: Cells
-    ) -> Frequencies:
+    def _frequencies(self, cells_of: Callable[[States], Ints], cells: Cells) -> Frequencies:
         """Every call replays the same sweeps, so no states are kept."""
-        sampler, evidence, size = self.sampler.fork(), self.support.evidence, len(cells.allowed)
+        sampler, size = self.sampler.fork(), len(cells.allowed)
         needed = 32 * sampler.n_chains * BATCHES * size
         require_memory(needed, MAX_MEMORY, "These frequencies", "Use fewer chains.")
-        lengths = [self.burn_in, *[self.length] * BATCHES]
-        counts, step = np.zeros((sampler.n_chains, len(lengths), size)), sampler.stride()
-        with progress_bar(sum(lengths), self.progress, "sweep") as advance:
+        lengths = [self.burn_in, *[self.batch_length] * BATCHES]
+        counts = np.zeros((sampler.n_chains, len(lengths), size))
+        with progress_bar(sum(lengths), self.progress, "sweep") as tick:
             for batch, length in enumerate(lengths):
-                for done in range(0, length, step):
-                    codes = sampler.advance(min(step, length - done), self.workers, "states")
-                    if codes.shape[-1] < len(evidence):
-                        codes, drawn = np.tile(evidence, (*codes.shape[:2], 1)), codes
-                        codes[..., evidence == ABSENT] = drawn
-                    for own, chain in zip(counts[:, batch], codes, strict=True):
-                        own += np.bincount(cells_of(chain).reshape(-1), minlength=size)
-                    advance(codes.shape[1])
-        shares = counts[:, 1:] / self.length
-        return frequencies(shares, self.length, counts[:, 0], self.burn_in, cells)
+                for sweeps in sampler.strides(length):
+                    codes = self._with_evidence(sampler.record_states(sweeps, self.workers))
+                    for visits, chain in zip(counts[:, batch], codes, strict=True):
+                        visits += np.bincount(cells_of(chain).reshape(-1), minlength=size)
+                    tick(sweeps)
+        shares = counts[:, 1:] / self.batch_length
+        return frequencies(shares, self.batch_length, counts[:, 0], self.burn_in, cells)
+
+    def _with_evidence(self, drawn: States) -> States:
+        """The states of all the variables, where the sampler holds only the unobserved ones."""
+        evidence = self.support.evidence
+        if drawn.shape[-1] == len(evidence):
+            return drawn
+        codes = np.tile(evidence, (*drawn.shape[:2], 1))
+        codes[..., evidence == ABSENT] = drawn
+        return codes
 
     def _together(self, variables: Sequence[int]) -> tuple[Frequencies, Cells, list[int]]:
         shape = self.support.graph.cards[list(variables)].tolist()
@@ -109,16 +115,17 @@ class Sampled:
         )
         return found, cells, shape
 
-    def joint(self, variables: Sequence[int]) -> np.ndarray:
+    def joint(self, variables: Sequence[int]) -> Floats:
+        """The probabilities of these variables together, with an axis for each."""
         found, _, shape = self._together(variables)
         return found.mean.reshape(shape)
 
-    def joint_stderr(self, variables: Sequence[int]) -> tuple[np.ndarray, str | None]:
+    def joint_stderr(self, variables: Sequence[int]) -> tuple[Floats, str | None]:
         """The errors of `joint`, and why they are NaN if they are."""
         found, cells, shape = self._together(variables)
         reason = self.reason or self._doubt(found, "these variables together")
         return _errors(found, cells, reason).reshape(shape), reason
 
 
-def _errors(found: Frequencies, cells: Cells, reason: str | None) -> np.ndarray:
+def _errors(found: Frequencies, cells: Cells, reason: str | None) -> Floats:
     return np.where(cells.certain(), 0, np.nan if reason else found.stderr)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Codes, Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.data.logsumexp import logsumexp
 
@@ -16,17 +17,18 @@ from expfam.data.logsumexp import logsumexp
 class Spins(NamedTuple):
     """The log weight is constant + field·s + Σ coupling s_i s_j. State 0 is the spin -1."""
 
-    edges: np.ndarray
-    field: np.ndarray
-    coupling: np.ndarray
+    edges: Ints
+    field: Floats
+    coupling: Floats
     constant: float = 0
 
-    def given(self, evidence: np.ndarray) -> Spins:
-        """The model of the other spins."""
+    def given(self, evidence: Codes) -> Spins:
+        """The model of the spins that are not observed."""
         hidden = evidence == ABSENT
         if hidden.all():
             return self
-        seen, (i, j), n = np.where(hidden, 0, 2 * evidence - 1), self.edges.T, len(hidden)
+        seen = np.where(hidden, 0, 2 * evidence - 1)
+        (i, j), n = self.edges.T, len(hidden)
         field = (
             self.field
             + np.bincount(i, self.coupling * seen[j], n)
@@ -34,16 +36,14 @@ class Spins(NamedTuple):
         )
         constant = self.constant + self.field @ seen + self.coupling @ (seen[i] * seen[j])
         inner = hidden[i] & hidden[j]
+        renumbered = np.cumsum(hidden) - 1
         return Spins(
-            (np.cumsum(hidden) - 1)[self.edges[inner]],
-            field[hidden],
-            self.coupling[inner],
-            constant,
+            renumbered[self.edges[inner]], field[hidden], self.coupling[inner], float(constant)
         )
 
 
-def walsh(values: np.ndarray) -> np.ndarray:
-    """In place, in pieces that fit the cache and that let Ctrl-C through."""
+def walsh(values: Floats) -> Floats:
+    """The Walsh-Hadamard transform, in place, in pieces that fit the cache and let Ctrl-C in."""
     stages = len(values).bit_length() - 1
     near = min(stages, 16)
     for piece in values.reshape(-1, 2**near):
@@ -54,13 +54,14 @@ def walsh(values: np.ndarray) -> np.ndarray:
 
 
 class Enumerated:
-    """Bit i of a state's number is set where spin i is -1.
+    """The distribution of some spins given the evidence, as a list of every state's probability.
 
-    A product of spins is then a Walsh function, so one transform of the parameters gives every
-    state's log weight, and one of the probabilities gives every moment.
+    Bit i of a state's number is set where spin i is -1. A product of spins is then a Walsh
+    function, so one transform of the parameters gives every state's log weight, and one of the
+    probabilities gives every moment.
     """
 
-    def __init__(self, spins: Spins, evidence: np.ndarray) -> None:
+    def __init__(self, spins: Spins, evidence: Codes) -> None:
         self.evidence, self.hidden = evidence, np.flatnonzero(evidence == ABSENT)
         spins = spins.given(evidence)
         bits = 1 << np.arange(len(self.hidden))
@@ -73,32 +74,36 @@ class Enumerated:
         self.probabilities = np.exp(weights, out=weights)
 
     @cached_property
-    def _moments(self) -> np.ndarray:
+    def _moments(self) -> Floats:
         return walsh(self.probabilities.copy())
 
-    def mean(self) -> np.ndarray:
-        """Of each spin, and then of each edge's product."""
+    def mean(self) -> Floats:
+        """The mean of each spin, and then of each edge's product."""
         return self._moments[self.terms]
 
-    def covariance(self) -> np.ndarray:
+    def covariance(self) -> Floats:
+        """The covariance of the terms that `mean` lists."""
         return self._moments[self.terms[:, None] ^ self.terms] - np.outer(self.mean(), self.mean())
 
-    def _states(self, numbers: Any) -> np.ndarray:
+    def _states(self, numbers: Ints) -> Codes:
         rows = np.tile(self.evidence, (len(numbers), 1))
         for bit, node in enumerate(self.hidden):
             rows[:, node] = 1 - (numbers >> bit & 1)
         return rows
 
     @cached_property
-    def marginals(self) -> np.ndarray:
+    def marginals(self) -> Floats:
+        """The probability of each state of each spin."""
         # By sums, since moments would round a small probability away.
-        table, rest = (self.evidence[:, None] == [0, 1]) * 1.0, self.probabilities
+        table: Floats = (self.evidence[:, None] == [0, 1]).astype(np.float64)
+        rest = self.probabilities
         for node in self.hidden[::-1]:
             halves = rest.reshape(2, -1)
             table[node], rest = halves.sum(axis=1)[::-1], halves.sum(axis=0)
         return table.reshape(-1)
 
-    def joint(self, variables: Sequence[int]) -> np.ndarray:
+    def joint(self, variables: Sequence[int]) -> Floats:
+        """The probabilities of these variables together, with an axis for each."""
         axes = self.hidden[::-1].tolist()
         kept = [v for v in variables if v in axes]
         grid = np.flip(self.probabilities.reshape((2,) * len(axes)))
@@ -107,9 +112,12 @@ class Enumerated:
         table[index] = np.einsum(grid, range(len(axes)), [axes.index(v) for v in kept])
         return table
 
-    def best(self) -> np.ndarray:
-        return self._states(np.array([self.probabilities.argmax()]))[0]
+    def best(self) -> Codes:
+        """The likeliest state of all the variables together."""
+        likeliest: Codes = self._states(np.array([self.probabilities.argmax()]))[0]
+        return likeliest
 
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, n: int, rng: np.random.Generator) -> Codes:
+        """Independent draws, a row each."""
         sums = np.cumsum(self.probabilities)
         return self._states(np.searchsorted(sums[:-1], rng.random(n) * sums[-1], "right"))

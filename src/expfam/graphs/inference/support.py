@@ -8,48 +8,53 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from expfam._types import Bools, Codes, Floats, Ints
 from expfam.data.labels import ABSENT
-from expfam.graphs.inference.graph import FactorGraph
+from expfam.graphs.inference.graph import FactorGraph, States
 
 # Each loop over rounds below may stop early, which only leaves more variables tied.
 MAX_ROUNDS = 200
 MAX_COMPARED = 2**26  # pairs of states, in the search for those that others can replace
 NEAR_ZERO = np.log(1e3)  # a cell this far below the others is as good as 0 to a chain
 
+T = TypeVar("T", bound=np.generic)
+
 
 class Stack(NamedTuple):
     """The tables of one shape, along a first axis."""
 
-    places: np.ndarray  # in the graph's `scopes`, of shape (tables, variables)
-    variables: np.ndarray  # of the same shape
-    states: list[np.ndarray]  # for each variable, where its states lie among all the states
-    logs: np.ndarray
+    places: Ints  # in the graph's `scopes`, of shape (tables, variables)
+    variables: Codes  # of the same shape
+    states: list[Ints]  # for each variable, where its states lie among all the states
+    logs: Floats
 
-    def live(self, allowed: np.ndarray) -> np.ndarray:
+    def live(self, allowed: Bools) -> Bools:
         """The cells that are not 0, and whose states are all allowed."""
         live = self.logs > -np.inf
         for axis in range(len(self.states)):
             live &= self.along(axis, allowed)
         return live
 
-    def along(self, axis: int, by_state: np.ndarray) -> np.ndarray:
+    def along(self, axis: int, by_state: Bools) -> Bools:
         """A value for each state of one variable, shaped to broadcast against the tables."""
         return np.expand_dims(by_state[self.states[axis]], self.other_axes(axis))
 
     def other_axes(self, axis: int) -> tuple[int, ...]:
+        """The axes of `logs` for every variable but one."""
         return tuple(1 + other for other in range(len(self.states)) if other != axis)
 
 
-def _lines(cells: np.ndarray, axis: int) -> np.ndarray:
+def _lines(cells: NDArray[T], axis: int) -> NDArray[T]:
     """Stacked tables, as (tables, states of one variable, configurations of the others)."""
     return np.moveaxis(cells, 1 + axis, 1).reshape(len(cells), cells.shape[1 + axis], -1)
 
 
-def _stacks(graph: FactorGraph, tables: np.ndarray) -> Iterator[Stack]:
+def _stacks(graph: FactorGraph, tables: Floats) -> Iterator[Stack]:
     sizes = np.diff(graph.edges)
     for size in np.unique(sizes):
         factors = np.flatnonzero(sizes == size)
@@ -73,11 +78,12 @@ class Support:
     A *place* is one variable of one table: an entry of the graph's `scopes`.
     """
 
-    def __init__(self, graph: FactorGraph, tables: np.ndarray, evidence: np.ndarray) -> None:
+    def __init__(self, graph: FactorGraph, tables: Floats, evidence: Codes) -> None:
         self.graph, self.tables, self.evidence = graph, tables, evidence
 
     @cached_property
     def stacks(self) -> list[Stack]:
+        """The tables, stacked by shape."""
         return list(_stacks(self.graph, self.tables))
 
     @cached_property
@@ -85,12 +91,14 @@ class Support:
         return [stack for stack in self.stacks if stack.logs.min() == -np.inf]
 
     @cached_property
-    def allowed(self) -> np.ndarray:
-        """For each state of each variable. One that is not allowed is certainly impossible."""
+    def allowed(self) -> Bools:
+        """Whether each state of each variable may be possible. If not, it is certainly not."""
         graph, observed = self.graph, np.flatnonzero(self.evidence != ABSENT)
-        allowed = np.repeat(self.evidence == ABSENT, graph.cards)
+        allowed: Bools = np.repeat(self.evidence == ABSENT, graph.cards)
         allowed[graph.state_edges[observed] + self.evidence[observed]] = True
-        for _ in range(MAX_ROUNDS if self.tables.min() == -np.inf else 0):
+        if self.tables.min() != -np.inf:
+            return allowed
+        for _ in range(MAX_ROUNDS):
             before = np.count_nonzero(allowed)
             for stack in self._with_zeros:
                 live = stack.live(allowed)
@@ -100,11 +108,12 @@ class Support:
                 break
         return allowed
 
-    def counts(self, allowed: np.ndarray) -> np.ndarray:
+    def counts(self, allowed: Bools) -> Ints:
         """How many states each variable has left."""
-        return np.add.reduceat(allowed, self.graph.state_edges[:-1], dtype=np.int64)
+        counts: Ints = np.add.reduceat(allowed, self.graph.state_edges[:-1], dtype=np.int64)
+        return counts
 
-    def allowed_together(self, variables: Sequence[int]) -> np.ndarray:
+    def allowed_together(self, variables: Sequence[int]) -> Bools:
         """As `allowed`, for each cell of the joint table of some variables."""
         graph = self.graph
         axis_of = np.full(len(graph), ABSENT)
@@ -121,7 +130,7 @@ class Support:
                 np.moveaxis(together, own[own != ABSENT], range(seen.ndim))[~seen] = False
         return together
 
-    def nearest_allowed(self, codes: np.ndarray) -> np.ndarray:
+    def nearest_allowed(self, codes: States) -> States:
         """Rows of codes, with each state that is not allowed replaced by one that is."""
         firsts, listed = self.graph.state_edges[:-1], np.flatnonzero(self.allowed)
         counts = self.counts(self.allowed)
@@ -130,7 +139,7 @@ class Support:
 
     # Zeros
 
-    def forbidden(self, allowed: np.ndarray) -> np.ndarray:
+    def forbidden(self, allowed: Bools) -> Ints:
         """For each place, the most states that the table's other variables can rule out for it.
 
         The table ties those of its variables for which this is not 0.
@@ -145,7 +154,7 @@ class Support:
         return most
 
     @cached_property
-    def essential(self) -> np.ndarray:
+    def essential(self) -> Bools:
         """The allowed states, less those that another state can always replace.
 
         From any possible state, changes of one variable at a time lead to one that has only these.
@@ -175,7 +184,7 @@ class Support:
             essential &= ~spare
         return essential
 
-    def can_step_aside(self, variables: np.ndarray) -> bool:
+    def can_step_aside(self, variables: Bools) -> bool:
         """Whether these variables have so many states to spare that their ties cut nothing off.
 
         One that always has a state which suits its neighbours both before and after one of them
@@ -207,7 +216,7 @@ class Support:
     # Near-zeros
 
     @cached_property
-    def strengths(self) -> np.ndarray:
+    def strengths(self) -> Floats:
         """For each place, the range of its log table once each variable's own effect is taken out.
 
         It is -log ε for a copy with the noise ε, and infinite where zeros tie the table.
@@ -227,14 +236,14 @@ class Support:
         strengths[np.bincount(owners, self.forbidden(self.allowed))[owners] > 0] = np.inf
         return strengths
 
-    def spanning(self, places: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    def spanning(self, places: Bools, blocks: Ints) -> Bools:
         """Those of some places whose table has another of them in a different block."""
         owners, own = self.graph.owners[places], blocks[self.graph.scopes[places]]
         split = np.zeros(len(self.graph.edges), bool)
         split[owners[1:][(owners[1:] == owners[:-1]) & (own[1:] != own[:-1])]] = True
         return places & split[self.graph.owners]
 
-    def barrier_heights(self, blocks: np.ndarray) -> np.ndarray:
+    def barrier_heights(self, blocks: Ints) -> Floats:
         """About the log weight that each variable gives up if it changes before other blocks do.
 
         That is its strongest table, and half of the rest, since some of those pull its way.
@@ -249,9 +258,10 @@ class Support:
         np.maximum.at(strongest, variables, strengths)
         return (strongest + np.bincount(variables, strengths, len(graph))) / 2
 
-    def barred(self) -> np.ndarray:
-        """The places whose variable near-zeros can hold still: it has no state in which every
-        configuration of the rest of its table is far from 0.
+    def barred(self) -> Bools:
+        """The places whose variable near-zeros can hold still.
+
+        It has no state in which every configuration of the rest of its table is far from 0.
         """
         barred = np.zeros(len(self.graph.scopes), bool)
         for stack in self.stacks:
@@ -264,4 +274,5 @@ class Support:
                 low = own & (logs < logs.max(axis=(1, 2), keepdims=True) - NEAR_ZERO)
                 suits = own.any(axis=2) & ~low.any(axis=2)
                 barred[stack.places[:, axis]] = ~suits.any(axis=1)
-        return barred & (self.strengths >= NEAR_ZERO)
+        barred &= self.strengths >= NEAR_ZERO
+        return barred

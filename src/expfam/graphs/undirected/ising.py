@@ -16,7 +16,8 @@ from expfam.errors import DataError
 from expfam.graphs.inference.checks import Origin
 from expfam.graphs.inference.exact import tree_entries
 from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.inference.samplers import GraphSampler, LatticeSampler, Sampler
+from expfam.graphs.inference.samplers import Sampler
+from expfam.graphs.inference.spin_samplers import GraphSampler, LatticeSampler
 from expfam.graphs.inference.spins import Enumerated, Spins
 from expfam.graphs.inference.support import NEAR_ZERO
 from expfam.graphs.undirected.layouts import Lattice, Layout, layout_of

@@ -53,12 +53,10 @@ class Ascent:
         return self.space.sampler(theta, self.space.model._starts(chains, self.rng), self.rng)
 
     def _draws(self, sampler: Any, sweeps: int) -> Iterator[np.ndarray]:
-        step = sampler.stride()
-        for output, count in ((None, min(200, 50 + sweeps // 2)), ("states", sweeps)):
-            for done in range(0, count, step):
-                codes = sampler.advance(min(step, count - done), self.workers, output)
-                if output:
-                    yield codes
+        for count in sampler.strides(min(200, 50 + sweeps // 2)):
+            sampler.advance(count, self.workers)
+        for count in sampler.strides(sweeps):
+            yield sampler.record_states(count, self.workers)
 
     def gradients(self, theta: np.ndarray) -> np.ndarray:
         """Of the mean loss, from each group. One starts afresh, to find modes that others miss."""
