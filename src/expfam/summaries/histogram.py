@@ -43,7 +43,7 @@ class Histogram(Summary):
     ) -> Histogram:
         """Merge the entries that have the same value and group."""
         values, codes = distinct(values)
-        owners = np.zeros(len(values), np.int32)
+        owners = np.zeros(len(values), np.intp)
         if tally.shape[1] > 1:
             owners, places, codes = paired(groups, codes, len(values))
             values = values[places]
