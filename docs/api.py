@@ -11,11 +11,13 @@ from expfam.sklearn import Estimator
 
 SECTIONS = {
     "Families": "families.continuous families.discrete families.vector",
-    "Families built from others, and your own": "families.derived families.family",
+    "Families built from others, and your own": (
+        "families.derived families.family families.supports core.domains"
+    ),
     "Regression": "regression",
     "Mixtures and HMMs": "latent",
     "Networks": "graphs.directed graphs.undirected",
-    "Results": "core results comparison graphs.inference graphs.posterior",
+    "Results": "core.model core.stats results comparison graphs.inference graphs.posterior",
     "Solvers": "solvers",
     "Data and files": "data io",
     "Other": "_build sklearn",

@@ -94,7 +94,7 @@ def _by_group(values, case):
         return np.asarray(values.sum(axis=tuple(axis) if np.iterable(axis) else axis))
     # The model's own keys say which group a row is in: give each group its number as a mean.
     numbers = ef.Normal(mean=np.arange(len(case.fit.groups)), sd=1)
-    numbers = numbers._replace(_groups=case.fit.model._groups)
+    numbers = numbers._replace(batch_groups=case.fit.model.batch_groups)
     if isinstance(by, str):
         by = case.data[by]
     elif isinstance(by, list | tuple) and len(by) != len(values) and isinstance(by[0], str):
@@ -191,7 +191,7 @@ def _of_univariate(model, leaves, data):
         elif isinstance(leaf, ef.PointMass) or isinstance(support, np.ndarray):
             atoms.update(np.ravel(getattr(leaf, "value", support)).tolist())
         else:
-            whole = leaf._measure == "mass"
+            whole = leaf.row_spec.measure == "mass"
             marks.append(leaf.ppf(np.r_[0, _QUANTILES, 1]))
     if whole:
         ends = np.array([(marks[1], marks[-2]) for marks in marks])

@@ -56,10 +56,15 @@ def attempt(getter):
         return None
 
 
+def is_for_users(member):
+    """The methods that only the engines call have no example."""
+    return inspect.isfunction(member) and ">>>" in (inspect.getdoc(member) or "")
+
+
 def methods_of(subject, given):
     """Each public method, with those of the given arguments that it cannot do without."""
     for name in dir(type(subject)):
-        if name[0] != "_" and inspect.isfunction(getattr(type(subject), name)) and name != "plot":
+        if is_for_users(getattr(type(subject), name)) and name[0] != "_" and name != "plot":
             method = getattr(subject, name)
             asked = inspect.signature(method).parameters.values()
             needed = [

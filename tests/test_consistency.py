@@ -9,8 +9,8 @@ import expfam as ef
 
 
 class TooHigh(ef.Normal):
-    def _logpdf(self, x):
-        return super()._logpdf(x) + 1e-4
+    def log_density(self, x):
+        return super().log_density(x) + 1e-4
 
 
 @each(UNIVARIATE)

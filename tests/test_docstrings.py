@@ -31,6 +31,6 @@ def test_example(example, tmp_path, monkeypatch):
     # Only the public names, as a user has them.
     example.globs = {"ef": ef, "np": np}
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
-    failed = runner.run(example).failed
+    failed = runner.run(example, clear_globs=False).failed
     pyplot.close("all")
     assert not failed

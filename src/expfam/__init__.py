@@ -3,6 +3,7 @@
 from expfam._build import build_info
 from expfam.comparison.compare import Comparison, compare
 from expfam.comparison.ratio_test import lr_test
+from expfam.core.domains import Positive, Probability, Real
 from expfam.core.model import Model
 from expfam.core.stats import Stats
 from expfam.data.logsumexp import logsumexp
@@ -27,7 +28,6 @@ from expfam.families.continuous.uniform import Uniform
 from expfam.families.continuous.von_mises import VonMises
 from expfam.families.derived.curved import Curved
 from expfam.families.derived.custom.custom import Custom
-from expfam.families.derived.custom.supports import Integers, Interval
 from expfam.families.derived.independent import Independent
 from expfam.families.discrete.bernoulli import Bernoulli
 from expfam.families.discrete.binomial import Binomial
@@ -37,6 +37,8 @@ from expfam.families.discrete.log_series import LogSeries
 from expfam.families.discrete.negative_binomial import NegativeBinomial
 from expfam.families.discrete.point_mass import PointMass
 from expfam.families.discrete.poisson import Poisson
+from expfam.families.family import Family
+from expfam.families.supports import Integers, Interval
 from expfam.families.vector.dirichlet import Dirichlet
 from expfam.families.vector.multinomial import Multinomial
 from expfam.families.vector.multivariate_normal import MultivariateNormal
@@ -79,6 +81,7 @@ __all__ = [
     "DataError",
     "Dirichlet",
     "Exponential",
+    "Family",
     "Fit",
     "Gamma",
     "Geometric",
@@ -104,7 +107,10 @@ __all__ = [
     "Pareto",
     "PointMass",
     "Poisson",
+    "Positive",
     "Posterior",
+    "Probability",
+    "Real",
     "RedundancyWarning",
     "Regression",
     "Stats",

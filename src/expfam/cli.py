@@ -17,8 +17,7 @@ import numpy as np
 
 from expfam import __version__
 from expfam.comparison.compare import Comparison, compare
-from expfam.core.model import listed
-from expfam.core.reading import Reader
+from expfam.core.parameters import listed
 from expfam.core.stats import Part
 from expfam.data.labels import as_list
 from expfam.data.support import COUNTS
@@ -145,7 +144,7 @@ def _plain(value: Any) -> Any:
 
 
 def _described(fit: Fit) -> dict[str, Any]:
-    found: dict[str, Any] = {"family": type(fit.model).__name__}
+    found: dict[str, Any] = {"family": fit.model.model_name}
     found |= {n: getattr(fit.model, n) for n in ("states", "columns") if hasattr(fit.model, n)}
     figures = ("params", "stderr", "loglik", "aic", "bic", "n", "n_missing", "status", "collapsed")
     if fit.groups is None:
@@ -163,7 +162,7 @@ def _ranked(comparison: Comparison) -> dict[str, Any]:
 
 
 def _all_counts(data: Any, options: dict[str, Any]) -> bool:
-    reader = Reader(FAMILIES["poisson"](), data, **options)
+    reader = FAMILIES["poisson"]().open_rows(data, **options)
     part = reader.reduce(lambda block: Part(Extremes.of(block, COUNTS), block.groups))
     return part is not None and not part.summary.n_bad.any()
 

@@ -33,9 +33,9 @@ def _in_every_column(model: Any, columns: Any) -> Any:
         named = not isinstance(columns, range)
         return Independent(dict.fromkeys(columns, part) if named else [part] * len(columns))
 
-    if not (isinstance(model, Hidden) and model._is_local):
+    if not (isinstance(model, Hidden) and (model.as_sufficient() is None)):
         return repeated(model)
-    own = {name: getattr(model, name) for name in type(model)._domains}
+    own = {name: getattr(model, name) for name in type(model).domains}
     kind: Any = type(model)
     covariance = "full" if model.covariance == "diag" else model.covariance
     return kind([repeated(part) for part in model.components], covariance=covariance, **own)
@@ -86,11 +86,13 @@ class Estimator(DensityMixin, BaseEstimator):
             _require_one_order(X, y=y)
         if hasattr(X, "columns"):  # a frame's columns keep their names and types
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
-            named = self.model._wanted is not None or all(isinstance(n, str) for n in X.columns)
+            named = self.model.row_spec.wanted is not None or all(
+                isinstance(n, str) for n in X.columns
+            )
             rows = as_data(X) if named else as_data(X).array()
         else:
-            parts = getattr(self.model, "_parts", {0: self.model}).values()
-            labels = hasattr(self.model, "infer") or any(part._reads_labels for part in parts)
+            parts = getattr(self.model, "named_parts", {0: self.model}).values()
+            labels = hasattr(self.model, "infer") or any(part.row_spec.has_labels for part in parts)
             kinds = {"dtype": None if labels else "numeric", "ensure_all_finite": "allow-nan"}
             rows = as_data(validation.validate_data(self, X, reset=reset, **kinds))
         if rows.names is None and not reset and self._columns_in is not None:
@@ -107,14 +109,14 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def _names(self, width: int) -> Any:
         """An array's columns are a Regression's in their order, unless it picks them by number."""
-        names = [name for name in self.model._columns if name != self._target]
+        names = [name for name in self.model.column_names if name != self._target]
         numbered = all(isinstance(name, int) for name in names)
         return range(width) if numbered or len(names) != width else names
 
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """`options`, such as sample_weight and lengths, go to the model's `fit`."""
         rows, model, seed = self._rows(X, y, reset=True), self.model, self.random_state
-        if not model._in_sequences:
+        if not model.row_spec.in_sequences:
             _require_one_order(X, sample_weight=options.get("sample_weight"))
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
@@ -123,7 +125,7 @@ class Estimator(DensityMixin, BaseEstimator):
         beside = [name for name in beside if isinstance(name, str)]
         names = [name for name in rows.names or () if name not in beside] or range(rows.shape[1])
         self._columns_beside = beside
-        if not model._event_ndim and rows.shape[1] > 1:
+        if not model.row_spec.ndim and rows.shape[1] > 1:
             model = _in_every_column(model, names)
         try:
             self.fit_ = model.fit(self._shaped(model, rows), **options)
@@ -134,7 +136,7 @@ class Estimator(DensityMixin, BaseEstimator):
 
     @staticmethod
     def _shaped(model: Any, rows: Any) -> Any:
-        return rows if model._event_ndim else rows.column(0)
+        return rows if model.row_spec.ndim else rows.column(0)
 
     def _ask(self, method: str, X: Any, y: Any = None, **options: Any) -> Any:
         rows = self._rows(X, y)

@@ -181,7 +181,8 @@ NOT_NESTED = [
 def test_models_that_are_not_nested(null, full, data):
     with pytest.raises(ValueError, match=r"not nested in the other model: (?!it fits)"):
         ef.lr_test(
-            null.fit(data) if null._free() else ef.compare([null], data).best, full.fit(data)
+            null.fit(data) if null.free_parameters() else ef.compare([null], data).best,
+            full.fit(data),
         )
 
 

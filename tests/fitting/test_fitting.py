@@ -41,7 +41,7 @@ def moved(model, name, rng):
         value = (value + value.T) / 2
     elif isinstance(model, ef.VonMisesFisher) and name == "direction":
         value /= np.linalg.norm(value)
-    return model._with({name: value})
+    return model.with_values({name: value})
 
 
 @each(MODELS)

@@ -212,7 +212,8 @@ def test_em_recovers_alarm(shared, rng):
     for name, table in fit.params.items():
         common = errors[name] < 0.01
         assert np.all(
-            np.abs(table - truth._values()[name])[common] < 12 * errors[name][common] + 1e-3
+            np.abs(table - truth.parameter_values()[name])[common]
+            < 12 * errors[name][common] + 1e-3
         )
     assert fit.status in ("converged", "boundary")
 

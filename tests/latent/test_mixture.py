@@ -58,7 +58,7 @@ def test_plain_em_is_scikit_learns_step_for_step(covariance, d, rng):
 @each([m for m in MODELS if not isinstance(m, ef.Uniform | ef.Bernoulli | ef.Categorical)])
 def test_any_family_can_be_mixed(model, rng):
     if isinstance(model, ef.Curved):
-        other = model._with({"mu": 20.0})
+        other = model.with_values({"mu": 20.0})
     else:
         other = model.from_natural(model.natural * (0.8 if getattr(model, "rate", 0) > 99 else 0.3))
     truth = ef.Mixture([model, other], weights=[0.4, 0.6])
@@ -234,7 +234,7 @@ def test_gaps_in_gaussian_rows(rng):
     assert fit.loglik == pytest.approx(loglik(fit.model))
     for name in ("0.mean", "1.cov"):
         assert all(
-            fit.model._with({name: fit.params[name] * k}).logpdf(x).sum() < fit.loglik
+            fit.model.with_values({name: fit.params[name] * k}).logpdf(x).sum() < fit.loglik
             for k in (0.999, 1.001)
         )
     assert np.all(
@@ -311,7 +311,7 @@ def test_components_that_fix_different_parameters_are_still_tied(rng):
     ],
 )
 def test_the_order_of_fixed_and_free_components_does_not_matter(first, rng):
-    x, parts = two_clusters(rng, *[2] * first._event_ndim), [first, first.unset()]
+    x, parts = two_clusters(rng, *[2] * first.row_spec.ndim), [first, first.unset()]
     fits = [ef.Mixture(each).fit(x, rng=0) for each in (parts, parts[::-1])]
     assert_allclose(fits[0].loglik, fits[1].loglik, atol=1e-5)
 

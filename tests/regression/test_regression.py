@@ -65,7 +65,7 @@ def test_it_agrees_with_statsmodels(family, peer, link, intercept, held, rng):
     assert fit.loglik == pytest.approx(weights @ scores, rel=1e-12)
     assert fit.trace[-1] == pytest.approx(fit.loglik) and (np.diff(fit.trace) > -1e-8).all()
     for name in {"sd", "shape"} & set(fit.params):
-        rivals = [fit.model._with({name: fit.params[name] * k}) for k in (0.999, 1.001)]
+        rivals = [fit.model.with_values({name: fit.params[name] * k}) for k in (0.999, 1.001)]
         fall = 2 * fit.loglik - sum(weights @ rival.logpdf(frame) for rival in rivals)
         assert fit.stderr[name] == pytest.approx(1e-3 * fit.params[name] / fall**0.5, rel=1e-4)
 

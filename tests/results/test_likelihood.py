@@ -18,7 +18,7 @@ def test_grid_and_profile_of_every_scalar(model):
     for name in (name for name, value in fit.params.items() if not np.ndim(value)):
         low, high = fit.profile_confint(name)[name]
         assert low <= fit.params[name] + 1e-8 and fit.params[name] - 1e-8 <= high and low < high
-        members = [fit.model._with({name: end}) for end in (low, high)]
+        members = [fit.model.with_values({name: end}) for end in (low, high)]
         expected = [member.logpdf(x).sum() for member in members]
         assert_allclose(fit.loglik_grid(**{name: [low, high]}), expected, rtol=1e-11)
         others = [other for other in fit.params if other != name]

@@ -34,7 +34,7 @@ def test_every_solver_reaches_the_exact_fit(model, solver):
         for name, values in fit.path.items():
             assert_allclose(values[-1], fit.params[name])
         # The compiled loss is the likelihood all along the path.
-        first = fit.model._with({name: values[0] for name, values in fit.path.items()})
+        first = fit.model.with_values({name: values[0] for name, values in fit.path.items()})
         assert fit.trace[0] == pytest.approx(first.logpdf(x).sum(), rel=1e-11)
 
 

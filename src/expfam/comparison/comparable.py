@@ -17,7 +17,9 @@ def target_of(model: Model) -> Hashable:
 def measure_of(model: Model) -> str:
     """A Multinomial with no `trials` takes each row's total as given, which others explain."""
     first = getattr(model, "components", [model])[0]
-    return str(model._measure) + " given each row's total" * (getattr(first, "trials", 0) is None)
+    return str(model.row_spec.measure) + " given each row's total" * (
+        getattr(first, "trials", 0) is None
+    )
 
 
 def scored_columns(model: Model) -> Sequence[Hashable] | None:
@@ -27,8 +29,8 @@ def scored_columns(model: Model) -> Sequence[Hashable] | None:
     if hasattr(model, "nodes"):
         latent = getattr(model, "latent", ())
         return [name for name in model.nodes if name not in latent] if latent else model.nodes
-    width = getattr(model, "_width", None)
-    return model._columns or (range(width) if width else None)
+    width = model.row_spec.width
+    return model.column_names or (range(width) if width else None)
 
 
 def periods(model: Model) -> dict[Hashable, float]:
@@ -36,9 +38,9 @@ def periods(model: Model) -> dict[Hashable, float]:
     if hasattr(model, "components"):
         return {c: period for part in model.components for c, period in periods(part).items()}
     parts = getattr(model, "parts", [model])
-    names = parts if isinstance(parts, dict) else model._columns or range(len(parts))
+    names = parts if isinstance(parts, dict) else model.column_names or range(len(parts))
     each = zip(names, parts.values() if isinstance(parts, dict) else parts, strict=False)
-    return {name: part._period for name, part in each if getattr(part, "_period", None)}
+    return {name: part.row_spec.period for name, part in each if part.row_spec.period}
 
 
 def require_comparable(named: Sequence[tuple[str, Model]]) -> None:

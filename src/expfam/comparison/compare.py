@@ -12,8 +12,8 @@ import numpy as np
 
 from expfam.comparison.comparable import periods, require_comparable, target_of
 from expfam.comparison.distance import Sample, ks_distance
-from expfam.core.model import Model, listed
-from expfam.core.reading import Reader
+from expfam.core.model import Model
+from expfam.core.parameters import listed
 from expfam.core.stats import Part, Stats, whole_if_possible
 from expfam.data.block import Block
 from expfam.data.frames import make_frame
@@ -45,7 +45,7 @@ class Candidate:
         """
         if self.fit is None:
             return np.inf, np.inf, np.inf
-        total = np.nansum(np.where(self.fit._failed, worst, self.fit.bic))
+        total = np.nansum(np.where(self.fit.failed, worst, self.fit.bic))
         return self.fit.collapsed, float(np.sum(self.fit.status == "bad_data")), float(total)
 
     def figures(self, size: int) -> dict[str, Any]:
@@ -77,7 +77,7 @@ class Comparison:
         for each in self._candidates:
             if each.fit is not None and each.fit.collapsed:
                 self.notes.append(f"{each.name} collapsed: its likelihood rests on a floor.")
-        if any(np.any(fit._failed) for fit in self.fits):
+        if any(np.any(fit.failed) for fit in self.fits):
             self.notes.append(
                 "The totals leave out a model's failed groups. In the ranking, each counts as the "
                 "worst fit of that group."
@@ -85,7 +85,7 @@ class Comparison:
 
     def to_frame(self, backend: str | None = None) -> Any:
         """One row for each candidate, from the lowest BIC; in a batch, that for each group."""
-        size, count = prod(self.best._batch), len(self._candidates)
+        size, count = prod(self.best.batch_shape), len(self._candidates)
         figures = [each.figures(size) for each in self._candidates]
         columns = {name: np.stack([each[name] for each in figures], 1) for name in figures[0]}
         names, reasons = (
@@ -111,14 +111,14 @@ class Comparison:
         return self._report().html()
 
     def _report(self) -> report.Report:
-        batch = self.best._batch
+        batch = self.best.batch_shape
         rows = [
             [
                 each.name,
-                whole_if_possible(np.where(each.fit._failed, 0, each.fit.n).sum()),
+                whole_if_possible(np.where(each.fit.failed, 0, each.fit.n).sum()),
                 each.fit.n_params,
                 *(float(np.nansum(getattr(each.fit, name))) for name in ("loglik", "aic", "bic")),
-                int(np.sum(each.fit._failed)) if batch else each.ks,
+                int(np.sum(each.fit.failed)) if batch else each.ks,
             ]
             for each in self._candidates
             if each.fit is not None
@@ -197,7 +197,7 @@ def _rule_for_gaps(candidates: list[Candidate]) -> Complete | None:
     target = target_of(fits[0].model) if fits else None
     if target is None or not any(np.any(fit.n_missing) for fit in fits):
         return None
-    used = [fit.model._columns or () for fit in fits]
+    used = [fit.model.column_names or () for fit in fits]
     if len(set(map(frozenset, used))) == 1:
         return None
     return Complete(tuple(dict.fromkeys(name for columns in used for name in columns)), target)
@@ -212,7 +212,7 @@ def _require_same_data(candidates: list[Candidate]) -> None:
     first_name, first = fitted[0]
     for name, fit in fitted[1:]:
         same = np.isclose(np.asarray(fit.n), np.asarray(first.n), rtol=1e-9, atol=0)
-        if not np.all(same | fit._failed | first._failed):
+        if not np.all(same | fit.failed | first.failed):
             raise DataError(
                 f"Cannot compare {first_name} with {name}: they use different rows, of n = "
                 f"{np.sum(first.n):.15g} and {np.sum(fit.n):.15g}. Drop the rows that have gaps."
@@ -220,21 +220,21 @@ def _require_same_data(candidates: list[Candidate]) -> None:
 
 
 def _reading(model: Model, options: dict[str, Any]) -> dict[str, Any]:
-    names = READING if model._in_sequences else set(READING) - {"lengths"}
+    names = READING if model.row_spec.in_sequences else set(READING) - {"lengths"}
     return {name: value for name, value in options.items() if name in names}
 
 
 def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
-    if not getattr(model, "_takes_ddof", False):
+    if "ddof" not in model.special_options():
         options = {name: value for name, value in options.items() if name != "ddof"}
-    if not model._in_sequences:
+    if not model.row_spec.in_sequences:
         options = {name: value for name, value in options.items() if name != "lengths"}
-    if not model._free():
-        return model._scored(data, **_reading(model, options))
+    if not model.free_parameters():
+        return model.score_fixed(data, **_reading(model, options))
     fit: Fit = model.fit(data, **options)
     if fit.loglik is None:
         raise TooLargeError("its likelihood is too costly to compute, so it has no BIC")
-    if np.all(fit._failed):
+    if np.all(fit.failed):
         raise DataError(f"no group has a fit: {listed(np.unique(np.asarray(fit.status)))}")
     return fit
 
@@ -242,9 +242,9 @@ def _fit_or_score(model: Any, data: Any, options: dict[str, Any]) -> Fit:
 def _is_plain(fit: Fit | None) -> Any:
     """Whether its model has a cdf of numbers."""
     return (
-        fit is not None and isinstance(fit.model, Univariate) and not fit.model._event_ndim
+        fit is not None and isinstance(fit.model, Univariate) and not fit.model.row_spec.ndim
         and fit.model.mean is not None
-        and not any(part._period for part in getattr(fit.model, "components", ()))
+        and not any(part.row_spec.period for part in getattr(fit.model, "components", ()))
     )  # fmt: skip
 
 
@@ -255,7 +255,7 @@ def _fail_wrapped(candidates: list[Candidate], data: Any, options: dict[str, Any
         for column, period in periods(model).items():
             if all(column in periods(other) for _, other in fitted):
                 continue
-            reader = Reader(model, data, **_reading(model, options))
+            reader = model.open_rows(data, **_reading(model, options))
             part = reader.reduce(partial(_extremes, model, column))
             assert part is not None and isinstance(part.summary, Extremes)
             if (part.summary.greatest - part.summary.least).max() > period:
@@ -266,8 +266,8 @@ def _fail_wrapped(candidates: list[Candidate], data: Any, options: dict[str, Any
 
 
 def _extremes(model: Model, column: Hashable, block: Block) -> Part:
-    if model._event_ndim:
-        names = model._columns or range(block.data.shape[1])
+    if model.row_spec.ndim:
+        names = model.column_names or range(block.data.shape[1])
         block = block.holding(block.data.column(list(names).index(column)))
     return Part(Extremes.of(block, REAL), block.groups)
 
@@ -276,7 +276,7 @@ def _measure_distances(candidates: list[Any], data: Any, options: dict[str, Any]
     if not (plain := [each for each in candidates if _is_plain(each.fit)]):
         return
     first = plain[0].fit
-    reader = Reader(first.model, data, **_reading(first.model, options))
+    reader = first.model.open_rows(data, **_reading(first.model, options))
     if not reader.in_memory:
         return
     sample = Sample(first, reader)

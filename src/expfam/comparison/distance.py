@@ -24,7 +24,7 @@ class Sample:
             rows = block.counted(~np.isnan(x))
             codes = np.zeros(1, np.int32)
             if block.groups is not None:
-                known = fit.model._groups
+                known = fit.model.batch_groups
                 codes = block.groups.keys[0] if known is None else known.find(block.groups)
                 codes = codes[block.row_codes()[rows]]
             return x[rows], None if block.weights is None else block.weights[rows], codes
@@ -32,7 +32,7 @@ class Sample:
         values, weights, codes = zip(*reader.collect(usable), strict=True)
         self.x = np.concatenate(values)
         self.weights = None if weights[0] is None else np.concatenate(weights, dtype=np.float64)
-        self.codes = np.concatenate(codes) if fit._batch else None
+        self.codes = np.concatenate(codes) if fit.batch_shape else None
         self.sort()
 
     def sort(self) -> None:
@@ -50,7 +50,7 @@ class Sample:
     def model_for(self, model: Univariate, rows: Any) -> Univariate:
         if self.codes is None:
             return model
-        return model._index(np.unravel_index(self.codes[rows], model._batch_shape))
+        return model.members_at(np.unravel_index(self.codes[rows], model.batch_shape))
 
     def starts(self) -> np.ndarray:
         """The first row of each group that has any."""
@@ -62,9 +62,9 @@ class Sample:
 def ks_distance(fit: Fit, sample: Sample) -> Any:
     """The cdf is evaluated only where its rise leaves room for a larger distance."""
     model: Univariate = fit.model
-    if model._period is not None:
+    if model.row_spec.period is not None:
         unwound = object.__new__(Sample)
-        vars(unwound).update(vars(sample), x=sample.model_for(model, ...)._unwound(sample.x))
+        vars(unwound).update(vars(sample), x=sample.model_for(model, ...).unwound(sample.x))
         sample = unwound
         sample.sort()
     n, starts = len(sample.x), sample.starts()
@@ -83,9 +83,11 @@ def ks_distance(fit: Fit, sample: Sample) -> Any:
 
     def measure(rows: np.ndarray) -> np.ndarray:
         x, models = ArrayData(sample.x[rows]), sample.model_for(model, rows)
-        at = models._cdf_rows(x)
+        at = models.tail_rows(x, upper=False)
         just_below = ArrayData(np.nextafter(x.values, -np.inf))
-        below = models._cdf_rows(just_below) if "mass" in model._measure else at
+        below = (
+            models.tail_rows(just_below, upper=False) if "mass" in model.row_spec.measure else at
+        )
         # Among tied values the first and the last row give the two sides of the jump.
         distances = np.maximum(share(rows + 1, rows) - at, below - share(rows, rows))
         np.fmax.at(largest, sample.group_of(rows), distances)
@@ -103,5 +105,5 @@ def ks_distance(fit: Fit, sample: Sample) -> Any:
         values = measure(knots.reshape(-1)).reshape(2, *knots.shape)
         left, right = knots[:, :-1].reshape(-1), knots[:, 1:].reshape(-1)
         cdf_left, cdf_right = values[..., :-1].reshape(2, -1), values[..., 1:].reshape(2, -1)
-    result = np.where(fit._failed, np.nan, largest.reshape(fit._batch))
-    return result if fit._batch else float(result)
+    result = np.where(fit.failed, np.nan, largest.reshape(fit.batch_shape))
+    return result if fit.batch_shape else float(result)

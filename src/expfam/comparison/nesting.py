@@ -62,10 +62,10 @@ class Hypothesis(NamedTuple):
 
     @classmethod
     def all_free(cls, model: Model) -> Hypothesis:
-        return cls(model, tuple(model._values()))
+        return cls(model, tuple(model.parameter_values()))
 
     def part(self, key: Hashable, model: Model) -> Hypothesis:
-        own = tuple(name for name in model._values() if f"{key}.{name}" in self.free)
+        own = tuple(name for name in model.parameter_values() if f"{key}.{name}" in self.free)
         return Hypothesis(model, own)
 
 
@@ -110,7 +110,7 @@ def nesting(null: Hypothesis, full: Hypothesis) -> Nesting:
         return Nesting()  # the G-test, against the shares of the values that occur
     if isinstance(large, ExponentialFamily) and not set(large._held) & set(full.free):
         return _in_exponential_family(null, full, large)
-    if not (isinstance(small, Custom | Hidden) or large._event_ndim):
+    if not (isinstance(small, Custom | Hidden) or large.row_spec.ndim):
         raise NotNested(f"no {type(large).__name__} is a {type(small).__name__}")
     return Nesting()
 
@@ -119,31 +119,31 @@ def _same_parameters(first: Model, second: Model) -> bool:
     """Whether the two are members of one family, with their entries in one order."""
     if type(first) is not type(second) or isinstance(first, Network):
         return False
-    names = first._values().keys()
+    names = first.parameter_values().keys()
     return (
-        names == second._values().keys()
-        and getattr(first, "_statistic_name", str)() == getattr(second, "_statistic_name", str)()
-        and all(first._axis_labels(name) == second._axis_labels(name) for name in names)
+        names == second.parameter_values().keys()
+        and getattr(first, "statistic_name", str)() == getattr(second, "statistic_name", str)()
+        and all(first.parameter_labels(name) == second.parameter_labels(name) for name in names)
     )
 
 
 def _by_values(null: Hypothesis, full: Hypothesis, names: Iterable[str] | None = None) -> Nesting:
     """Within one family, the null must agree with whatever the full model holds fixed."""
-    ours, theirs, large = null.model._values(), full.model._values(), full.model
+    ours, theirs, large = null.model.parameter_values(), full.model.parameter_values(), full.model
     n_limits = extra_df = 0
     for name in theirs if names is None else names:
         if name not in full.free:
-            rounding = 1e-8 * np.abs(large._unit(name)).max()
+            rounding = 1e-8 * np.abs(large.step_unit(name)).max()
             if not np.allclose(ours[name], theirs[name], rtol=ROUNDING, atol=rounding):
                 raise NotNested(f"that holds {name} at another value")
         elif name not in null.free:
-            at_limit = np.asarray(large._domains[name].on_boundary(ours[name]))
-            n_limits += min(int(at_limit.sum()), large._domains[name].dimension(at_limit.shape))
+            at_limit = np.asarray(large.domains[name].on_boundary(ours[name]))
+            n_limits += min(int(at_limit.sum()), large.domains[name].dimension(at_limit.shape))
             # The estimate of a bound is out by 1/n, not 1/√n, which makes its share exponential.
-            extra_df += name in large._edges
+            extra_df += name in large.support_bounds()
     if n_limits and len(full.free) == len(theirs) and _has_finite_natural(null.model):
         # As κ = 0 on a circle: no limit of η, but a point at which the direction means nothing.
-        n_limits, extra_df = 0, null.model._count_parameters(null.free)
+        n_limits, extra_df = 0, null.model.count_parameters(null.free)
     if isinstance(large, MultivariateNormal) and isinstance(null.model, MultivariateNormal):
         precision = null.model.precision
         partial = precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
@@ -164,7 +164,7 @@ def _by_column(
     null: Hypothesis, full: Hypothesis, small: Independent, large: Independent
 ) -> Nesting:
     ours, theirs = (
-        dict(zip(model._columns or model._parts, model._parts.items(), strict=True))
+        dict(zip(model.column_names or model.named_parts, model.named_parts.items(), strict=True))
         for model in (small, large)
     )
     if ours.keys() != theirs.keys():
@@ -194,8 +194,10 @@ def _in_regression(
         )
     if small.offset is not None:
         return Nesting()
-    values = small._values() | {"coef": np.array([slopes.get(name, 0.0) for name in large.on])}
-    return _by_values(Hypothesis(large._with(values), null.free), full)
+    values = small.parameter_values() | {
+        "coef": np.array([slopes.get(name, 0.0) for name in large.on])
+    }
+    return _by_values(Hypothesis(large.with_values(values), null.free), full)
 
 
 def _in_hidden(null: Hypothesis, full: Hypothesis, large: Hidden) -> Nesting:
@@ -206,7 +208,7 @@ def _in_hidden(null: Hypothesis, full: Hypothesis, large: Hidden) -> Nesting:
     ours, own = [null], Nesting()
     if isinstance(small, Hidden):
         ours = [null.part(j, part) for j, part in enumerate(small.components)]
-        one_column = not small._event_ndim and small.covariance != "tied"
+        one_column = not small.row_spec.ndim and small.covariance != "tied"
         if (
             large.covariance == "tied"
             if one_column
@@ -214,7 +216,7 @@ def _in_hidden(null: Hypothesis, full: Hypothesis, large: Hidden) -> Nesting:
         ):
             raise NotNested(f"{small.covariance} covariances are not {large.covariance}")
         if type(small) is type(large) and len(ours) == len(theirs):
-            own = _by_values(null, full, type(large)._domains)
+            own = _by_values(null, full, type(large).domains)
     if len(ours) > len(theirs) or (isinstance(small, HMM) and not isinstance(large, HMM)):
         raise NotNested("it has more hidden structure")
     pairs: dict[tuple[int, int], Nesting] = {}
@@ -258,7 +260,7 @@ def _require_subgraph(null: Hypothesis, small: Network, large: Network) -> None:
     if (
         max(hidden) > 1
         or set(small.nodes) != set(large.nodes)
-        or len(null.free) < len(small._domains)
+        or len(null.free) < len(small.domains)
     ):
         return
     if extra := _interactions(small) - _interactions(large):
@@ -290,8 +292,8 @@ def _in_exponential_family(null: Hypothesis, full: Hypothesis, large: Exponentia
     if size > MOST_STATISTICS or isinstance(small, HMM):
         return Nesting()
     rows = small.sample(2 * size + 200, rng=0)
-    log_density, names = small.logpdf(rows), small._wanted
-    if isinstance(rows, np.ndarray) and rows.ndim == 2 and names and large._wanted:
+    log_density, names = small.logpdf(rows), small.row_spec.wanted
+    if isinstance(rows, np.ndarray) and rows.ndim == 2 and names and large.row_spec.wanted:
         rows = dict(zip(names, rows.T, strict=True))
     log_base, statistic = large.log_base(rows), large.statistic(rows)
     if not np.isfinite(log_base).all():

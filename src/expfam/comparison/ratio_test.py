@@ -80,15 +80,15 @@ def lr_test(null: Fit, full: Fit, *, assume_nested: bool = False) -> LikelihoodR
         # Half the time the full fit stays at the limit (Self and Liang, 1987).
         at_limit = statistic <= 1e-9 * full.n
         pvalue = (pvalue + (special.chdtrc(df - 1, statistic) if df > 1 else at_limit)) / 2
-    if null._batch:
+    if null.batch_shape:
         return LikelihoodRatio(statistic, df, pvalue)
     return LikelihoodRatio(float(statistic), df, float(pvalue))
 
 
 def _require_same_rows(null: Fit, full: Fit) -> None:
-    ours, theirs = null.model._groups, full.model._groups
+    ours, theirs = null.model.batch_groups, full.model.batch_groups
     same_keys = not (ours and theirs) or ours.in_order_of(theirs).names == ours.names
-    if not (same_keys and null.model._batch_axes.same_as(full.model._batch_axes)):
+    if not (same_keys and null.model.batch_axes.same_as(full.model.batch_axes)):
         raise ValueError("The fits have different groups, or have them in different orders")
     if not np.allclose(null.n, full.n, rtol=1e-12, atol=0):
         raise ValueError(
@@ -99,16 +99,18 @@ def _require_same_rows(null: Fit, full: Fit) -> None:
 
 def _nesting(null: Fit, full: Fit) -> Nesting:
     """In a batch, some of the groups that both could fit stand for them all."""
-    if null._batch:
-        fitted, how = np.flatnonzero(~(null._failed | full._failed)), Nesting()
+    if null.batch_shape:
+        fitted, how = np.flatnonzero(~(null.failed | full.failed)), Nesting()
         for place in fitted[:: 1 + len(fitted) // GROUPS_CHECKED]:
             key = (
-                np.unravel_index(place, null._batch) if null.groups is None else null.groups[place]
+                np.unravel_index(place, null.batch_shape)
+                if null.groups is None
+                else null.groups[place]
             )
             how = _nesting(null[key], full[key])
         return how
     with serial_blas, np.errstate(all="ignore"):
-        how = nesting(Hypothesis(null.model, null._free), Hypothesis(full.model, full._free))
+        how = nesting(Hypothesis(null.model, null.free), Hypothesis(full.model, full.free))
         if _differ_in_data(null, full, how):
             raise ValueError("The fits are of different data, though of as many rows")
     return how
@@ -116,9 +118,9 @@ def _nesting(null: Fit, full: Fit) -> Nesting:
 
 def _differ_in_data(null: Fit, full: Fit, how: Nesting) -> bool:
     """The null must have the same likelihood on the full fit's statistics as on its own."""
-    ours, theirs = null._summary, full._summary
+    ours, theirs = null.statistics, full.statistics
     if how.member is not None and not is_local(full):
-        found, own = how.member._loglik(theirs), null.loglik
+        found, own = how.member.log_likelihood(theirs), null.loglik
     elif isinstance(ours, Expansion) and isinstance(theirs, Expansion):
         found, own = theirs.mean(BASE) * full.n, ours.mean(BASE) * null.n
     else:

@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from expfam.core.model import Model, Values
+from expfam._types import Values
+from expfam.core.model import Model
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    M = TypeVar("M", bound=Model, default=Model)
+else:
+    from typing import TypeVar
+
+    M = TypeVar("M", bound=Model)
 
 
-class Chart:
+class Chart(Generic[M]):
     """Coordinates that are 0 at `origin`. An entry that is at a limit there stays at it."""
 
-    def __init__(self, origin: Model, free: tuple[str, ...], summary: Any = None) -> None:
-        self.origin, self.free, self.values = origin, free, origin._values()
-        movable = [domain.movable(self.values[name]) for name, domain in origin._domains.items()]
+    def __init__(self, origin: M, free: tuple[str, ...], summary: Any = None) -> None:
+        self.origin, self.free, self.values = origin, free, origin.parameter_values()
+        movable = [domain.movable(self.values[name]) for name, domain in origin.domains.items()]
         edges = pairwise(np.cumsum([0, *(flags.size for flags in movable)]))
         self._runs = {
             name: (slice(*run), flags.shape)
             for name, run, flags in zip(self.values, edges, movable, strict=True)
         }
-        self._units = {name: origin._unit(name) for name in free}
+        self._units = {name: origin.step_unit(name) for name in free}
         # Over the coordinates of every parameter, which is what a compiled loss takes.
         self.moves = np.concatenate(
             [flags.reshape(-1) & (n in free) for n, flags in zip(self.values, movable, strict=True)]
         )
         self.size = int(self.moves.sum())
-        self.basis = None if summary is None else origin._whitener(summary, free)
+        self.basis = None if summary is None else origin.chart_basis(summary, free)
         if self.basis is not None:
             self.size = self.basis.shape[1]
 
@@ -40,20 +50,20 @@ class Chart:
         for name, unit in self._units.items():
             run, shape = self._runs[name]
             steps = whole[..., run].reshape((*batch, *shape))
-            values[name] = self.origin._domains[name].moved(self.values[name], steps, unit)
+            values[name] = self.origin.domains[name].moved(self.values[name], steps, unit)
         return values
 
     def model_at(self, theta: np.ndarray) -> Any:
         """The model, or None where rounding takes a parameter out of its range."""
-        values, domains = self.values_at(theta), self.origin._domains
+        values, domains = self.values_at(theta), self.origin.domains
         if all(np.all(domains[name].contains(value)) for name, value in values.items()):
-            return self.origin._with(values)
+            return self.origin.with_values(values)
         return None
 
     def position(self, model: Model) -> np.ndarray:
-        whole, values = np.zeros(len(self.moves)), model._values()
+        whole, values = np.zeros(len(self.moves)), model.parameter_values()
         for name, unit in self._units.items():
-            steps = self.origin._domains[name].position(self.values[name], values[name], unit)
+            steps = self.origin.domains[name].position(self.values[name], values[name], unit)
             whole[self._runs[name][0]] = np.reshape(steps, -1)
         steps = whole[self.moves]
         return steps if self.basis is None else np.linalg.solve(self.basis, steps)

@@ -2,105 +2,133 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Container, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self
 
-from expfam.core.model import Model, Values, frozen
+from expfam._types import Floats, Values
+from expfam.core.model import Model, S
+from expfam.core.parameters import frozen
 from expfam.data.axes import Axes
 from expfam.data.groups import Groups
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
 
-class Composite(Model):
+    P = TypeVar("P", bound=Model, default=Model)
+else:
+    from typing import TypeVar
+
+    P = TypeVar("P", bound=Model)
+
+
+def prefixed(key: Hashable, values: Values) -> Values:
+    """A part's values under the names that they have in the whole."""
+    return {f"{key}.{name}": value for name, value in values.items()}
+
+
+def names_in_part(key: Hashable, part: Model, names: Container[str]) -> tuple[str, ...]:
+    """Those of a part's parameters that are among some of the whole's."""
+    return tuple(name for name in part.domains if f"{key}.{name}" in names)
+
+
+class Composite(Model[S], Generic[P, S]):
     """Any parameters that the class declares are its own, and come first."""
 
-    _parts: dict[Hashable, Any]
-    _owners: dict[str, tuple[Hashable, str]]
+    named_parts: dict[Hashable, P]
+    owners: dict[str, tuple[Hashable, str]]  # of each part's parameter: its key, and its name there
 
-    def _assemble(self, parts: Mapping[Hashable, Model]) -> None:
-        owners = {
-            f"{key}.{name}": (key, name) for key, part in parts.items() for name in part._domains
+    def __init__(self, parts: Mapping[Hashable, P], **own: Any) -> None:
+        self.named_parts = dict(parts)
+        self.owners = {
+            f"{key}.{name}": (key, name) for key, part in parts.items() for name in part.domains
         }
-        if len(owners) < sum(len(part._domains) for part in parts.values()):
+        if len(self.owners) < sum(len(part.domains) for part in parts.values()):
             raise ValueError(f"These names are not distinct as text: {list(parts)}")
-        vars(self).update(
-            _parts=dict(parts),
-            _owners=owners,
-            _domains=type(self)._domains
-            | {k: parts[key]._domains[name] for k, (key, name) in owners.items()},
-            _edges=tuple(k for k, (key, name) in owners.items() if name in parts[key]._edges),
-        )
-        labelled = [p for p in parts.values() if p._groups is not None or p._axes is not None]
+        for name, domain in type(self).domains.items():
+            given = own[name]
+            setattr(self, name, None if given is None else frozen(domain.checked(name, given)))
+        theirs = {full: parts[key].domains[name] for full, (key, name) in self.owners.items()}
+        self.domains = {**type(self).domains, **theirs}
+        self._take_batch_labels()
+        self._check_together()
+        self._sealed = True
+
+    def _take_batch_labels(self) -> None:
+        labelled = [
+            part
+            for part in self.named_parts.values()
+            if part.batch_groups is not None or part.declared_axes is not None
+        ]
         if labelled:
             first = labelled[0]
-            if not all(part._batch_axes.same_as(first._batch_axes) for part in labelled):
+            if not all(part.batch_axes.same_as(first.batch_axes) for part in labelled):
                 raise ValueError("The parts are batches over different groups or dimensions")
-            vars(self).update(_groups=first._groups, _axes=first._axes)
+            self.batch_groups, self.declared_axes = first.batch_groups, first.declared_axes
 
-    @property
-    def _leaps(self) -> bool:
-        return all(part._leaps for part in self._parts.values())
+    def with_parts(self, parts: Sequence[P]) -> Self:
+        """A copy with these parts in place of its own, unchecked."""
+        return self._replace(named_parts=dict(zip(self.named_parts, parts, strict=True)))
 
-    def _each(self, *aligned: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-        return zip(self._parts, self._parts.values(), *aligned, strict=True)
+    def parameter_values(self) -> Values:
+        values = [self.__dict__[name] for name in type(self).domains]
+        for part in self.named_parts.values():
+            values.extend(part.parameter_values().values())
+        return dict(zip(self.domains, values, strict=True))
 
-    def _with_parts(self, parts: Sequence[Model]) -> Self:
-        return self._replace(_parts=dict(zip(self._parts, parts, strict=True)))
-
-    @staticmethod
-    def _prefixed(key: Hashable, values: Values) -> Values:
-        return {f"{key}.{name}": value for name, value in values.items()}
-
-    @staticmethod
-    def _own(key: Hashable, part: Model, names: Any) -> tuple[str, ...]:
-        return tuple(name for name in part._domains if f"{key}.{name}" in names)
-
-    def _values(self) -> Values:
-        values = [vars(self)[name] for name in type(self)._domains]
-        for part in self._parts.values():
-            values.extend(part._values().values())
-        return dict(zip(self._domains, values, strict=True))
-
-    def _with(self, values: Mapping[str, Any]) -> Self:
-        own, changes = {}, {}  # type: ignore[var-annotated]
+    def with_values(self, values: Mapping[str, Floats | float | None]) -> Self:
+        own: dict[str, Floats | None] = {}
+        changes: dict[Hashable, dict[str, Floats | float | None]] = {}
         for full, value in values.items():
-            if full in self._owners:
-                key, name = self._owners[full]
+            if full in self.owners:
+                key, name = self.owners[full]
                 changes.setdefault(key, {})[name] = value
             else:
                 own[full] = frozen(value)
-        parts = self._parts | {key: self._parts[key]._with(each) for key, each in changes.items()}
-        return self._replace(_parts=parts, **own)
+        changed = {key: self.named_parts[key].with_values(each) for key, each in changes.items()}
+        return self._replace(named_parts=self.named_parts | changed, **own)
 
     def unset(self, *names: str) -> Self:
         if names:
             return super().unset(*names)
-        blank = self._with_parts([part.unset() for part in self._parts.values()])
-        return blank._replace(**dict.fromkeys(type(self)._domains))._labelled_as(None, None)
+        blank = self.with_parts([part.unset() for part in self.named_parts.values()])
+        return blank.with_values(dict.fromkeys(type(self).domains)).labelled_as(None, None)
 
-    def _labelled_as(self, groups: Groups | None, axes: Axes | None) -> Self:
+    def labelled_as(self, groups: Groups | None, axes: Axes | None) -> Self:
         """The parts too, since users take them out."""
-        if groups is self._groups and axes is self._axes:
+        if groups is self.batch_groups and axes is self.declared_axes:
             return self
-        parts = [part._labelled_as(groups, axes) for part in self._parts.values()]
-        return self._with_parts(parts)._replace(_groups=groups, _axes=axes)
+        parts = {key: part.labelled_as(groups, axes) for key, part in self.named_parts.items()}
+        return self._replace(named_parts=parts, batch_groups=groups, declared_axes=axes)
 
-    def _axis_labels(self, name: str) -> Any:
-        key, own = self._owners.get(name, (None, None))
-        return own and self._parts[key]._axis_labels(own)
+    def parameter_labels(self, name: str) -> tuple[Hashable, ...] | None:
+        if name not in self.owners:
+            return None
+        key, own = self.owners[name]
+        return self.named_parts[key].parameter_labels(own)
 
-    def _unit(self, name: str) -> Any:
-        key, own = self._owners.get(name, (None, None))
-        return self._parts[key]._unit(own) if own else 1.0
+    def step_unit(self, name: str) -> Floats | float:
+        if name not in self.owners:
+            return 1.0
+        key, own = self.owners[name]
+        return self.named_parts[key].step_unit(own)
 
-    def _runaways(self, following: Any) -> list[str]:
-        each = self._each(following._parts.values())
-        return [f"{key}.{name}" for key, part, after in each for name in part._runaways(after)]
+    def fills_chart(self) -> bool:
+        return all(part.fills_chart() for part in self.named_parts.values())
 
-    def _count_parameters(self, free: tuple[str, ...]) -> int:
-        own = super()._count_parameters(tuple(name for name in free if name not in self._owners))
+    def diverging_parameters(self, following: Self) -> list[str]:
+        return [
+            f"{key}.{name}"
+            for key, part in self.named_parts.items()
+            for name in part.diverging_parameters(following.named_parts[key])
+        ]
+
+    def count_parameters(self, free: tuple[str, ...]) -> int:
+        own = super().count_parameters(tuple(name for name in free if name not in self.owners))
+        wanted = set(free)
         return own + sum(
-            part._count_parameters(self._own(k, part, free)) for k, part in self._each()
+            part.count_parameters(names_in_part(key, part, wanted))
+            for key, part in self.named_parts.items()
         )
 
-    def _identity(self) -> tuple[Any, ...]:
-        return super()._identity(), *self._parts.items()
+    def identity(self) -> tuple[object, ...]:
+        return super().identity(), *self.named_parts.items()

@@ -18,6 +18,7 @@ class Domain:
 
     ndim = 0  # axes of one value
     text = "a finite number"
+    bounds_support = False  # whether the parameter is an end of the support, with no gradient
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         # An instance keeps its value under the same name, which hides this.
@@ -29,6 +30,10 @@ class Domain:
     def on_boundary(self, value: Any) -> Any:
         """For each entry, whether it is a limit at which the Fisher information says nothing."""
         return np.zeros(np.shape(value), bool)
+
+    def closed_ends(self) -> tuple[float, ...]:
+        """The limits that an entry may take, though no finite step reaches them."""
+        return ()
 
     def dimension(self, shape: tuple[int, ...]) -> int:
         """The free numbers in one value of this shape."""
@@ -78,7 +83,13 @@ class Domain:
 
 
 class Real(Domain):
-    pass
+    """Any finite number."""
+
+
+class RealBound(Real):
+    """A number at which the support ends."""
+
+    bounds_support = True
 
 
 class Angle(Domain):
@@ -113,6 +124,9 @@ class Positive(Domain):
     def on_boundary(self, value: Any) -> Any:
         return (value == 0) | (value == np.inf)
 
+    def closed_ends(self) -> tuple[float, ...]:
+        return () if self.limit is None else (self.limit,)
+
     def interval(self, value: Any, margin: Any) -> tuple[Any, Any]:
         factor = np.exp(margin / value)
         return value / factor, value * factor
@@ -124,7 +138,15 @@ class Positive(Domain):
         return np.log(value / origin)
 
 
+class PositiveBound(Positive):
+    """A positive number at which the support ends."""
+
+    bounds_support = True
+
+
 class Probability(Domain):
+    """From 0 to 1."""
+
     def __init__(self, zero: bool = True, one: bool = True) -> None:
         self.zero, self.one = zero, one
         self.text = f"in {'[' if zero else '('}0, 1{']' if one else ')'}"
@@ -134,6 +156,9 @@ class Probability(Domain):
 
     def on_boundary(self, value: Any) -> Any:
         return (value == 0) | (value == 1)
+
+    def closed_ends(self) -> tuple[float, ...]:
+        return tuple(end for end, allowed in ((0.0, self.zero), (1.0, self.one)) if allowed)
 
     def interval(self, value: Any, margin: Any) -> tuple[Any, Any]:
         logit, margin = special.logit(value), margin / (value * (1 - value))
@@ -159,6 +184,9 @@ class Between(Domain):
 
     def on_boundary(self, value: Any) -> Any:
         return (value == self.low) | (value == self.high)
+
+    def closed_ends(self) -> tuple[float, ...]:
+        return tuple(end for end in (self.low, self.high) if np.isfinite(end))
 
     def _line(self, value: Any) -> tuple[Domain, Any, float, float]:
         """A simpler domain, the value in it, and the shift and stretch that lead back."""

@@ -65,15 +65,15 @@ class Stats:
     The size does not grow with the rows, except for a NegativeBinomial's histogram.
     """
 
-    __slots__ = ("_layout", "_part")
+    __slots__ = ("layout", "part")
 
     def __init__(self, layout: Layout, part: Part | None) -> None:
-        self._layout, self._part = layout, part
+        self.layout, self.part = layout, part
 
     @property
     def groups(self) -> np.ndarray | None:
         """The sorted keys, where the statistics were taken with `by=`."""
-        groups = self._part.groups if self._part and self._layout.keyed else None
+        groups = self.part.groups if self.part and self.layout.keyed else None
         return None if groups is None else groups.labels
 
     @property
@@ -87,19 +87,19 @@ class Stats:
         return whole_if_possible(self._tally()[1].astype(np.int64))
 
     def _tally(self) -> np.ndarray:
-        if self._part is None:
-            return np.zeros((3, *(self._layout.shape or ())))
-        return self._part.summary.tally[:, self._batch_index()]
+        if self.part is None:
+            return np.zeros((3, *(self.layout.shape or ())))
+        return self.part.summary.tally[:, self.batch_index()]
 
-    def _batch_index(self) -> Any:
+    def batch_index(self) -> Any:
         """The index that gives the flat groups the shape of the batch."""
-        if self._part is None or self._part.groups is None:
+        if self.part is None or self.part.groups is None:
             return 0
-        return np.arange(len(self._part.groups)).reshape(self._layout.shape or -1)
+        return np.arange(len(self.part.groups)).reshape(self.layout.shape or -1)
 
     def _in_order_of(self, axes: Axes | None) -> Stats:
         """With the cells of its batch matched to those of another, by their names and labels."""
-        own, part = self._layout.axes, self._part
+        own, part = self.layout.axes, self.part
         if own is None or axes is None or part is None or own.same_as(axes):
             return self
         if sorted(own.shape) != sorted(axes.shape):
@@ -107,16 +107,16 @@ class Stats:
         cells = own.cells_for(axes)
         if cells is None:
             return self
-        order = self._batch_index()[cells]
-        layout = self._layout._replace(shape=order.shape, axes=axes)
+        order = self.batch_index()[cells]
+        layout = self.layout._replace(shape=order.shape, axes=axes)
         return Stats(layout, Part(part.summary.take(order.reshape(-1)), part.groups, part.fault))
 
     def __add__(self, other: Stats) -> Stats:
         if not isinstance(other, Stats):
             return NotImplemented
-        other = other._in_order_of(self._layout.axes)
-        ours, theirs = self._layout, other._layout
-        both = self._part is not None and other._part is not None
+        other = other._in_order_of(self.layout.axes)
+        ours, theirs = self.layout, other.layout
+        both = self.part is not None and other.part is not None
         for differs, what in (
             (ours.family != theirs.family, f"are of {ours.family} and of {theirs.family}"),
             (ours.with_spread != theirs.with_spread, "were taken for different methods"),
@@ -132,15 +132,15 @@ class Stats:
         ):
             if differs:
                 raise DataError(f"Cannot add statistics that {what}")
-        if self._part is None or other._part is None:
-            return other if self._part is None else self
+        if self.part is None or other.part is None:
+            return other if self.part is None else self
         layout = ours._replace(
             columns=ours.columns or theirs.columns,
             axes=ours.axes or theirs.axes,
             max_memory=max(ours.max_memory, theirs.max_memory),
         )
         with np.errstate(all="ignore"):
-            return Stats(layout, merge([self._part, other._part], layout.max_memory).sorted())
+            return Stats(layout, merge([self.part, other.part], layout.max_memory).sorted())
 
     def __radd__(self, other: object) -> Stats:
         # So that sum() works.
@@ -149,7 +149,7 @@ class Stats:
     def __repr__(self) -> str:
         batch = np.shape(self.n)
         size = f"batch of shape {batch}, " if batch else ""
-        return f"<Stats of {self._layout.family}: {size}n={np.sum(self.n):.15g}>"
+        return f"<Stats of {self.layout.family}: {size}n={np.sum(self.n):.15g}>"
 
 
 @dataclass(slots=True)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from math import prod
 from typing import Any, Protocol, Self
 
 import numpy as np
 
+from expfam._types import Index
 from expfam.data.alignment import Given, line_up, with_columns
 from expfam.data.axes import Axes, Axis
 from expfam.data.chunks import Chunk, Need, chained, open_chunks
 from expfam.data.columns import Data, is_chunked
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.row_spec import RowSpec
 from expfam.data.source import checked_axes, split_named
 from expfam.data.threads import check_workers, run_all
 from expfam.errors import DataError
@@ -25,32 +27,23 @@ CELLS = 2**15  # small enough for NumPy's temporaries to stay in cache
 class Batch(Protocol):
     """What this module needs of a model."""
 
-    _groups: Groups | None
-    _axes: Axes | None
+    batch_groups: Groups | None
+    declared_axes: Axes | None
 
     @property
-    def _event_ndim(self) -> int: ...
+    def row_spec(self) -> RowSpec: ...
 
     @property
-    def _batch_shape(self) -> tuple[int, ...]: ...
+    def batch_shape(self) -> tuple[int, ...]: ...
 
     @property
-    def _batch_axes(self) -> Axes: ...
+    def batch_axes(self) -> Axes: ...
 
-    def _blas(self) -> AbstractContextManager[None]: ...
+    def blas_limit(self) -> AbstractContextManager[None]: ...
 
-    def _index(self, index: Any) -> Self: ...
+    def members_at(self, index: Index) -> Self: ...
 
-    def _laid_along(self, rows: Axes, places: tuple[int, ...] | None) -> Self: ...
-
-    @property
-    def _wanted(self) -> Any: ...
-
-    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None: ...
-
-    def _read(self, data: Any) -> Data: ...
-
-    def _aligned(self, data: Data) -> Data: ...
+    def laid_along(self, rows: Axes, places: tuple[int, ...] | None) -> Self: ...
 
 
 def map_rows(
@@ -65,16 +58,16 @@ def map_rows(
     check_workers(workers)
     if by is not None and axis is not None:
         raise DataError("Give by= or axis=, not both")
-    given = line_up(Given(data, by, axis=axis), model._event_ndim, model._wanted)
+    given = line_up(Given(data, by, axis=axis), model.row_spec.ndim, model.row_spec.wanted)
     if given.axes is not None and given.axes.named:
-        with model._blas():
+        with model.blas_limit():
             return _of_data_array(function, model, given, workers)
-    given.data, batch = with_columns(given, model._wanted), model._axes
+    given.data, batch = with_columns(given, model.row_spec.wanted), model.declared_axes
     if is_chunked(given.data):
         return _of_chunks(function, model, given, workers)
-    with model._blas():
+    with model.blas_limit():
         result = _of_rows(function, model, given, workers)
-    if batch is not None and batch.named and np.ndim(data) == model._event_ndim:
+    if batch is not None and batch.named and np.ndim(data) == model.row_spec.ndim:
         return batch.labelled(result)  # one row, such as a probability, for every cell
     return result
 
@@ -83,7 +76,7 @@ def _of_data_array(
     function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
 ) -> Any:
     """As xarray broadcasts: by name, and over any dimension of the batch that the data lack."""
-    rows, batch = given.axes, model._batch_axes
+    rows, batch = given.axes, model.batch_axes
     assert rows is not None
     if given.by is None and not batch.named:
         model = _spread(model, rows, given.axis)
@@ -93,8 +86,8 @@ def _of_data_array(
             work = f"A result over the dimensions {list(rows.names)}"
             require_memory(8 * prod(rows.shape), MAX_MEMORY, work, "Do they have the fit's names?")
             given.data = np.expand_dims(given.data, added)
-        model = model._laid_along(rows, None)
-    data = with_columns(given, model._wanted)
+        model = model.laid_along(rows, None)
+    data = with_columns(given, model.row_spec.wanted)
     evaluate = _of_chunks if is_chunked(data) else _of_rows
     return rows.labelled(evaluate(function, model, Given(data, given.by), workers))
 
@@ -102,20 +95,27 @@ def _of_data_array(
 def _of_chunks(
     function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
 ) -> Any:
-    need = Need(model._read, model._wanted, False, MAX_MEMORY, model._states_in, every_row=True)
+    need = Need(
+        model.row_spec.read,
+        model.row_spec.wanted,
+        False,
+        MAX_MEMORY,
+        model.row_spec.states_in,
+        every_row=True,
+    )
     chunks = open_chunks(given.data, need, by=given.by)
     axis = chunks.numbered(given.axis)  # apart, so that what is sent to workers holds no data
-    if model._batch_axes.named and (first := chunks.axes()) is not None:
-        if first.names[0] in model._batch_axes.names:
+    if model.batch_axes.named and (first := chunks.axes()) is not None:
+        if first.names[0] in model.batch_axes.names:
             raise DataError(
                 f"A stream cannot be cut along {first.names[0]!r}: the model follows it"
             )
         one_row = Axes((Axis(1, first.names[0]), *first.each[1:]))
-        model, axis = model._laid_along(one_row, None), None
+        model, axis = model.laid_along(one_row, None), None
 
     def of_chunk(chunk: Chunk, workers: int | None) -> list[Any]:
-        rows = model._read(chunk.data).shape
-        part = _part_for_chunk(model, chunk, rows[: len(rows) - model._event_ndim])
+        rows = model.row_spec.read(chunk.data).shape
+        part = _part_for_chunk(model, chunk, rows[: len(rows) - model.row_spec.ndim])
         return [map_rows(function, part, chunk.data, chunk.beside["by"], axis, workers)]
 
     parts = chunks.fold(of_chunk, chained, workers, False)
@@ -124,9 +124,9 @@ def _of_chunks(
 
 def _part_for_chunk(model: Batch, chunk: Chunk, rows: tuple[int, ...]) -> Batch:
     """The model for a chunk alone, where its batch runs along the axis that is cut."""
-    batch, axes = model._batch_shape, model._axes
+    batch, axes = model.batch_shape, model.declared_axes
     if axes is not None and axes.fitted_ndim == len(rows) and axes.kept[0] == 0:
-        model = model._index(
+        model = model.members_at(
             tuple(slice(None) if a in axes.kept else None for a in range(len(rows)))
         )
     elif len(batch) != len(rows) or chunk.beside["by"] is not None:
@@ -135,25 +135,25 @@ def _part_for_chunk(model: Batch, chunk: Chunk, rows: tuple[int, ...]) -> Batch:
         return model
     if chunk.start is None:
         raise DataError("Parameters that run along the rows need partitions of known length")
-    return model._index(slice(chunk.start, chunk.start + rows[0]))
+    return model.members_at(slice(chunk.start, chunk.start + rows[0]))
 
 
 def _of_rows(
     function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
 ) -> Any:
-    data, by, _ = split_named(model._read(given.data), given.by, None)
-    axes = model._axes
+    data, by, _ = split_named(model.row_spec.read(given.data), given.by, None)
+    axes = model.declared_axes
     by_column = axes is not None and axes.kept == (1,) and axes.shape != (1,)
-    if model._event_ndim or (given.axis is None and not by_column):
-        data = model._aligned(data)
-    if len(data.shape) < model._event_ndim:
+    if model.row_spec.ndim or (given.axis is None and not by_column):
+        data = model.row_spec.aligned(data)
+    if len(data.shape) < model.row_spec.ndim:
         raise DataError("Expected a vector, or one vector a row, but found a single value")
-    rows = data.shape[: len(data.shape) - model._event_ndim]
+    rows = data.shape[: len(data.shape) - model.row_spec.ndim]
     if by is not None:
         shape, part_of = rows, _by_key(model, by, data, rows)
     else:
-        if given.axis is not None or axes is not None or model._groups is not None:
-            model = _spread(model, given.axes_of(data, model._event_ndim), given.axis)
+        if given.axis is not None or axes is not None or model.batch_groups is not None:
+            model = _spread(model, given.axes_of(data, model.row_spec.ndim), given.axis)
         shape, part_of = _broadcasting(model, rows)
     # Only rows that run along the first axis of the result can be cut into blocks.
     divisible = len(rows) == len(shape) > 0 and rows[0] == shape[0] > 1
@@ -178,7 +178,7 @@ def _of_rows(
 def _broadcasting(
     model: Batch, rows: tuple[int, ...]
 ) -> tuple[tuple[int, ...], Callable[[slice], Batch]]:
-    batch = model._batch_shape
+    batch = model.batch_shape
     try:
         shape = np.broadcast_shapes(rows, batch)
     except ValueError:
@@ -187,21 +187,21 @@ def _broadcasting(
             "Pass by= or axis= as in the fit."
         ) from None
     if len(batch) == len(shape) > 0 and batch[0] > 1:
-        return shape, model._index
+        return shape, model.members_at
     return shape, lambda block: model
 
 
 def _spread(model: Batch, rows: Axes, axis: Any) -> Batch:
     """The model with its batch laid along the rows: as `axis` says, or else as it was fitted."""
-    batch = model._batch_axes
+    batch = model.batch_axes
     if axis is None:
-        return model._laid_along(rows, batch.fitted_places(rows))
+        return model.laid_along(rows, batch.fitted_places(rows))
     left = rows.left_by(checked_axes(axis, len(rows.each)))
     if not batch.each:
         return model
     if len(left.each) == len(batch.each):
-        model = model._laid_along(rows, left.kept)
-        padded = (1,) * len(rows.each) + model._batch_shape
+        model = model.laid_along(rows, left.kept)
+        padded = (1,) * len(rows.each) + model.batch_shape
         if tuple(padded[a - len(rows.each)] for a in left.kept) == left.shape:
             return model
     raise DataError(
@@ -210,7 +210,7 @@ def _spread(model: Batch, rows: Axes, axis: Any) -> Batch:
 
 
 def _by_key(model: Batch, by: Any, data: Data, rows: tuple[int, ...]) -> Callable[[slice], Batch]:
-    known = model._groups
+    known = model.batch_groups
     if known is None:
         raise DataError("by= needs a model that was fitted with by=")
     if len(rows) != 1:
@@ -224,6 +224,6 @@ def _by_key(model: Batch, by: Any, data: Data, rows: tuple[int, ...]) -> Callabl
             # A row with nothing in it has the same result in every group, so needs no key.
             gaps = data.box((block,)).missing()
             groups, codes = keys.encode(block, (~gaps).reshape(len(gaps), -1).sum(axis=1))
-        return model._index(known.places_of(groups, "The model has")[codes])
+        return model.members_at(known.places_of(groups, "The model has")[codes])
 
     return part_of

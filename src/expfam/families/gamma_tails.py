@@ -7,7 +7,7 @@ from numpy.polynomial.polynomial import polyval
 from scipy import special
 
 from expfam._build import kernels
-from expfam.families.univariate import bisect
+from expfam.families.bisection import bisect
 
 LARGE = 1e5
 # Temme's uniform expansion (DLMF 8.12): a power series in eta for each power of 1 / shape.

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from expfam.core.model import Values, listed
+from expfam._types import Values
+from expfam.core.parameters import listed
 from expfam.data.columns import Data, as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import DataError, NoMLEError
-from expfam.families.base import Family
+from expfam.families.base import SimpleFamily, per_model
 
 
 def vector(*entries: Any) -> np.ndarray:
@@ -45,7 +46,7 @@ def outer(entries: np.ndarray) -> np.ndarray:
     return entries[..., :, None] * entries[..., None, :]
 
 
-class ExponentialFamily(Family):
+class ExponentialFamily(SimpleFamily):
     """η, T and the moments are vectors along the last axis; any axes before it are a batch."""
 
     _natural_size: Any = 1  # None where the structure does not fix it yet
@@ -54,7 +55,7 @@ class ExponentialFamily(Family):
     def statistic(self, data: Any) -> np.ndarray:
         """T(x), along a new last axis. NaN where x is missing or outside the support."""
         data = self._lined_up(data)
-        n_rows = prod(data.shape[: len(data.shape) - self._event_ndim])
+        n_rows = prod(data.shape[: len(data.shape) - self.row_spec.ndim])
         self._require_room(n_rows, f"T of {n_rows} rows", "Take fewer rows at a time.")
         return self._on_rows(type(self)._statistic_rows, data)
 
@@ -75,8 +76,8 @@ class ExponentialFamily(Family):
     @property
     def fisher(self) -> np.ndarray:
         """Cov T, the Hessian of A."""
-        self._require_set("fisher")
-        rows = prod(self._batch_shape) * (self._natural_size or 1)
+        self.require_set("fisher")
+        rows = prod(self.batch_shape) * (self._natural_size or 1)
         self._require_room(rows, "The Fisher information", "Use Fit.stderr.")
         return self._property("fisher", self._fisher, 2)
 
@@ -88,46 +89,53 @@ class ExponentialFamily(Family):
     def kl(self, other: Self) -> Any:
         """The Kullback-Leibler divergence E log(self / other), with E under this model."""
         if type(other) is not type(self):
-            raise TypeError(f"kl needs another {type(self).__name__}, not {other!r}")
-        self._require_set("kl")
-        other._require_set("kl")
-        if self._width != other._width or self._statistic_name() != other._statistic_name():
+            raise TypeError(f"kl needs another {self.model_name}, not {other!r}")
+        self.require_set("kl")
+        other.require_set("kl")
+        if (
+            self.row_spec.width != other.row_spec.width
+            or self.statistic_name() != other.statistic_name()
+        ):
             raise ValueError(f"kl needs models of the same structure, not {self!r} and {other!r}")
-        if self._columns and other._columns and self._columns != other._columns:
-            raise ValueError(f"kl needs the same columns, not {self._columns} and {other._columns}")
-        if self._groups and other._groups:
-            other = other._index(other._groups.places_of(self._groups, "The other model has"))
-        elif self._batch_shape:
-            other = other._laid_along(self._batch_axes)
-        with np.errstate(all="ignore"), self._blas():
-            return self._per_model(np.maximum(self._kl(other), 0))
+        if self.column_names and other.column_names and self.column_names != other.column_names:
+            raise ValueError(
+                f"kl needs the same columns, not {self.column_names} and {other.column_names}"
+            )
+        if self.batch_groups and other.batch_groups:
+            other = other.members_at(
+                other.batch_groups.places_of(self.batch_groups, "The other model has")
+            )
+        elif self.batch_shape:
+            other = other.laid_along(self.batch_axes)
+        with np.errstate(all="ignore"), self.blas_limit():
+            return per_model(np.maximum(self._kl(other), 0))
 
     def in_domain(self, eta: Any) -> Any:
         """Whether A(η) is finite."""
         eta = self._checked_vector(eta, "eta")
-        with np.errstate(all="ignore"), self._blas():
+        with np.errstate(all="ignore"), self.blas_limit():
             inside = np.isfinite(eta).all(axis=-1) & np.asarray(self._in_domain(eta), bool)
         return inside if np.ndim(inside) else bool(inside)
 
     def log_partition(self, eta: Any = None) -> Any:
         """A(η), which is +inf outside the domain. By default η is the model's own."""
         eta = self._checked_vector(self.natural if eta is None else eta, "eta")
-        with np.errstate(all="ignore"), self._blas():
-            return self._per_model(self._extended_log_partition(eta))
+        with np.errstate(all="ignore"), self.blas_limit():
+            return per_model(self._extended_log_partition(eta))
 
     def from_natural(self, eta: Any) -> Self:
         """The model with this η, and the same structure."""
         eta = self._checked_vector(eta, "eta")
         if not np.all(self.in_domain(eta)):
-            raise ValueError(f"eta is outside the domain of {type(self).__name__}: {eta}")
-        with np.errstate(all="ignore"), self._blas():
+            raise ValueError(f"eta is outside the domain of {self.model_name}: {eta}")
+        with np.errstate(all="ignore"), self.blas_limit():
             model = self._sized(eta.shape[-1])
             return model._reached(model._from_natural(eta), ValueError, f"eta = {eta}")
 
     def from_moments(self, mu: Any) -> Self:
         """The model with E T = mu, and the same structure."""
         mu = self._checked_vector(mu, "mu")
-        with np.errstate(all="ignore"), self._blas():
+        with np.errstate(all="ignore"), self.blas_limit():
             model = self._sized(mu.shape[-1])
             return model._reached(model._from_moments(mu), NoMLEError, f"the moments {mu}")
 
@@ -177,20 +185,20 @@ class ExponentialFamily(Family):
         return np.where(np.isnan(eta).any(axis=-1), np.nan, value)
 
     def _statistic_rows(self, data: Data) -> np.ndarray:
-        x, inside, _ = self._screen(data)
+        x, inside, _ = self.screen(data)
         return np.where(np.asarray(inside)[..., None], self._statistic(x), np.nan)
 
     def _log_base_rows(self, data: Data) -> Any:
-        x, inside, missing = self._screen(data)
+        x, inside, missing = self.screen(data)
         return np.where(inside, self._log_base(x), np.where(missing, np.nan, -np.inf))
 
     def _on_rows(self, function: Callable[[Any, Data], Any], data: Any) -> Any:
         self._require_held()
         rows = self._lined_up(data)
-        if len(rows.shape) < self._event_ndim:
-            raise DataError(f"{type(self).__name__} needs rows that are vectors, not {data!r}")
-        with np.errstate(all="ignore"), self._blas():
-            return function(self, self._aligned(rows))[()]
+        if len(rows.shape) < self.row_spec.ndim:
+            raise DataError(f"{self.model_name} needs rows that are vectors, not {data!r}")
+        with np.errstate(all="ignore"), self.blas_limit():
+            return function(self, self.row_spec.aligned(rows))[()]
 
     def _require_room(self, n_vectors: int, work: str, alternatives: str) -> None:
         self._require_held()
@@ -199,15 +207,15 @@ class ExponentialFamily(Family):
     def _require_held(self) -> None:
         if missing := [name for name in self._held if getattr(self, name) is None]:
             raise ValueError(
-                f"{type(self).__name__} is an exponential family only for a fixed {listed(missing)}"
+                f"{self.model_name} is an exponential family only for a fixed {listed(missing)}"
             )
 
     def _property(self, purpose: str, compute: Callable[[], Any], ndim: int) -> Any:
-        self._require_set(purpose)
-        with np.errstate(all="ignore"), self._blas():
+        self.require_set(purpose)
+        with np.errstate(all="ignore"), self.blas_limit():
             value = np.asarray(compute(), dtype=np.float64)
-        shape = self._batch_shape + value.shape[value.ndim - ndim :]
-        return self._per_model(value if value.shape == shape else np.broadcast_to(value, shape))
+        shape = self.batch_shape + value.shape[value.ndim - ndim :]
+        return per_model(value if value.shape == shape else np.broadcast_to(value, shape))
 
     def _checked_vector(self, given: Any, name: str) -> np.ndarray:
         self._require_held()
@@ -223,8 +231,8 @@ class ExponentialFamily(Family):
 
     def _reached(self, values: Values, error: type[ValueError], what: str) -> Self:
         for name, value in values.items():
-            if not np.all(self._domains[name].contains(value)):
-                raise error(f"No {type(self).__name__} has {what}: {name} would be {value}")
+            if not np.all(self.domains[name].contains(value)):
+                raise error(f"No {self.model_name} has {what}: {name} would be {value}")
         values = {name: np.array(value) for name, value in values.items()}
-        model = self._with(values)
-        return model if model._batch_shape == self._batch_shape else model._labelled_as(None, None)
+        model = self.with_values(values)
+        return model if model.batch_shape == self.batch_shape else model.labelled_as(None, None)

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Simplex
-from expfam.core.model import Values
 from expfam.data.columns import as_data
 from expfam.data.logsumexp import logsumexp
 from expfam.families.natural import ExponentialFamily, diagonal, outer
@@ -20,7 +20,6 @@ class Proportions(ExponentialFamily):
     """The minimal η is log(probs[j] / probs[-1]) for all but the last j."""
 
     probs = Simplex()
-    _measure = "mass"
 
     @property
     def overcomplete(self) -> np.ndarray:
@@ -61,7 +60,7 @@ class Proportions(ExponentialFamily):
         """Of the indicators of one draw."""
         return diagonal(self.probs) - outer(self.probs)
 
-    def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
         return self._draw_covariance()
 
     def _natural(self) -> np.ndarray:

@@ -12,10 +12,10 @@ import numpy as np
 from expfam.core.chart import Chart
 from expfam.core.domains import Probability, Simplex
 from expfam.core.model import Model
+from expfam.core.surfaces import local_surface
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.threads import progress_bar
 from expfam.errors import DataError
-from expfam.fitting.iterative import local_surface
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded
 from expfam.solvers.base import complain
@@ -39,16 +39,16 @@ class Expected(Tallied):
         if model is self.at or model == self.at:
             return self.loglik
         if self._level is None:
-            self._level = self.at._expected_loglik(self.statistics)
-        return float(self.loglik + (model._expected_loglik(self.statistics) - self._level))
+            self._level = self.at.expected_log_likelihood(self.statistics)
+        return float(self.loglik + (model.expected_log_likelihood(self.statistics) - self._level))
 
 
 class EMFit(Fit):
     def with_stderr(self, data: Any, **options: Any) -> Fit:
         """This fit with standard errors from the observed information: two passes a parameter."""
-        with np.errstate(all="ignore"), self._blas():
-            summarise, expected = self._reading(data, options), self._summary
-            chart = Chart(self.model, self._free, expected)
+        with np.errstate(all="ignore"), self.blas_limit():
+            summarise, expected = self._reading(data, options), self.statistics
+            chart = Chart(self.model, self.free, expected)
             work = f"The standard errors of {chart.size} parameters"
             require_memory(64 * chart.size**2, MAX_MEMORY, work, "")
             information = local_surface(chart, summarise).hessian(np.zeros(chart.size))
@@ -63,7 +63,7 @@ class Ascent:
     trivial = -np.inf
 
     def __init__(self, blank: Model, summarise: Callable[[Any], Expected]) -> None:
-        self.blank, self.free, self.summarise = blank, blank._free(), summarise
+        self.blank, self.free, self.summarise = blank, blank.free_parameters(), summarise
 
     def expect(self, model: Any) -> Expected:
         return self.summarise(model)
@@ -75,23 +75,23 @@ class Ascent:
         return Chart(model, self.free)
 
     def _probabilities(self, model: Any) -> dict[str, Any]:
-        values = model._values()
-        return {n: values[n] for n in self.free if isinstance(model._domains[n], Probability)}
+        values = model.parameter_values()
+        return {n: values[n] for n in self.free if isinstance(model.domains[n], Probability)}
 
     def softened(self, model: Any, share: float) -> Any:
         """With every free probability moved a little towards even."""
         values = self._probabilities(model)
         for name, value in values.items():
-            even = 1 / value.shape[-1] if isinstance(model._domains[name], Simplex) else 0.5
+            even = 1 / value.shape[-1] if isinstance(model.domains[name], Simplex) else 0.5
             values[name] = value + share * (even - value)
-        return model._with(values)
+        return model.with_values(values)
 
     def _onto_limits(self, run: Run) -> None:
         """EM only ever approaches a probability of 0, so try 0 itself."""
         for tiny in (1e-4, 1e-7, 1e-12):
             before, values = self._probabilities(run.model), {}
             for name, value in before.items():
-                domain: Any = run.model._domains[name]
+                domain: Any = run.model.domains[name]
                 snapped = np.where((value < tiny) & domain.zero, 0, value)
                 if isinstance(domain, Simplex):
                     snapped = snapped / snapped.sum(axis=-1, keepdims=True)
@@ -103,13 +103,13 @@ class Ascent:
                     values[name] = snapped
             if not values:
                 return
-            expected = self.expect(model := run.model._with(values))
+            expected = self.expect(model := run.model.with_values(values))
             if expected.objective >= run.trace[-1] - 1e-13 * (abs(run.trace[-1]) + expected.n):
                 run.model, run.expected, run.trace[-1] = model, expected, expected.objective
                 return
 
     def best(self, starts: list[Any], solver: EM, progress: bool | None) -> Run:
-        solver = solver if self.blank._leaps else replace(solver, accelerate=False)
+        solver = solver if self.blank.fills_chart() else replace(solver, accelerate=False)
         with progress_bar(None, progress, "step") as tick:
             runs = [Run(self, solver, start) for start in starts]
             if possible := [run for run in runs if np.isfinite(run.trace[0])]:
@@ -127,7 +127,7 @@ class Ascent:
             run.model, run.expected = model, self.expect(model)
             run.notes = self.maximise(model, run.expected)[1]
         if status == "converged":
-            names = run.model._runaways(self.maximise(run.model, run.expected)[0])
+            names = run.model.diverging_parameters(self.maximise(run.model, run.expected)[0])
             run.notes += tuple(
                 Held(f"{name} grows without limit: its rows are separated.") for name in names
             )

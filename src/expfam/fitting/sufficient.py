@@ -1,189 +1,171 @@
-"""From statistics to a Fit: solve, then say how each group fared."""
+"""The Sufficient engine: one pass gives statistics, and the family solves for its parameters."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from expfam.core.request import Request
-from expfam.core.stats import Stats
-from expfam.data.axes import Axes
+from expfam.core.options import METHODS, Options, Solution
+from expfam.core.parameters import listed
+from expfam.core.protocols import Summarised, solve, solve_each_group
+from expfam.core.reading import Rows
+from expfam.core.stats import Layout, Part, Stats
 from expfam.data.blas import blas_for
-from expfam.errors import DataError, GroupWarning, NoMLEError, warn
+from expfam.data.block import Block
+from expfam.data.limits import checked_limit
+from expfam.data.threads import check_workers
+from expfam.errors import DataError, IncompleteRows, NoMLEError
 from expfam.fitting.iterative import descend
+from expfam.fitting.outcomes import OVERFLOW, batch_fit, opened, single_fit
 from expfam.results.fit import Fit
 from expfam.results.history import Replay
-from expfam.solvers.base import complain
-
-if TYPE_CHECKING:
-    from expfam.families.base import Family
-
-NOTHING = "There is nothing to fit: every row is missing or has no weight"
-_OVERFLOW = "The data or weights are too large or too small for float64 to sum. Change their units."
+from expfam.summaries.base import Summary
+from expfam.summaries.joint import Joint
 
 
-def opened(family: Family, stats: Stats, request: Request) -> tuple[Any, Any]:
-    """The family and the summary in the shape of the batch, as the request's start is put too."""
-    layout, part = stats._layout, stats._part
-    if part is None:
-        raise DataError("There are no rows to fit")
-    summary = part.summary if layout.keyed else part.summary.take(stats._batch_index())
-    if layout.columns:
-        family = family._replace(_columns=layout.columns)
-    if len(request.free) < len(family._domains):
-        family = _spread_fixed(family, stats, np.shape(summary.n))
-    if request.start is not None:
-        request.start = _spread_fixed(request.start, stats, np.shape(summary.n))
-    if part.groups is None and not 0 < float(summary.n) < np.inf:
-        raise DataError(_OVERFLOW if summary.n else NOTHING)
-    return family, summary
+def needs_spread(family: Summarised, method: str) -> bool:
+    """Whether the method needs the variance beside the family's own statistics."""
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+    return method == "moments" and family.as_moment_matcher() is not None
+
+
+def gather(
+    family: Summarised,
+    rows: Rows,
+    with_spread: bool = False,
+    summarise: Callable[[Block], Summary] | None = None,
+) -> Stats:
+    """One pass: the family's summary of each group, or another's if `summarise` is given.
+
+    Without groups, a row outside the support is a DataError.
+    """
+    head = rows.head if family.row_spec.ndim else None
+    layout = Layout(
+        family.statistic_name(),
+        None if head is None else family.checked_width(head),
+        None if head is None else rows.names,
+        rows.shape,
+        rows.keyed,
+        with_spread,
+        rows.max_memory,
+        rows.axes,
+    )
+    matcher = family.as_moment_matcher() if with_spread else None
+    of_block = summarise or family.summarise
+
+    def part_of(block: Block) -> Part:
+        summary = of_block(block)
+        if matcher is not None:
+            summary = Joint([summary, matcher.summarise_spread(block)])
+        fault = family.first_fault(block) if np.count_nonzero(summary.tally[2]) else None
+        return Part(summary, block.groups, fault)
+
+    part = rows.reduce(part_of)
+    if part and part.fault and part.groups is None:
+        error = IncompleteRows if part.fault.incomplete else DataError
+        raise error(part.fault.describe(int(part.summary.n_bad[0])))
+    return Stats(layout, part and part.sorted())
+
+
+def checked_statistics(
+    family: Summarised, stats: Stats, method: str = "mle", **reading: Any
+) -> Stats:
+    """Statistics that were taken before, if the family can be fitted from them."""
+    if given := [n for n in ("sample_weight", "by", "axis") if reading.get(n) is not None]:
+        raise ValueError(f"Pass {listed(given)} to stats(): statistics already include them")
+    check_workers(reading.get("workers"))
+    checked_limit(reading.get("max_memory"))
+    layout, spec = stats.layout, family.row_spec
+    if layout.family != family.statistic_name():
+        raise DataError(
+            f"These are statistics of {layout.family}, not of {family.statistic_name()}"
+        )
+    if needs_spread(family, method) and not layout.with_spread:
+        raise DataError(
+            'The method of moments needs the variance: use stats(data, method="moments")'
+        )
+    if layout.width is not None and spec.width not in (None, layout.width):
+        raise DataError(f"These statistics have {layout.width} columns, not {spec.width}")
+    if layout.columns and spec.columns and layout.columns != spec.columns:
+        raise DataError(f"These statistics have the columns {layout.columns}, not {spec.columns}")
+    return stats
 
 
 @np.errstate(all="ignore")
-def fit_statistics(family: Family, stats: Stats, request: Request) -> Fit:
-    width = stats._layout.width
-    if width is None and request.solver is None and family._stacks:
-        return _fit_opened(family, stats, request)  # by formulas, with no matrices
+def fit_statistics(family: Summarised, stats: Stats, options: Options) -> Fit:
+    """The fit of one group, or of a batch."""
+    width = stats.layout.width
+    if width is None and options.solver is None and family.row_spec.in_place:
+        return _fit(family, stats, options)  # by formulas, with no matrices
     with blas_for(width):
-        return _fit_opened(family, stats, request)
+        return _fit(family, stats, options)
 
 
-def _fit_opened(family: Family, stats: Stats, request: Request) -> Fit:
-    family, summary = opened(family, stats, request)
+def _fit(family: Summarised, stats: Stats, options: Options) -> Fit:
+    family, summary, options = opened(family, stats, options)
     spread = None
-    if stats._layout.with_spread:
-        summary, spread = summary.parts
-        spread = spread if request.method == "moments" else None
-    family, summary = family._adopt(summary)
+    if stats.layout.with_spread:
+        assert isinstance(summary, Joint)
+        summary, variances = summary.parts
+        spread = variances if options.method == "moments" else None
+    family, summary = family.adopt(summary)
     if summary.tally.ndim == 1:
-        return _fit_one(family, summary, spread, request)
-    values = request.estimate(family, summary, spread)
-    if request.solver is not None:
-        values = _by_solver(family, values, summary, request)
-    return batch_fit(family, values, summary, request, stats, spread is None)
+        return _fit_one(family, summary, spread, options)
+    solution = solve(family, summary, options, spread)
+    if options.solver is not None:
+        solution = _by_solver(family, solution, summary, options)
+    return batch_fit(family, solution, summary, options, stats, has_stderr=spread is None)
 
 
-def _by_solver(family: Family, exact: Any, summary: Any, request: Request) -> Any:
-    """The family's own estimate comes first: it alone can tell a limit, or that there is none."""
-    request.steps = request.status = None
-    for name, value in exact.items():
-        inside = np.asarray(family._domains[name].contains(value))
-        exact[name] = np.where(inside[..., *[None] * family._domains[name].ndim], value, np.nan)
-    best = family._with(exact)
-    blank = {name: np.zeros(best._event_shape(name, value)) for name, value in exact.items()}
-    values = request.group_by_group(best, summary, blank, descend)
-    return {name: values[name] for name in request.free}
-
-
-def _spread_fixed(family: Any, stats: Stats, batch: tuple[int, ...]) -> Any:
-    """Give each group its own value of the fixed parameters."""
-    groups = stats._part.groups if stats._part and stats._layout.keyed else None
-    if family._groups is not None and groups is not None:
-        return family._index(family._groups.places_of(groups, "The fixed parameters have"))
-    if not (batch or family._batch_shape):
-        return family
-    if stats._layout.axes is not None:
-        family = family._laid_along(stats._layout.axes)
-    elif groups is not None and family._axes is not None:
-        family = family._laid_along(Axes.of_labels(groups.labels))
-    try:
-        return family._broadcast(batch)
-    except ValueError:
-        raise DataError(
-            f"The fixed parameters have shape {family._batch_shape}, but the fit has shape "
-            f"{batch}. Pass by= or axis= to fit a batch."
-        ) from None
-
-
-def _fit_one(family: Family, summary: Any, spread: Any, request: Request) -> Fit:
-    n = summary.n
-    contradiction = family._contradiction(summary)
+def _fit_one(family: Summarised, summary: Summary, spread: Summary | None, options: Options) -> Fit:
+    contradiction = family.contradiction(summary)
     if contradiction and contradiction[0]:
         raise DataError(contradiction[1])
-    values = request.estimate(family, summary, spread)
-    for name, value in values.items():
-        if not family._domains[name].contains(value):
-            if summary.overflowed:
-                raise DataError(_OVERFLOW)
-            if n <= request.ddof:
-                raise DataError(f"ddof={request.ddof} needs a total weight above it, not {n}")
-            what = "maximum-likelihood" if spread is None else "method-of-moments"
-            raise NoMLEError(
-                f"{type(family).__name__} has no {what} estimate of {name}: "
-                f"{family._why_no_mle(summary, request)}."
-            )
-    if request.solver is not None:
-        values = _by_solver(family, values, summary, request)
-    if request.history is None:
-        again = partial(_capped, family, summary, spread, request.free, request.ddof, request.start)
-        request.history = Replay(again, int(request.steps or 0), summary, request.free)
-    return single_fit(family._with(values), summary, request, spread is None)
+    solution = solve(family, summary, options, spread)
+    for name, value in solution.values.items():
+        if not family.domains[name].contains(value):
+            raise _no_estimate(family, name, summary, options, by_moments=spread is not None)
+    if options.solver is not None:
+        solution = _by_solver(family, solution, summary, options)
+    values, steps, status, history = solution
+    if history is None:
+        again = partial(_capped, family, summary, spread, options)
+        solution = Solution(values, steps, status, Replay(again, int(steps), summary, options.free))
+    return single_fit(family, solution, summary, options, has_stderr=spread is None)
+
+
+def _no_estimate(
+    family: Summarised, name: str, summary: Summary, options: Options, by_moments: bool
+) -> ValueError:
+    if summary.overflowed:
+        return DataError(OVERFLOW)
+    if summary.n <= options.ddof:
+        return DataError(f"ddof={options.ddof} needs a total weight above it, not {summary.n}")
+    kind = "method-of-moments" if by_moments else "maximum-likelihood"
+    cause = family.why_no_mle(summary, options)
+    return NoMLEError(f"{family.model_name} has no {kind} estimate of {name}: {cause}.")
 
 
 def _capped(
-    family: Family, summary: Any, spread: Any, free: tuple[str, ...], ddof: float, start: Any,
-    cap: int,
-) -> Family:  # fmt: skip
-    request = Request(free, ddof=ddof, max_steps=cap, start=start)
-    return family._with(request.estimate(family, summary, spread))
+    family: Summarised, summary: Summary, spread: Summary | None, options: Options, cap: int
+) -> Summarised:
+    """The model after so many steps of the family's own solve."""
+    capped = options._replace(max_steps=cap)
+    return family.with_values(solve(family, summary, capped, spread).values)
 
 
-def single_fit(model: Any, summary: Any, request: Request, has_stderr: bool = True) -> Fit:
-    steps, status = int(request.steps or 0), request.status
-    if status is None and steps >= request.max_steps:
-        status = "max_iter"
-    if status is not None:
-        complain(str(status), request.solver or "The solver")
-    return Fit(
-        model, summary, request.free, request.method, steps, status, has_stderr=has_stderr,
-        history=request.history, notes=request.notes, is_maximum=has_stderr and not request.ddof,
-    )  # fmt: skip
-
-
-def batch_fit(
-    family: Family, values: Any, summary: Any, request: Request, stats: Stats,
-    has_stderr: bool = True,
-) -> Fit:  # fmt: skip
-    assert stats._part is not None
-    batch = np.shape(summary.n)
-    found = np.ones(batch, bool)
-    for name, value in values.items():
-        found &= family._domains[name].contains(value)
-    steps = np.zeros(batch, np.int32) if request.steps is None else request.steps
-    bad = summary.n_bad > 0
-    if contradiction := family._contradiction(summary):
-        bad |= contradiction[0] & (summary.n > 0)
-    if not found.all():
-        bad |= ~found & summary.overflowed
-    outcomes = {"bad_data": bad, "no_data": family._lacks_data(summary), "no_mle": ~found}
-    failed = bad | outcomes["no_data"] | ~found
-    status = np.full(batch, "converged", "U9")
-    if request.status is None:
-        status[steps >= request.max_steps] = "max_iter"
-    else:
-        status[...] = request.status
-    for outcome, where in reversed(outcomes.items()):
-        status[where] = outcome
-    for name, value in values.items():
-        ndim = family._domains[name].ndim
-        values[name] = np.where(failed.reshape(batch + (1,) * ndim), np.nan, value)
-    if failed.any():
-        counts = ", ".join(f"{n} {what}" for what, n in Counter(status[failed].tolist()).items())
-        fault = stats._part.fault
-        detail = f" {fault.describe(int(summary.n_bad.sum()))}" if fault else ""
-        warn(
-            f"{failed.sum()} of {failed.size} groups have no fit and hold NaN ({counts}); "
-            f"see Fit.status.{detail}",
-            GroupWarning,
-        )
-    for outcome, count in Counter(status[(status != "converged") & ~failed].tolist()).items():
-        complain(outcome, request.solver or "the solver", count)
-    groups = stats._part.groups if stats._layout.keyed else None
-    model = family._with(values)._labelled_as(groups, stats._layout.axes)
-    return Fit(
-        model, summary, request.free, request.method, steps, status, has_stderr=has_stderr,
-        notes=request.notes, is_maximum=has_stderr and not request.ddof,
-    )  # fmt: skip
+def _by_solver(family: Summarised, exact: Solution, summary: Summary, options: Options) -> Solution:
+    """The family's own estimate comes first: it alone can tell a limit, or that there is none."""
+    values = {}
+    for name, value in exact.values.items():
+        domain = family.domains[name]
+        inside = np.asarray(domain.contains(value))
+        values[name] = np.where(inside.reshape(inside.shape + (1,) * domain.ndim), value, np.nan)
+    best = family.with_values(values)
+    like = {name: np.zeros(best.parameter_shape(name, value)) for name, value in values.items()}
+    found = solve_each_group(best, summary, options, like, descend)
+    return found._replace(values={name: found.values[name] for name in options.free})

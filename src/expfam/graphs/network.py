@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from expfam.core.model import Model
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, checked_count, checked_limit, require_memory
+from expfam.data.row_spec import RowSpec
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
+from expfam.fitting.estimable import Estimable
 from expfam.graphs.inference.blocks import Blocks
 from expfam.graphs.inference.chains import Chains
 from expfam.graphs.inference.checks import POOLED, Origin
@@ -34,11 +37,35 @@ from expfam.graphs.variables import UNKNOWN, ByName, Variables
 METHODS = ("exact", "gibbs", "mean_field")
 
 
-class Network(Model):
+@dataclass(frozen=True, kw_only=True)
+class NetworkRows(RowSpec):
+    """A row has a state, or a gap, for each variable."""
+
+    variables: Variables
+    ndim: int = 1
+    measure: str = "mass"
+    block_cells: int = 2**20
+
+    def read(self, data: Any) -> Data:
+        if isinstance(data, list | tuple) and len(data) and not isinstance(data[0], np.ndarray):
+            return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
+        return as_data(data)
+
+    @property
+    def wanted(self) -> Sequence[Hashable] | None:
+        return None if isinstance(self.variables.names[0], int) else self.variables.names
+
+    def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        own = self.variables.find(name)
+        own = self.variables.find(place) if own is None and self.wanted is None else own
+        return None if own is None else self.variables.states_of(own) or ()
+
+    def aligned(self, data: Data) -> Data:
+        return self.variables.aligned(data)
+
+
+class Network(Estimable):
     _variables: Variables
-    _event_ndim = 1
-    _cells = 2**20
-    _measure: Any = "mass"
 
     @property
     def states(self) -> Mapping[Hashable, Any]:
@@ -69,26 +96,13 @@ class Network(Model):
         return super()._replace(**{"_memory": {}, **state})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_memory": {}}
+        return {**super().__getstate__(), "_memory": {}}
 
     # Rows
 
-    def _read(self, data: Any) -> Data:
-        if isinstance(data, list | tuple) and len(data) and not isinstance(data[0], np.ndarray):
-            return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
-        return as_data(data)
-
-    @property
-    def _wanted(self) -> Any:
-        return None if isinstance(self._variables.names[0], int) else self._variables.names
-
-    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
-        own = self._variables.find(name)
-        own = self._variables.find(place) if own is None and self._wanted is None else own
-        return None if own is None else self._variables.states_of(own) or ()
-
-    def _aligned(self, data: Data) -> Data:
-        return self._variables.aligned(data)
+    @cached_property
+    def row_spec(self) -> NetworkRows:
+        return NetworkRows(variables=self._variables)
 
     def _coded(self, data: Data) -> tuple[np.ndarray, tuple[int, ...]]:
         """The codes as a matrix, and the shape of the rows."""
@@ -108,7 +122,7 @@ class Network(Model):
         totals[unknown] = -np.inf
         return totals
 
-    def _logpdf_rows(self, data: Data) -> Any:
+    def logpdf_rows(self, data: Data) -> Any:
         codes, shape = self._coded(data)
         return (self._log_weights(codes) - self._log_total()).reshape(shape)
 
@@ -146,7 +160,7 @@ class Network(Model):
         """The table entries that exact inference would visit."""
         return tree_entries(self._graph, self._graph.nothing_seen())
 
-    def _first_fault(self, block: Block) -> Fault | None:
+    def first_fault(self, block: Block) -> Fault | None:
         variables, codes, _ = discover(self._variables, block)
         unknown = (codes == UNKNOWN) & block.counted(np.ones(block.n_rows, bool))[:, None]
         return variables.fault(block.data, unknown, block.position) if unknown.any() else None
@@ -179,7 +193,7 @@ class Network(Model):
         method: "exact", "gibbs" or "mean_field". Gibbs runs `chains`, four at least, for `sweeps`
         each, after a burn-in of a quarter as many.
         """
-        self._require_set("infer")
+        self.require_set("infer")
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}")
         check_workers(workers)
@@ -223,7 +237,7 @@ class Network(Model):
 
         record: keep the energy, and for spins the magnetisation, after each sweep.
         """
-        self._require_set("gibbs")
+        self.require_set("gibbs")
         rng = np.random.default_rng(rng)
         with np.errstate(all="ignore"):
             codes, origin = self._starts(chains, rng), self._origin()

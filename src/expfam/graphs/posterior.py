@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.model import frozen
+from expfam.core.parameters import frozen
 from expfam.data.frames import make_frame
 from expfam.data.labels import narrowed, object_array
 from expfam.data.limits import checked_count

@@ -166,7 +166,7 @@ def write_bif(model: BayesNet, path: FilePath) -> None:
         raise TypeError(
             f"write_bif takes a BayesNet of Categorical nodes and then a path, not {model!r}"
         )
-    model._require_set("write_bif")
+    model.require_set("write_bif")
     names = dict(zip(model.nodes, _spelled(model.nodes), strict=True))
     states = {name: _spelled(labels) for name, labels in model.states.items()}
     lines = ["network unknown {", "}"]

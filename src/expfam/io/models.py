@@ -39,7 +39,7 @@ KINDS: dict[str, Any] = {
 
 
 def _blank(model: Any) -> Any:
-    return model._with(dict.fromkeys(model._domains))
+    return model.with_values(dict.fromkeys(model.domains))
 
 
 def _ising(model: Ising) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _structure(model: Any) -> dict[str, Any]:
             return {"cliques": model.cliques, "states": states, "features": model.features}
         nodes = {name: _blank(family) for name, family in model._dag.families.items()}
         return {"edges": model.edges, "nodes": nodes, "states": states, "latent": model.latent}
-    return {name: getattr(model, name) for name in model._structure}
+    return {name: getattr(model, name) for name in model.structure_names}
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -88,13 +88,15 @@ def describe(model: Any) -> dict[str, Any]:
             "model in your code; or use pickle, for files that you trust."
         )
     described = isinstance(model, Independent | Mixture | HMM)  # its parts have their own values
-    values = {k: v for k, v in model._values().items() if not (described and k in model._owners)}
+    values = {
+        k: v for k, v in model.parameter_values().items() if not (described and k in model.owners)
+    }
     values = {k: float(v) if isinstance(v, float) else v for k, v in values.items()}
     fields = {"name": name, "structure": _structure(model), "parameters": values}
     extras = {
-        "groups": model._groups,
-        "axes": model._axes,
-        "columns": model._columns,
+        "groups": model.batch_groups,
+        "axes": model.declared_axes,
+        "columns": model.column_names,
         "logs": getattr(model, "_logs", None),
     }
     return fields | {key: value for key, value in extras.items() if value is not None}
@@ -107,10 +109,10 @@ def rebuild(
     """The parameters are put in as they are, since a constructor would round them afresh."""
     model = _lattice(**structure) if "periodic" in structure else KINDS[name](**structure)
     for key, value in parameters.items():
-        domain = model._domains[key]
+        domain = model.domains[key]
         if value is not None and logs is None:
             failed = np.isnan(value).any(axis=tuple(range(-domain.ndim, 0)))
             if not np.all(domain.contains(value) | failed):
                 raise ValueError(f"{key} is out of its range")
-    model = model._with(parameters | ({} if logs is None else {"_logs": logs}))
-    return model._replace(_columns=columns)._labelled_as(groups, axes)
+    model = model.with_values(parameters | ({} if logs is None else {"_logs": logs}))
+    return model.with_columns(columns).labelled_as(groups, axes)

@@ -45,8 +45,8 @@ class Record:
 
 _FIT_ARGUMENTS = {
     "model": "model",
-    "summary": "_summary",
-    "free": "_free",
+    "summary": "statistics",
+    "free": "free",
     "method": "method",
     "n_iter": "n_iter",
     "outcome": "_outcome",
@@ -54,14 +54,14 @@ _FIT_ARGUMENTS = {
 _FIT_ATTRIBUTES = {
     "notes": "notes",
     "n_params": "_n_params",
-    "has_stderr": "_has_stderr",
-    "is_maximum": "_is_maximum",
+    "has_stderr": "has_stderr",
+    "is_maximum": "is_maximum",
     "history": "_history",
     "collapsed": "collapsed",
 }
 
 RECORDS = {
-    "stats": Record(Stats, {"layout": "_layout", "part": "_part"}),
+    "stats": Record(Stats, {"layout": "layout", "part": "part"}),
     "layout": Record(
         Layout,
         {

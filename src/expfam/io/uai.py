@@ -77,9 +77,9 @@ def read_uai_evidence(path: FilePath) -> dict[int, int]:
 
 def write_uai(model: Network, path: FilePath) -> None:
     """Any discrete network as a MARKOV file. Names and labels become their positions."""
-    if not isinstance(model, Network) or model._measure != "mass":
+    if not isinstance(model, Network) or model.row_spec.measure != "mass":
         raise TypeError(f"write_uai takes a network and then a path, not {model!r}")
-    model._require_set("write_uai")
+    model.require_set("write_uai")
     graph, logs = model._graph, model._log_tables()
     tables = getattr(model, "potentials", None)
     if tables is None or getattr(model, "_logs", None) is not None:

@@ -21,10 +21,10 @@ Stage = kernels.Stage
 
 def stacked(parts: Sequence[Any]) -> Any:
     """Members of one family as one model with a batch axis. What is free in any is free in it."""
-    columns = zip(*(part._values().values() for part in parts), strict=True)
-    return parts[0]._with({
+    columns = zip(*(part.parameter_values().values() for part in parts), strict=True)
+    return parts[0].with_values({
         name: None if any(value is None for value in column) else np.array(column)
-        for name, column in zip(parts[0]._domains, columns, strict=True)
+        for name, column in zip(parts[0].domains, columns, strict=True)
     })  # fmt: skip
 
 
@@ -32,7 +32,7 @@ def alike(parts: Sequence[Any]) -> list[list[int]]:
     """The components in sets that can be stacked."""
     sets: dict[Any, list[int]] = {}
     for j, part in enumerate(parts):
-        sets.setdefault(part.unset() if part._stacks else j, []).append(j)
+        sets.setdefault(part.unset() if (part.stack_key() is not None) else j, []).append(j)
     return list(sets.values())
 
 
@@ -75,9 +75,9 @@ class Emissions:
             stacked([parts[j] for j in own]) if len(own) > 1 else parts[own[0]] for own in sets
         ]
         self.atoms = [j for j, part in enumerate(parts) if isinstance(part, PointMass)]
-        self.spread = [j for j, part in enumerate(parts) if part._measure != "mass"]
+        self.spread = [j for j, part in enumerate(parts) if part.row_spec.measure != "mass"]
         self.gaussian: Any = None
-        if len(sets) == 1 and not self.stacks[0]._free() and not parts[0]._batch_shape:
+        if len(sets) == 1 and not self.stacks[0].free_parameters() and not parts[0].batch_shape:
             self.gaussian = stacked(parts)._as_gaussians(diagonal)
         if self.gaussian and not 1e-130 < np.abs(self.gaussian[1]).max() < 1e130:
             self.gaussian = None  # the kernel's squares would leave the range of float64
@@ -122,16 +122,16 @@ class Emissions:
     def scores(self, data: Data) -> np.ndarray:
         """Shape (components, *rows)."""
         rows: list[Any] = [None] * len(self.parts)
-        plain = len(data.shape) == 1 + self.parts[0]._event_ndim and not self.parts[0]._batch_shape
+        plain = len(data.shape) == 1 + self.parts[0].row_spec.ndim and not self.parts[0].batch_shape
         if plain and self.gaussian and prod(data.shape[1:]) == self.gaussian[0].shape[1]:
             table = np.empty((len(rows), data.shape[0]))
             if self._pass(data, None, Stage.SCORES, table) == () and not np.isnan(table.sum()):
                 return table
         for own, stack in zip(self.sets, self.stacks, strict=True):
             if len(own) > 1 and plain and not stack._expects:
-                found = stack._index((slice(None), None))._logpdf_rows(data)
+                found = stack.members_at((slice(None), None)).logpdf_rows(data)
             else:
-                found = [self.parts[j]._logpdf_rows(data) for j in own]
+                found = [self.parts[j].logpdf_rows(data) for j in own]
             for j, row in zip(own, found, strict=True):
                 rows[j] = row
         scores = np.array(np.broadcast_arrays(*rows), np.float64)
@@ -145,12 +145,12 @@ class Emissions:
         summaries = []
         for own in self.sets:
             first = self.parts[own[0]]
-            if len(own) == 1 or (first._expects and not first._free()):
+            if len(own) == 1 or (first._expects and not first.free_parameters()):
                 each = [self.parts[j]._expect(block.weighing(shares[j])) for j in own]
                 summaries.append(each[0].join(each, block.max_memory))
                 continue
             # The rows once for each component, as groups.
             data = block.data.take(np.tile(np.arange(block.n_rows), len(own)))
             rows = Block(data, shares[own].reshape(-1), block.max_memory, block.position, len(own))
-            summaries.append(first._summarise(rows))
+            summaries.append(first.summarise(rows))
         return summaries

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,22 +13,25 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.composite import Composite
 from expfam.core.draws import each_column
-from expfam.core.model import Values, listed, short
+from expfam.core.parameters import listed, short
 from expfam.core.reading import Reader
 from expfam.core.stats import Fault, Part
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import Data
+from expfam.data.row_spec import RowSpec
 from expfam.errors import DataError
-from expfam.families.base import Family
+from expfam.families.base import BaseFamily
 from expfam.families.continuous.normal import Normal
 from expfam.families.derived.independent import Independent
 from expfam.families.discrete.point_mass import PointMass
 from expfam.families.vector.multivariate_normal import MultivariateNormal
+from expfam.fitting.estimable import Estimable
 from expfam.fitting.latent import Expected
-from expfam.fitting.sufficient import NOTHING
+from expfam.fitting.outcomes import NOTHING
 from expfam.latent.emissions import Emissions, Weighed, alike
 from expfam.results.fit import Fit
 from expfam.summaries.totals import Totals
@@ -37,36 +42,60 @@ MAX_COMPONENTS = 10_000
 
 def spread_names(part: Any) -> list[str] | None:
     """The parameters that `covariance` constrains; None if the family is not Gaussian."""
-    if isinstance(part, Independent) and all(type(p) is Normal for p in part._parts.values()):
-        return [f"{key}.sd" for key in part._parts]
+    if isinstance(part, Independent) and all(type(p) is Normal for p in part.named_parts.values()):
+        return [f"{key}.sd" for key in part.named_parts]
     return ["sd"] if type(part) is Normal else ["cov"] if type(part) is MultivariateNormal else None
 
 
-class Hidden(Composite):
+@dataclass(frozen=True, kw_only=True)
+class HiddenRows(RowSpec):
+    """Rows are read as the first component reads them."""
+
+    first: RowSpec
+
+    def read(self, data: Any) -> Data:
+        return self.first.read(data)
+
+    def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        return self.first.states_in(name, place)
+
+
+class Hidden(Composite, Estimable):
     covariance: str
     _sets: list[list[int]]
-    _structure = ("covariance",)
-    _is_local: Any = True
+    structure_names = ("covariance",)
 
-    def _gather_components(self, given: Any, k: Any, covariance: str) -> int:
+    def _gather_components(self, given: Any, k: Any, covariance: str) -> list[Any]:
         if isinstance(given, Sequence) and k in (None, len(given)):
             parts = list(given)
-        elif isinstance(k, Integral) and 0 < int(k) <= MAX_COMPONENTS and isinstance(given, Family):
+        elif (
+            isinstance(k, Integral)
+            and 0 < int(k) <= MAX_COMPONENTS
+            and isinstance(given, BaseFamily)
+        ):
             parts = [given] * int(k)
         else:
             raise TypeError(
                 f"Give a family and a count from 1 to {MAX_COMPONENTS}, or a list of families"
             )
         for part in parts or [None]:
-            if not isinstance(part, Family) or isinstance(part, Hidden) or hasattr(part, "infer"):
+            if (
+                not isinstance(part, BaseFamily)
+                or isinstance(part, Hidden)
+                or hasattr(part, "infer")
+            ):
                 raise TypeError(f"A component must be a family such as Normal(), not {part!r}")
         first = next((part for part in parts if not isinstance(part, PointMass)), parts[0])
         for part in parts:
-            if part._event_ndim != first._event_ndim or (
-                part._measure != first._measure and not isinstance(part, PointMass)
+            if part.row_spec.ndim != first.row_spec.ndim or (
+                part.row_spec.measure != first.row_spec.measure and not isinstance(part, PointMass)
             ):
                 raise ValueError(f"{part!r} and {first!r} do not describe the same kind of rows")
-        named = {part._columns for part in parts if part._columns and not hasattr(part, "target")}
+        named = {
+            part.column_names
+            for part in parts
+            if part.column_names and not (part.row_spec.target is not None)
+        }
         if len(named) > 1:
             raise ValueError(
                 f"The components need the same columns in the same order, not {listed(named)}"
@@ -89,23 +118,35 @@ class Hidden(Composite):
                 if isinstance(p, PointMass) and p.value is not None and not np.ndim(p.value)
             }
         )
-        measure = first._measure
+        measure = first.row_spec.measure
         if atoms and measure != "mass":
             measure = f"{measure} with mass at {listed(atoms)}"
-        columns = dict.fromkeys(column for part in parts for column in part._columns or ())
-        cells = 2**17 * (1 + 3 * first._event_ndim) if gaussian else max(2**17 // len(parts), 2**8)
-        self._assemble(dict(enumerate(parts)))
-        vars(self).update(
-            covariance=covariance, _sets=alike(parts), _event_ndim=first._event_ndim,
-            _reads_labels=first._reads_labels, _measure=measure, _columns=tuple(columns) or None,
-            _cells=cells,
-        )  # fmt: skip
-        return len(parts)
+        columns = dict.fromkeys(column for part in parts for column in part.column_names or ())
+        cells = (
+            2**17 * (1 + 3 * first.row_spec.ndim) if gaussian else max(2**17 // len(parts), 2**8)
+        )
+        self.covariance, self._sets, self.column_names = (
+            covariance,
+            alike(parts),
+            tuple(columns) or None,
+        )
+        self._reading = {
+            "measure": measure,
+            "block_cells": cells,
+            "ndim": first.row_spec.ndim,
+            "has_labels": first.row_spec.has_labels,
+        }
+        return parts
+
+    @cached_property
+    def row_spec(self) -> RowSpec:
+        first = self.named_parts[0].row_spec
+        return HiddenRows(first=first, columns=self.column_names, **self._reading)
 
     @property
     def components(self) -> list[Any]:
         """The family of each hidden state."""
-        return list(self._parts.values())
+        return list(self.named_parts.values())
 
     def __repr__(self) -> str:
         parts = self.components
@@ -117,16 +158,16 @@ class Hidden(Composite):
             if len(parts) <= 8
             else f"<{len(parts)} components>"
         ]
-        for name in type(self)._domains:
+        for name in type(self).domains:
             if (value := getattr(self, name)) is not None:
                 shown.append(f"{name}={short(value)}")
         shown += [f"covariance={self.covariance!r}"] * (self.covariance != "full")
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return f"{self.model_name}({', '.join(shown)})"
 
-    def _count_parameters(self, free: tuple[str, ...]) -> int:
-        count, k, first = super()._count_parameters(free), len(self._parts), self._parts[0]
+    def count_parameters(self, free: tuple[str, ...]) -> int:
+        count, k, first = super().count_parameters(free), len(self.named_parts), self.named_parts[0]
         spreads = tuple(n for n in spread_names(first) or () if f"0.{n}" in free)
-        each, d = first._count_parameters(spreads), first._width or 1
+        each, d = first.count_parameters(spreads), first.row_spec.width or 1
         kept = {
             "full": k * each,
             "tied": each,
@@ -135,16 +176,16 @@ class Hidden(Composite):
         }
         return count - k * each + kept[self.covariance]
 
-    def _whitener(self, summary: Any, free: tuple[str, ...]) -> np.ndarray | None:
+    def chart_basis(self, summary: Any, free: tuple[str, ...]) -> np.ndarray | None:
         """Coordinates that keep the covariances tied, diagonal or spherical."""
         if self.covariance == "full":
             return None
         labels: list[Any] = []
-        values = self._values()
+        values = self.parameter_values()
         for name in free:
-            _key, own = self._owners.get(name, (None, name))
-            size = int(self._domains[name].movable(values[name]).sum())
-            if own not in (spread_names(self._parts[0]) or ()) or (
+            _key, own = self.owners.get(name, (None, name))
+            size = int(self.domains[name].movable(values[name]).sum())
+            if own not in (spread_names(self.named_parts[0]) or ()) or (
                 own != "cov" and self.covariance != "tied"
             ):
                 labels += [(name, i) for i in range(size)]
@@ -160,34 +201,28 @@ class Hidden(Composite):
 
     # Rows
 
-    def _read(self, data: Any) -> Data:
-        return self._parts[0]._read(data)
-
-    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
-        return self.components[0]._states_in(name, place)
-
     def _emissions(self) -> Emissions:
         cached = vars(self).get("_cached")
-        if cached is None or cached[0] is not self._parts:
+        if cached is None or cached[0] is not self.named_parts:
             covs = [p.cov for p in self.components if getattr(p, "cov", None) is not None]
             diagonal = self.covariance in ("diag", "spherical")
             diagonal = diagonal and all(np.count_nonzero(cov) == cov.shape[-1] for cov in covs)
             cached = vars(self)["_cached"] = (
-                self._parts,
+                self.named_parts,
                 Emissions(self.components, self._sets, diagonal),
             )
         return cached[1]
 
     def __getstate__(self) -> Values:
-        return {**vars(self), "_cached": None}
+        return {**super().__getstate__(), "_cached": None}
 
     def _drawn(self, states: np.ndarray, rng: np.random.Generator) -> Any:
         """A row from each of these components."""
-        order, edges = kernels.group_order(states.astype(np.int32), len(self._parts))
+        order, edges = kernels.group_order(states.astype(np.int32), len(self.named_parts))
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
         counts = zip(self.components, np.diff(edges).tolist(), strict=True)
-        draws = [part._sample(rng, (n,)) for part, n in counts]
+        draws = [part.draw(rng, (n,)) for part, n in counts]
         return each_column(lambda parts: np.concatenate(parts).take(places, axis=0), draws)
 
     # The E-step
@@ -226,15 +261,19 @@ class Hidden(Composite):
 
     def _why_impossible(self, block: Block, row: int) -> str:
         if len(self._sets) == 1:
-            outside = self._parts[0]._first_fault(block.part(slice(row, row + 1)))
+            outside = self.named_parts[0].first_fault(block.part(slice(row, row + 1)))
             if outside and not outside.incomplete:
                 return str(outside.rule)
-        return f"{type(self).__name__} needs rows that are possible"
+        return f"{self.model_name} needs rows that are possible"
 
     def _empty_rows(self, gaps: np.ndarray) -> Any:
-        return gaps.any(axis=1) if hasattr(self._parts[0], "target") else gaps.all(axis=1)
+        return (
+            gaps.any(axis=1)
+            if (self.named_parts[0].row_spec.target is not None)
+            else gaps.all(axis=1)
+        )
 
-    def _summary_at(self, reader: Reader) -> Expected:
+    def summarise_all(self, reader: Reader) -> Expected:
         self._emissions()
         with serial_blas:
             part = reader.reduce(self._weigh, quiet=True)
@@ -247,22 +286,22 @@ class Hidden(Composite):
         expected.fault = part.fault and part.fault.describe(int(weighed.n_bad))
         return expected
 
-    def _expected_loglik(self, weighed: Weighed) -> float:
+    def expected_log_likelihood(self, weighed: Weighed) -> float:
         counts = self._of_counts(weighed.totals.sums[1:])
         total = sum(special.xlogy(n, getattr(self, name)).sum() for name, n in counts.items())
         for own, summary in zip(self._sets, weighed.sets, strict=True):
             for place, j in enumerate(own):
                 if summary.n[place] > 0:
-                    part = self._parts[j]
-                    total += part._loglik(part._adopt(summary.take(place))[1])
+                    part = self.named_parts[j]
+                    total += part.log_likelihood(part.adopt(summary.take(place))[1])
         return float(total)
 
-    def _loglik(self, summary: Any) -> Any:
+    def log_likelihood(self, summary: Any) -> Any:
         return summary.loglik_near(self)
 
-    def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
         return summary.covariance
 
-    def _scored(self, data: Any, **options: Any) -> Any:
+    def score_fixed(self, data: Any, **options: Any) -> Any:
         with np.errstate(all="ignore"):
-            return Fit(self, self._summary_at(Reader(self, data, **options)), (), "fixed", 0)
+            return Fit(self, self.summarise_all(self.open_rows(data, **options)), (), "fixed", 0)

@@ -12,7 +12,6 @@ import numpy as np
 from expfam._build import kernels
 from expfam.core.domains import Simplex
 from expfam.core.model import Model
-from expfam.core.reading import Reader
 from expfam.core.stats import Part, merge
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
@@ -21,7 +20,7 @@ from expfam.data.limits import checked_count, require_memory
 from expfam.data.sequences import edges_of
 from expfam.data.threads import check_workers, reduce_all, run_all
 from expfam.errors import DataError
-from expfam.families.base import Family
+from expfam.families.base import BaseFamily
 from expfam.latent.emissions import Stage
 from expfam.latent.hidden import Hidden
 from expfam.latent.search import fit_hidden
@@ -41,30 +40,29 @@ class HMM(Hidden):
 
     initial = Simplex()
     transition = Simplex(ndim=2)
-    _in_sequences = True
 
     def __init__(
-        self, emissions: Family | Sequence[Family], k: int | None = None, *, initial: Any = None,
+        self, emissions: BaseFamily | Sequence[BaseFamily], k: int | None = None, *, initial: Any = None,
         transition: Any = None, covariance: str = "full",
     ) -> None:  # fmt: skip
-        k = self._gather_components(emissions, k, covariance)
+        parts = self._gather_components(emissions, k, covariance)
+        k, self._reading["in_sequences"] = len(parts), True
         for name, value, shape in (("initial", initial, (k,)), ("transition", transition, (k, k))):
             if value is not None and np.shape(value) != shape:
                 raise ValueError(f"{name} needs shape {shape}, not {np.shape(value)}")
-            checked = None if value is None else self._domains[name].checked(name, value)
-            vars(self).update(vars(self._with({name: checked})))
-        if self._batch_shape:
+        super().__init__(dict(enumerate(parts)), initial=initial, transition=transition)
+        if self.batch_shape:
             raise ValueError("An HMM's components cannot have array parameters over groups")
 
     # Blocks of whole sequences
 
     def _pieces(self, block: Block) -> list[slice]:
-        step = max(1, self._cells // 2 // int(np.prod(block.data.shape[1:])))
+        step = max(1, self.row_spec.block_cells // 2 // int(np.prod(block.data.shape[1:])))
         return [slice(start, start + step) for start in range(0, block.n_rows, step)]
 
     def _table_width(self, block: Block) -> int:
         """The states, padded as the kernels need."""
-        k = len(self._parts)
+        k = len(self.named_parts)
         width = -(-k // kernels.PACK) * kernels.PACK
         work = f"A sequence of {block.n_rows} steps with {k} states"
         advice = "Split it by lengths=, or raise max_memory=."
@@ -73,7 +71,7 @@ class HMM(Hidden):
 
     def _scores(self, block: Block, memory: Callable[[int], np.ndarray] = np.empty) -> np.ndarray:
         """A row for each step."""
-        k, emissions, pieces = len(self._parts), self._emissions(), self._pieces(block)
+        k, emissions, pieces = len(self.named_parts), self._emissions(), self._pieces(block)
         table = memory(block.n_rows * self._table_width(block)).reshape(block.n_rows, -1)
 
         def fill(number: int) -> None:
@@ -101,7 +99,7 @@ class HMM(Hidden):
         return self._part(rows, sets, sums, rows.data.missing(), faults)
 
     def _weigh_windows(self, block: Block, weights: np.ndarray, margin: int) -> Part:
-        k, lend = len(self._parts), partial(block.borrow, "windows")
+        k, lend = len(self.named_parts), partial(block.borrow, "windows")
         windows = Windows(block.edges, margin, k)
 
         def weigh(number: int) -> Part:
@@ -128,7 +126,7 @@ class HMM(Hidden):
         )
 
     def _weigh_whole(self, block: Block, weights: np.ndarray) -> Part:
-        k, pieces = len(self._parts), self._pieces(block)
+        k, pieces = len(self.named_parts), self._pieces(block)
         table = self._scores(block, partial(block.borrow, "table"))
         logliks, moves = kernels.forward_backward(
             table, block.edges, self.initial, self.transition, weights, None
@@ -152,7 +150,7 @@ class HMM(Hidden):
         return np.append(shares.sum(axis=1), moves + np.diag(moves.sum(axis=1)) / 4)
 
     def _of_counts(self, counts: np.ndarray) -> dict[str, np.ndarray]:
-        k = len(self._parts)
+        k = len(self.named_parts)
         return {"initial": counts[:k], "transition": counts[k:].reshape(k, k)}
 
     def _reordered(self, order: np.ndarray) -> Self:
@@ -160,7 +158,7 @@ class HMM(Hidden):
             "initial": self.initial[order],
             "transition": self.transition[np.ix_(order, order)],
         }
-        return self._with_parts([self._parts[j] for j in order])._with(values)
+        return self.with_parts([self.named_parts[j] for j in order]).with_values(values)
 
     def fit(
         self, data: Any, *, lengths: Any = None, solver: EM | None = None,
@@ -180,10 +178,10 @@ class HMM(Hidden):
         self, purpose: str, function: Callable[[Block], np.ndarray], data: Any, options: Any,
         *row: int,
     ) -> Any:  # fmt: skip
-        self._require_set(purpose)
+        self.require_set(purpose)
         with serial_blas, np.errstate(all="ignore"):
             self._emissions()
-            return Reader(self, data, **options).by_row(function, np.zeros((0, *row)))
+            return self.open_rows(data, **options).by_row(function, np.zeros((0, *row)))
 
     def _steps(self, block: Block) -> np.ndarray:
         steps = np.empty(block.n_rows)
@@ -198,7 +196,7 @@ class HMM(Hidden):
             table, block.edges, self.initial, self.transition, weights, None
         )[0]
         self._require_possible(block, logliks.min() > -np.inf)
-        return table[:, : len(self._parts)]
+        return table[:, : len(self.named_parts)]
 
     def _require_possible(self, block: Block, possible: bool) -> None:
         if not possible:
@@ -210,21 +208,25 @@ class HMM(Hidden):
         steps = self._over_sequences("logpdf", self._steps, data, {**options, "lengths": lengths})
         return np.where(np.isnan(steps), -np.inf, steps)
 
-    def _logpdf_rows(self, data: Data) -> Any:
+    def logpdf_rows(self, data: Data) -> Any:
         return self.logpdf(data)
 
     def predict_proba(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
         """Each state's probability at each step, given its whole sequence."""
         options["lengths"] = lengths
         return self._over_sequences(
-            "predict_proba", lambda b: self._probabilities(b, True), data, options, len(self._parts)
+            "predict_proba",
+            lambda b: self._probabilities(b, True),
+            data,
+            options,
+            len(self.named_parts),
         )
 
     def filter(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
         """Each state's probability at each step, given the rows up to it."""
         options["lengths"] = lengths
         return self._over_sequences(
-            "filter", lambda b: self._probabilities(b, False), data, options, len(self._parts)
+            "filter", lambda b: self._probabilities(b, False), data, options, len(self.named_parts)
         )
 
     def _path(self, block: Block) -> np.ndarray:
@@ -242,8 +244,8 @@ class HMM(Hidden):
         self, n: int | None = None, *, lengths: Any = None, rng: Any = None,
         return_states: bool = False, workers: int | None = None,
     ) -> Any:  # fmt: skip
-        """One sequence of `n` rows, or several of these `lengths`; and, on request, the states."""
-        self._require_set("sample")
+        """One sequence of `n` rows, or several of these `lengths`; and, on options, the states."""
+        self.require_set("sample")
         check_workers(workers)
         if n is None and lengths is None:
             raise TypeError("sample needs n, or lengths")
@@ -254,5 +256,5 @@ class HMM(Hidden):
             rows = self._drawn(states, rng)
         return (rows, states) if return_states else rows
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self.sample(size[0], rng=rng)

@@ -9,20 +9,24 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
+from expfam.core.composite import names_in_part, prefixed
 from expfam.core.domains import Simplex
 from expfam.core.draws import drawn
-from expfam.core.model import Model, Values
-from expfam.core.request import Request
+from expfam.core.model import Model
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import solve
 from expfam.core.stats import Fault, Part, merge
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.limits import checked_count
 from expfam.data.pointwise import map_rows
 from expfam.errors import DataError
-from expfam.families.base import Family
+from expfam.families.base import BaseFamily
+from expfam.families.bisection import inverted
 from expfam.families.discrete.point_mass import PointMass
 from expfam.families.natural import block_diagonal, diagonal, outer
-from expfam.families.univariate import Univariate, inverted, probabilities
+from expfam.families.univariate import Univariate, probabilities
 from expfam.fitting.latent import Expected, checked_em
 from expfam.latent.emissions import Stage
 from expfam.latent.hidden import Hidden
@@ -33,7 +37,7 @@ from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
 
 
-class Mixture(Hidden, Univariate):
+class Mixture(Hidden, Univariate, BaseFamily):
     """Σ weights[j] × components[j], from one family and a count, or from a list of families.
 
     covariance: for Gaussian components, "full", "diag", "tied" or "spherical".
@@ -41,33 +45,37 @@ class Mixture(Hidden, Univariate):
     """
 
     weights = Simplex()
-    _reads_in_place = False
-    _stacks = False
 
     def __init__(
-        self, components: Family | Sequence[Family], k: int | None = None, *, weights: Any = None,
+        self, components: BaseFamily | Sequence[BaseFamily], k: int | None = None, *, weights: Any = None,
         covariance: str = "full",
     ) -> None:  # fmt: skip
-        k = self._gather_components(components, k, covariance)
+        parts = self._gather_components(components, k, covariance)
+        k = len(parts)
         if weights is not None and np.shape(weights)[-1:] != (k,):
             raise ValueError(f"weights needs one entry for each of the {k} components")
-        vars(self)["weights"] = None
-        if weights is not None:
-            vars(self).update(
-                vars(self._with({"weights": type(self).weights.checked("weights", weights)}))
-            )
-        self._check_together()
-        others = [j for j, part in self._each() if not isinstance(part, PointMass)]
+        super().__init__(dict(enumerate(parts)), weights=weights)
+        others = [j for j, part in self.named_parts.items() if not isinstance(part, PointMass)]
         atoms = [part.value for part in self.components if isinstance(part, PointMass)]
-        closed = len(others) == 1 and self._parts[others[0]]._measure != "mass" and len(atoms) > 0
+        closed = (
+            len(others) == 1
+            and self.named_parts[others[0]].row_spec.measure != "mass"
+            and len(atoms) > 0
+        )
         closed = (
             closed
             and all(v is not None and not np.ndim(v) for v in atoms)
             and len(set(atoms)) == len(atoms)
         )
-        vars(self).update(_is_local=not closed, _density=others[0] if closed else None)
+        vars(self).update(_density=others[0] if closed else None)
 
     _density: Any  # the one component that is not a point mass, in the closed form
+
+    def as_sufficient(self) -> Any:
+        return None if self._density is None else self
+
+    def stack_key(self) -> None:
+        return None
 
     # Distribution
 
@@ -83,11 +91,11 @@ class Mixture(Hidden, Univariate):
         totals = kernels.responsibilities(scores.reshape(len(scores), -1))
         return scores, totals.reshape(scores.shape[1:])
 
-    def _logpdf_rows(self, data: Data) -> Any:
+    def logpdf_rows(self, data: Data) -> Any:
         return self._shares(data)[1]
 
-    def _logpdf(self, x: Any) -> Any:
-        return self._logpdf_rows(ArrayData(np.asarray(x)))
+    def log_density(self, x: Any) -> Any:
+        return self.logpdf_rows(ArrayData(np.asarray(x)))
 
     def predict_proba(
         self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
@@ -98,7 +106,7 @@ class Mixture(Hidden, Univariate):
             shares, totals = model._shares(rows)
             return np.moveaxis(np.where(totals > -np.inf, shares, np.nan), 0, -1)
 
-        self._require_set("predict_proba")
+        self.require_set("predict_proba")
         return map_rows(of_rows, self, data, by, axis, workers)
 
     def predict(
@@ -110,47 +118,43 @@ class Mixture(Hidden, Univariate):
             scores = model._joint_scores(rows)
             return np.where(scores.max(axis=0) > -np.inf, scores.argmax(axis=0), -1)
 
-        self._require_set("predict")
+        self.require_set("predict")
         return map_rows(of_rows, self, data, by, axis, workers)
 
     def _averaged(self, values: Sequence[Any]) -> Any:
         weights = np.moveaxis(self.weights, -1, 0)
         return sum(
-            np.where(w > 0, w * value, 0) if not self._event_ndim else w * value
+            np.where(w > 0, w * value, 0) if not self.row_spec.ndim else w * value
             for w, value in zip(weights, values, strict=True)
         )
 
     def _ordered_parts(self) -> list[Any]:
-        if self._event_ndim or any(part._period for part in self.components):
+        if self.row_spec.ndim or any(part.row_spec.period for part in self.components):
             raise TypeError("Only a mixture of numbers on a line has a cdf, an sf and a ppf")
         return self.components
 
-    def _cdf_rows(self, data: Data) -> Any:
-        return np.minimum(
-            self._averaged([part._cdf_rows(data) for part in self._ordered_parts()]), 1
-        )
+    def tail_rows(self, data: Data, upper: bool) -> Any:
+        tails = [part.tail_rows(data, upper) for part in self._ordered_parts()]
+        return np.minimum(self._averaged(tails), 1)
 
-    def _sf_rows(self, data: Data) -> Any:
-        return np.minimum(
-            self._averaged([part._sf_rows(data) for part in self._ordered_parts()]), 1
-        )
-
-    def _ppf_rows(self, data: Data) -> Any:
+    def quantile_rows(self, data: Data, upper: bool) -> Any:
         """By bisection, which lands exactly on a point mass or a count."""
-        q = probabilities(data)
-        ends = [part._ppf_rows(data) for part in self._ordered_parts()]
+        q = 1 - probabilities(data) if upper else probabilities(data)
+        ends = [part.quantile_rows(data, upper) for part in self._ordered_parts()]
         if any(np.asarray(end).dtype == object for end in ends):
             raise TypeError("A mixture of labels that are not numbers has no ppf")
         pairs = zip(np.moveaxis(self.weights, -1, 0), ends, strict=True)
         used = np.broadcast_arrays(*(np.where(weight > 0, end, np.nan) for weight, end in pairs))
 
         def cdf(x: Any) -> Any:
-            return self._cdf_rows(ArrayData(np.asarray(x)))
+            return self.tail_rows(ArrayData(np.asarray(x)), upper=False)
 
         def sf(x: Any) -> Any:
             # A count must be the least whose own cdf reaches q, however that was rounded.
             return (
-                1 - cdf(x) if self._measure == "mass" else self._sf_rows(ArrayData(np.asarray(x)))
+                1 - cdf(x)
+                if self.row_spec.measure == "mass"
+                else self.tail_rows(ArrayData(np.asarray(x)), upper=True)
             )
 
         return inverted(cdf, sf, q, np.fmin.reduce(used), np.fmax.reduce(used))
@@ -159,23 +163,23 @@ class Mixture(Hidden, Univariate):
         self, n: int, *, rng: Any = None, return_states: bool = False, workers: int | None = None
     ) -> Any:
         """`n` independent rows; and, with `return_states`, the component of each."""
-        self._require_set("sample")
-        if self._batch_shape and not return_states:
+        self.require_set("sample")
+        if self.batch_shape and not return_states:
             return super().sample(n, rng=rng, workers=workers)
-        if self._batch_shape:
+        if self.batch_shape:
             raise ValueError("return_states needs one model. Use fit[key].model.")
 
         def draw(rng: np.random.Generator, n: int) -> Any:
-            states = rng.choice(len(self._parts), n, p=self.weights)
+            states = rng.choice(len(self.named_parts), n, p=self.weights)
             return self._drawn(states, rng), states
 
-        found = drawn(draw, checked_count(n), self._parts[0]._row_cells, rng, workers)
+        found = drawn(draw, checked_count(n), self.named_parts[0].cells_per_draw, rng, workers)
         return found if return_states else found[0]
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         states = (rng.random(size)[..., None] >= np.cumsum(self.weights, axis=-1)[..., :-1]).sum(-1)
-        draws = np.array([part._sample(rng, size) for part in self.components])
-        return np.take_along_axis(draws, states.reshape(1, *size, *[1] * self._event_ndim), 0)[0]
+        draws = np.array([part.draw(rng, size) for part in self.components])
+        return np.take_along_axis(draws, states.reshape(1, *size, *[1] * self.row_spec.ndim), 0)[0]
 
     def _mean(self) -> Any:
         means = [part.mean for part in self.components]
@@ -189,7 +193,7 @@ class Mixture(Hidden, Univariate):
             else self._averaged([p.var + (p.mean - mean) ** 2 for p in self.components])
         )
 
-    def _scipy(self) -> tuple[str, Values]:
+    def to_scipy(self) -> None:
         raise TypeError("A Mixture has no SciPy form. Use to_scipy() of its components.")
 
     # EM
@@ -203,7 +207,7 @@ class Mixture(Hidden, Univariate):
         solver: `EM(...)`. start: a model to begin from, whose order and zeros are kept.
         The other options are sample_weight, workers, progress and max_memory.
         """
-        if not self._is_local:
+        if self.as_sufficient() is not None:
             checked_em(solver)
             return super().fit(data, start=start, **options)
         if options.get("by") is not None or options.get("axis") is not None:
@@ -240,15 +244,15 @@ class Mixture(Hidden, Univariate):
         return {"weights": counts}
 
     def _reordered(self, order: np.ndarray) -> Self:
-        return self._with_parts([self._parts[j] for j in order])._with(
+        return self.with_parts([self.named_parts[j] for j in order]).with_values(
             {"weights": self.weights[order]}
         )
 
     # The closed form
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         names = [
-            repr(p) if isinstance(p, PointMass) else p._statistic_name() for p in self.components
+            repr(p) if isinstance(p, PointMass) else p.statistic_name() for p in self.components
         ]
         return f"Mixture({', '.join(names)})"
 
@@ -260,73 +264,81 @@ class Mixture(Hidden, Univariate):
         members[self._density] = others & ~np.isnan(x)
         return block.weighing(others * (1.0 if block.weights is None else block.weights)), members
 
-    def _summarise(self, block: Block) -> Joint:
+    def summarise(self, block: Block) -> Joint:
         rows, members = self._of_density(block)
-        own, counts = self._parts[self._density]._summarise(rows), block.sums(members.T)
+        own, counts = self.named_parts[self._density].summarise(rows), block.sums(members.T)
         tally = np.vstack([counts.sum(axis=1), own.tally[1:]])
         return Joint([Totals(tally, counts), own])
 
-    def _first_fault(self, block: Block) -> Fault | None:
-        return self._parts[self._density]._first_fault(self._of_density(block)[0])
+    def first_fault(self, block: Block) -> Fault | None:
+        return self.named_parts[self._density].first_fault(self._of_density(block)[0])
 
-    def _lacks_structure(self) -> bool:
-        return not self._is_local and self._parts[self._density]._lacks_structure()
+    def lacks_structure(self) -> bool:
+        return (
+            self.as_sufficient() is not None and self.named_parts[self._density].lacks_structure()
+        )
 
-    def _adopt(self, summary: Joint) -> tuple[Self, Joint]:
+    def adopt(self, summary: Joint) -> tuple[Self, Joint]:
         totals, own = summary.parts
-        if not (self._lacks_structure() and np.any(own.n)):
+        if not (self.lacks_structure() and np.any(own.n)):
             return self, summary
         parts = self.components
-        parts[self._density], own = parts[self._density]._adopt(own)
-        return self._with_parts(parts), Joint([totals, own], summary.tally)
+        parts[self._density], own = parts[self._density].adopt(own)
+        return self.with_parts(parts), Joint([totals, own], summary.tally)
 
-    def _lacks_data(self, summary: Joint) -> Any:
-        return summary.parts[1].n == 0 if self._parts[self._density]._free() else summary.n == 0
+    def lacks_data(self, summary: Joint) -> Any:
+        return (
+            summary.parts[1].n == 0
+            if self.named_parts[self._density].free_parameters()
+            else summary.n == 0
+        )
 
-    def _estimate(self, summary: Joint, request: Request) -> Values:
+    def estimate(self, summary: Joint, options: Options) -> Solution:
         totals, own = summary.parts
-        if request.method != "mle":
+        if options.method != "mle":
             raise ValueError("A Mixture is fitted by maximum likelihood only")
-        if not np.ndim(own.n) and not own.n and self._parts[self._density]._free():
+        if not np.ndim(own.n) and not own.n and self.named_parts[self._density].free_parameters():
             raise DataError("Every row is at a point mass, so the density has nothing to fit")
-        values = request.of_part(self._parts[self._density], own)
-        return {
+        density = self.named_parts[self._density]
+        found = solve(density, own, options.for_part(density))
+        values = {
             "weights": totals.sums / totals.n[..., None],
-            **self._prefixed(self._density, values),
+            **prefixed(self._density, found.values),
         }
+        return Solution(values, found.steps, found.status)
 
-    def _why_no_mle(self, summary: Joint, request: Request) -> str:
-        return str(self._parts[self._density]._why_no_mle(summary.parts[1], request))
+    def why_no_mle(self, summary: Joint, options: Options) -> str:
+        return str(self.named_parts[self._density].why_no_mle(summary.parts[1], options))
 
-    def _loglik(self, summary: Any) -> Any:
+    def log_likelihood(self, summary: Any) -> Any:
         if isinstance(summary, Expected):
             return summary.loglik_near(self)
         totals, own = summary.parts
-        density = np.where(own.n > 0, self._parts[self._density]._loglik(own), 0)
+        density = np.where(own.n > 0, self.named_parts[self._density].log_likelihood(own), 0)
         return special.xlogy(totals.sums, self.weights).sum(axis=-1) + density
 
-    def _mean_logpdf(self, summary: Any) -> Any:
-        return self._loglik(summary) / summary.n
+    def mean_log_likelihood(self, summary: Any) -> Any:
+        return self.log_likelihood(summary) / summary.n
 
-    def _stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
+    def standard_errors(self, summary: Any, free: tuple[str, ...]) -> Values:
         if isinstance(summary, Expected):
-            return Model._stderr(self, summary, free)
-        part = self._parts[self._density]
-        errors = part._stderr(summary.parts[1], self._own(self._density, part, free))
+            return Model.standard_errors(self, summary, free)
+        part = self.named_parts[self._density]
+        errors = part.standard_errors(summary.parts[1], names_in_part(self._density, part, free))
         shares = np.sqrt(self.weights * (1 - self.weights) / np.asarray(summary.n)[..., None])
-        return {"weights": shares, **self._prefixed(self._density, errors)}
+        return {"weights": shares, **prefixed(self._density, errors)}
 
-    def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
         if isinstance(summary, Expected):
             return summary.covariance
-        part = self._parts[self._density]
-        names = self._own(self._density, part, free)
-        own = part._dependence(summary.parts[1], names)
+        part = self.named_parts[self._density]
+        names = names_in_part(self._density, part, free)
+        own = part.estimate_dependence(summary.parts[1], names)
         blocks = [diagonal(self.weights) - outer(self.weights)] * ("weights" in free)
         return block_diagonal(
-            [*blocks, np.eye(sum(part._count_entries(names))) if own is None else own]
+            [*blocks, np.eye(sum(part.count_entries(names))) if own is None else own]
         )
 
-    def _scored(self, data: Any, **options: Any) -> Fit:
-        scorer: Any = Hidden if self._is_local else Family
-        return scorer._scored(self, data, **options)
+    def score_fixed(self, data: Any, **options: Any) -> Fit:
+        scorer: Any = Hidden if (self.as_sufficient() is None) else BaseFamily
+        return scorer.score_fixed(self, data, **options)

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from expfam.core.model import listed
+from expfam.core.options import Options
+from expfam.core.parameters import listed
 from expfam.core.reading import Reader
-from expfam.core.request import Request
 from expfam.core.stats import Part
 from expfam.data.blas import blas_for, serial_blas
 from expfam.data.block import Block
@@ -21,7 +21,7 @@ from expfam.errors import DataError, NoMLEError
 from expfam.families.derived.independent import Independent
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import Ascent, Expected, checked_em
-from expfam.fitting.sufficient import NOTHING
+from expfam.fitting.outcomes import NOTHING
 from expfam.latent.emissions import Emissions, alike
 from expfam.latent.hidden import Hidden, spread_names
 from expfam.latent.starts import Features
@@ -40,7 +40,7 @@ class HiddenAscent(Ascent):
     blank: Any
 
     def __init__(self, blank: Hidden, reader: Reader, least: np.ndarray) -> None:
-        super().__init__(blank, lambda model: model._summary_at(reader))
+        super().__init__(blank, lambda model: model.summarise_all(reader))
         self.least = least
 
     def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[Held, ...]]:
@@ -54,9 +54,9 @@ class HiddenAscent(Ascent):
         parts: dict[int, Any] = {}
         blank, notes = self.blank, []
         for own, summary in zip(blank._sets, summaries, strict=True):
-            current = model and [model._parts[j] for j in own]
+            current = model and [model.named_parts[j] for j in own]
             found, held = update_set(
-                [blank._parts[j] for j in own], current, summary, blank.covariance, self.least
+                [blank.named_parts[j] for j in own], current, summary, blank.covariance, self.least
             )
             parts.update(zip(own, found, strict=True))
             for j, each in zip(own, held, strict=True):
@@ -69,7 +69,7 @@ class HiddenAscent(Ascent):
             if name in self.free:
                 before = 1 / table.shape[-1] if model is None else getattr(model, name)
                 values[name] = np.where(totals > 0, table / totals, before)
-        return blank._with_parts([parts[j] for j in sorted(parts)])._with(values), tuple(notes)
+        return blank.with_parts([parts[j] for j in sorted(parts)]).with_values(values), tuple(notes)
 
     def impossibility(self, run: Run) -> str:
         return str(run.expected.fault or super().impossibility(run))
@@ -83,10 +83,10 @@ class HiddenAscent(Ascent):
             shares[emissions.spread] *= ~emissions.beside_atoms(block.data)
         parts = blank.components
         for j, part in enumerate(parts):
-            if part._is_local and part._free():
+            if (part.as_sufficient() is None) and part.free_parameters():
                 try:
-                    parts[j] = part._fit(
-                        block.data, Request(part._free()), sample_weight=shares[j]
+                    parts[j] = part.fit_data(
+                        block.data, Options(part.free_parameters()), sample_weight=shares[j]
                     ).model
                 except NoMLEError:
                     return None
@@ -95,65 +95,71 @@ class HiddenAscent(Ascent):
 
     def begun(self, start: Any) -> Any:
         """The start; or, if it lacks the model's form of covariance, one step on from it."""
-        model = self.blank._with({name: start._values()[name] for name in self.free})
-        names = spread_names(model._parts[0]) if model.covariance != "full" else None
-        spreads = [[part._values()[name] for name in names or ()] for part in model.components]
+        model = self.blank.with_values({name: start.parameter_values()[name] for name in self.free})
+        names = spread_names(model.named_parts[0]) if model.covariance != "full" else None
+        spreads = [
+            [part.parameter_values()[name] for name in names or ()] for part in model.components
+        ]
         if obeys(np.array(spreads), model.covariance):
             return model
         return self.maximise(model, self.expect(model))[0]
 
     def arranged(self, model: Any) -> Any:
         """Components that were given alike go by their means or, with none, their parameters."""
-        blank, order = self.blank, np.arange(len(model._parts))
-        if any(getattr(blank, name) is not None for name in type(blank)._domains):
+        blank, order = self.blank, np.arange(len(model.named_parts))
+        if any(getattr(blank, name) is not None for name in type(blank).domains):
             return model
-        for own in blank._sets if blank._parts[0]._stacks else [list(order)]:
-            for same in {blank._parts[j]: None for j in own}:
-                places = np.array([j for j in own if blank._parts[j] == same])
-                keys = np.array([_sort_key(model._parts[j]) for j in places])
+        for own in blank._sets if (blank.named_parts[0].stack_key() is not None) else [list(order)]:
+            for same in {blank.named_parts[j]: None for j in own}:
+                places = np.array([j for j in own if blank.named_parts[j] == same])
+                keys = np.array([_sort_key(model.named_parts[j]) for j in places])
                 order[places] = places[np.lexsort(keys.T[::-1])] if len(places) > 1 else places
         return model if (np.diff(order) > 0).all() else model._reordered(order)
 
 
 def _sort_key(part: Any) -> np.ndarray:
     mean = getattr(part, "mean", None)
-    values = part._values().values() if mean is None else [mean]
+    values = part.parameter_values().values() if mean is None else [mean]
     return np.concatenate([np.ravel(value) for value in values])
 
 
 def _summarise(part: Any, block: Block) -> Part:
-    return Part(part._summarise(block))
+    return Part(part.summarise(block))
 
 
 def _completed(model: Hidden, reader: Reader, start: Any, width: Any) -> Hidden:
     """The model with the structure that only the data or the start can tell, such as states."""
     parts, done = model.components, {}
     for j, part in enumerate(parts):
-        if part._event_ndim and not hasattr(part, "target"):
-            part._checked_width(width)
+        if part.row_spec.ndim and not (part.row_spec.target is not None):
+            part.checked_width(width)
         if start is not None:
-            values = {name: part._values()[name] for name in part._domains}
-            part = start._parts[j]._with(values)
-        elif part._lacks_structure():
+            values = {name: part.parameter_values()[name] for name in part.domains}
+            part = start.named_parts[j].with_values(values)
+        elif part.lacks_structure():
             if part not in done:
                 found: Any = reader.reduce(partial(_summarise, part))
-                done[part] = part._adopt(found.summary.take(0))[0]
+                done[part] = part.adopt(found.summary.take(0))[0]
             part = done[part]
         parts[j] = (
-            part._replace(_columns=part._columns or reader.names) if part._event_ndim else part
+            part.with_columns(part.column_names or reader.names) if part.row_spec.ndim else part
         )
-    columns = model._columns or (reader.names if model._event_ndim else None)
-    return model._with_parts(parts)._replace(_sets=alike(parts), _columns=columns)
+    columns = model.column_names or (reader.names if model.row_spec.ndim else None)
+    return model.with_parts(parts)._replace(_sets=alike(parts), column_names=columns)
 
 
 def _checked(model: Hidden, start: Any) -> Any:
-    model._require_free()
-    if edges := [name for name in model._free() if name in model._edges]:
+    model.require_free()
+    if edges := [name for name in model.free_parameters() if name in model.support_bounds()]:
         raise ValueError(f"EM cannot move a bound of the support: give a value for {listed(edges)}")
-    if model._batch_shape:
+    if model.batch_shape:
         raise ValueError("EM fits one model: its fixed parameters cannot be arrays over groups")
-    spreads = [f"{j}.{name}" for j in model._parts for name in spread_names(model._parts[0]) or ()]
-    if model.covariance != "full" and not set(spreads) <= set(model._free()):
+    spreads = [
+        f"{j}.{name}"
+        for j in model.named_parts
+        for name in spread_names(model.named_parts[0]) or ()
+    ]
+    if model.covariance != "full" and not set(spreads) <= set(model.free_parameters()):
         raise ValueError(
             f"covariance={model.covariance!r} needs the components' spreads to be free"
         )
@@ -162,17 +168,21 @@ def _checked(model: Hidden, start: Any) -> Any:
             model.components, checked_start(model, start).components, strict=True
         ):
             checked_start(ours, theirs)
-        if model._columns and start._columns and model._columns != start._columns:
-            raise ValueError(f"start has the columns {start._columns}, not {model._columns}")
+        if model.column_names and start.column_names and model.column_names != start.column_names:
+            raise ValueError(
+                f"start has the columns {start.column_names}, not {model.column_names}"
+            )
     return start
 
 
 def _numeric_columns(model: Hidden, data: Data) -> dict[int, Data]:
-    first = model._parts[0]
+    first = model.named_parts[0]
     columns = [data] if len(data.shape) == 1 else [data.column(j) for j in range(data.shape[1])]
-    families = first._parts.values() if isinstance(first, Independent) else [first] * len(columns)
+    families = (
+        first.named_parts.values() if isinstance(first, Independent) else [first] * len(columns)
+    )
     pairs = enumerate(zip(columns, families, strict=False))
-    return {j: column for j, (column, family) in pairs if not family._reads_labels}
+    return {j: column for j, (column, family) in pairs if not family.row_spec.has_labels}
 
 
 def _floors(model: Hidden, features: Features, reader: Reader | None) -> np.ndarray:
@@ -192,7 +202,7 @@ def _floors(model: Hidden, features: Features, reader: Reader | None) -> np.ndar
 
 
 def _filled(blank: Hidden, block: Block, features: Features) -> Block:
-    if not blank._parts[0]._expects:
+    if not blank.named_parts[0]._expects:
         return block
     rows = block.data.floats()
     return block.holding(ArrayData(np.where(np.isnan(rows), features.centres, rows)))
@@ -202,10 +212,10 @@ def _challenged(run: Run, trial: HiddenAscent, block: Block, features: Features)
     """On a sample, a small chance cluster can outscore the parting of two that overlap. So where a
     component is small, it is tried as half of the largest, on all the rows.
     """
-    model, k, n = run.model, len(run.model._parts), block.n_rows
-    if model._in_sequences or len(model._sets) > 1 or not run.converged:
+    model, k, n = run.model, len(run.model.named_parts), block.n_rows
+    if model.row_spec.in_sequences or len(model._sets) > 1 or not run.converged:
         return run
-    size = model._count_parameters(trial.free)
+    size = model.count_parameters(trial.free)
     small, large = model.weights.argmin(), model.weights.argmax()
     if "weights" not in trial.free or small == large or model.weights[small] * n > 5 * size / k:
         return run
@@ -226,7 +236,7 @@ def _challenged(run: Run, trial: HiddenAscent, block: Block, features: Features)
 def _starts(
     trial: HiddenAscent, block: Block, features: Features, solver: EM, rng: np.random.Generator
 ) -> list[Any]:
-    filled, k = _filled(trial.blank, block, features), len(trial.blank._parts)
+    filled, k = _filled(trial.blank, block, features), len(trial.blank.named_parts)
     count = solver.restarts or int(
         np.clip(BUDGET / (features.points.size * k), 6, 36 if k > 1 else 1)
     )
@@ -247,13 +257,13 @@ def _refuse(blank: Hidden, block: Block, weights: np.ndarray) -> NoReturn:
     if emissions.atoms and emissions.spread:
         weights = weights * ~emissions.beside_atoms(block.data)
     for part in blank.components:
-        if part._free():
-            part._fit(block.data, Request(part._free()), sample_weight=weights)
+        if part.free_parameters():
+            part.fit_data(block.data, Options(part.free_parameters()), sample_weight=weights)
     raise NoMLEError("No start gave every component an estimate. Use fewer, or pass start=.")
 
 
 def _at_a_limit(model: Any) -> bool:
-    return any(np.any(model._domains[n].on_boundary(v)) for n, v in model._values().items())
+    return any(np.any(model.domains[n].on_boundary(v)) for n, v in model.parameter_values().items())
 
 
 @np.errstate(all="ignore")
@@ -261,16 +271,16 @@ def fit_hidden(
     model: Hidden, data: Any, solver: Any, start: Any, rng: Any, options: dict[str, Any]
 ) -> Fit:
     start, solver = _checked(model, start), checked_em(solver)
-    if start is not None and start._columns:
-        model = model._replace(_columns=start._columns)
-    reader = Reader(model, data, **options)
+    if start is not None and start.column_names:
+        model = model.with_columns(start.column_names)
+    reader = model.open_rows(data, **options)
     reader.require_passes("EM")
     with blas_for(reader.width):
         return _search(model, reader, solver, start, np.random.default_rng(0 if start else rng))
 
 
 def _search(model: Hidden, reader: Reader, solver: EM, start: Any, rng: np.random.Generator) -> Fit:
-    size = max(SAMPLE, 200 * len(model._parts))
+    size = max(SAMPLE, 200 * len(model.named_parts))
     while True:
         block, whole = reader.sample(size, rng)
         if block is None or not block.counted(np.ones(block.n_rows, bool)).any():

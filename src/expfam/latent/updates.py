@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from expfam._types import Values
+from expfam.core.composite import prefixed
 from expfam.core.domains import correlation_of
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options
+from expfam.core.protocols import solve
 from expfam.errors import DataError, NoMLEError
 from expfam.families.continuous.normal import Normal
 from expfam.families.derived.independent import Independent
@@ -54,10 +56,14 @@ def constrained(
     counts = summary.n
     held: dict[str, np.ndarray] = {}
     if isinstance(blank, Independent):
-        for (key, part, own), floor in zip(blank._each(summary.parts), least, strict=True):
-            mine = {name: values[f"{key}.{name}"] for name in part._free()}
+        for (key, part, own), floor in zip(
+            zip(blank.named_parts, blank.named_parts.values(), summary.parts, strict=True),
+            least,
+            strict=True,
+        ):
+            mine = {name: values[f"{key}.{name}"] for name in part.free_parameters()}
             mine, bound = constrained(part, mine, own, covariance, floor[None])
-            values, held = values | blank._prefixed(key, mine), held | blank._prefixed(key, bound)
+            values, held = values | prefixed(key, mine), held | prefixed(key, bound)
     elif isinstance(blank, MultivariateNormal) and "cov" in values:
         cov, identity = values["cov"], np.eye(len(least))
         if covariance == "tied":
@@ -68,7 +74,7 @@ def constrained(
             cov = np.einsum("kii->k", cov)[:, None, None] * identity / len(least)
         cov, binding = _floored_cov(cov, least, covariance == "spherical")
         values = values | {"cov": cov}
-        names = [*(f"variance of {c!r}" for c in blank._columns or range(len(least))), "cov"]
+        names = [*(f"variance of {c!r}" for c in blank.column_names or range(len(least))), "cov"]
         held = dict(zip(names, binding.T, strict=True))
     elif isinstance(blank, Normal) and "sd" in values:
         sd = np.sqrt(_pooled(values["sd"] ** 2, counts)) if covariance == "tied" else values["sd"]
@@ -79,18 +85,18 @@ def constrained(
 def _collapsed(model: Any, least: np.ndarray) -> Any:
     """Where a density of any other family has shrunk past the floor."""
     if isinstance(model, Independent):
-        each = zip(model._parts.values(), least, strict=True)
+        each = zip(model.named_parts.values(), least, strict=True)
         return np.any(
             np.broadcast_arrays(*(_collapsed(part, floor[None]) for part, floor in each)), axis=0
         )
     if (
         isinstance(model, Normal | MultivariateNormal)
-        or model._measure == "mass"
-        or not model._stacks
+        or model.row_spec.measure == "mass"
+        or model.stack_key() is None
     ):
         return False
     variances = np.asarray(model._var())
-    return (variances < least**2).all(axis=-1) if model._event_ndim else variances < least[0] ** 2
+    return (variances < least**2).all(axis=-1) if model.row_spec.ndim else variances < least[0] ** 2
 
 
 def obeys(spreads: np.ndarray, covariance: str) -> bool:
@@ -105,16 +111,15 @@ def obeys(spreads: np.ndarray, covariance: str) -> bool:
 
 def _estimates(blanks: Sequence[Any], current: Sequence[Any] | None, summary: Any) -> Values:
     """Every parameter of a stack, whose members may each fix different ones."""
-    free = blanks[0]._free()
-    if any(blank._free() != free for blank in blanks):
+    free = blanks[0].free_parameters()
+    if any(blank.free_parameters() != free for blank in blanks):
         each = [
             _estimates([blank], current and [current[j]], summary.take(np.array([j])))
             for j, blank in enumerate(blanks)
         ]
         return {name: np.concatenate([own[name] for own in each]) for name in each[0]}
-    blank, request = stacked(blanks), Request(free)
-    request.start = current and stacked(current)
-    return blank._values() | request.estimate(blank, summary)
+    blank, options = stacked(blanks), Options(free, start=current and stacked(current))
+    return blank.parameter_values() | solve(blank, summary, options).values
 
 
 def update_set(
@@ -126,15 +131,19 @@ def update_set(
     A component with no estimate keeps its parameters; with no `current` ones, it is None.
     """
     blank, notes = stacked(blanks), [[] for _ in blanks]  # type: ignore[var-annotated]
-    if not blank._free():
+    if not blank.free_parameters():
         return list(blanks), notes
-    unbounded = "density" in blank._measure  # a mass is at most 1
+    unbounded = "density" in blank.row_spec.measure  # a mass is at most 1
     summary.tally[2] = 0  # rows outside one component's support are left to the others
     try:
-        summary = blank._adopt(summary)[1]
+        summary = blank.adopt(summary)[1]
         found = _estimates(blanks, current, summary)
         values, held = constrained(
-            blank, {name: found[name] for name in blank._free()}, summary, covariance, least
+            blank,
+            {name: found[name] for name in blank.free_parameters()},
+            summary,
+            covariance,
+            least,
         )
     except (NoMLEError, DataError):
         return list(current or [None] * len(blanks)), [
@@ -142,14 +151,14 @@ def update_set(
         ]
     usable = summary.n > 0
     for name, value in values.items():
-        usable = usable & blank._domains[name].contains(value)
-    usable = usable & ~np.asarray(_collapsed(blank._with(values), least))
+        usable = usable & blank.domains[name].contains(value)
+    usable = usable & ~np.asarray(_collapsed(blank.with_values(values), least))
     parts = []
     for j, own in enumerate(blanks):
-        if not (free := own._free()):
+        if not (free := own.free_parameters()):
             parts.append(own)
         elif usable[j]:
-            parts.append(own._with({name: values[name][j] for name in free}))
+            parts.append(own.with_values({name: values[name][j] for name in free}))
             floored = [name for name, bound in held.items() if bound[j]]
             notes[j] += [Held(f"has its {name} at the floor", True) for name in floored]
         else:

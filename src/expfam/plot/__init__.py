@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.model import listed
+from expfam.core.parameters import listed
 from expfam.errors import needs
 from expfam.plot import densities, networks, searches
 from expfam.plot.subject import Subject
@@ -16,7 +16,7 @@ from expfam.results.profiles import require_single
 
 # In order of preference: each kind, what draws it, and whether it suits a subject.
 KINDS = {
-    "states": (densities.states, lambda s: s.model._in_sequences and s.data is not None),
+    "states": (densities.states, lambda s: s.model.row_spec.in_sequences and s.data is not None),
     "lattice": (networks.lattice, networks.is_lattice),
     "couplings": (networks.couplings, lambda s: hasattr(s.model, "coupling_matrix")),
     "marginals": (networks.marginals, networks.has_marginals),

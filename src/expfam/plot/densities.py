@@ -24,7 +24,7 @@ def _parts(model: Any) -> list[Any]:
 
 
 def has_density(subject: Subject) -> bool:
-    return isinstance(subject.model, Univariate) and not subject.model._event_ndim
+    return isinstance(subject.model, Univariate) and not subject.model.row_spec.ndim
 
 
 def has_quantiles(subject: Subject) -> bool:
@@ -32,18 +32,23 @@ def has_quantiles(subject: Subject) -> bool:
         has_density(subject)
         and subject.data is not None
         and subject.model.mean is not None
-        and (len(_parts(subject.model)) == 1 or not any(p._period for p in _parts(subject.model)))
-        and not subject.model._reads_labels
+        and (
+            len(_parts(subject.model)) == 1
+            or not any(p.row_spec.period for p in _parts(subject.model))
+        )
+        and not subject.model.row_spec.has_labels
     )
 
 
 def has_predictions(subject: Subject) -> bool:
-    return subject.data is not None and hasattr(subject.model, "target")
+    return subject.data is not None and (subject.model.row_spec.target is not None)
 
 
 def has_scatter(subject: Subject) -> bool:
     model = subject.model
-    vectors = model._event_ndim and not any(hasattr(p, "target") for p in _parts(model))
+    vectors = model.row_spec.ndim and not any(
+        (p.row_spec.target is not None) for p in _parts(model)
+    )
     return bool(vectors and subject.data is not None and not getattr(model, "states", None))
 
 
@@ -51,7 +56,7 @@ def _curves(ax: Any, model: Any, at: Any, height: Any, **style: Any) -> None:
     """height(model) over `at`: of each weighted component, and of the whole."""
     parts = _parts(model)
     for j, part in enumerate(parts if len(parts) > 1 else ()):
-        if not (isinstance(part, PointMass) and model._measure != "mass"):
+        if not (isinstance(part, PointMass) and model.row_spec.measure != "mass"):
             label = f"component {j}" if len(parts) <= NAMED else None
             ax.plot(at, model.weights[j] * height(part), f"C{j % 10}", lw=1.2, label=label)
     colour = "black" if len(parts) > 1 else "C0"
@@ -93,9 +98,13 @@ def _typical(model: Any) -> np.ndarray:
 def density(subject: Subject, ax: Any) -> None:
     model = subject.model
     ax.set_xlabel(subject.names[0])
-    if model._reads_labels:
+    if model.row_spec.has_labels:
         return _labels(subject, ax)
-    (x, weights), typical, whole = subject.numbers, _typical(model), model._measure == "mass"
+    (x, weights), typical, whole = (
+        subject.numbers,
+        _typical(model),
+        model.row_spec.measure == "mass",
+    )
     below = np.cumsum(weights)
     values = np.union1d(typical, x[(below > TAIL) & (below - weights < 1 - TAIL)])
     if whole and len(values) <= BARS:
@@ -128,7 +137,7 @@ def density(subject: Subject, ax: Any) -> None:
 
 def _ends(subject: Subject, values: np.ndarray) -> tuple[float, float]:
     """Of the axis. A long tail is cut, so that the bulk can be seen."""
-    if period := _parts(subject.model)[0]._period:
+    if period := _parts(subject.model)[0].row_spec.period:
         middle = subject.model.ppf(0.5) if len(_parts(subject.model)) == 1 else 0
         return middle - period / 2, middle + period / 2
     low, high = values[0], values[-1]
@@ -166,7 +175,7 @@ def _ellipses(ax: Any, part: Any, colour: str) -> None:
     elif getattr(part, "trials", 1) is None:
         return  # the rows' totals differ, so there is no one distribution
     else:
-        draws = part._aligned(part._read(part.sample(BINNED // 10, rng=0)))
+        draws = part.row_spec.aligned(part.row_spec.read(part.sample(BINNED // 10, rng=0)))
         if not (draws.column(0).numeric and draws.column(1).numeric):
             return
         pair = np.array([draws.column(j).floats() for j in (0, 1)])
@@ -211,7 +220,7 @@ def states(subject: Subject, ax: Any) -> None:
     stride, place = 1 + sum(sizes) // POINTS, len(getattr(model.components[0], "on", ()))
 
     def thinned(block: Block) -> tuple[Data, np.ndarray]:
-        column = block.data.column(place) if model._event_ndim else block.data
+        column = block.data.column(place) if model.row_spec.ndim else block.data
         return column.take(np.arange(0, block.n_rows, stride)), model._path(block)[::stride]
 
     if not sizes:

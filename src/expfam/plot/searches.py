@@ -26,13 +26,13 @@ def trace(subject: Subject, ax: Any) -> None:
     steps = _thinned(len(values))
     ax.plot(steps, values[steps], marker="o" if len(steps) <= 60 else "", ms=4)
     ax.locator_params("x", integer=True)
-    ax.set(xlabel="iteration", ylabel="log-likelihood" if subject.fit._is_maximum else "objective")
+    ax.set(xlabel="iteration", ylabel="log-likelihood" if subject.fit.is_maximum else "objective")
 
 
 def _axes(subject: Subject) -> list[str]:
     """The first two free parameters that are single, finite numbers."""
-    values = subject.model._values()
-    return [n for n in subject.fit._free if not np.ndim(values[n]) and np.isfinite(values[n])][:2]
+    values = subject.model.parameter_values()
+    return [n for n in subject.fit.free if not np.ndim(values[n]) and np.isfinite(values[n])][:2]
 
 
 def has_contours(subject: Subject) -> bool:
@@ -41,17 +41,17 @@ def has_contours(subject: Subject) -> bool:
 
 def _line(subject: Subject, name: str, visited: np.ndarray) -> np.ndarray:
     """Values that span the path and a wide interval."""
-    ends = np.append(visited, subject.fit._intervals(0.9999)[name] or [])
+    ends = np.append(visited, subject.fit.flat_intervals(0.9999)[name] or [])
     ends = ends[np.isfinite(ends)]
     # A bound of the support has no interval: the likelihood falls within a few rows' spacing.
-    size = max(abs(subject.model._values()[other]) for other in _axes(subject))
+    size = max(abs(subject.model.parameter_values()[other]) for other in _axes(subject))
     margin = 0.1 * np.ptp(ends) or 5 * (size or 1) / max(subject.fit.n, 10)
     line = np.linspace(ends.min() - margin, ends.max() + margin, GRID)
-    return line[subject.model._domains[name].contains(line)]
+    return line[subject.model.domains[name].contains(line)]
 
 
 def contours(subject: Subject, ax: Any) -> None:
-    fit, names, values = subject.fit, _axes(subject), subject.model._values()
+    fit, names, values = subject.fit, _axes(subject), subject.model.parameter_values()
     path = [(fit.path or {}).get(name, np.array([values[name]])) for name in names]
     path = [each[_thinned(len(each))] for each in path]
     lines = [_line(subject, name, each) for name, each in zip(names, path, strict=True)]

@@ -35,7 +35,7 @@ class Subject:
 
     @cached_property
     def reader(self) -> Reader:
-        reader = Reader(self.model, self.data, **self.options)
+        reader = self.model.open_rows(self.data, **self.options)
         reader.require_passes("A plot")
         if reader.keyed or reader.shape:
             raise ValueError("plot takes the rows of one group, and neither by= nor axis=")
@@ -55,7 +55,7 @@ class Subject:
         if self.data is None:
             return np.zeros(0), np.zeros(0)
         block: Any = self.rows(BINNED)
-        x = self.model._unwound(block.data.floats())
+        x = self.model.unwound(block.data.floats())
         order = np.argsort(x)
         if not len(order := order[np.isfinite(x[order])]):
             raise DataError("There are no values to plot")
@@ -64,7 +64,7 @@ class Subject:
     @property
     def names(self) -> list[str]:
         """Of the columns."""
-        if self.model._event_ndim:
-            return [text(name) for name in self.model._columns or ("column 0", "column 1")]
+        if self.model.row_spec.ndim:
+            return [text(name) for name in self.model.column_names or ("column 0", "column 1")]
         head = None if self.data is None else self.reader.head
         return [text(getattr(head, "name", None) or "value")]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.domains import Real, RealVector, correlation_of
-from expfam.core.model import Values, listed
-from expfam.core.reading import Reader
-from expfam.core.request import METHODS, Request
+from expfam.core.options import METHODS, Options, Solution
+from expfam.core.parameters import listed
 from expfam.core.stats import Fault, Stats
 from expfam.data.axes import Axes
 from expfam.data.blas import blas_for
@@ -19,8 +21,9 @@ from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
 from expfam.data.indexed import is_pandas
 from expfam.data.pointwise import map_rows
+from expfam.data.row_spec import RowSpec
 from expfam.errors import DataError
-from expfam.families.base import Family
+from expfam.families.base import BaseFamily
 from expfam.families.natural import block_diagonal
 from expfam.regression.expansion import BASE, MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
 from expfam.regression.responses import RESPONSES, NormalResponse, Response
@@ -31,7 +34,23 @@ from expfam.summaries.scatter import Scatter
 from expfam.summaries.totals import Totals
 
 
-class Regression(Family):
+@dataclass(frozen=True, kw_only=True)
+class RegressionRows(RowSpec):
+    n_inputs: int
+
+    def blas_limit(self) -> AbstractContextManager[None]:
+        return blas_for(self.n_inputs)
+
+    def aligned(self, data: Data) -> Data:
+        if not isinstance(data, FrameData):
+            raise DataError("Regression needs a data frame, or a dict of columns")
+        assert self.columns is not None
+        return data.select(
+            [c for c in self.columns if c != self.target or c in data.names] or data.names[:1]
+        )
+
+
+class Regression(BaseFamily):
     """`target` has this family, with link(mean) = intercept + coef·(the columns `on`) + offset.
 
     `offset` names a column. A Normal's `sd` and a Gamma's `shape` are parameters too, and are held
@@ -48,13 +67,10 @@ class Regression(Family):
     _response: Response
     _expanding: Any = None  # the groups, their coefficients, and the step that led there
     _observed = False  # whether to take the observed curvature where it is always positive
-    _structure = ("family", "target", "on", "link", "offset")
-    _event_ndim = 1
-    _stacks = False
-    _cells = 2**18
+    structure_names = ("family", "target", "on", "link", "offset")
 
     def __init__(
-        self, family: Family, target: Hashable, on: Sequence[Hashable], link: str | None = None, *,
+        self, family: BaseFamily, target: Hashable, on: Sequence[Hashable], link: str | None = None, *,
         offset: Hashable = None, intercept: Any = None, coef: Any = None,
     ) -> None:  # fmt: skip
         kind = RESPONSES.get(type(family))
@@ -63,12 +79,12 @@ class Regression(Family):
                 f"Regression takes {listed(f.__name__ for f in RESPONSES)}, not {family!r}"
             )
         if set_by_link := [
-            n for n in family._domains if n not in (*family._free(), kind.dispersion)
+            n for n in family.domains if n not in (*family.free_parameters(), kind.dispersion)
         ]:
             raise ValueError(f"The columns set the family's {listed(set_by_link)}: leave it out")
         link = kind.links[0] if link is None else link
         if link not in kind.links:
-            raise ValueError(f"The links of {type(family).__name__} are {kind.links}, not {link!r}")
+            raise ValueError(f"The links of {family.model_name} are {kind.links}, not {link!r}")
         on = (on,) if isinstance(on, str | int) else tuple(on)
         if not isinstance(offset, Hashable) or not isinstance(target, Hashable):
             raise TypeError("target and offset must be the names of columns")
@@ -81,13 +97,13 @@ class Regression(Family):
                 raise ValueError(f"coef has the keys {list(coef.keys())}, but the columns are {on}")
             coef = [coef[column] for column in on]
         own = {} if kind.dispersion is None else {kind.dispersion: getattr(family, kind.dispersion)}
-        domains = {name: domain for name, domain in self._domains.items() if on or name != "coef"}
+        domains = {name: domain for name, domain in self.domains.items() if on or name != "coef"}
         response = kind(family.unset(), link)
         vars(self).update(
-            _domains=domains | {name: family._domains[name] for name in own},
-            _columns=tuple(dict.fromkeys([*on, target, *([] if offset is None else [offset])])),
-            _response=response, _measure=f"{family._measure} of {target!r} given other columns",
-            _is_local=kind is not NormalResponse or link != "identity",
+            domains=domains | {name: family.domains[name] for name in own},
+            column_names=tuple(dict.fromkeys([*on, target, *([] if offset is None else [offset])])),
+            _response=response, _measure=f"{family.row_spec.measure} of {target!r} given other columns",
+            _linear=kind is NormalResponse and link == "identity",
             _takes_ddof=kind is NormalResponse,
         )  # fmt: skip
         super().__init__(
@@ -102,15 +118,35 @@ class Regression(Family):
 
     def __repr__(self) -> str:
         name, shown = self._response.dispersion, super().__repr__()
-        if name is None or self._dispersion is None or self._batch_shape:
+        if name is None or self._dispersion is None or self.batch_shape:
             return shown
-        family = repr(self.family._with({name: self._dispersion}))
+        family = repr(self.family.with_values({name: self._dispersion}))
         return shown[: shown.rindex(f", {name}=")].replace(repr(self.family), family, 1) + ")"
 
-    def _blas(self) -> AbstractContextManager[None]:
-        return blas_for(len(self.on))
+    @cached_property
+    def row_spec(self) -> RowSpec:
+        return RegressionRows(
+            ndim=1,
+            columns=self.column_names,
+            target=self.target,
+            measure=self._measure,
+            block_cells=2**18,
+            n_inputs=len(self.on),
+        )
 
-    def _axis_labels(self, name: str) -> tuple[Hashable, ...]:
+    def as_sufficient(self) -> Any:
+        return self if self._linear else None
+
+    def special_options(self) -> frozenset[str]:
+        return frozenset({"ddof"} if self._takes_ddof else ())
+
+    def stack_key(self) -> None:
+        return None
+
+    def _has_columns(self) -> bool:
+        return True
+
+    def parameter_labels(self, name: str) -> tuple[Hashable, ...]:
         return self.on
 
     @property
@@ -120,7 +156,7 @@ class Regression(Family):
 
     def _coefficients(self) -> np.ndarray:
         """The intercept and then `coef`, with NaN for what is free."""
-        both = np.full((*self._batch_shape, 1 + len(self.on)), np.nan)
+        both = np.full((*self.batch_shape, 1 + len(self.on)), np.nan)
         if self.intercept is not None:
             both[..., 0] = self.intercept
         if self.coef is not None:
@@ -129,17 +165,9 @@ class Regression(Family):
 
     # Data
 
-    def _aligned(self, data: Data) -> Data:
-        if not isinstance(data, FrameData):
-            raise DataError("Regression needs a data frame, or a dict of columns")
-        assert self._columns is not None
-        return data.select(
-            [c for c in self._columns if c != self.target or c in data.names] or data.names[:1]
-        )
-
-    def _checked_width(self, data: Data) -> int:
-        assert isinstance(data, FrameData) and self._columns is not None
-        return data.select(self._columns).shape[1]
+    def checked_width(self, data: Data) -> int:
+        assert isinstance(data, FrameData) and self.column_names is not None
+        return data.select(self.column_names).shape[1]
 
     def _table(self, data: Any, with_target: bool = True) -> tuple[np.ndarray, Any]:
         """A row for each of the columns and then the target; and the offset."""
@@ -155,7 +183,7 @@ class Regression(Family):
     def _sorted_rows(self, table: np.ndarray, offset: Any) -> tuple[Any, Any]:
         """Which rows are missing, and which are bad."""
         y = table[-1]
-        bad = ~(self.family._support.contains(y) | np.isnan(y))
+        bad = ~(self.family.limits.contains(y) | np.isnan(y))
         total = table.sum(axis=0) + offset
         if np.isfinite(total).all():
             return np.zeros(len(y), bool), bad
@@ -176,14 +204,14 @@ class Regression(Family):
     def given(self, data: Any, *, by: Any = None) -> Any:
         """The target's distribution in each row, as one model with array parameters."""
         member = self._response.member(self.predict(data, by=by), self._dispersion_in(data, by))
-        for name, value in member._values().items():
-            if not np.all(inside := member._domains[name].contains(value)):
+        for name, value in member.parameter_values().items():
+            if not np.all(inside := member.domains[name].contains(value)):
                 raise DataError(
                     f"Row {np.argmin(inside)} has a missing column, or a mean out of range"
                 )
         if not is_pandas(data):
             return member
-        return member._labelled_as(None, Axes.of_labels(data.index.to_numpy()))
+        return member.labelled_as(None, Axes.of_labels(data.index.to_numpy()))
 
     def _dispersion_in(self, data: Any, by: Any) -> Any:
         if not np.ndim(self._dispersion):
@@ -196,10 +224,10 @@ class Regression(Family):
         """A draw of the target for each row of the data."""
         return self.given(data, by=by).sample(1, rng=rng, workers=workers)[0]
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         raise TypeError("A Regression draws only its target, given data: use sample(data)")
 
-    def _logpdf_rows(self, data: Data) -> Any:
+    def logpdf_rows(self, data: Data) -> Any:
         (table, offset), response = self._table(data), self._response
         missing, bad = self._sorted_rows(table, offset)
         eta = self._predictor(self._coefficients(), table[:-1]) + offset
@@ -217,45 +245,47 @@ class Regression(Family):
 
     # Fitting
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         return (
             f"Regression({self.family!r}, {self.target!r}, {self.on}, {self.link}, {self.offset!r})"
         )
 
     def _linear_twin(self) -> Regression:
         """The same rows, summarised as for least squares."""
-        return self._replace(_response=NormalResponse(None, "identity"), _is_local=False)
+        return self._replace(_response=NormalResponse(None, "identity"), _linear=True)
 
-    def _fit(self, data: Any, request: Request, **options: Any) -> Fit:
-        if request.method in METHODS[1:] or options.get("axis") is not None:
+    def fit_data(self, data: Any, options: Options, **reading: Any) -> Fit:
+        if options.method in METHODS[1:] or reading.get("axis") is not None:
             raise ValueError("Regression takes neither method= nor axis=. Group its rows with by=.")
-        if options.get("by") is not None and not isinstance(request.solver, Newton | None):
+        if reading.get("by") is not None and not isinstance(options.solver, Newton | None):
             raise ValueError("A Regression with by= is fitted by Newton() only")
         if isinstance(data, Stats):
-            return super()._fit(data, request, **options)
-        reader = Reader(self, data, **options)
+            return super().fit_data(data, options, **reading)
+        reader = self.open_rows(data, **reading)
         if reader.repeatable:
-            return self._fit_rows(reader, request)
-        if self._is_local or request.solver is not None:
+            return self.fit_rows(reader, options)
+        if (self.as_sufficient() is None) or options.solver is not None:
             reader.require_passes("This regression")
-        return super()._fit_rows(reader, request)
+        return super().fit_rows(reader, options)
 
     @np.errstate(all="ignore")
-    def _fit_rows(self, reader: Any, request: Request) -> Fit:
-        with self._blas():
-            return Scoring(self, reader, request).run()
+    def fit_rows(self, reader: Any, options: Options) -> Fit:
+        with self.blas_limit():
+            return Scoring(self, reader, options).run()
 
     def _expansion_point(self, block: Block) -> tuple[np.ndarray, Any]:
         """The coefficients of each of the block's groups, and the step that led to them."""
         size = block.n_groups, 1 + len(self.on)
         if self._expanding is None:
-            return np.broadcast_to(self._coefficients() if self._is_local else 0.0, size), None
+            return np.broadcast_to(
+                self._coefficients() if (self.as_sufficient() is None) else 0.0, size
+            ), None
         groups, at, step = self._expanding
         places = None if groups is None else groups.find(block.groups)
         return at[places], None if step is None else step[places]
 
     @np.errstate(all="ignore")
-    def _summarise(self, block: Block) -> Expansion:
+    def summarise(self, block: Block) -> Expansion:
         (table, offset), response = self._table(block.data), self._response
         missing, bad = self._sorted_rows(table, offset)
         at, step = self._expansion_point(block)
@@ -272,7 +302,7 @@ class Regression(Family):
             terms[MOVED], terms[WRONG_WAY] = moved**2, np.where(towards_end, 0, moved**2)
         if self._observed and response.has_own_curvature:
             weight = np.maximum(1 + score, 1e-8)
-        if self._is_local:
+        if self.as_sufficient() is None:
             weight = np.maximum(weight, 1e-100 * np.abs(score))
         table[-1] = score / weight
         usable = ~(missing | bad)
@@ -280,12 +310,12 @@ class Regression(Family):
         if block.weights is not None:
             weights = weights * block.weights
         sums = block.weighing(weights).sums(terms.T)
-        if self._is_local:
+        if self.as_sufficient() is None:
             weights = weight if weights is None else np.where(weights > 0, weight * weights, 0)
         working = Scatter.of(block.weighing(weights).holding_numbers(table.T))
         return Expansion(Totals(block.tally(missing, bad), sums), working, np.array(at))
 
-    def _first_fault(self, block: Block) -> Fault | None:
+    def first_fault(self, block: Block) -> Fault | None:
         row = int(block.counted(self._sorted_rows(*self._table(block.data))[1]).argmax())
         values = dict(
             zip(
@@ -295,38 +325,40 @@ class Regression(Family):
             )
         )
         column = next((name for name, value in values.items() if np.isinf(value)), self.target)
-        rule = self.family._rule if column == self.target else "finite numbers"
+        rule = self.family.support_text if column == self.target else "finite numbers"
         return Fault(block.position(row), float(values[column]), f"Regression needs {rule}", column)
 
-    def _completed(self, coefficients: np.ndarray, misfit: Any, n: Any, request: Request) -> Values:
+    def _completed(self, coefficients: np.ndarray, misfit: Any, n: Any, options: Options) -> Values:
         values = {"intercept": coefficients[..., 0], "coef": coefficients[..., 1:]}
-        if (name := self._response.dispersion) in request.free:
-            values[name] = self._response.estimate(misfit, n, request)
-        return {name: values[name] for name in request.free}
+        if (name := self._response.dispersion) in options.free:
+            values[name] = self._response.estimate(misfit, n, options)
+        return {name: values[name] for name in options.free}
 
-    def _estimate(self, summary: Expansion, request: Request) -> Values:
+    def estimate(self, summary: Expansion, options: Options) -> Values:
         """One Newton step, which is all the way for a linear model."""
         held = np.broadcast_to(self._coefficients(), summary.at.shape)
         found = (
-            summary.at + summary.step(held, "intercept" in request.free, "coef" in request.free)[0]
+            summary.at + summary.step(held, "intercept" in options.free, "coef" in options.free)[0]
         )
-        if self._is_local:
-            return self._completed(found, summary.mean(MISFIT), summary.n, request)
+        if self.as_sufficient() is None:
+            return Solution(self._completed(found, summary.mean(MISFIT), summary.n, options))
         misfit = summary.misfit(found, True)
         resolved = misfit > 1e-14 * summary.working.cov[..., -1, -1]
-        return self._completed(found, np.where(resolved, misfit, np.nan), summary.n, request)
+        return Solution(
+            self._completed(found, np.where(resolved, misfit, np.nan), summary.n, options)
+        )
 
-    def _runaways(self, following: Regression) -> list[str]:
+    def diverging_parameters(self, following: Regression) -> list[str]:
         before, after = (np.abs(each._coefficients()).max(axis=-1) for each in (self, following))
-        grows = self._is_local and np.any((before > 5) & (after > 1.001 * before))
+        grows = (self.as_sufficient() is None) and np.any((before > 5) & (after > 1.001 * before))
         return ["coef" if self.on else "intercept"] if grows else []
 
-    def _why_no_mle(self, summary: Expansion, request: Request) -> str:
-        matrix = summary.normal_matrix("intercept" in request.free)
+    def why_no_mle(self, summary: Expansion, options: Options) -> str:
+        matrix = summary.normal_matrix("intercept" in options.free)
         names = np.array(self.on, object)
         if (
-            "coef" not in request.free
-            or np.isfinite(summary.whitener("intercept" in request.free, True)).all()
+            "coef" not in options.free
+            or np.isfinite(summary.whitener("intercept" in options.free, True)).all()
         ):
             return "the columns predict the target exactly. Hold the dispersion fixed"
         if (constant := np.diag(matrix) <= 0).any():
@@ -334,27 +366,25 @@ class Regression(Family):
         loadings = np.abs(np.linalg.eigh(correlation_of(matrix))[1][:, 0])
         return f"the columns {names[loadings > 1e-6].tolist()} are collinear. Drop one, or add rows"
 
-    def _no_dispersion(self, summary: Expansion, request: Request) -> str:
+    def _no_dispersion(self, summary: Expansion, options: Options) -> str:
         cause = (
-            self._why_no_mle(summary, request) if summary.n > request.ddof else "ddof is too large"
+            self.why_no_mle(summary, options) if summary.n > options.ddof else "ddof is too large"
         )
         return f"Regression has no estimate of {self._response.dispersion}: {cause}."
 
-    def _mean_logpdf(self, summary: Expansion) -> Any:
-        misfit = summary.misfit(self._coefficients(), not self._is_local)
+    def mean_log_likelihood(self, summary: Expansion) -> Any:
+        misfit = summary.misfit(self._coefficients(), self.as_sufficient() is not None)
         return self._log_density(summary.mean(BASE), misfit)
 
-    def _whitener(self, summary: Expansion, free: tuple[str, ...]) -> np.ndarray:
+    def chart_basis(self, summary: Expansion, free: tuple[str, ...]) -> np.ndarray:
         moves = "intercept" in free, "coef" in free
         rows = np.repeat(moves, [1, len(self.on)])
         scale = np.sqrt(self._response.precision(self._dispersion) * summary.curvature)
         blocks = [summary.whitener(*moves)[..., rows, :] / np.asarray(scale)[..., None, None]]
         return block_diagonal(blocks + [np.eye(1)] * (self._response.dispersion in free))
 
-    def _covariances(self, summary: Expansion, free: tuple[str, ...]) -> Any:
-        root = self._whitener(summary, free)
+    def estimate_covariances(self, summary: Expansion, free: tuple[str, ...]) -> Any:
+        root = self.chart_basis(summary, free)
         if self._response.dispersion in free:
             root[..., -1, -1] = np.sqrt(self._response.unit_variance(self._dispersion))
         return root @ root.swapaxes(-1, -2) / np.asarray(summary.n)[..., None, None]
-
-    _dependence = _covariances

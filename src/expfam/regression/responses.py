@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.request import Request
+from expfam.core.options import Options
 from expfam.families.continuous.gamma import Gamma
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI, Normal
 from expfam.families.discrete.bernoulli import Bernoulli
@@ -52,7 +52,7 @@ class Response(ABC):
     def precision(self, dispersion: Any) -> Any:
         return 1.0
 
-    def estimate(self, misfit: Any, n: Any, request: Request) -> Any:
+    def estimate(self, misfit: Any, n: Any, options: Options) -> Any:
         """The dispersion, from the mean misfit."""
         raise NotImplementedError
 
@@ -70,7 +70,7 @@ class NormalResponse(Response):
         return residual**2 / 2, residual * slope, slope**2
 
     def member(self, mean: Any, dispersion: Any) -> Any:
-        return Normal()._with({"mean": mean, "sd": dispersion})
+        return Normal().with_values({"mean": mean, "sd": dispersion})
 
     def peak(self, dispersion: Any) -> Any:
         return -np.log(dispersion) - LOG_ROOT_TWO_PI
@@ -78,8 +78,8 @@ class NormalResponse(Response):
     def precision(self, dispersion: Any) -> Any:
         return dispersion**-2.0
 
-    def estimate(self, misfit: Any, n: Any, request: Request) -> Any:
-        return np.sqrt(2 * misfit * request.inflation(n))
+    def estimate(self, misfit: Any, n: Any, options: Options) -> Any:
+        return np.sqrt(2 * misfit * options.inflation(n))
 
     def unit_variance(self, dispersion: Any) -> Any:
         return dispersion**2 / 2
@@ -95,7 +95,7 @@ class GammaResponse(Response):
         return kernels.log_shortfall(y, mean), (y - mean) / mean * growth, growth**2
 
     def member(self, mean: Any, dispersion: Any) -> Any:
-        return Gamma()._with({"shape": dispersion, "scale": mean / dispersion})
+        return Gamma().with_values({"shape": dispersion, "scale": mean / dispersion})
 
     def base(self, y: Any) -> Any:
         return -np.log(y)
@@ -106,8 +106,8 @@ class GammaResponse(Response):
     def precision(self, dispersion: Any) -> Any:
         return dispersion
 
-    def estimate(self, misfit: Any, n: Any, request: Request) -> Any:
-        return request.alike(()).solve(kernels.solve_gamma_shape, np.asarray(misfit))
+    def estimate(self, misfit: Any, n: Any, options: Options) -> Any:
+        return options.find_roots(kernels.solve_gamma_shape, np.asarray(misfit))[0]
 
     def unit_variance(self, dispersion: Any) -> Any:
         return dispersion / kernels.digamma_gaps(dispersion)[1]
@@ -122,7 +122,7 @@ class PoissonResponse(Response):
         return kernels.poisson_divergence(y, mean), (y - mean) * growth, mean * growth**2
 
     def member(self, mean: Any, dispersion: Any) -> Any:
-        return Poisson()._with({"rate": mean})
+        return Poisson().with_values({"rate": mean})
 
     def base(self, y: Any) -> Any:
         return kernels.poisson_peak(y)
@@ -146,10 +146,10 @@ class BinomialResponse(Response):
         return misfit, y * up - failures * down, self.trials * up * down
 
     def member(self, mean: Any, dispersion: Any) -> Any:
-        return self.family._with({"p": mean / self.trials})
+        return self.family.with_values({"p": mean / self.trials})
 
     def base(self, y: Any) -> Any:
-        return self.member(y, None)._logpdf(y) if self.trials > 1 else super().base(y)
+        return self.member(y, None).log_density(y) if self.trials > 1 else super().base(y)
 
 
 RESPONSES: dict[type, type[Response]] = {

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from expfam.core.chart import Chart
+from expfam.core.options import Options, Solution
 from expfam.core.reading import Reader
-from expfam.core.request import Request
+from expfam.core.surfaces import local_surface
 from expfam.errors import DataError, NoMLEError, resumable
-from expfam.fitting.iterative import local_surface, walk
-from expfam.fitting.sufficient import batch_fit, opened, single_fit
+from expfam.fitting.iterative import walk
+from expfam.fitting.outcomes import batch_fit, opened, single_fit
+from expfam.fitting.sufficient import gather
 from expfam.regression.expansion import MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded, stacked
@@ -26,31 +28,31 @@ WATCH_FROM = 5  # the step from which each pass also looks for separation
 
 
 class Scoring:
-    def __init__(self, family: Regression, reader: Reader, request: Request) -> None:
-        self.reader, self.request = reader, request
-        self.stats = family._linear_twin()._gather(reader)
-        self.family, self.plain = opened(family, self.stats, request)
-        self.moves = "intercept" in request.free, "coef" in request.free
-        self.limits = request.solver if isinstance(request.solver, Newton) else Newton()
-        assert self.stats._part is not None
-        self.groups = self.stats._part.groups
+    def __init__(self, family: Regression, reader: Reader, options: Options) -> None:
+        self.reader, self.options = reader, options
+        self.stats = gather(family._linear_twin(), reader)
+        self.family, self.plain, self.options = opened(family, self.stats, options)
+        self.moves = "intercept" in options.free, "coef" in options.free
+        self.limits = options.solver if isinstance(options.solver, Newton) else Newton()
+        assert self.stats.part is not None
+        self.groups = self.stats.part.groups
 
     def expand(self, at: np.ndarray, step: Any = None, observed: bool = True) -> Expansion:
         model = self.family._replace(_expanding=(self.groups, at, step), _observed=observed)
-        part = model._gather(self.reader)._part
+        part = gather(model, self.reader).part
         assert part is not None
         summary: Any = part.summary if self.groups else part.summary.take(0)
         return summary
 
     def first(self, less_offset: bool = True) -> np.ndarray:
         """The start; else least squares for a linear model, and a constant mean for the others."""
-        family, plain, start = self.family, self.plain, self.request.start
+        family, plain, start = self.family, self.plain, self.options.start
         held = np.broadcast_to(family._coefficients(), plain.at.shape)
         if start is not None:
-            if start._statistic_name() != family._statistic_name():
+            if start.statistic_name() != family.statistic_name():
                 raise ValueError(f"start must have the columns and the link of {family!r}")
             return np.where(np.isnan(held), start._coefficients(), held)
-        if not family._is_local:
+        if family.as_sufficient() is not None:
             return plain.step(held, *self.moves)[0]
         response, offset = family._response, plain.mean(OFFSET)
         mean = (plain.working.centre[..., -1] + offset) / response.trials
@@ -76,11 +78,11 @@ class Scoring:
             return self.iterate(models)
 
     def iterate(self, models: list[Any]) -> Fit:
-        family, request, limits = self.family, self.request, self.limits
+        family, options, limits = self.family, self.options, self.limits
         at = self.first()
         summary = self.expand(np.nan_to_num(at))
         lost = np.isnan(at).any(axis=-1) | ~np.isfinite(summary.mean(MISFIT))
-        if lost.any() and request.start is None and family.offset is not None:
+        if lost.any() and options.start is None and family.offset is not None:
             at = np.where(lost[..., None], self.first(less_offset=False), at)
             summary = self.expand(np.nan_to_num(at))
             lost = np.isnan(at).any(axis=-1) | ~np.isfinite(summary.mean(MISFIT))
@@ -122,21 +124,20 @@ class Scoring:
             steps += active
         if family._response.has_own_curvature:
             summary = self.expand(np.nan_to_num(at), observed=False)  # for the standard errors
-        request.report(steps, status)
         model = self.settled(np.where(lost[..., None], np.nan, at), summary)
-        values = {name: model._values()[name] for name in request.free}
+        values = {name: model.parameter_values()[name] for name in options.free}
         if self.groups is not None:
-            return batch_fit(family, values, summary, request, self.stats)
+            return batch_fit(family, Solution(values, steps, status), summary, options, self.stats)
         if lost:
             raise self.separation(last_step) if separated else self.refusal(at + np.nan, summary)
-        if model._unfitted():
-            raise NoMLEError(family._no_dispersion(summary, request))
-        if limits is request.solver or request.solver is None:
-            trace = [each._loglik(own) for each, own in models]
-            request.history = Recorded(trace, stacked([each for each, _ in models], request.free))
-            fit = single_fit(model, summary, request)
+        if model.failed_members():
+            raise NoMLEError(family._no_dispersion(summary, options))
+        if limits is options.solver or options.solver is None:
+            trace = [each.log_likelihood(own) for each, own in models]
+            history = Recorded(trace, stacked([each for each, _ in models], options.free))
+            fit = single_fit(model, Solution(values, steps, status, history), summary, options)
             if status == "boundary":
-                fit._has_stderr = False
+                fit.has_stderr = False
                 fit.notes = ("Some rows' means are at the edge of their range.",)
             return fit
         return self.by_solver(model, summary, origin)
@@ -145,7 +146,7 @@ class Scoring:
         """The model with these coefficients, and the dispersion that suits them."""
         misfit = summary.mean(MISFIT)
         misfit = np.where(misfit > self.rounding(summary), misfit, np.nan)
-        return self.family._with(self.family._completed(at, misfit, summary.n, self.request))
+        return self.family.with_values(self.family._completed(at, misfit, summary.n, self.options))
 
     @staticmethod
     def one_way(summary: Expansion, slack: Any) -> Any:
@@ -171,7 +172,7 @@ class Scoring:
         if self.plain.overflowed:
             return DataError("The data are too large or too small for float64. Change their units.")
         if np.isnan(at).any():
-            cause = self.family._why_no_mle(summary or self.plain, self.request)
+            cause = self.family.why_no_mle(summary or self.plain, self.options)
             return NoMLEError(f"Regression has no maximum-likelihood estimate of coef: {cause}.")
         return ValueError(
             f"At the start, the {self.family.link} link gives means that {self.family.family!r} "
@@ -179,19 +180,21 @@ class Scoring:
         )
 
     def by_solver(self, best: Regression, summary: Expansion, origin: np.ndarray) -> Fit:
-        request = self.request
-        request.steps = request.status = None
+        options = self.options
         first = self.expand(origin)
         model = self.settled(origin, first)
-        if request.start is not None:
-            model = model._with({name: request.start._values()[name] for name in request.free})
+        if options.start is not None:
+            model = model.with_values(
+                {name: options.start.parameter_values()[name] for name in options.free}
+            )
 
         def summarise(model: Regression) -> Expansion:
             return self.expand(model._coefficients(), observed=False)
 
-        chart = Chart(model, request.free, first)
+        chart = Chart(model, options.free, first)
         objective = local_surface(chart, summarise)
         return single_fit(
-            *walk(chart, objective, request.solver, request, summarise, best._loglik(summary)),
-            request,
+            model,
+            *walk(chart, objective, options.solver, summarise, best.log_likelihood(summary)),
+            options,
         )

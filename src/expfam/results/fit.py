@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from expfam._types import Values
 from expfam.core.domains import correlation_of
-from expfam.core.model import Model, Values, frozen
-from expfam.core.reading import Reader
+from expfam.core.model import Model
+from expfam.core.options import History
+from expfam.core.parameters import frozen
 from expfam.core.stats import whole_if_possible
 from expfam.data.blas import blas_for
 from expfam.data.labels import plain
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import DataError
 from expfam.results import profiles, report
-from expfam.results.history import History
 
 FAILURES = ("no_mle", "bad_data", "no_data")
 
@@ -56,25 +57,25 @@ class Fit:
         self.n_iter = n_iter
         self.collapsed = collapsed
         self.notes, self._n_params = notes, n_params
-        self._summary, self._free, self._outcome = summary, free, status
-        self._has_stderr, self._is_maximum, self._history = has_stderr, is_maximum, history
+        self.statistics, self.free, self._outcome = summary, free, status
+        self.has_stderr, self.is_maximum, self._history = has_stderr, is_maximum, history
 
     @property
-    def _batch(self) -> tuple[int, ...]:
-        return np.shape(self._summary.n)
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.statistics.n)
 
-    def _blas(self) -> AbstractContextManager[None]:
+    def blas_limit(self) -> AbstractContextManager[None]:
         """The context for work on the information matrix."""
         return blas_for(self.n_params)
 
     @property
     def params(self) -> Values:
         """Every parameter by name, the fixed ones too."""
-        return self._presented(self._flat_params)
+        return self._presented(self.flat_params)
 
     @property
-    def _flat_params(self) -> Values:
-        return {name: _plain(value) for name, value in self.model._values().items()}
+    def flat_params(self) -> Values:
+        return {name: _plain(value) for name, value in self.model.parameter_values().items()}
 
     def _presented(self, values: Values) -> Values:
         return {name: self._as_given(name, value) for name, value in values.items()}
@@ -82,65 +83,65 @@ class Fit:
     def _as_given(self, name: str, value: Any) -> Any:
         """A parameter, or its errors, as users give it and with the data's coordinates."""
         model = self.model
-        if model._axes is None:
-            return model._presented(name, value)
-        return model._axes.labelled(value, model._axis_labels(name))
+        if model.declared_axes is None:
+            return model.as_users_give_it(name, value)
+        return model.declared_axes.labelled(value, model.parameter_labels(name))
 
     def _over_batch(self, figure: Any) -> Any:
-        axes = self.model._axes
+        axes = self.model.declared_axes
         return figure if axes is None else axes.labelled(figure)
 
     @property
     def groups(self) -> np.ndarray | None:
         """The sorted keys of a fit with `by=`."""
-        return None if self.model._groups is None else self.model._groups.labels
+        return None if self.model.batch_groups is None else self.model.batch_groups.labels
 
     @property
     def n(self) -> Any:
         """The total weight of the rows that were used."""
-        return self._over_batch(whole_if_possible(self._summary.n))
+        return self._over_batch(whole_if_possible(self.statistics.n))
 
     @property
     def n_missing(self) -> Any:
         """The count of missing entries."""
-        return self._over_batch(whole_if_possible(self._summary.n_missing.astype(np.int64)))
+        return self._over_batch(whole_if_possible(self.statistics.n_missing.astype(np.int64)))
 
     @property
     def n_params(self) -> int:
         """How many free numbers were estimated, for each group."""
         counted = self._n_params
-        return int(self.model._count_parameters(self._free) if counted is None else counted)
+        return int(self.model.count_parameters(self.free) if counted is None else counted)
 
     @cached_property
-    def _boundary(self) -> Values:
+    def at_limit(self) -> Values:
         """For each free parameter, which of its entries are at a limit."""
         model: Model = self.model
-        values = model._values()
+        values = model.parameter_values()
         return {
-            name: np.asarray(model._domains[name].on_boundary(values[name])) for name in self._free
+            name: np.asarray(model.domains[name].on_boundary(values[name])) for name in self.free
         }
 
     @cached_property
     def status(self) -> Any:
         """One of "converged", "boundary", "max_iter", "diverged", "stalled" and FAILURES."""
         status = np.array("converged" if self._outcome is None else self._outcome, "U9")
-        for entries in self._boundary.values():
-            at_limit = entries.reshape(*self._batch, -1).any(axis=-1)
+        for entries in self.at_limit.values():
+            at_limit = entries.reshape(*self.batch_shape, -1).any(axis=-1)
             status[at_limit & (status == "converged")] = "boundary"
-        return self._over_batch(frozen(status)) if self._batch else str(status)
+        return self._over_batch(frozen(status)) if self.batch_shape else str(status)
 
     @cached_property
-    def _failed(self) -> Any:
+    def failed(self) -> Any:
         return np.isin(self._outcome, FAILURES) if self._outcome is not None else np.False_
 
     @cached_property
     def loglik(self) -> Any:
         """The total log-likelihood, with the base measure."""
-        with np.errstate(all="ignore"), self.model._blas():
-            total = self.model._loglik(self._summary)
+        with np.errstate(all="ignore"), self.model.blas_limit():
+            total = self.model.log_likelihood(self.statistics)
         if total is None:
             return None
-        return self._over_batch(_plain(np.where(self._failed, np.nan, total)))
+        return self._over_batch(_plain(np.where(self.failed, np.nan, total)))
 
     @property
     def aic(self) -> Any:
@@ -153,44 +154,44 @@ class Fit:
         if self.loglik is None:
             return None
         with np.errstate(all="ignore"):
-            bic = self.n_params * np.log(self._summary.n) - 2 * np.asarray(self.loglik)
+            bic = self.n_params * np.log(self.statistics.n) - 2 * np.asarray(self.loglik)
         return self._over_batch(_plain(bic))
 
     @cached_property
     def trace(self) -> np.ndarray | None:
         """The log-likelihood at the start and after each iteration. None for a batch."""
-        with np.errstate(all="ignore"), self.model._blas():
+        with np.errstate(all="ignore"), self.model.blas_limit():
             return frozen(self._history.trace()) if self._history else None
 
     @cached_property
     def path(self) -> Values | None:
         """The free parameters by name, at the same moments as `trace`."""
-        with np.errstate(all="ignore"), self.model._blas():
+        with np.errstate(all="ignore"), self.model.blas_limit():
             path = self._history.path() if self._history else None
         return path and {name: frozen(values) for name, values in path.items()}
 
     @cached_property
-    def _errors(self) -> Values:
+    def flat_stderr(self) -> Values:
         """The standard errors that exist, with NaN for any entry that has none."""
-        if not self._has_stderr:
+        if not self.has_stderr:
             return {}
-        with np.errstate(all="ignore"), self._blas():
-            found = self.model._stderr(self._summary, self._free)
+        with np.errstate(all="ignore"), self.blas_limit():
+            found = self.model.standard_errors(self.statistics, self.free)
         errors = {}
-        for name in (name for name in self._free if name in found):
-            at_limit = self._boundary[name]
+        for name in (name for name in self.free if name in found):
+            at_limit = self.at_limit[name]
             failed = np.reshape(
-                self._failed, self._batch + (1,) * (at_limit.ndim - len(self._batch))
+                self.failed, self.batch_shape + (1,) * (at_limit.ndim - len(self.batch_shape))
             )
             error = np.where(at_limit | failed | ~np.isfinite(found[name]), np.nan, found[name])
-            if self._batch or not np.isnan(error).all():
+            if self.batch_shape or not np.isnan(error).all():
                 errors[name] = _plain(error)
         return errors
 
     @property
     def stderr(self) -> Values:
         """Standard errors by name: None for a parameter that is fixed or has none."""
-        return self._presented({name: self._errors.get(name) for name in self.model._domains})
+        return self._presented({name: self.flat_stderr.get(name) for name in self.model.domains})
 
     def with_stderr(self, data: Any, **options: Any) -> Fit:
         """This fit with the standard errors that need another pass over its data and weights."""
@@ -198,37 +199,39 @@ class Fit:
 
     def _with_summary(self, summary: Any) -> Fit:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _summary=summary, _has_stderr=True)
-        for name in ("_errors", "cov"):
+        vars(twin).update(vars(self), statistics=summary, has_stderr=True)
+        for name in ("flat_stderr", "cov"):
             vars(twin).pop(name, None)
         return twin
 
     @property
     def cov_labels(self) -> list[str]:
         """What each row and column of `cov` stands for."""
-        values = self.model._values()
+        values = self.model.parameter_values()
         return [
-            label for name in self._errors for label in self.model._entry_labels(name, values[name])
+            label
+            for name in self.flat_stderr
+            for label in self.model.entry_labels(name, values[name])
         ]
 
     @cached_property
     def cov(self) -> np.ndarray | None:
         """The covariance of the entries of those parameters that have standard errors."""
-        if not self._errors:
+        if not self.flat_stderr:
             return None
-        sizes = self.model._count_entries(self._free)
+        sizes = self.model.count_entries(self.free)
         require_memory(
-            8 * prod(self._batch) * sum(sizes) ** 2,
+            8 * prod(self.batch_shape) * sum(sizes) ** 2,
             MAX_MEMORY,
             f"The covariance of {sum(sizes)} parameters",
             "Use stderr, or the cov of one group.",
         )
         errors = np.concatenate(
-            [np.reshape(e, (*self._batch, -1)) for e in self._errors.values()], -1
+            [np.reshape(e, (*self.batch_shape, -1)) for e in self.flat_stderr.values()], -1
         )
-        kept = np.flatnonzero(np.repeat([name in self._errors for name in self._free], sizes))
-        with np.errstate(all="ignore"), self._blas():
-            dependence = self.model._dependence(self._summary, self._free)
+        kept = np.flatnonzero(np.repeat([name in self.flat_stderr for name in self.free], sizes))
+        with np.errstate(all="ignore"), self.blas_limit():
+            dependence = self.model.estimate_dependence(self.statistics, self.free)
             correlation = np.eye(len(kept))
             if dependence is not None:
                 correlation = correlation_of(dependence[..., kept[:, None], kept])
@@ -238,16 +241,16 @@ class Fit:
         """(low, high) by name: Wald intervals, on a scale that keeps them inside the range."""
         return {
             name: ends and tuple(self._as_given(name, end) for end in ends)
-            for name, ends in self._intervals(level).items()
+            for name, ends in self.flat_intervals(level).items()
         }
 
-    def _intervals(self, level: float) -> dict[str, tuple[Any, Any] | None]:
+    def flat_intervals(self, level: float) -> dict[str, tuple[Any, Any] | None]:
         _check_level(level)
-        width, values = -special.ndtri((1 - level) / 2), self.model._values()
+        width, values = -special.ndtri((1 - level) / 2), self.model.parameter_values()
         intervals: dict[str, tuple[Any, Any] | None] = dict.fromkeys(values)
         with np.errstate(all="ignore"):
-            for name, error in self._errors.items():
-                low, high = self.model._domains[name].interval(values[name], width * error)
+            for name, error in self.flat_stderr.items():
+                low, high = self.model.domains[name].interval(values[name], width * error)
                 intervals[name] = _plain(low), _plain(high)
         return intervals
 
@@ -261,29 +264,29 @@ class Fit:
         _check_level(level)
         profiles.require_single(self, "profile_confint")
         profiles.require_maximum(self, "profile_confint")
-        with self._blas():
+        with self.blas_limit():
             summarise = self._reading(data, options) if profiles.is_local(self) else None
             return profiles.profile_intervals(self, level, names, summarise)
 
     def _reading(self, data: Any, options: Values) -> Callable[[Any], Any]:
         """A pass over the fit's own data, at any model."""
         if data is None:
-            raise ValueError(f"{type(self.model).__name__} needs the data again: pass data=")
-        reader = Reader(self.model, data, **options)
+            raise ValueError(f"{self.model.model_name} needs the data again: pass data=")
+        reader = self.model.open_rows(data, **options)
         with np.errstate(all="ignore"):
-            loglik = self.model._loglik(self.model._summary_at(reader))
+            loglik = self.model.log_likelihood(self.model.summarise_all(reader))
         if not np.isclose(loglik, self.loglik, rtol=1e-7, atol=1e-7 * self.n):
             raise DataError(
                 "These are not the data that were fitted: pass the same weights and lengths too"
             )
-        return lambda model: model._summary_at(reader)
+        return lambda model: model.summarise_all(reader)
 
     def loglik_grid(self, **axes: Any) -> np.ndarray:
         """The log-likelihood over the values of one or two parameters, with an axis for each.
 
         The others stay at their estimates. It is -inf outside a parameter's range.
         """
-        with self.model._blas():
+        with self.model.blas_limit():
             return profiles.loglik_grid(self, axes)
 
     def __getitem__(self, key: Any) -> Fit:
@@ -291,25 +294,29 @@ class Fit:
 
         A cell of a DataArray is also picked by a dict of its labels, as in `fit[{"lat": 10}]`.
         """
-        if not self._batch:
+        if not self.batch_shape:
             raise TypeError(
                 "Only a fit with by= or axis= has groups. Parameters are in fit.params."
             )
-        groups = self.model._groups
+        groups = self.model.batch_groups
         if isinstance(key, dict):
-            key = self.model._batch_axes.cell_of(key)
+            key = self.model.batch_axes.cell_of(key)
         elif groups is not None:
             key = tuple(map(plain, key)) if isinstance(key, tuple) else plain(key)
             if key not in groups.index:
                 raise KeyError(f"There is no group {key!r}")
             key = groups.index[key]
-        key = np.arange(prod(self._batch)).reshape(self._batch)[key] if groups is None else key
-        index = np.unravel_index(key, self._batch)
+        key = (
+            np.arange(prod(self.batch_shape)).reshape(self.batch_shape)[key]
+            if groups is None
+            else key
+        )
+        index = np.unravel_index(key, self.batch_shape)
         n_iter = self.n_iter[index]
         return Fit(
-            self.model._index(index), self._summary.take(*index), self._free, self.method,
+            self.model.members_at(index), self.statistics.take(*index), self.free, self.method,
             n_iter if np.ndim(n_iter) else int(n_iter), self._outcome[index],
-            has_stderr=self._has_stderr, is_maximum=self._is_maximum, notes=self.notes,
+            has_stderr=self.has_stderr, is_maximum=self.is_maximum, notes=self.notes,
         )  # fmt: skip
 
     def summary(self, level: float = 0.95) -> str:

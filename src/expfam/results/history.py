@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.chart import Chart
-from expfam.core.model import Model, Values
+from expfam.core.model import Model
 from expfam.solvers.base import Minimum
 
 
-class History(Protocol):
-    def trace(self) -> np.ndarray: ...
-
-    def path(self) -> Values | None: ...
-
-
 def stacked(models: Sequence[Model], free: tuple[str, ...]) -> Values:
-    values = [model._values() for model in models]
+    values = [model.parameter_values() for model in models]
     return {name: np.array([each[name] for each in values]) for name in free}
 
 
@@ -70,7 +65,9 @@ class Replay:
     free: tuple[str, ...]
 
     def trace(self) -> np.ndarray:
-        return np.array([self.solve(cap)._loglik(self.summary) for cap in range(self.steps + 1)])
+        return np.array(
+            [self.solve(cap).log_likelihood(self.summary) for cap in range(self.steps + 1)]
+        )
 
     def path(self) -> Values:
         return stacked([self.solve(cap) for cap in range(self.steps + 1)], self.free)

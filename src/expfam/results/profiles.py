@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from expfam._types import Values
 from expfam.core.chart import Chart
-from expfam.core.model import Values, listed
-from expfam.core.request import Request
+from expfam.core.options import Options
+from expfam.core.parameters import listed
+from expfam.core.protocols import solve
+from expfam.core.surfaces import local_surface, objective_of
 from expfam.data.columns import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import NoMLEError
-from expfam.fitting.iterative import local_surface, objective_of
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.objective import Objective
 
@@ -27,19 +29,19 @@ STIFFNESS = 30  # of the spring that holds a profiled entry, against the likelih
 
 
 def require_single(fit: Fit, purpose: str) -> None:
-    if fit._batch:
+    if fit.batch_shape:
         raise ValueError(f"{purpose} needs one fit, not a batch. Pick a group by fit[key].")
 
 
 def is_local(fit: Fit) -> bool:
-    return bool(fit.model._is_local or fit.method == "em")
+    return bool((fit.model.as_sufficient() is None) or fit.method == "em")
 
 
 def require_maximum(fit: Fit, purpose: str) -> None:
     if fit.collapsed:
         raise ValueError(f"{purpose} cannot use a collapsed fit: its likelihood rests on a floor")
     short = np.isin(fit.status, ("max_iter", "diverged", "stalled")).any()
-    if short or not fit._is_maximum or fit.loglik is None:
+    if short or not fit.is_maximum or fit.loglik is None:
         raise ValueError(
             f"{purpose} needs a converged fit by maximum likelihood, with no ddof or penalty"
         )
@@ -48,10 +50,10 @@ def require_maximum(fit: Fit, purpose: str) -> None:
 @np.errstate(all="ignore")
 def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
     require_single(fit, "loglik_grid")
-    model, summary = fit.model, fit._summary
+    model, summary = fit.model, fit.statistics
     if is_local(fit):
         raise ValueError(f"The likelihood of {model!r} needs the data: sum logpdf(data) instead")
-    shapes = {name: np.shape(value) for name, value in model._values().items()}
+    shapes = {name: np.shape(value) for name, value in model.parameter_values().items()}
     scalars = [name for name, shape in shapes.items() if prod(shape) == 1]
     if not 1 <= len(axes) <= 2 or not set(axes) <= set(scalars):
         raise ValueError(f"loglik_grid takes one or two of {scalars}, not {list(axes)}")
@@ -69,10 +71,10 @@ def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
             name: line[at].reshape(-1, *shapes[name])
             for name, line, at in zip(axes, lines, places, strict=True)
         }
-        inside = np.all([model._domains[name].contains(v) for name, v in values.items()], axis=0)
+        inside = np.all([model.domains[name].contains(v) for name, v in values.items()], axis=0)
         if inside.any():
-            members = model._with({name: value[inside] for name, value in values.items()})
-            found = members._loglik(flat.take(np.zeros(inside.sum(), np.intp)))
+            members = model.with_values({name: value[inside] for name, value in values.items()})
+            found = members.log_likelihood(flat.take(np.zeros(inside.sum(), np.intp)))
             grid[cells[inside]] = np.where(np.isnan(found), -np.inf, found)
     return grid.reshape(shape)
 
@@ -81,11 +83,11 @@ def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
 def profile_intervals(
     fit: Fit, level: float, names: tuple[str, ...], summarise: Callable[[Any], Any] | None
 ) -> dict[str, tuple[Any, Any]]:
-    if unknown := [name for name in names if name not in fit._free]:
-        raise ValueError(f"Only {listed(fit._free)} can be profiled, not {listed(unknown)}")
+    if unknown := [name for name in names if name not in fit.free]:
+        raise ValueError(f"Only {listed(fit.free)} can be profiled, not {listed(unknown)}")
     reach, intervals = -special.ndtri((1 - level) / 2), {}
-    for name in names or fit._free:
-        if summarise is None and not fit.model._domains[name].ndim:
+    for name in names or fit.free:
+        if summarise is None and not fit.model.domains[name].ndim:
             intervals[name] = _by_refitting(fit, name, reach)
         else:
             intervals[name] = _by_springs(fit, name, reach, summarise)
@@ -109,20 +111,24 @@ def _crossing(distance: Callable[[float], float], reach: float, first: float) ->
 
 
 def _by_refitting(fit: Fit, name: str, reach: float) -> tuple[float, float]:
-    model, summary = fit.model, fit._summary
-    domain, estimate, unit = model._domains[name], model._values()[name], model._unit(name)
-    others = tuple(other for other in fit._free if other != name)
-    blank = model._with(dict.fromkeys(others))
+    model, summary = fit.model, fit.statistics
+    domain, estimate, unit = (
+        model.domains[name],
+        model.parameter_values()[name],
+        model.step_unit(name),
+    )
+    others = tuple(other for other in fit.free if other != name)
+    blank = model.with_values(dict.fromkeys(others))
 
     def distance(value: Any) -> float:
         if not domain.contains(value):
             return np.inf
-        held = blank._with({name: value})
+        held = blank.with_values({name: value})
         try:
-            held = held._with(Request(others, start=model).estimate(held, summary))
+            held = held.with_values(solve(held, summary, Options(others, start=model)).values)
         except NoMLEError:
             return np.inf
-        deviance = 2 * (fit.loglik - held._loglik(summary))
+        deviance = 2 * (fit.loglik - held.log_likelihood(summary))
         return float(np.sqrt(max(deviance, 0))) if np.isfinite(deviance) else np.inf
 
     origin = estimate
@@ -141,7 +147,9 @@ def _by_refitting(fit: Fit, name: str, reach: float) -> tuple[float, float]:
             np.isfinite(step)
             and distance(domain.moved(origin, step * (1 - 1e-6), unit)) < 0.9 * reach
         ):
-            end = end if name in model._edges else domain.moved(origin, sign * np.inf, unit)
+            end = (
+                end if name in model.support_bounds() else domain.moved(origin, sign * np.inf, unit)
+            )
         ends.append(float(end))
     return domain.ordered(estimate, *ends)
 
@@ -150,13 +158,15 @@ def _by_springs(
     fit: Fit, name: str, reach: float, summarise: Callable[[Any], Any] | None
 ) -> tuple[Any, Any]:
     """A spring pulls one entry aside. However far it yields, the others are then at their best."""
-    model, n = fit.model, float(fit._summary.n)
-    smooth = tuple(other for other in fit._free if other not in model._edges)
-    chart = Chart(model, smooth, fit._summary)
+    model, n = fit.model, float(fit.statistics.n)
+    smooth = tuple(other for other in fit.free if other not in model.support_bounds())
+    chart = Chart(model, smooth, fit.statistics)
     mean = (
-        objective_of(chart, fit._summary) if summarise is None else local_surface(chart, summarise)
+        objective_of(chart, fit.statistics)
+        if summarise is None
+        else local_surface(chart, summarise)
     )
-    zero, estimate = np.zeros(chart.size), model._values()[name]
+    zero, estimate = np.zeros(chart.size), model.parameter_values()[name]
     lowest = mean.evaluate(zero)[0]
     sizes, axes = np.linalg.eigh(mean.hessian(zero) * n)
     basis = axes / np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1]))

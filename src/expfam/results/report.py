@@ -72,11 +72,11 @@ def omitted(count: int) -> list[str]:
 
 def key_columns(fit: Fit) -> list[tuple[str, Any]]:
     """The columns that say which group a row is."""
-    groups, batch = fit.model._groups, fit._batch
+    groups, batch = fit.model.batch_groups, fit.batch_shape
     if groups is not None:
         return list(zip(groups.titles, groups.keys, strict=True))
     places = np.indices(batch).reshape(len(batch), prod(batch))
-    if (axes := fit.model._axes) is not None and axes.named:
+    if (axes := fit.model.declared_axes) is not None and axes.named:
         pairs = zip(axes.each, places, strict=True)
         return [(str(a.name), at if a.labels is None else a.labels[at]) for a, at in pairs]
     return [("index" if len(batch) == 1 else f"index_{a}", at) for a, at in enumerate(places)]
@@ -84,7 +84,7 @@ def key_columns(fit: Fit) -> list[tuple[str, Any]]:
 
 def _entries(fit: Fit, values: dict[str, Any], suffix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
-        labels = fit.model._entry_labels(name, value)
+        labels = fit.model.entry_labels(name, value)
         columns = np.reshape(value, (-1, len(labels))).T
         yield from zip((label + suffix for label in labels), columns, strict=True)
 
@@ -92,8 +92,8 @@ def _entries(fit: Fit, values: dict[str, Any], suffix: str = "") -> Iterator[tup
 def to_frame(fit: Fit, backend: str | None) -> Any:
     figures = ("loglik", "aic", "bic", "n", "n_missing", "status")
     columns = [
-        *_entries(fit, fit._flat_params),
-        *_entries(fit, fit._errors, "_stderr"),
+        *_entries(fit, fit.flat_params),
+        *_entries(fit, fit.flat_stderr, "_stderr"),
         *((name, np.ravel(getattr(fit, name))) for name in figures),
     ]
     return make_frame(key_columns(fit), columns, backend)
@@ -109,8 +109,8 @@ def _label_sets(model: Model) -> Iterator[Sequence[Hashable]]:
     parts = getattr(model, "components", [])[:1] or getattr(model, "parts", [])
     for part in parts.values() if isinstance(parts, dict) else parts:
         yield from _label_sets(part)
-    if model._groups is not None:
-        yield from (key.tolist() for key in model._groups.keys if key.dtype.kind in "OU")
+    if model.batch_groups is not None:
+        yield from (key.tolist() for key in model.batch_groups.keys if key.dtype.kind in "OU")
 
 
 def _notes(fit: Fit) -> list[str]:
@@ -133,23 +133,23 @@ def _notes(fit: Fit) -> list[str]:
 
 def summary(fit: Fit, level: float, most: int | None = None) -> Report:
     """`most` is how many lines of the table to show."""
-    title = f"{type(fit.model).__name__} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
-    if fit._batch:
+    title = f"{fit.model.model_name} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
+    if fit.batch_shape:
         return _batch_summary(fit, title, most or MAX_GROUPS)
     return _one_summary(fit, title, level, most or MAX_LINES)
 
 
 def _one_summary(fit: Fit, title: str, level: float, most: int) -> Report:
-    rows, limits, intervals, total = [], [], fit._intervals(level), 0
-    for name, value in fit._flat_params.items():
-        labels = fit.model._entry_labels(name, value)
-        at_limit = np.reshape(fit._boundary.get(name, [False] * len(labels)), -1)
+    rows, limits, intervals, total = [], [], fit.flat_intervals(level), 0
+    for name, value in fit.flat_params.items():
+        labels = fit.model.entry_labels(name, value)
+        at_limit = np.reshape(fit.at_limit.get(name, [False] * len(labels)), -1)
         limits += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
-        parts = (value, fit._errors.get(name), *(intervals[name] or (None, None)))
+        parts = (value, fit.flat_stderr.get(name), *(intervals[name] or (None, None)))
         total += len(labels)
         for i, label in enumerate(labels[:most]):
             row = [None if part is None else float(np.ravel(part)[i]) for part in parts]
-            note = "fixed" if name not in fit._free else "boundary" if at_limit[i] else row[1]
+            note = "fixed" if name not in fit.free else "boundary" if at_limit[i] else row[1]
             rows.append([label, row[0], note, *row[2:]])
     header = ["", "estimate", "std. error", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"]
     status = str(fit.status)
@@ -169,7 +169,7 @@ def _batch_summary(fit: Fit, title: str, most: int) -> Report:
     counts = ", ".join(f"{count} {what}" for what, count in Counter(status.tolist()).items())
     columns = [
         *key_columns(fit),
-        *list(_entries(fit, fit._flat_params))[:MAX_COLUMNS],
+        *list(_entries(fit, fit.flat_params))[:MAX_COLUMNS],
         ("n", np.ravel(fit.n)),
         ("status", status),
     ]

@@ -8,13 +8,15 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import BELOW_ONE, OPEN_UNIT, SMALLEST
+from expfam.families.bisection import inverted
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate, inverted
 from expfam.families.vector.dirichlet import Dirichlet
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
@@ -22,21 +24,20 @@ from expfam.summaries.gaps import Gap, Gaps
 _DIRICHLET = Dirichlet()
 
 
-class Beta(Univariate, ExponentialFamily):
+class Beta(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     """x^(a - 1) (1 - x)^(b - 1) / B(a, b) for 0 < x < 1, with T = (log x, log(1 - x))."""
 
     a = Positive()
     b = Positive()
-    _support = OPEN_UNIT
+    limits = OPEN_UNIT
     _natural_size = 2
-    _has_own_moments = True
 
     def __init__(self, *, a: Any = None, b: Any = None) -> None:
         super().__init__(a=a, b=b)
 
     def _of_pairs(self) -> Dirichlet:
         """The distribution of (x, 1 - x)."""
-        return _DIRICHLET._with({"alpha": vector(self.a, self.b)})
+        return _DIRICHLET.with_values({"alpha": vector(self.a, self.b)})
 
     @staticmethod
     def _named(alpha: np.ndarray) -> Values:
@@ -44,7 +45,7 @@ class Beta(Univariate, ExponentialFamily):
 
     # Distribution
 
-    def _logpdf(self, x: Any, complement: Any = None) -> Any:
+    def log_density(self, x: Any, complement: Any = None) -> Any:
         a, b = self.a, self.b
         complement = 1 - x if complement is None else complement
         peak = kernels.gamma_peak(a) + kernels.gamma_peak(b) - kernels.gamma_peak(a + b)
@@ -57,7 +58,7 @@ class Beta(Univariate, ExponentialFamily):
         far, x = q < 1e-20, super()._ppf(np.maximum(q, 1e-20))  # SciPy's is wrong below that
         return inverted(self._cdf, self._sf, q, np.where(far, 0, x), x) if np.any(far) else x
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return np.clip(rng.beta(self.a, self.b, size), SMALLEST, BELOW_ONE)
 
     def _mean(self) -> Any:
@@ -71,21 +72,24 @@ class Beta(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.LOG_BOTH, block, self._support)
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.LOG_BOTH, block, self.limits)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
         mean, complement = summary.centre, -summary.mean_less(1)
         if self.a is not None:
             target = summary.extra + np.log1p(mean / complement)
-            return {"b": request.solve(kernels.solve_beta_shape, target, self.a)}
+            b, steps = options.find_roots(kernels.solve_beta_shape, target, self.a)
+            return Solution({"b": b}, steps)
         if self.b is not None:
             target = summary.gap + np.log1p(complement / mean)
-            return {"a": request.solve(kernels.solve_beta_shape, target, self.b)}
+            a, steps = options.find_roots(kernels.solve_beta_shape, target, self.b)
+            return Solution({"a": a}, steps)
         means, gaps = vector(mean, complement), vector(summary.gap, summary.extra)
-        return self._named(request.solve(kernels.solve_dirichlet, means, gaps, event_ndim=1))
+        alpha, steps = options.find_roots(kernels.solve_dirichlet, means, gaps, event_ndim=1)
+        return Solution(self._named(alpha), steps)
 
-    def _match_moments(self, summary: Gaps, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         mean, complement = spread.centre, -spread.mean_less(1)
         if self.a is not None:
             total = self.a / mean
@@ -95,11 +99,11 @@ class Beta(Univariate, ExponentialFamily):
             total = (mean / spread.gap) * (complement / spread.gap) - 1
         return {"a": total * mean, "b": total * complement}
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         spread = (self.a - 1) * summary.gap + (self.b - 1) * summary.extra
-        return self._logpdf(summary.centre, -summary.mean_less(1)) - spread
+        return self.log_density(summary.centre, -summary.mean_less(1)) - spread
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         means = summary.centre, -summary.mean_less(1)
         return term(Loss.DIRICHLET, 2, self.a, self.b, means, summary.gap, summary.extra)
 
@@ -110,8 +114,8 @@ class Beta(Univariate, ExponentialFamily):
         information = (held / (own + held) + kernels.digamma_drops(own, held)[1]) / own
         return dict.fromkeys(free, information**-0.5)
 
-    def _dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
-        return self._of_pairs()._dependence(summary, free) if len(free) == 2 else None
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
+        return self._of_pairs().estimate_dependence(summary, free) if len(free) == 2 else None
 
     # Natural parameters
 

@@ -7,33 +7,33 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.support import NON_NEGATIVE
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Exponential(Univariate, ExponentialFamily):
+class Exponential(ClosedFormFamily, ExponentialFamily):
     """exp(-x / scale) / scale for x >= 0, with T = x."""
 
     scale = Positive()
-    _support = NON_NEGATIVE
-    _no_mle = "every value is 0, so the likelihood grows as the scale shrinks. Use PointMass"
+    limits = NON_NEGATIVE
+    no_mle_reason = "every value is 0, so the likelihood grows as the scale shrinks. Use PointMass"
 
     def __init__(self, *, scale: Any = None) -> None:
         super().__init__(scale=scale)
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return -x / self.scale - np.log(self.scale)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.exponential(self.scale, size)
 
     def _mean(self) -> Any:
@@ -47,16 +47,16 @@ class Exponential(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.SQUARE, block, self._support)
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.SQUARE, block, self.limits)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
-        return {"scale": summary.centre}
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
+        return Solution({"scale": summary.centre})
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
-        return self._logpdf(summary.centre)
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
+        return self.log_density(summary.centre)
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         return term(Loss.LOG_LINEAR, 1, summary.centre / self.scale, 1, -1)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:

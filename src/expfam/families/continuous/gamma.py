@@ -8,34 +8,34 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import POSITIVE, SMALLEST
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.gamma_tails import gamma_quantile, gamma_tail
 from expfam.families.natural import ExponentialFamily, symmetric, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
-from expfam.solvers.roots import Roots
+from expfam.solvers.roots import find_roots
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Gamma(Univariate, ExponentialFamily):
+class Gamma(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     """x^(shape - 1) exp(-x / scale) / (Γ(shape) scale^shape) for x > 0, with T = (log x, x)."""
 
     shape = Positive()
     scale = Positive()
-    _support = POSITIVE
+    limits = POSITIVE
     _natural_size = 2
-    _has_own_moments = True
 
     def __init__(self, *, shape: Any = None, scale: Any = None) -> None:
         super().__init__(shape=shape, scale=scale)
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         shortfall = kernels.log_shortfall(x, self._mean())
         return kernels.gamma_peak(self.shape) - self.shape * shortfall - np.log(x)
 
@@ -48,7 +48,7 @@ class Gamma(Univariate, ExponentialFamily):
     def _ppf(self, q: Any) -> Any:
         return gamma_quantile(self.shape, q, upper=False) * self.scale
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         # A small shape can underflow to 0, which is outside the support.
         return np.maximum(rng.gamma(self.shape, self.scale, size), SMALLEST)
 
@@ -63,18 +63,20 @@ class Gamma(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.LOG, block, self._support)
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.LOG, block, self.limits)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
-        shape = self.shape
-        if self.scale is not None:
-            shape = request.solve(kernels.solve_digamma, summary.centre / self.scale, summary.gap)
-        elif shape is None:
-            shape = request.solve(kernels.solve_gamma_shape, summary.gap)
-        return {"shape": shape, "scale": summary.centre / shape}
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
+        if self.shape is not None:
+            return Solution({"scale": summary.centre / self.shape})
+        if self.scale is None:
+            shape, steps = options.find_roots(kernels.solve_gamma_shape, summary.gap)
+        else:
+            ratio = summary.centre / self.scale
+            shape, steps = options.find_roots(kernels.solve_digamma, ratio, summary.gap)
+        return Solution({"shape": shape, "scale": summary.centre / shape}, steps)
 
-    def _match_moments(self, summary: Gaps, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         shape = self.shape
         if shape is None:
             shape = (
@@ -84,10 +86,10 @@ class Gamma(Univariate, ExponentialFamily):
             )
         return {"shape": shape, "scale": spread.centre / shape}
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
-        return self._logpdf(summary.centre) - (self.shape - 1) * summary.gap
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
+        return self.log_density(summary.centre) - (self.shape - 1) * summary.gap
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         return self._loss(summary, 1)
 
     def _loss(self, summary: Gaps, power: int) -> list[Term]:
@@ -104,7 +106,7 @@ class Gamma(Univariate, ExponentialFamily):
             "scale": self.scale * np.sqrt((1 + slope) / (shape * slope)),
         }
 
-    def _dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
         return symmetric(1, -1, 1 + kernels.digamma_gaps(self.shape)[1]) if len(free) == 2 else None
 
     # Natural parameters
@@ -128,7 +130,7 @@ class Gamma(Univariate, ExponentialFamily):
         return vector(special.digamma(self.shape) + np.log(self.scale), self._mean())
 
     def _from_moments(self, mu: np.ndarray) -> Values:
-        shape = Roots().solve(kernels.solve_gamma_shape, np.log(mu[..., 1]) - mu[..., 0])
+        shape = find_roots(kernels.solve_gamma_shape, np.log(mu[..., 1]) - mu[..., 0])[0]
         return {"shape": shape, "scale": mu[..., 1] / shape}
 
     def _fisher(self) -> np.ndarray:

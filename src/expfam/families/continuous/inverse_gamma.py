@@ -8,15 +8,16 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.continuous.gamma import Gamma
 from expfam.families.gamma_tails import gamma_quantile, gamma_tail
 from expfam.families.natural import ExponentialFamily, outer, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Term
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -25,30 +26,29 @@ _GAMMA = Gamma()
 _FLIP = np.array([-1.0, 1.0])
 
 
-class InverseGamma(Univariate, ExponentialFamily):
+class InverseGamma(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     """1 / x is Gamma(shape, 1 / scale). T = (log x, 1 / x)."""
 
     shape = Positive()
     scale = Positive()
-    _support = POSITIVE
+    limits = POSITIVE
     _natural_size = 2
-    _has_own_moments = True
 
     def __init__(self, *, shape: Any = None, scale: Any = None) -> None:
         super().__init__(shape=shape, scale=scale)
 
     def _of_inverses(self) -> Gamma:
-        return _GAMMA._with(
+        return _GAMMA.with_values(
             {"shape": self.shape, "scale": None if self.scale is None else 1 / self.scale}
         )
 
     @staticmethod
     def _inverted(values: Values) -> Values:
-        return {"shape": values["shape"], "scale": 1 / values["scale"]}
+        return values | {"scale": 1 / values["scale"]}
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         shortfall = kernels.log_shortfall(self.scale / self.shape, x)
         return kernels.gamma_peak(self.shape) - self.shape * shortfall - np.log(x)
 
@@ -61,7 +61,7 @@ class InverseGamma(Univariate, ExponentialFamily):
     def _ppf(self, q: Any) -> Any:
         return self.scale / gamma_quantile(self.shape, q, upper=True)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return np.minimum(self.scale / rng.standard_gamma(self.shape, size), LARGEST)
 
     def _mean(self) -> Any:
@@ -75,31 +75,32 @@ class InverseGamma(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.INVERSE_LOG, block, self._support)
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.INVERSE_LOG, block, self.limits)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
-        return self._inverted(self._of_inverses()._estimate(summary, request))
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
+        of_inverses = self._of_inverses().estimate(summary, options)
+        return Solution(self._inverted(of_inverses.values), of_inverses.steps)
 
-    def _match_moments(self, summary: Gaps, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         shape = self.shape
         if shape is None:
             mean = spread.centre
             shape = 2 + (mean / spread.gap) ** 2 if self.scale is None else 1 + self.scale / mean
         return {"shape": shape, "scale": spread.centre * (shape - 1)}
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
-        return self._logpdf(1 / summary.centre) - (self.shape + 1) * summary.gap
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
+        return self.log_density(1 / summary.centre) - (self.shape + 1) * summary.gap
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         return self._of_inverses()._loss(summary, -1)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         # A scale and its inverse have the same relative error.
-        return _GAMMA._with(self._values())._unit_stderr(summary, free)
+        return _GAMMA.with_values(self.parameter_values())._unit_stderr(summary, free)
 
-    def _dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
-        dependence = self._of_inverses()._dependence(summary, free)
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
+        dependence = self._of_inverses().estimate_dependence(summary, free)
         return None if dependence is None else dependence * outer(_FLIP)
 
     # Natural parameters

@@ -8,33 +8,34 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import POSITIVE
+from expfam.families.bisection import inverted
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI
 from expfam.families.natural import ExponentialFamily, symmetric, vector
-from expfam.families.univariate import Univariate, inverted
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class InverseGaussian(Univariate, ExponentialFamily):
+class InverseGaussian(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     """√(shape / (2π x³)) exp(-shape (x - mean)² / (2 mean² x)) for x > 0, with T = (x, 1 / x)."""
 
     mean = Positive()
     shape = Positive()
-    _support = POSITIVE
+    limits = POSITIVE
     _natural_size = 2
-    _has_own_moments = True
 
     def __init__(self, *, mean: Any = None, shape: Any = None) -> None:
         super().__init__(mean=mean, shape=shape)
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         deviation = x - self.mean
         distance = (deviation / self.mean) * (deviation / x) * (self.shape / self.mean)
         distance = np.where(deviation == 0, 0, distance)
@@ -59,7 +60,7 @@ class InverseGaussian(Univariate, ExponentialFamily):
         zero = 0 * self.mean * self.shape
         return inverted(self._cdf, self._sf, q, zero, zero + np.inf)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         # Michael, Schucany and Haas's two roots, in a form that does not cancel.
         y = rng.standard_normal(size) ** 2 * (self.mean / (2 * self.shape))
         ratio = 1 + y + np.sqrt(y) * np.sqrt(y + 2)
@@ -73,25 +74,27 @@ class InverseGaussian(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.RECIPROCAL, block, self._support)
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.RECIPROCAL, block, self.limits)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
         shift = 0 if self.mean is None else summary.mean_less(self.mean) / self.mean
-        return {"mean": summary.centre, "shape": summary.centre / (summary.gap + shift**2)}
+        return Solution(
+            {"mean": summary.centre, "shape": summary.centre / (summary.gap + shift**2)}
+        )
 
-    def _match_moments(self, summary: Gaps, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         mean = spread.centre if self.mean is None else self.mean
         return {
             "mean": mean,
             "shape": mean * (mean / np.hypot(spread.gap, spread.mean_less(mean))) ** 2,
         }
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         spread = 0.5 * summary.gap * (self.shape / summary.centre)
-        return self._logpdf(summary.centre) - spread + 1.5 * summary.extra
+        return self.log_density(summary.centre) - spread + 1.5 * summary.extra
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         tilt = kernels.log_ratio(summary.centre, self.mean)
         return term(Loss.INVERSE_GAUSSIAN, 2, self.shape / summary.centre, tilt, summary.gap)
 

@@ -6,43 +6,42 @@ from typing import Any
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.domains import Positive, Real
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, SMALLEST
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI, Normal, mean_log_density
 from expfam.families.natural import ExponentialFamily
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 _NORMAL = Normal()
 
 
-class LogNormal(Univariate, ExponentialFamily):
+class LogNormal(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     """log x is Normal(meanlog, sdlog). T = (log x, log² x)."""
 
     meanlog = Real()
     sdlog = Positive()
-    _support = POSITIVE
+    limits = POSITIVE
     _natural_size = 2
-    _takes_ddof = True
-    _has_own_moments = True
 
     def __init__(self, *, meanlog: Any = None, sdlog: Any = None) -> None:
         super().__init__(meanlog=meanlog, sdlog=sdlog)
 
     def _of_logs(self) -> Normal:
-        return _NORMAL._with({"mean": self.meanlog, "sd": self.sdlog})
+        return _NORMAL.with_values({"mean": self.meanlog, "sd": self.sdlog})
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         log = np.log(x)
         return mean_log_density(log - self.meanlog, 0, self.sdlog) - log
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return np.clip(rng.lognormal(self.meanlog, self.sdlog, size), SMALLEST, LARGEST)
 
     def _mean(self) -> Any:
@@ -56,38 +55,43 @@ class LogNormal(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.LOG_SQUARE, block, self._support)
+    def special_options(self) -> frozenset[str]:
+        return frozenset({"ddof"})
+
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.LOG_SQUARE, block, self.limits)
 
     def _shift(self, summary: Gaps, meanlog: Any) -> Any:
         return (np.log(summary.centre) - meanlog) + summary.offset
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
         var = summary.gap + (0 if self.meanlog is None else self._shift(summary, self.meanlog) ** 2)
-        return {
-            "meanlog": self._shift(summary, 0),
-            "sdlog": np.sqrt(var * request.inflation(summary.n)),
-        }
+        return Solution(
+            {
+                "meanlog": self._shift(summary, 0),
+                "sdlog": np.sqrt(var * options.inflation(summary.n)),
+            }
+        )
 
-    def _match_moments(self, summary: Gaps, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         log_mean = np.log(spread.centre)
         if self.sdlog is not None:
             var = self.sdlog**2
         elif self.meanlog is not None:
             var = 2 * (log_mean - self.meanlog)
         else:
-            var = np.log1p((spread.gap / spread.centre) ** 2 * request.inflation(summary.n))
+            var = np.log1p((spread.gap / spread.centre) ** 2 * options.inflation(summary.n))
         return {"meanlog": log_mean - var / 2, "sdlog": np.sqrt(var)}
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         shift = self._shift(summary, self.meanlog)
         return mean_log_density(shift, np.sqrt(summary.gap), self.sdlog) - self._shift(summary, 0)
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         shift = self._shift(summary, self.meanlog)
         return term(Loss.GAUSSIAN, 2, shift / self.sdlog, summary.gap / self.sdlog**2)
 
-    def _unit(self, name: str) -> Any:
+    def step_unit(self, name: str) -> Any:
         return self.sdlog
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:

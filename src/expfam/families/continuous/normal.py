@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive, Real
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.natural import ExponentialFamily, symmetric, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -24,23 +24,22 @@ def mean_log_density(shift: Any, spread: Any, sd: Any) -> Any:
     return -0.5 * (shift / sd) ** 2 - (0.5 * (spread / sd) ** 2 + np.log(sd) + LOG_ROOT_TWO_PI)
 
 
-class Normal(Univariate, ExponentialFamily):
+class Normal(ClosedFormFamily, ExponentialFamily):
     """exp(-(x - mean)² / (2 sd²)) / (sd √(2π)), with T = (x, x²)."""
 
     mean = Real()
     sd = Positive()
     _natural_size = 2
-    _takes_ddof = True
 
     def __init__(self, *, mean: Any = None, sd: Any = None) -> None:
         super().__init__(mean=mean, sd=sd)
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return mean_log_density(x - self.mean, 0, self.sd)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.normal(self.mean, self.sd, size)
 
     def _var(self) -> Any:
@@ -51,21 +50,24 @@ class Normal(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.SQUARE, block, self._support)
+    def special_options(self) -> frozenset[str]:
+        return frozenset({"ddof"})
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.SQUARE, block, self.limits)
+
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
         sd = (
             summary.gap
             if self.mean is None
             else np.hypot(summary.gap, summary.mean_less(self.mean))
         )
-        return {"mean": summary.centre, "sd": sd * request.inflation(summary.n) ** 0.5}
+        return Solution({"mean": summary.centre, "sd": sd * options.inflation(summary.n) ** 0.5})
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         return mean_log_density(summary.mean_less(self.mean), summary.gap, self.sd)
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         return term(
             Loss.GAUSSIAN, 2, summary.mean_less(self.mean) / self.sd, (summary.gap / self.sd) ** 2
         )
@@ -77,7 +79,7 @@ class Normal(Univariate, ExponentialFamily):
         rows = [tally, centre.T, offset.T, np.sqrt(spread.T), np.zeros(len(centre))]
         return Gaps(Gap.SQUARE, np.vstack(rows))
 
-    def _unit(self, name: str) -> Any:
+    def step_unit(self, name: str) -> Any:
         return self.sd
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:

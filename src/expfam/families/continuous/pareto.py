@@ -7,44 +7,43 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
-from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam._types import Values
+from expfam.core.domains import Positive, PositiveBound
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, Support
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
 
-class Pareto(Univariate, ExponentialFamily):
+class Pareto(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     """shape scale^shape / x^(shape + 1) for x >= scale. For a fixed scale, T = log x."""
 
     shape = Positive()
-    scale = Positive()
-    _stacks = False
-    _held = _edges = ("scale",)
-    _has_own_moments = True
+    scale = PositiveBound()
+    _held = ("scale",)
 
     def __init__(self, *, shape: Any = None, scale: Any = None) -> None:
         super().__init__(shape=shape, scale=scale)
 
     @property
-    def _support(self) -> Support:
+    def limits(self) -> Support:
         if self.scale is None or np.ndim(self.scale) or np.isnan(self.scale):
             return POSITIVE
         return Support(f"finite numbers from its scale, {self.scale}", self.scale)
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         density = np.log(self.shape) - self.shape * kernels.log_ratio(x, self.scale) - np.log(x)
         return np.where(x < self.scale, -np.inf, density)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return np.minimum(self.scale * np.exp(rng.standard_exponential(size) / self.shape), LARGEST)
 
     def _mean(self) -> Any:
@@ -58,12 +57,10 @@ class Pareto(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Joint:
-        return Joint(
-            [Gaps.of(Gap.LOG_SQUARE, block, self._support), Extremes.of(block, self._support)]
-        )
+    def summarise(self, block: Block) -> Joint:
+        return Joint([Gaps.of(Gap.LOG_SQUARE, block, self.limits), Extremes.of(block, self.limits)])
 
-    def _contradiction(self, summary: Joint) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Joint) -> tuple[Any, str] | None:
         if self.scale is None:
             return None
         least = summary.parts[1].least
@@ -74,11 +71,11 @@ class Pareto(Univariate, ExponentialFamily):
         logs = summary.parts[0]
         return kernels.log_ratio(logs.centre, scale) + logs.offset
 
-    def _estimate(self, summary: Joint, request: Request) -> Values:
+    def estimate(self, summary: Joint, options: Options) -> Solution:
         scale = summary.parts[1].least if self.scale is None else self.scale
-        return {"shape": 1 / self._mean_log_excess(summary, scale), "scale": scale}
+        return Solution({"shape": 1 / self._mean_log_excess(summary, scale), "scale": scale})
 
-    def _match_moments(self, summary: Joint, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Joint, spread: Gaps, options: Options) -> Values:
         shape, mean = self.shape, spread.centre
         if self.scale is not None:
             shape = mean / spread.mean_less(self.scale)
@@ -86,12 +83,12 @@ class Pareto(Univariate, ExponentialFamily):
             shape = 1 + np.hypot(1, mean / spread.gap)
         return {"shape": shape, "scale": mean * (shape - 1) / shape}
 
-    def _mean_logpdf(self, summary: Joint) -> Any:
+    def mean_log_likelihood(self, summary: Joint) -> Any:
         excess = self._mean_log_excess(summary, self.scale)
         value = np.log(self.shape) - np.log(self.scale) - (self.shape + 1) * excess
         return np.where(summary.parts[1].least < self.scale, -np.inf, value)
 
-    def _losses(self, summary: Joint) -> list[Term]:
+    def compiled_losses(self, summary: Joint) -> list[Term]:
         excess = self._mean_log_excess(summary, self.scale)
         return term(Loss.LOG_LINEAR, 2, self.shape * excess, 1, 1)
 

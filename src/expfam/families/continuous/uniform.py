@@ -6,37 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.domains import Real
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam._types import Values
+from expfam.core.domains import RealBound
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, REAL, Support
-from expfam.families.univariate import Univariate
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gaps
 
 
-class Uniform(Univariate):
+class Uniform(ClosedFormFamily, MatchesMoments):
     """1 / (high - low) from low to high. Neither bound has a Fisher standard error."""
 
-    low = Real()
-    high = Real()
-    _stacks = False
-    _edges = ("low", "high")
-    _has_own_moments = True
-    _no_mle = "the values are all equal, so the width shrinks to 0. Use PointMass"
+    low = RealBound()
+    high = RealBound()
+    no_mle_reason = "the values are all equal, so the width shrinks to 0. Use PointMass"
 
     def __init__(self, *, low: Any = None, high: Any = None) -> None:
         super().__init__(low=low, high=high)
 
     def _check_together(self) -> None:
         super()._check_together()
-        if not self._free() and not np.all(self.low < self.high):
+        if not self.free_parameters() and not np.all(self.low < self.high):
             raise ValueError(f"low must be below high, but they are {self.low} and {self.high}")
 
     @property
-    def _support(self) -> Support:
-        if self._batch_shape or any(v is not None and np.isnan(v) for v in (self.low, self.high)):
+    def limits(self) -> Support:
+        if self.batch_shape or any(v is not None and np.isnan(v) for v in (self.low, self.high)):
             return REAL
         low = -LARGEST if self.low is None else self.low
         high = LARGEST if self.high is None else self.high
@@ -48,10 +46,10 @@ class Uniform(Univariate):
     def _log_width(self) -> Any:
         return np.log(self.high / 2 - self.low / 2) + np.log(2)
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return np.where((x < self.low) | (x > self.high), -np.inf, -self._log_width())
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.uniform(self.low, self.high, size)
 
     def _mean(self) -> Any:
@@ -65,14 +63,14 @@ class Uniform(Univariate):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Extremes:
-        return Extremes.of(block, self._support)
+    def summarise(self, block: Block) -> Extremes:
+        return Extremes.of(block, self.limits)
 
     def _outside(self, summary: Extremes) -> Any:
         below = self.low is not None and summary.least < self.low
         return below | (self.high is not None and summary.greatest > self.high)
 
-    def _contradiction(self, summary: Extremes) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Extremes) -> tuple[Any, str] | None:
         span = f"{summary.least} to {summary.greatest}"
         return self._outside(summary), f"{self!r} cannot hold data that run from {span}"
 
@@ -84,13 +82,13 @@ class Uniform(Univariate):
             "high": np.where(low < high, high, np.nan),
         }
 
-    def _estimate(self, summary: Extremes, request: Request) -> Values:
-        return self._with_width(summary.least, summary.greatest)
+    def estimate(self, summary: Extremes, options: Options) -> Solution:
+        return Solution(self._with_width(summary.least, summary.greatest))
 
-    def _match_moments(self, summary: Extremes, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Extremes, spread: Gaps, options: Options) -> Values:
         bound = self.low if self.high is None else self.high
         half = np.sqrt(3) * spread.gap if bound is None else np.abs(spread.mean_less(bound))
         return self._with_width(spread.centre - half, spread.centre + half)
 
-    def _mean_logpdf(self, summary: Extremes) -> Any:
+    def mean_log_likelihood(self, summary: Extremes) -> Any:
         return np.where(self._outside(summary), -np.inf, -self._log_width())

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Angle, Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import NUMBER_ROWS
+from expfam.families.bisection import bisect
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate, bisect
 from expfam.families.vector.von_mises_fisher import (
     NO_DIRECTION,
     NO_RESULTANT,
@@ -45,7 +48,7 @@ def _versine(angle: Any) -> Any:
     return 2 * np.sin(angle / 2) ** 2
 
 
-class VonMises(Univariate, ExponentialFamily):
+class VonMises(ClosedFormFamily, ExponentialFamily):
     """exp(kappa cos(x - direction)) / (2π I0(kappa)) for x in radians, with T = (cos x, sin x).
 
     Any real x is read as an angle. `cdf`, `ppf`, `sample`, `mean` and `var` lay the circle out
@@ -55,13 +58,15 @@ class VonMises(Univariate, ExponentialFamily):
     direction = Angle()
     kappa = Positive(limit=0)
     _natural_size = 2
-    _period = 2 * np.pi
+    row_spec = replace(NUMBER_ROWS, period=2 * np.pi)
 
     def __init__(self, *, direction: Any = None, kappa: Any = None) -> None:
         super().__init__(direction=direction, kappa=kappa)
 
     def _of_vectors(self) -> VonMisesFisher:
-        return _ON_SPHERE._with({"direction": self._statistic(self.direction), "kappa": self.kappa})
+        return _ON_SPHERE.with_values(
+            {"direction": self._statistic(self.direction), "kappa": self.kappa}
+        )
 
     @staticmethod
     def _as_angle(values: Values) -> Values:
@@ -70,11 +75,11 @@ class VonMises(Univariate, ExponentialFamily):
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         versine = _versine(_difference(x, self.direction))
         return kernels.sphere_peak(self.kappa, 2) - self.kappa * versine
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self.direction + rng.vonmises(0, self.kappa, size)
 
     def _tail(self, start: Any, power: int = 0) -> Any:
@@ -87,7 +92,7 @@ class VonMises(Univariate, ExponentialFamily):
             total = total + weight * t**power * np.exp(-self.kappa * _versine(t))
         return total * half * np.exp(kernels.sphere_peak(self.kappa, 2))
 
-    def _unwound(self, x: Any) -> Any:
+    def unwound(self, x: Any) -> Any:
         return self.direction + self._deviation(x)
 
     def _deviation(self, x: Any) -> Any:
@@ -124,30 +129,31 @@ class VonMises(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
-        return Gaps.of(Gap.CIRCLE, block, self._support)
+    def summarise(self, block: Block) -> Gaps:
+        return Gaps.of(Gap.CIRCLE, block, self.limits)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
         length, gap = summary.extra, summary.gap
         direction = np.where(length > NO_RESULTANT, wrapped(summary.centre), 0)
         if self.kappa is not None:
-            return {"direction": np.where(length > NO_RESULTANT, direction, np.nan)}
+            return Solution({"direction": np.where(length > NO_RESULTANT, direction, np.nan)})
         if self.direction is not None:
             length = length * np.cos(summary.mean_less(self.direction))
             gap = self._mean_versine(summary)
         length = np.where(length > NO_RESULTANT, length, 0)
-        return {"direction": direction, "kappa": request.solve(kernels.solve_kappa, length, gap, 2)}
+        kappa, steps = options.find_roots(kernels.solve_kappa, length, gap, 2)
+        return Solution({"direction": direction, "kappa": kappa}, steps)
 
-    def _why_no_mle(self, summary: Gaps, request: Request) -> str:
+    def why_no_mle(self, summary: Gaps, options: Options) -> str:
         return ONE_DIRECTION if self.kappa is None else NO_DIRECTION
 
     def _mean_versine(self, summary: Gaps) -> Any:
         return summary.gap + summary.extra * _versine(summary.mean_less(self.direction))
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         return kernels.sphere_peak(self.kappa, 2) - self.kappa * self._mean_versine(summary)
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         length, across = summary.extra, np.sin(summary.mean_less(self.direction))
         spread = summary.gap * (1 + length)
         return term(
@@ -155,7 +161,7 @@ class VonMises(Univariate, ExponentialFamily):
         )
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
-        return dict(zip(self._domains, unit_stderr(self.kappa, 2), strict=True))
+        return dict(zip(self.domains, unit_stderr(self.kappa, 2), strict=True))
 
     # Natural parameters
 

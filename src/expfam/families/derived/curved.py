@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.chart import Chart
 from expfam.core.composite import Composite
 from expfam.core.domains import Between, correlation_of
-from expfam.core.model import Values, frozen, listed
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.parameters import frozen, listed
+from expfam.core.protocols import Sufficient, solve_each_group
 from expfam.core.stats import Fault
+from expfam.core.surfaces import surface
+from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.errors import NoMLEError
-from expfam.families.base import Family
+from expfam.families.base import BaseFamily
 from expfam.families.derived.custom.custom import UnseenColumn
 from expfam.families.derived.members import blank_of, conformed, parts_of
 from expfam.families.natural import ExponentialFamily
 from expfam.families.univariate import Univariate
-from expfam.fitting.iterative import surface
 from expfam.results.history import Walk
 from expfam.solvers.base import Minimum
 from expfam.solvers.newton import Newton
@@ -34,7 +38,7 @@ _OUTSIDE = (ValueError, ArithmeticError)  # from a map that has left its family
 _SHARED = ("_event_ndim", "_reads_labels", "_measure", "_cells", "_reads_in_place", "_period")
 
 
-class Curved(Univariate):
+class Curved(Univariate, BaseFamily, Sufficient):
     """The members of a family along a smooth map from a few parameters.
 
     Parameters
@@ -57,7 +61,6 @@ class Curved(Univariate):
     """
 
     function: Callable[..., Any]
-    _stacks = False
     _given: Values
     _start: Values
     _first: Any  # the member whose statistics stand for those of every other
@@ -82,9 +85,9 @@ class Curved(Univariate):
             if np.any(domain.on_boundary(first[name])):
                 raise ValueError(f"The start of {name} must lie strictly within its bounds")
         member = function(**first)
-        if not isinstance(member, Family) or member._free() or member._batch_shape:
+        if not isinstance(member, BaseFamily) or member.free_parameters() or member.batch_shape:
             raise TypeError(f"The function must give one family with all set, not {member!r}")
-        if member._is_local:
+        if member.as_sufficient() is None:
             raise TypeError(f"Curved needs a family with sufficient statistics, not {member!r}")
         given = {
             name: None if fixed.get(name) is None else frozen(domain.checked(name, fixed[name]))
@@ -97,13 +100,18 @@ class Curved(Univariate):
                 member = function(**first | held)
         member = _plain(member)
         vars(self).update(
-            {name: getattr(member, name, None) for name in _SHARED},
-            function=function, _domains=domains, _start=first, _given=given, _first=member,
-            _family=blank_of(member), _columns=member._columns,
-        )  # fmt: skip
+            function=function,
+            domains=domains,
+            _start=first,
+            _given=given,
+            _first=member,
+            _family=blank_of(member),
+            column_names=member.column_names,
+            _sealed=True,
+        )
         self._check_together()
         # The fit checks every member that it visits. This only makes the usual mistake show early.
-        for name in self._free():
+        for name in self.free_parameters():
             nudged = domains[name].moved(first[name], np.array(1e-3), 1)
             self._conforming_member(first | held | {name: nudged})
 
@@ -114,53 +122,57 @@ class Curved(Univariate):
             raise AttributeError(f"Curved has no attribute {name!r}")
         return self._given[name]
 
-    def _values(self) -> Values:
+    def parameter_values(self) -> Values:
         return self._given
 
-    def _with(self, values: Mapping[str, Any]) -> Self:
+    def with_values(self, values: Mapping[str, Any]) -> Self:
         given = self._given | {name: frozen(value) for name, value in values.items()}
         return self._replace(_given=given, _cached=None)
 
-    def _index(self, index: Any) -> Self:
-        part = super()._index(index)
-        if not self._free():
-            vars(part)["_cached"] = self.member._broadcast(self._batch_shape)._index(index)
+    def members_at(self, index: Any) -> Self:
+        part = super().members_at(index)
+        if not self.free_parameters():
+            vars(part)["_cached"] = self.member.broadcast_to(self.batch_shape).members_at(index)
         return part
 
-    def _axis_labels(self, name: str) -> None:
+    def parameter_labels(self, name: str) -> None:
         return None
 
-    def _unit(self, name: str) -> Any:
+    def step_unit(self, name: str) -> Any:
         size = np.maximum(np.abs(self._given[name]), np.abs(self._start[name]))
         return np.where(size > 0, size, 1)
 
-    def _identity(self) -> tuple[Any, ...]:
-        return self.function, super()._identity()
+    def identity(self) -> tuple[Any, ...]:
+        return self.function, super().identity()
 
     @property
     def member(self) -> Any:
         """The model that the function gives at these parameters."""
-        self._require_set("member")
+        self.require_set("member")
         member = self._checked_member()
         # Where there is none, the function's own error says why.
         member = self._member_at(self._given) if member is None else member
-        return member._labelled_as(self._groups, self._axes) if self._batch_shape else member
+        return (
+            member.labelled_as(self.batch_groups, self.declared_axes)
+            if self.batch_shape
+            else member
+        )
 
     def _checked_member(self) -> Any:
         """None where the map has left its family."""
         if vars(self).get("_cached") is None:
-            batch = self._batch_shape
+            batch = self.batch_shape
             member = self._members(batch) if batch else self._conforming_member(self._given)
             vars(self)["_cached"] = member
         return vars(self)["_cached"]
 
-    def _member_at(self, values: Values) -> Family:
+    def _member_at(self, values: Values) -> BaseFamily:
         member = self.function(**values)
-        if not isinstance(member, Family) or member._free():
+        if not isinstance(member, BaseFamily) or member.free_parameters():
             raise TypeError(f"The function gave {member!r}, not a whole {self._family!r}")
         return _plain(member)
 
-    def _conforming_member(self, values: Values) -> Family | None:
+    def _conforming_member(self, values: Values) -> BaseFamily | None:
         """None outside the map's domain; a ValueError if the statistics do not hold for it."""
         try:
             member = self._member_at(values)
@@ -170,53 +182,55 @@ class Curved(Univariate):
             return None
         return self._named(conformed(member, self._first, self._family))
 
-    def _named(self, member: Family) -> Family:
-        return member._replace(_columns=self._columns) if self._columns else member
+    def _named(self, member: BaseFamily) -> BaseFamily:
+        return member.with_columns(self.column_names) if self.column_names else member
 
-    def _members(self, batch: tuple[int, ...]) -> Family:
+    def _members(self, batch: tuple[int, ...]) -> BaseFamily:
         """The function need not be vectorised. Where it fails, the member holds NaN."""
         first = self._named(conformed(self._first, self._first, self._family))
-        given = self._broadcast(batch)._given
-        values = {k: np.full(batch + np.shape(v), np.nan) for k, v in first._values().items()}
+        given = self.broadcast_to(batch)._given
+        values = {
+            k: np.full(batch + np.shape(v), np.nan) for k, v in first.parameter_values().items()
+        }
         for index in np.ndindex(batch):
             member = self._conforming_member({name: value[index] for name, value in given.items()})
-            for name, value in member._values().items() if member else ():
+            for name, value in member.parameter_values().items() if member else ():
                 values[name][index] = value
-        return first._with(values)
+        return first.with_values(values)
 
     # Distribution
 
-    def _read(self, data: Any) -> Data:
-        return self._family._read(data)
+    @property
+    def row_spec(self) -> Any:
+        return replace(
+            self._family.row_spec, width=self._first.row_spec.width, columns=self.column_names
+        )
 
-    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
-        return self._family._states_in(name, place)
+    def stack_key(self) -> None:
+        return None
 
     def _univariate(self) -> Any:
-        if self._event_ndim:
+        if self.row_spec.ndim:
             raise TypeError(f"{type(self._family).__name__} has no cdf, sf or ppf")
         return self.member
 
-    def _logpdf(self, x: Any) -> Any:
-        return self.member._logpdf(x)
+    def log_density(self, x: Any) -> Any:
+        return self.member.log_density(x)
 
-    def _logpdf_rows(self, data: Data) -> Any:
-        return self.member._logpdf_rows(data)
+    def logpdf_rows(self, data: Data) -> Any:
+        return self.member.logpdf_rows(data)
 
-    def _cdf_rows(self, data: Data) -> Any:
-        return self._univariate()._cdf_rows(data)
+    def tail_rows(self, data: Data, upper: bool) -> Any:
+        return self._univariate().tail_rows(data, upper)
 
-    def _sf_rows(self, data: Data) -> Any:
-        return self._univariate()._sf_rows(data)
+    def quantile_rows(self, data: Data, upper: bool) -> Any:
+        return self._univariate().quantile_rows(data, upper)
 
-    def _ppf_rows(self, data: Data) -> Any:
-        return self._univariate()._ppf_rows(data)
+    def unwound(self, x: Any) -> Any:
+        return self.member.unwound(x)
 
-    def _unwound(self, x: Any) -> Any:
-        return self.member._unwound(x)
-
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
-        return self.member._sample(rng, size)
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        return self.member.draw(rng, size)
 
     def _mean(self) -> Any:
         return self.member.mean
@@ -232,51 +246,48 @@ class Curved(Univariate):
 
     # Fitting
 
-    @property
-    def _width(self) -> int | None:
-        return self._first._width if self._event_ndim else None
+    def statistic_name(self) -> str:
+        return str(self._family.statistic_name())
 
-    def _statistic_name(self) -> str:
-        return str(self._family._statistic_name())
+    def summarise(self, block: Block) -> Summary:
+        return self._family.summarise(block)
 
-    def _summarise(self, block: Block) -> Summary:
-        return self._family._summarise(block)
+    def first_fault(self, block: Block) -> Fault | None:
+        return self._family.first_fault(block)
 
-    def _first_fault(self, block: Block) -> Fault | None:
-        return self._family._first_fault(block)
+    def adopt(self, summary: Any) -> tuple[Self, Any]:
+        family, summary = self._family.adopt(summary)
+        return (self._replace(_family=family) if self.free_parameters() else self), summary
 
-    def _adopt(self, summary: Any) -> tuple[Self, Any]:
-        family, summary = self._family._adopt(summary)
-        return (self._replace(_family=family) if self._free() else self), summary
+    def lacks_structure(self) -> bool:
+        return bool(self.free_parameters() and self._family.lacks_structure())
 
-    def _lacks_structure(self) -> bool:
-        return bool(self._free() and self._family._lacks_structure())
+    def contradiction(self, summary: Any) -> tuple[Any, str] | None:
+        return self._family.contradiction(summary)
 
-    def _contradiction(self, summary: Any) -> tuple[Any, str] | None:
-        return self._family._contradiction(summary)
-
-    def _mean_logpdf(self, summary: Any) -> Any:
+    def mean_log_likelihood(self, summary: Any) -> Any:
         member = self._checked_member()
-        return -np.inf if member is None else member._loglik(summary) / summary.n
+        return -np.inf if member is None else member.log_likelihood(summary) / summary.n
 
-    def _estimate(self, summary: Any, request: Request) -> Values:
-        if request.method == "moments":
+    @serial_blas
+    def estimate(self, summary: Any, options: Options) -> Values:
+        if options.method == "moments":
             raise ValueError("Curved is fitted by maximum likelihood only")
-        return request.group_by_group(self, summary, self._start, Curved._maximise)
+        return solve_each_group(self, summary, options, self._start, Curved._maximise)
 
-    def _maximise(self, summary: Any, request: Request) -> Values:
-        first = self._start if request.start is None else request.start._values()
-        best = self._with({name: first[name] for name in request.free})
-        if not request.max_steps:
-            return best._values()
-        if not np.isfinite(best._mean_logpdf(summary)):
+    def _maximise(self, summary: Any, options: Options) -> Values:
+        first = self._start if options.start is None else options.start.parameter_values()
+        best = self.with_values({name: first[name] for name in options.free})
+        if not options.max_steps:
+            return Solution(best.parameter_values())
+        if not np.isfinite(best.mean_log_likelihood(summary)):
             raise ValueError(f"The data are impossible at the start, {best!r}")
-        chart, found = best._climb(summary, request.free)
+        chart, found = best._climb(summary, options.free)
         # The likelihood along a curve may have several peaks.
-        for _ in range(5 if request.start is None else 0):
+        for _ in range(5 if options.start is None else 0):
             best = chart.model_at(found.x)
             climbs = [
-                rival._climb(summary, request.free) for rival in best._rivals(summary, request)
+                rival._climb(summary, options.free) for rival in best._rivals(summary, options)
             ]
             higher = min(climbs, key=lambda climb: climb[1].value, default=None)
             if higher is None or higher[1].value > found.value - 1e-10:
@@ -284,11 +295,15 @@ class Curved(Univariate):
             chart, found = higher
         reached = chart.model_at(found.x)
         n = float(summary.n)
-        request.history = Walk(chart, found, n, found.n_iter, float(reached._loglik(summary)))
-        best = reached._onto_bounds(summary, request.free)
-        best._check_finite(summary, request.free)
-        request.report(found.n_iter, found.status if best is reached else "converged")
-        return dict(best._values())
+        history = Walk(chart, found, n, found.n_iter, float(reached.log_likelihood(summary)))
+        best = reached._onto_bounds(summary, options.free)
+        best._check_finite(summary, options.free)
+        return Solution(
+            dict(best.parameter_values()),
+            found.n_iter,
+            found.status if best is reached else "converged",
+            history,
+        )
 
     def _climb(self, summary: Any, free: tuple[str, ...]) -> tuple[Chart, Minimum]:
         chart = Chart(self, free)
@@ -297,9 +312,9 @@ class Curved(Univariate):
             return chart, Minimum(zero[None], np.array([objective.value(zero)]), "converged")
         return chart, Newton().run(objective, zero)
 
-    def _rivals(self, summary: Any, request: Request) -> list[Self]:
+    def _rivals(self, summary: Any, options: Options) -> list[Self]:
         """The other peaks that show along each coordinate."""
-        chart = Chart(self, request.free)
+        chart = Chart(self, options.free)
         value, rivals = surface(chart, summary).value, []
         steps = np.sort([0, *_SCAN, *(_SCAN / 30 - 1)])
         for axis in np.eye(chart.size):
@@ -313,13 +328,16 @@ class Curved(Univariate):
         """Steps only ever approach a bound, so try each bound itself."""
         best = self
         for name in free:
-            domain: Any = self._domains[name]
+            domain: Any = self.domains[name]
             for index in np.ndindex(np.shape(self._given[name])):
                 for bound in filter(np.isfinite, (domain.low, domain.high)):
                     value = np.array(best._given[name])
                     value[index] = bound
-                    rival, level = best._with({name: value}), best._mean_logpdf(summary)
-                    if rival._mean_logpdf(summary) >= level - 1e-14 * max(1, abs(level)):
+                    rival, level = (
+                        best.with_values({name: value}),
+                        best.mean_log_likelihood(summary),
+                    )
+                    if rival.mean_log_likelihood(summary) >= level - 1e-14 * max(1, abs(level)):
                         if best._given[name][index] == domain.low < bound:
                             self._refuse([name])
                         best = rival
@@ -337,7 +355,7 @@ class Curved(Univariate):
 
         faults = np.array([unfallen(0.1 * axis) or unfallen(-0.1 * axis) for axis in axes])
         if level < -300 or (objective.steps(zero) < 1e-15).any():
-            faults = np.abs(chart.position(self._with(self._start)))
+            faults = np.abs(chart.position(self.with_values(self._start)))
             faults = faults == faults.max()
         elif chart.size > 1 and not faults.any():
             hessian = objective.hessian(zero)
@@ -355,7 +373,7 @@ class Curved(Univariate):
             f"level or still rising at {self!r}. Bound that, or hold it fixed."
         )
 
-    def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
         """From the Fisher information where the family has a divergence; else the observed one."""
         chart, member = Chart(self, free), self.member
         objective = surface(chart, summary)
@@ -375,10 +393,10 @@ class Curved(Univariate):
         return chart.covariance(objective.hessian(zero) * summary.n)
 
 
-def _plain(member: Family) -> Family:
+def _plain(member: BaseFamily) -> BaseFamily:
     """The member with each Curved in it replaced by its own, since two may differ in their maps."""
     if isinstance(member, Curved):
         return member.member
     if isinstance(member, Composite):
-        return member._with_parts([_plain(part) for part in parts_of(member).values()])
+        return member.with_parts([_plain(part) for part in parts_of(member).values()])
     return member

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from operator import or_
 from typing import Any, Self
 
 import numpy as np
 
-from expfam.core.composite import Composite
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam._types import Values
+from expfam.core.composite import Composite, names_in_part, prefixed
+from expfam.core.options import Options, Solution, combined
+from expfam.core.protocols import MatchesMoments, solve
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
+from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.errors import DataError
-from expfam.families.base import COMPILED_CELLS
 from expfam.families.continuous.normal import Normal
 from expfam.families.natural import ExponentialFamily, block_diagonal
 from expfam.families.univariate import Univariate
@@ -29,7 +31,27 @@ def _side_by_side(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.broadcast_to(p, (*batch, p.shape[-1])) for p in parts], axis=-1)
 
 
-class Independent(Composite, ExponentialFamily):
+@dataclass(frozen=True, kw_only=True)
+class ColumnRows(RowSpec):
+    """Each column is read as its own family reads it."""
+
+    parts: Mapping[Hashable, RowSpec]
+    by_name: bool
+    ndim: int = 1
+    block_cells: int = COMPILED_CELLS
+    in_place: bool = True
+
+    def read(self, data: Any) -> Data:
+        if isinstance(data, list | tuple) and any(part.has_labels for part in self.parts.values()):
+            return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
+        return as_data(data)
+
+    def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        part = self.parts.get(name if self.by_name else place)
+        return None if part is None else part.states_in(name, 0)
+
+
+class Independent(Composite, ExponentialFamily, MatchesMoments):
     """The product of univariate families: a list by position, or a dict by column name.
 
     Parameters are named "column.parameter". Each column uses the rows in which it is present.
@@ -37,9 +59,6 @@ class Independent(Composite, ExponentialFamily):
     """
 
     _by_name: bool
-    _event_ndim = 1
-    _cells = COMPILED_CELLS
-    _reads_in_place = True
 
     def __init__(self, parts: Sequence[Univariate] | Mapping[Hashable, Univariate]) -> None:
         by_name = isinstance(parts, Mapping)
@@ -49,64 +68,74 @@ class Independent(Composite, ExponentialFamily):
         if not named or len(set(map(str, named))) < len(named):
             raise ValueError("Independent needs one or more columns, with distinct names")
         for column, part in named.items():
-            if not isinstance(part, Univariate) or part._event_ndim or part._is_local:
+            if (
+                not isinstance(part, Univariate)
+                or part.row_spec.ndim
+                or (part.as_sufficient() is None)
+            ):
                 raise TypeError(
                     f"Column {column!r} needs a univariate family such as Normal(), not {part!r}"
                 )
-        self._assemble(named)
-        vars(self).update(_by_name=by_name, _columns=tuple(named) if by_name else None)
-        self._check_together()
+        self._by_name, self.column_names = by_name, tuple(named) if by_name else None
+        super().__init__(named)
+
+    def _each(self, *aligned: Any) -> Any:
+        return zip(self.named_parts, self.named_parts.values(), *aligned, strict=True)
 
     @property
     def parts(self) -> Any:
         """The family of each column, as the list or dict that was given."""
-        return dict(self._parts) if self._by_name else list(self._parts.values())
+        return dict(self.named_parts) if self._by_name else list(self.named_parts.values())
 
     def __repr__(self) -> str:
         return f"Independent({self.parts!r})"
 
-    @property
-    def _width(self) -> int:
-        return len(self._parts)
+    @cached_property
+    def row_spec(self) -> RowSpec:
+        parts = {key: part.row_spec for key, part in self.named_parts.items()}
+        return ColumnRows(
+            parts=parts,
+            by_name=self._by_name,
+            width=len(parts),
+            columns=self.column_names,
+            measure=self._measure,
+        )
 
     @property
     def _measure(self) -> str:
-        measures = [part._measure for _, part in self._each()]
+        measures = [part.row_spec.measure for _, part in self.named_parts.items()]
         if len(set(measures)) == 1:
             return str(measures[0])
-        by_column = zip(map(str, self._parts), measures, strict=True)
+        by_column = zip(map(str, self.named_parts), measures, strict=True)
         return "product of " + ", ".join(f"{m} in {c}" for c, m in sorted(by_column))
 
-    @property
-    def _takes_ddof(self) -> bool:
-        return any(part._takes_ddof for _, part in self._each())
+    def special_options(self) -> frozenset[str]:
+        return frozenset().union(*(part.special_options() for part in self.named_parts.values()))
 
-    @property
-    def _has_own_moments(self) -> bool:
-        return any(part._has_own_moments for _, part in self._each())
+    def as_sufficient(self) -> Self | None:
+        return self
 
-    def _statistic_name(self) -> str:
-        return f"Independent({', '.join(part._statistic_name() for _, part in self._each())})"
+    def as_moment_matcher(self) -> Self | None:
+        return self if any(part.as_moment_matcher() for part in self.named_parts.values()) else None
+
+    def statistic_name(self) -> str:
+        return f"Independent({', '.join(part.statistic_name() for _, part in self.named_parts.items())})"
 
     # Distribution
 
-    def _read(self, data: Any) -> Data:
-        if isinstance(data, list | tuple) and any(part._reads_labels for _, part in self._each()):
-            return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
-        return as_data(data)
+    support_text = ""
 
-    def _states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
-        part = self._parts.get(name if self._by_name else place)
-        return None if part is None else part._states_in(name, 0)
+    def screen(self, data: Data) -> Any:
+        raise NotImplementedError
 
     def _split(self, data: Data) -> list[Data]:
-        return [data.column(j) for j in range(self._checked_width(data))]
+        return [data.column(j) for j in range(self.checked_width(data))]
 
-    def _logpdf_rows(self, data: Data) -> Any:
-        return sum(part._logpdf_rows(column) for _, part, column in self._each(self._split(data)))
+    def logpdf_rows(self, data: Data) -> Any:
+        return sum(part.logpdf_rows(column) for _, part, column in self._each(self._split(data)))
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
-        columns = {column: part._sample(rng, size) for column, part in self._each()}
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        columns = {column: part.draw(rng, size) for column, part in self.named_parts.items()}
         if self._by_name:
             return columns
         mixed = any(values.dtype == object for values in columns.values())
@@ -118,14 +147,14 @@ class Independent(Composite, ExponentialFamily):
         )
 
     def _mean(self) -> Any:
-        return self._stacked([part.mean for _, part in self._each()])
+        return self._stacked([part.mean for _, part in self.named_parts.items()])
 
     def _var(self) -> Any:
-        return self._stacked([part.var for _, part in self._each()])
+        return self._stacked([part.var for _, part in self.named_parts.items()])
 
     def to_scipy(self) -> Any:
         """The frozen scipy.stats distribution of each column, as a list or a dict."""
-        frozen = {column: part.to_scipy() for column, part in self._each()}
+        frozen = {column: part.to_scipy() for column, part in self.named_parts.items()}
         return frozen if self._by_name else list(frozen.values())
 
     # Fitting
@@ -133,11 +162,11 @@ class Independent(Composite, ExponentialFamily):
     def _blocks(self, block: Block) -> list[Block]:
         return [block.holding(column) for column in self._split(block.data)]
 
-    def _summarise(self, block: Block) -> Joint:
+    def summarise(self, block: Block) -> Joint:
         parts = []
         for column, part, rows in self._each(self._blocks(block)):
             try:
-                parts.append(part._summarise(rows))
+                parts.append(part.summarise(rows))
             except DataError as error:
                 raise DataError(f"{error} in column {column!r}") from None
         tally = np.sum([part.tally for part in parts], axis=0)
@@ -149,31 +178,31 @@ class Independent(Composite, ExponentialFamily):
             tally[0] = block.sums(~absent[:, None])[:, 0]
         return Joint(parts, tally)
 
-    def _summarise_spread(self, block: Block) -> Joint:
+    def summarise_spread(self, block: Block) -> Joint:
         each = self._each(self._blocks(block))
         return Joint(
-            [part._summarise_spread(rows) for _, part, rows in each if part._has_own_moments]
+            [part.summarise_spread(rows) for _, part, rows in each if part.as_moment_matcher()]
         )
 
-    def _first_fault(self, block: Block) -> Fault | None:
+    def first_fault(self, block: Block) -> Fault | None:
         faults = []
         for column, part, rows in self._each(self._blocks(block)):
-            if fault := part._first_fault(rows):
+            if fault := part.first_fault(rows):
                 faults.append(fault._replace(column=column))
         return min(faults, key=lambda fault: fault.position, default=None)
 
-    def _adopt(self, summary: Joint) -> tuple[Self, Joint]:
+    def adopt(self, summary: Joint) -> tuple[Self, Joint]:
         for column, _, own in self._each(summary.parts):
             if not np.any(own.n) and np.any(summary.n):
                 raise DataError(f"There is nothing to fit in column {column!r}: it is all missing")
         parts, summaries = zip(
-            *(part._adopt(own) for _, part, own in self._each(summary.parts)), strict=True
+            *(part.adopt(own) for _, part, own in self._each(summary.parts)), strict=True
         )
-        return self._with_parts(parts), Joint(summaries, summary.tally)
+        return self.with_parts(parts), Joint(summaries, summary.tally)
 
-    def _contradiction(self, summary: Joint) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Joint) -> tuple[Any, str] | None:
         found = [
-            (c, part._contradiction(own), own.n > 0) for c, part, own in self._each(summary.parts)
+            (c, part.contradiction(own), own.n > 0) for c, part, own in self._each(summary.parts)
         ]
         found = [
             (c, pair, filled) for c, pair, filled in found if pair and np.any(pair[0] & filled)
@@ -183,87 +212,88 @@ class Independent(Composite, ExponentialFamily):
         where = reduce(or_, (pair[0] & filled for _, pair, filled in found))
         return where, f"{found[0][1][1]}, in column {found[0][0]!r}"
 
-    def _estimate(self, summary: Joint, request: Request) -> Values:
-        return self._estimate_parts(summary, iter(()), request)
+    def estimate(self, summary: Joint, options: Options) -> Solution:
+        return self._estimate_parts(summary, iter(()), options)
 
-    def _match_moments(self, summary: Joint, spread: Joint, request: Request) -> Values:
-        return self._estimate_parts(summary, iter(spread.parts), request)
+    def match_moments(self, summary: Joint, spread: Joint, options: Options) -> Values:
+        return self._estimate_parts(summary, iter(spread.parts), options).values
 
-    @property
-    def _stacks(self) -> bool:
-        return all(part._stacks for _, part in self._each())
+    def stack_key(self) -> Any:
+        stacks = all(part.stack_key() is not None for part in self.named_parts.values())
+        return self.unset() if stacks else None
 
-    def _lacks_structure(self) -> bool:
-        return any(part._lacks_structure() for _, part in self._each())
+    def lacks_structure(self) -> bool:
+        return any(part.lacks_structure() for _, part in self.named_parts.items())
 
     def _as_gaussians(self, diagonal: bool) -> Any:
-        if any(type(part) is not Normal for _, part in self._each()):
+        if any(type(part) is not Normal for _, part in self.named_parts.items()):
             return None
         means, factors, peaks = zip(
-            *(part._as_gaussians(True) for _, part in self._each()), strict=True
+            *(part._as_gaussians(True) for _, part in self.named_parts.items()), strict=True
         )
         return np.hstack(means), np.hstack(factors), sum(peaks)
 
     def _from_gaussian_sums(self, tally: Any, centre: Any, offset: Any, spread: Any) -> Joint:
         return Joint([
             part._from_gaussian_sums(tally, centre[:, [j]], offset[:, [j]], spread[:, [j]])
-            for j, part in enumerate(self._parts.values())
+            for j, part in enumerate(self.named_parts.values())
         ])  # fmt: skip
 
-    def _lacks_data(self, summary: Joint) -> Any:
+    def lacks_data(self, summary: Joint) -> Any:
         return reduce(or_, (own.n == 0 for own in summary.parts))
 
-    def _estimate_parts(self, summary: Joint, spreads: Iterator[Any], request: Request) -> Values:
-        values = {}
+    def _estimate_parts(self, summary: Joint, spreads: Iterator[Any], options: Options) -> Solution:
+        values, solutions = {}, []
         for column, part, own in self._each(summary.parts):
-            own_spread = next(spreads, None) if part._has_own_moments else None
-            start = request.start and request.start._parts[column]
-            for name, value in request.of_part(part, own, own_spread, start).items():
-                empty = np.reshape(own.n == 0, np.shape(own.n) + (1,) * part._domains[name].ndim)
+            own_spread = next(spreads, None) if part.as_moment_matcher() else None
+            start = options.start and options.start.named_parts[column]
+            solutions.append(solve(part, own, options.for_part(part, start), own_spread))
+            for name, value in solutions[-1].values.items():
+                empty = np.reshape(own.n == 0, np.shape(own.n) + (1,) * part.domains[name].ndim)
                 values[f"{column}.{name}"] = np.where(empty, np.nan, value)
-        return values
+        return combined(values, solutions)
 
-    def _why_no_mle(self, summary: Joint, request: Request) -> str:
+    def why_no_mle(self, summary: Joint, options: Options) -> str:
         for _, part, own in self._each(summary.parts):
-            values = request.of_part(part, own)
-            if not all(part._domains[name].contains(value) for name, value in values.items()):
-                return str(part._why_no_mle(own, request))
-        return self._no_mle
+            values = solve(part, own, options.for_part(part)).values
+            if not all(part.domains[name].contains(value) for name, value in values.items()):
+                return str(part.why_no_mle(own, options))
+        return self.no_mle_reason
 
-    def _loglik(self, summary: Joint) -> Any:
+    def log_likelihood(self, summary: Joint) -> Any:
         each = self._each(summary.parts)
-        return sum(np.where(own.n > 0, part._loglik(own), 0) for _, part, own in each)
+        return sum(np.where(own.n > 0, part.log_likelihood(own), 0) for _, part, own in each)
 
-    def _mean_logpdf(self, summary: Joint) -> Any:
-        return self._loglik(summary) / summary.n
+    def mean_log_likelihood(self, summary: Joint) -> Any:
+        return self.log_likelihood(summary) / summary.n
 
-    def _losses(self, summary: Joint) -> list[Term] | None:
+    def compiled_losses(self, summary: Joint) -> list[Term] | None:
         terms = []
         for _, part, own in self._each(summary.parts):
-            if (found := part._losses(own)) is None:
+            if (found := part.compiled_losses(own)) is None:
                 return None
             terms += [each._replace(weight=float(own.n / summary.n)) for each in found]
         return terms
 
-    def _stderr(self, summary: Joint, free: tuple[str, ...]) -> Values:
+    def standard_errors(self, summary: Joint, free: tuple[str, ...]) -> Values:
         errors: Values = {}
         for column, part, own in self._each(summary.parts):
-            if names := self._own(column, part, free):
-                errors |= self._prefixed(column, part._stderr(own, names))
+            if names := names_in_part(column, part, free):
+                errors |= prefixed(column, part.standard_errors(own, names))
         return errors
 
-    def _dependence(self, summary: Joint, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Joint, free: tuple[str, ...]) -> Any:
         blocks = []
         for column, part, own in self._each(summary.parts):
-            if names := self._own(column, part, free):
-                block = part._dependence(own, names)
-                blocks.append(np.eye(sum(part._count_entries(names))) if block is None else block)
+            if names := names_in_part(column, part, free):
+                block = part.estimate_dependence(own, names)
+                blocks.append(np.eye(sum(part.count_entries(names))) if block is None else block)
         return block_diagonal(blocks)
 
     # Natural parameters
 
     def _require_held(self) -> None:
-        for column, part in self._each():
+        for column, part in self.named_parts.items():
             if not isinstance(part, ExponentialFamily):
                 raise ValueError(f"{part!r}, in column {column!r}, is not an exponential family")
             part._require_held()
@@ -273,7 +303,7 @@ class Independent(Composite, ExponentialFamily):
         return super()._property(purpose, compute, ndim)
 
     def _sizes(self) -> list[int]:
-        sizes = [part._natural_size for _, part in self._each()]
+        sizes = [part._natural_size for _, part in self.named_parts.items()]
         if None in sizes:
             raise ValueError("Natural parameters need the states of every Categorical column")
         return sizes
@@ -299,13 +329,13 @@ class Independent(Composite, ExponentialFamily):
         )
 
     def _natural(self) -> np.ndarray:
-        return _side_by_side([part.natural for _, part in self._each()])
+        return _side_by_side([part.natural for _, part in self.named_parts.items()])
 
     def _from_natural(self, eta: np.ndarray) -> Values:
         return {
             k: v
             for c, part, own in self._pieces(eta)
-            for k, v in self._prefixed(c, part._from_natural(own)).items()
+            for k, v in prefixed(c, part._from_natural(own)).items()
         }
 
     def _in_domain(self, eta: np.ndarray) -> Any:
@@ -315,21 +345,23 @@ class Independent(Composite, ExponentialFamily):
         return sum(part._log_partition(own) for _, part, own in self._pieces(eta))
 
     def _moments(self) -> np.ndarray:
-        return _side_by_side([part.moments for _, part in self._each()])
+        return _side_by_side([part.moments for _, part in self.named_parts.items()])
 
     def _from_moments(self, mu: np.ndarray) -> Values:
         return {
             k: v
             for c, part, own in self._pieces(mu)
-            for k, v in self._prefixed(c, part._from_moments(own)).items()
+            for k, v in prefixed(c, part._from_moments(own)).items()
         }
 
     def _fisher(self) -> np.ndarray:
-        return block_diagonal([part.fisher for _, part in self._each()])
+        return block_diagonal([part.fisher for _, part in self.named_parts.items()])
 
     def _entropy(self) -> Any:
-        return sum(part.entropy for _, part in self._each())
+        return sum(part.entropy for _, part in self.named_parts.items())
 
     def _kl(self, other: Independent) -> Any:
         self._require_held()
-        return sum(part.kl(theirs) for _, part, theirs in self._each(list(other._parts.values())))
+        return sum(
+            part.kl(theirs) for _, part, theirs in self._each(list(other.named_parts.values()))
+        )

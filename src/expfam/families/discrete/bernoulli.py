@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from expfam.core.model import Values
+from expfam._types import Values
 from expfam.data.block import Block
 from expfam.data.support import Support
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.binomial import Binomial
-from expfam.families.univariate import Univariate
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
@@ -23,25 +23,25 @@ class Bernoulli(Binomial):
     """p^x (1 - p)^(1 - x) for x = 0 or 1, with T = x."""
 
     trials = 1
-    _structure = ()
-    _support = _BINARY
+    structure_names = ()
+    limits = _BINARY
 
     def __init__(self, *, p: Any = None) -> None:
-        Univariate.__init__(self, p=p)
+        ClosedFormFamily.__init__(self, p=p)
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         return "Bernoulli"
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return np.where(x == 1, np.log(self.p), np.log1p(-self.p))
 
     def _scipy(self) -> tuple[str, Values]:
         return "bernoulli", {"p": self.p}
 
-    def _summarise(self, block: Block) -> Joint:
+    def summarise(self, block: Block) -> Joint:
         return collapsing(lambda rows: Joint([Gaps.of(Gap.SQUARE, rows, _BINARY)]), block)
 
-    def _mean_logpdf(self, summary: Joint) -> Any:
+    def mean_log_likelihood(self, summary: Joint) -> Any:
         (ones,) = summary.parts
         return special.xlogy(ones.centre, self.p) + special.xlog1py(-ones.mean_less(1), -self.p)
 

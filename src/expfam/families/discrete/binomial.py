@@ -8,49 +8,50 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Probability
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import BELOW_ONE, Support
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import checked_trials, summed_entropy
 from expfam.families.discrete.poisson import log_mass, mean_log_mass
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
 
-class Binomial(Univariate, ExponentialFamily):
+class Binomial(ClosedFormFamily, ExponentialFamily):
     """C(trials, x) p^x (1 - p)^(trials - x) for x = 0 ... trials, with T = x."""
 
     trials: int
     p = Probability()
-    _structure: ClassVar[tuple[str, ...]] = ("trials",)
-    _measure = "mass"
+    structure_names: ClassVar[tuple[str, ...]] = ("trials",)
+    row_spec = COUNT_ROWS
 
     def __init__(self, *, trials: int, p: Any = None) -> None:
         super().__init__(trials=checked_trials(trials), p=p)
 
     @property
-    def _support(self) -> Any:
+    def limits(self) -> Any:
         return Support(
             f"whole numbers from 0 to {self.trials}", 0.0, float(self.trials), whole=True
         )
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         return f"Binomial(trials={self.trials})"
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         # Two Poisson counts, given their total.
         n = float(self.trials)
         return log_mass(x, n * self.p) + log_mass(n - x, n * (1 - self.p)) - kernels.poisson_peak(n)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.binomial(self.trials, self.p, size)
 
     def _mean(self) -> Any:
@@ -64,8 +65,8 @@ class Binomial(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Joint:
-        support = self._support
+    def summarise(self, block: Block) -> Joint:
+        support = self.limits
 
         def both_outcomes(rows: Block) -> Joint:
             successes = rows.data.floats()
@@ -74,18 +75,18 @@ class Binomial(Univariate, ExponentialFamily):
 
         return collapsing(both_outcomes, block)
 
-    def _estimate(self, summary: Joint, request: Request) -> Values:
+    def estimate(self, summary: Joint, options: Options) -> Solution:
         successes = summary.parts[0]
         # However light the failures, p = 1 would make them impossible.
         top = np.where(successes.mean_less(self.trials) < 0, BELOW_ONE, 1)
-        return {"p": np.minimum(successes.centre / self.trials, top)}
+        return Solution({"p": np.minimum(successes.centre / self.trials, top)})
 
-    def _mean_logpdf(self, summary: Joint) -> Any:
+    def mean_log_likelihood(self, summary: Joint) -> Any:
         (successes, failures), n = summary.parts, float(self.trials)
         both = mean_log_mass(successes, n * self.p) + mean_log_mass(failures, n * (1 - self.p))
         return both - kernels.poisson_peak(n)
 
-    def _losses(self, summary: Joint) -> list[Term]:
+    def compiled_losses(self, summary: Joint) -> list[Term]:
         successes = summary.parts[0]
         counts = successes.centre, -successes.mean_less(self.trials)
         return term(Loss.LOGITS, 1, np.log(self.p), np.log1p(-self.p), counts)
@@ -121,7 +122,7 @@ class Binomial(Univariate, ExponentialFamily):
 
     def _entropy(self) -> Any:
         # From the rarer outcome, whose rough end of the support the exact terms then cover.
-        return summed_entropy(self._with({"p": np.minimum(self.p, 1 - self.p)}))
+        return summed_entropy(self.with_values({"p": np.minimum(self.p, 1 - self.p)}))
 
     def _kl(self, other: Binomial) -> Any:
         divergence = kernels.poisson_divergence

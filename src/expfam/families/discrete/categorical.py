@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from numbers import Real as RealNumber
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam._types import Values
+from expfam.core.options import Options, Solution
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import Data
@@ -24,10 +26,13 @@ from expfam.data.labels import (
     positions,
     sort_order,
 )
+from expfam.data.row_spec import COUNT_ROWS, RowSpec
 from expfam.data.support import SMALLEST
 from expfam.errors import DataError
+from expfam.families.bisection import bisect
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.proportions import Proportions
-from expfam.families.univariate import Univariate, bisect, probabilities
+from expfam.families.univariate import probabilities
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.counts import Counts
@@ -45,7 +50,7 @@ def checked_states(states: Any) -> tuple[Hashable, ...]:
     return found
 
 
-class Categorical(Univariate, Proportions):
+class Categorical(ClosedFormFamily, Proportions):
     """probs[j] for the label states[j]. T indicates each state but the last.
 
     Without `states`, a fit takes those that the column's type declares, or else the labels seen,
@@ -55,8 +60,7 @@ class Categorical(Univariate, Proportions):
     """
 
     states: Any
-    _structure = ("states",)
-    _reads_labels = True
+    structure_names = ("states",)
 
     def __init__(self, *, probs: Any = None, states: Any = None) -> None:
         states = None if states is None else checked_states(states)
@@ -77,11 +81,15 @@ class Categorical(Univariate, Proportions):
                 f"probs has {self.probs.shape[-1]} entries for {len(self.states)} states"
             )
 
-    def _axis_labels(self, name: str) -> Any:
+    @cached_property
+    def row_spec(self) -> RowSpec:
+        return replace(COUNT_ROWS, has_labels=True, states=self.states)
+
+    def parameter_labels(self, name: str) -> Any:
         return self.states
 
     @property
-    def _rule(self) -> str:
+    def support_text(self) -> str:
         return (
             f"one of its states {list(self.states[:10])}{' ...' if len(self.states) > 10 else ''}"
         )
@@ -98,7 +106,7 @@ class Categorical(Univariate, Proportions):
 
     # Distribution
 
-    def _screen(self, data: Data) -> tuple[Any, Any, Any]:
+    def screen(self, data: Data) -> tuple[Any, Any, Any]:
         if self.states is None:
             raise ValueError("This needs the states: give states=, or use fit(data).model")
         found = data.numbered()
@@ -114,19 +122,21 @@ class Categorical(Univariate, Proportions):
         table = np.broadcast_to(table, (*shape, table.shape[-1]))
         return np.take_along_axis(table, np.broadcast_to(codes, shape)[..., None], -1)[..., 0]
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return self._pick(np.log(self.probs), x)
 
     def _ascending(self) -> np.ndarray:
         numbers = self._numbers()
         return np.arange(len(self.states)) if numbers is None else np.argsort(numbers)
 
-    def _tail_rows(self, data: Data, upper: bool) -> Any:
+    def tail_rows(self, data: Data, upper: bool) -> Any:
         numbers, probs = self._numbers(), self.probs[..., self._ascending()]
         if numbers is None:
-            codes, inside, missing = self._screen(data)
+            codes, inside, missing = self.screen(data)
             if not np.all(inside | missing):
-                raise DataError(f"A label has no place in the order: cdf and sf need {self._rule}")
+                raise DataError(
+                    f"A label has no place in the order: cdf and sf need {self.support_text}"
+                )
             passed = codes + 1
         else:
             x = data.floats()
@@ -142,12 +152,6 @@ class Categorical(Univariate, Proportions):
         sums = np.concatenate([np.zeros((*probs.shape[:-1], 1)), np.cumsum(probs, axis=-1)], -1)
         return sums / sums[..., -1:]
 
-    def _cdf_rows(self, data: Data) -> Any:
-        return self._tail_rows(data, upper=False)
-
-    def _sf_rows(self, data: Data) -> Any:
-        return self._tail_rows(data, upper=True)
-
     def _state_at(self, q: np.ndarray) -> np.ndarray:
         order = self._ascending()
         sums, q = self._running_sums(self.probs[..., order])[..., 1:], np.maximum(q, SMALLEST)
@@ -162,14 +166,14 @@ class Categorical(Univariate, Proportions):
         )
         return self._labels()[order[found.astype(np.intp)]]
 
-    def _ppf_rows(self, data: Data) -> Any:
-        q = probabilities(data)
+    def quantile_rows(self, data: Data, upper: bool) -> Any:
+        q = 1 - probabilities(data) if upper else probabilities(data)
         states = self._state_at(np.nan_to_num(q))
         if self._numbers() is None:
             return np.where(np.isnan(q), np.array(None), np.asarray(states, dtype=object))
         return np.where(np.isnan(q), np.nan, np.asarray(states, dtype=np.float64))
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self._state_at(rng.random(size))
 
     def _mean(self) -> Any:
@@ -183,24 +187,24 @@ class Categorical(Univariate, Proportions):
         return (self.probs * (numbers - np.asarray(self._mean())[..., None]) ** 2).sum(axis=-1)
 
     def _scipy(self) -> tuple[str, Values]:
-        if self._batch_shape:
+        if self.batch_shape:
             raise ValueError("SciPy has no batches of this family. Use fit[key].model.to_scipy().")
         values = np.arange(len(self.states)) if self._numbers() is None else self._labels() + 0
         return "rv_discrete", {"values": (values, self.probs)}
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Counts:
+    def summarise(self, block: Block) -> Counts:
         states = self.states or block.data.categories
         return collapsing(lambda rows: Counts.of(rows, states), block)
 
-    def _first_fault(self, block: Block) -> Fault | None:
-        return super()._first_fault(block) if self.states else None
+    def first_fault(self, block: Block) -> Fault | None:
+        return super().first_fault(block) if self.states else None
 
-    def _lacks_structure(self) -> bool:
+    def lacks_structure(self) -> bool:
         return self.states is None
 
-    def _adopt(self, summary: Counts) -> tuple[Categorical, Counts]:
+    def adopt(self, summary: Counts) -> tuple[Categorical, Counts]:
         states = self.states
         if states is None:
             labels = summary.labels
@@ -212,19 +216,19 @@ class Categorical(Univariate, Proportions):
             states = tuple(as_list(labels))
         return self._replace(states=states), summary.over(states)
 
-    def _contradiction(self, summary: Counts) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Counts) -> tuple[Any, str] | None:
         return (
             summary.unlisted > 0,
-            f"Categorical needs {self._rule}, but the statistics have others",
+            f"Categorical needs {self.support_text}, but the statistics have others",
         )
 
-    def _estimate(self, summary: Counts, request: Request) -> Values:
-        return {"probs": summary.counts / summary.counts.sum(axis=-1, keepdims=True)}
+    def estimate(self, summary: Counts, options: Options) -> Solution:
+        return Solution({"probs": summary.counts / summary.counts.sum(axis=-1, keepdims=True)})
 
-    def _mean_logpdf(self, summary: Counts) -> Any:
+    def mean_log_likelihood(self, summary: Counts) -> Any:
         return special.xlogy(summary.counts, self.probs).sum(axis=-1) / summary.n
 
-    def _losses(self, summary: Counts) -> list[Term]:
+    def compiled_losses(self, summary: Counts) -> list[Term]:
         return term(Loss.LOGITS, len(self.probs), np.log(self.probs), summary.counts / summary.n)
 
     def _unit_stderr(self, summary: Counts, free: tuple[str, ...]) -> Values:
@@ -249,4 +253,4 @@ class Categorical(Univariate, Proportions):
         places = positions(self.states, other.states)
         if len(self.states) != len(other.states) or (places == ABSENT).any():
             raise ValueError(f"kl needs the same states, not {self.states} and {other.states}")
-        return super()._kl(other._with({"probs": other.probs[..., places]}))
+        return super()._kl(other.with_values({"probs": other.probs[..., places]}))

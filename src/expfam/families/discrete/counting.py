@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from expfam.families.univariate import Univariate
+from expfam.families.closed_form import ClosedFormFamily
 
 EXACT_TERMS = 4096
 PANELS = 256
@@ -36,26 +36,26 @@ def sum_over_counts(term: Callable[[Any], Any], low: float, high: float) -> floa
     return float(term(low + np.arange(EXACT_TERMS)).sum() + integral + slope / 24)
 
 
-def expectation(model: Univariate, function: Callable[[Any, Any], Any], tail: Any = 0) -> Any:
+def expectation(model: ClosedFormFamily, function: Callable[[Any, Any], Any], tail: Any = 0) -> Any:
     """E function(model, x), for each model of a batch. `tail` is the length of a geometric tail."""
-    batch = model._batch_shape
+    batch = model.batch_shape
     result, tails = np.full(batch, np.nan), np.broadcast_to(tail, batch)
     for index in np.ndindex(batch):
-        one = model._index(index)
-        if one._unfitted():
+        one = model.members_at(index)
+        if one.failed_members():
             continue
         mean, reach = one.mean, 12 * np.sqrt(one.var) + 50 * tails[index] + 40
-        support = one._support
+        support = one.limits
         low = max(np.floor(mean - reach), support.low)
         high = min(np.ceil(mean + reach), support.high)
 
-        def term(x: Any, one: Univariate = one) -> Any:
-            mass = np.exp(one._logpdf(x))
+        def term(x: Any, one: ClosedFormFamily = one) -> Any:
+            mass = np.exp(one.log_density(x))
             return np.where(mass > 0, mass * function(one, x), 0)
 
         result[index] = sum_over_counts(term, low, high)
     return result
 
 
-def summed_entropy(model: Univariate, tail: Any = 0) -> Any:
-    return -expectation(model, type(model)._logpdf, tail)
+def summed_entropy(model: ClosedFormFamily, tail: Any = 0) -> Any:
+    return -expectation(model, type(model).log_density, tail)

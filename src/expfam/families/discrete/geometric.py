@@ -8,24 +8,25 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Probability
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import BELOW_ONE, POSITIVE_COUNTS
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Geometric(Univariate, ExponentialFamily):
+class Geometric(ClosedFormFamily, ExponentialFamily):
     """p (1 - p)^(x - 1) for x = 1, 2, ...: the trials up to the first success. T = x."""
 
     p = Probability(zero=False)
-    _support = POSITIVE_COUNTS
-    _measure = "mass"
+    limits = POSITIVE_COUNTS
+    row_spec = COUNT_ROWS
 
     def __init__(self, *, p: Any = None) -> None:
         super().__init__(p=p)
@@ -35,10 +36,10 @@ class Geometric(Univariate, ExponentialFamily):
     def _log_mass(self, failures: Any) -> Any:
         return np.log(self.p) + special.xlog1py(failures, -self.p)
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return self._log_mass(x - 1)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.geometric(self.p, size)
 
     def _mean(self) -> Any:
@@ -52,18 +53,18 @@ class Geometric(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
+    def summarise(self, block: Block) -> Gaps:
         return collapsing(lambda rows: Gaps.of(Gap.SQUARE, rows, POSITIVE_COUNTS), block)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
-        return {
-            "p": np.minimum(1 / summary.centre, np.where(summary.mean_less(1) > 0, BELOW_ONE, 1))
-        }
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
+        return Solution(
+            {"p": np.minimum(1 / summary.centre, np.where(summary.mean_less(1) > 0, BELOW_ONE, 1))}
+        )
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         return self._log_mass(summary.mean_less(1))
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         return term(Loss.LOGITS, 1, np.log(self.p), np.log1p(-self.p), 1, summary.mean_less(1))
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:

@@ -8,27 +8,28 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Probability
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import POSITIVE_COUNTS
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import summed_entropy
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
-from expfam.solvers.roots import Roots
+from expfam.solvers.roots import find_roots
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class LogSeries(Univariate, ExponentialFamily):
+class LogSeries(ClosedFormFamily, ExponentialFamily):
     """p^x / (-x log(1 - p)) for x = 1, 2, ..., with T = x and h = 1 / x. p = 0 is the mass at 1."""
 
     p = Probability(one=False)
-    _support = POSITIVE_COUNTS
-    _measure = "mass"
-    _no_mle = "the mean is so large that p rounds to 1. Use a family with a scale"
+    limits = POSITIVE_COUNTS
+    row_spec = COUNT_ROWS
+    no_mle_reason = "the mean is so large that p rounds to 1. Use a family with a scale"
 
     def __init__(self, *, p: Any = None) -> None:
         super().__init__(p=p)
@@ -44,7 +45,7 @@ class LogSeries(Univariate, ExponentialFamily):
     def _log_mass(self, above_one: Any, log_x: Any) -> Any:
         return special.xlogy(above_one, self.p) - log_x - np.log1p(self._series_excess())
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return self._log_mass(x - 1, np.log(x))
 
     def _sf(self, x: Any) -> Any:
@@ -57,7 +58,7 @@ class LogSeries(Univariate, ExponentialFamily):
     def _cdf(self, x: Any) -> Any:
         return 1 - self._sf(x)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.logseries(self.p, size)
 
     def _mean(self) -> Any:
@@ -71,17 +72,18 @@ class LogSeries(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
+    def summarise(self, block: Block) -> Gaps:
         return collapsing(lambda rows: Gaps.of(Gap.LOG, rows, POSITIVE_COUNTS), block)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
-        return {"p": request.solve(kernels.solve_log_series, summary.mean_less(1))}
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
+        p, steps = options.find_roots(kernels.solve_log_series, summary.mean_less(1))
+        return Solution({"p": p}, steps)
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         above_one = summary.mean_less(1)
         return self._log_mass(above_one, np.log1p(above_one) - summary.gap)
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         if self.p == 0:
             return term(Loss.LOG_LINEAR, 1, 0, 0, 1)
         return term(Loss.LOG_SERIES, 1, special.logit(self.p), summary.centre)
@@ -108,14 +110,14 @@ class LogSeries(Univariate, ExponentialFamily):
 
     def _log_partition(self, eta: np.ndarray) -> Any:
         eta = eta[..., 0]
-        small = eta + np.log1p(self._with({"p": np.exp(eta)})._series_excess())
+        small = eta + np.log1p(self.with_values({"p": np.exp(eta)})._series_excess())
         return np.where(eta < -1, small, np.log(-np.log(-np.expm1(eta))))
 
     def _moments(self) -> np.ndarray:
         return vector(self._mean())
 
     def _from_moments(self, mu: np.ndarray) -> Values:
-        return {"p": Roots().solve(kernels.solve_log_series, mu[..., 0] - 1)}
+        return {"p": find_roots(kernels.solve_log_series, mu[..., 0] - 1)[0]}
 
     def _fisher(self) -> np.ndarray:
         return vector(self._var())[..., None]

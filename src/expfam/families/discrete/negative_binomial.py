@@ -8,16 +8,19 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
+from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import COUNTS, LARGEST
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import expectation, summed_entropy
 from expfam.families.discrete.poisson import Poisson, log_mass, poisson_draws
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
+from expfam.solvers.roots import find_histogram_roots
 from expfam.summaries.base import Summary, collapsing
 from expfam.summaries.gaps import Gaps
 from expfam.summaries.histogram import Histogram
@@ -25,7 +28,7 @@ from expfam.summaries.histogram import Histogram
 _POISSON = Poisson()
 
 
-class NegativeBinomial(Univariate, ExponentialFamily):
+class NegativeBinomial(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     """Counts from 0 with this mean and variance mean + mean² / size. size = inf is the Poisson.
 
     For a fixed size, T = x.
@@ -33,11 +36,10 @@ class NegativeBinomial(Univariate, ExponentialFamily):
 
     size = Positive(limit=np.inf)
     mean = Positive(limit=0)
-    _support = COUNTS
-    _measure = "mass"
+    limits = COUNTS
+    row_spec = COUNT_ROWS
     _held = ("size",)
-    _has_own_moments = True
-    _no_mle = "every count is 0, which is likeliest as size falls to 0. Leave the mean free"
+    no_mle_reason = "every count is 0, which is likeliest as size falls to 0. Leave the mean free"
 
     def __init__(self, *, size: Any = None, mean: Any = None) -> None:
         super().__init__(size=size, mean=mean)
@@ -47,7 +49,7 @@ class NegativeBinomial(Univariate, ExponentialFamily):
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         # A Poisson mass at the posterior mean rate, with corrections that vanish as size grows.
         size, mean = self.size, self.mean
         ratio = (size + x) / (size + mean)
@@ -69,7 +71,7 @@ class NegativeBinomial(Univariate, ExponentialFamily):
             direct(size, count, size / (size + mean)),
             mirrored(count, size, mean / (size + mean)),
         )
-        poisson = _POISSON._with({"rate": mean})
+        poisson = _POISSON.with_values({"rate": mean})
         tail = self._or_poisson(tail, poisson._sf(x) if upper else poisson._cdf(x))
         return np.where(x < 0, float(upper), np.where(x == np.inf, float(not upper), tail))
 
@@ -79,7 +81,7 @@ class NegativeBinomial(Univariate, ExponentialFamily):
     def _sf(self, x: Any) -> Any:
         return self._tail(x, upper=True)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         shape = self._or_poisson(self.size, 1)
         factors = self._or_poisson(rng.standard_gamma(shape, size) / shape, 1)
         return poisson_draws(rng, self.mean * factors, size)
@@ -98,7 +100,7 @@ class NegativeBinomial(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Histogram:
+    def summarise(self, block: Block) -> Histogram:
         return collapsing(lambda rows: Histogram.of(rows, COUNTS), block)
 
     def _moment_estimates(self, summary: Histogram) -> tuple[Any, Any]:
@@ -110,25 +112,30 @@ class NegativeBinomial(Univariate, ExponentialFamily):
         size = np.where((excess > 1e-14 * average) & (mean > 0), mean**2 / excess, np.inf)
         return mean, np.where((average == 0) & (mean > 0), np.nan, size)
 
-    def _estimate(self, summary: Histogram, request: Request) -> Values:
+    def estimate(self, summary: Histogram, options: Options) -> Solution:
         mean, start = self._moment_estimates(summary)
         if self.size is not None:
-            return {"mean": mean}
-        return {
-            "mean": mean,
-            "size": request.solve_runs(
-                kernels.solve_size, summary.values, summary.weights, summary.edges, mean, start
-            ),
-        }
+            return Solution({"mean": mean})
+        size, steps = find_histogram_roots(
+            kernels.solve_size,
+            summary.values,
+            summary.weights,
+            summary.edges,
+            mean,
+            start,
+            max_steps=options.max_steps,
+            workers=options.workers,
+        )
+        return Solution({"mean": mean, "size": size}, steps)
 
-    def _summarise_spread(self, block: Block) -> Summary:
-        return collapsing(super()._summarise_spread, block)
+    def summarise_spread(self, block: Block) -> Summary:
+        return collapsing(super().summarise_spread, block)
 
-    def _match_moments(self, summary: Histogram, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Histogram, spread: Gaps, options: Options) -> Values:
         mean, size = self._moment_estimates(summary)
         return {"mean": mean, "size": size}
 
-    def _contradiction(self, summary: Histogram) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Histogram) -> tuple[Any, str] | None:
         if self.mean is None:
             return None
         return (self.mean == 0) & (
@@ -136,14 +143,14 @@ class NegativeBinomial(Univariate, ExponentialFamily):
         ), "A mean of 0 allows only counts of 0"
 
     def _per_entry(self, summary: Histogram) -> NegativeBinomial:
-        return self._with(
-            {name: summary.per_entry(value) for name, value in self._values().items()}
+        return self.with_values(
+            {name: summary.per_entry(value) for name, value in self.parameter_values().items()}
         )
 
-    def _mean_logpdf(self, summary: Histogram) -> Any:
-        return summary.average(self._per_entry(summary)._logpdf(summary.values))
+    def mean_log_likelihood(self, summary: Histogram) -> Any:
+        return summary.average(self._per_entry(summary).log_density(summary.values))
 
-    def _losses(self, summary: Histogram) -> list[Term]:
+    def compiled_losses(self, summary: Histogram) -> list[Term]:
         shares = summary.weights / summary.n
         return term(Loss.NEGATIVE_BINOMIAL, 2, self.size, self.mean, summary.values, shares)
 
@@ -193,12 +200,12 @@ class NegativeBinomial(Univariate, ExponentialFamily):
         return summed_entropy(self, tail=self.mean / self.size)
 
     def _kl(self, other: NegativeBinomial) -> Any:
-        batch = np.broadcast_shapes(self._batch_shape, other._batch_shape)
-        ours, theirs, result = self._broadcast(batch), other._broadcast(batch), np.empty(batch)
+        batch = np.broadcast_shapes(self.batch_shape, other.batch_shape)
+        ours, theirs, result = self.broadcast_to(batch), other.broadcast_to(batch), np.empty(batch)
         for index in np.ndindex(batch):
-            p, q = ours._index(index), theirs._index(index)
+            p, q = ours.members_at(index), theirs.members_at(index)
             result[index] = expectation(p, q._log_ratio_of, p.mean / p.size)
         return result
 
     def _log_ratio_of(self, other: NegativeBinomial, x: Any) -> Any:
-        return other._logpdf(x) - self._logpdf(x)
+        return other.log_density(x) - self.log_density(x)

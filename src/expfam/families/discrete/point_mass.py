@@ -6,23 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.domains import Real
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam._types import Values
+from expfam.core.domains import RealBound
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import REAL, Support
-from expfam.families.univariate import Univariate
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.summaries.extremes import Extremes
 
 
-class PointMass(Univariate):
+class PointMass(ClosedFormFamily):
     """The value with probability 1. It is structure: `unset()` keeps it unless it is named."""
 
-    value = Real()
-    _stacks = False
-    _edges = ("value",)
-    _measure = "mass"
-    _no_mle = "the values differ. Use another family"
+    value = RealBound()
+    row_spec = COUNT_ROWS
+    no_mle_reason = "the values differ. Use another family"
 
     def __init__(self, *, value: Any = None) -> None:
         super().__init__(value=value)
@@ -31,14 +30,14 @@ class PointMass(Univariate):
         return super().unset(*names) if names else self
 
     @property
-    def _support(self) -> Support:
+    def limits(self) -> Support:
         if self.value is None or np.ndim(self.value) or np.isnan(self.value):
             return REAL
         return Support(f"the value {self.value}", self.value, self.value)
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return np.where(x == self.value, 0.0, -np.inf)
 
     def _cdf(self, x: Any) -> Any:
@@ -50,7 +49,7 @@ class PointMass(Univariate):
     def _ppf(self, q: Any) -> Any:
         return self.value + 0 * q
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return np.full(size, self.value)
 
     def _mean(self) -> Any:
@@ -64,11 +63,13 @@ class PointMass(Univariate):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Extremes:
-        return Extremes.of(block, self._support)
+    def summarise(self, block: Block) -> Extremes:
+        return Extremes.of(block, self.limits)
 
-    def _estimate(self, summary: Extremes, request: Request) -> Values:
-        return {"value": np.where(summary.least == summary.greatest, summary.least, np.nan)}
+    def estimate(self, summary: Extremes, options: Options) -> Solution:
+        return Solution(
+            {"value": np.where(summary.least == summary.greatest, summary.least, np.nan)}
+        )
 
-    def _mean_logpdf(self, summary: Extremes) -> Any:
-        return self._logpdf(summary.least) + self._logpdf(summary.greatest)
+    def mean_log_likelihood(self, summary: Extremes) -> Any:
+        return self.log_density(summary.least) + self.log_density(summary.greatest)

@@ -8,15 +8,16 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import COUNTS
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import summed_entropy
 from expfam.families.gamma_tails import gamma_tail
 from expfam.families.natural import ExponentialFamily, vector
-from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
@@ -38,19 +39,19 @@ def poisson_draws(rng: np.random.Generator, rate: Any, size: tuple[int, ...]) ->
     return rng.poisson(rate, size)
 
 
-class Poisson(Univariate, ExponentialFamily):
+class Poisson(ClosedFormFamily, ExponentialFamily):
     """rate^x exp(-rate) / x! for x = 0, 1, ..., with T = x."""
 
     rate = Positive(limit=0)
-    _support = COUNTS
-    _measure = "mass"
+    limits = COUNTS
+    row_spec = COUNT_ROWS
 
     def __init__(self, *, rate: Any = None) -> None:
         super().__init__(rate=rate)
 
     # Distribution
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         return log_mass(x, self.rate)
 
     def _cdf(self, x: Any) -> Any:
@@ -59,7 +60,7 @@ class Poisson(Univariate, ExponentialFamily):
     def _sf(self, x: Any) -> Any:
         return np.where(x < 0, 1.0, gamma_tail(x + 1, self.rate, upper=False))
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return poisson_draws(rng, self.rate, size)
 
     def _mean(self) -> Any:
@@ -73,16 +74,16 @@ class Poisson(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
+    def summarise(self, block: Block) -> Gaps:
         return collapsing(lambda rows: Gaps.of(Gap.COUNT, rows, COUNTS), block)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
-        return {"rate": summary.centre}
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
+        return Solution({"rate": summary.centre})
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         return mean_log_mass(summary, self.rate)
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         return term(Loss.LOG_LINEAR, 1, self.rate, summary.centre, 1)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:

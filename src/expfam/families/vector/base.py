@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from expfam.core.protocols import M, Sufficient
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import Data
+from expfam.data.row_spec import RowSpec
 from expfam.data.support import REAL
 from expfam.errors import DataError
-from expfam.families.base import Family
+from expfam.families.base import SimpleFamily
 from expfam.summaries.gaps import Gaps
 
 # Rows that should sum to 1, or have length 1, may miss by this much: they are often rounded.
 ROW_TOLERANCE = 0.0101
 
 
-class Vector(Family):
-    _event_ndim = 1
+class Vector(SimpleFamily[M], Sufficient[M]):
+    _rows_like = RowSpec(ndim=1)  # its rows, but for their width and their columns
+
+    @cached_property
+    def row_spec(self) -> RowSpec:
+        return replace(self._rows_like, width=self._width, columns=self.column_names)
+
+    def _has_columns(self) -> bool:
+        return True
 
     def to_scipy(self) -> Any:
         """The same distribution as a frozen scipy.stats object."""
         import scipy.stats  # slow to import, and fitting does not need it
 
-        self._require_set("to_scipy")
-        if self._batch_shape:
+        self.require_set("to_scipy")
+        if self.batch_shape:
             raise ValueError("SciPy has no batches of this family. Use fit[key].model.to_scipy().")
         name, arguments = self._scipy()
         return getattr(scipy.stats, name)(**arguments)
@@ -39,37 +50,37 @@ class Vector(Family):
         """The rows with their rounding removed, and whether each is in the support."""
 
     @abstractmethod
-    def _logpdf(self, x: np.ndarray) -> Any: ...
+    def log_density(self, x: np.ndarray) -> Any: ...
 
     @abstractmethod
     def _scipy(self) -> tuple[str, dict[str, Any]]: ...
 
     def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
         """The log density of the observed columns alone."""
-        raise DataError(f"{type(self).__name__} cannot score a row that is only partly missing")
+        raise DataError(f"{self.model_name} cannot score a row that is only partly missing")
 
     # Derived
 
     @property
     def _width(self) -> int | None:
-        for name, value in self._values().items():
-            if value is not None and self._domains[name].ndim:
+        for name, value in self.parameter_values().items():
+            if value is not None and self.domains[name].ndim:
                 return int(value.shape[-1])
         return None
 
     def _rows(self, data: Data) -> np.ndarray:
-        self._checked_width(data)
+        self.checked_width(data)
         # Stored by columns, so that NumPy's loops run along the rows and not across them.
         return np.asfortranarray(data.floats()) if len(data.shape) == 2 else data.floats()
 
-    def _screen(self, data: Data) -> tuple[Any, Any, Any]:
+    def screen(self, data: Data) -> tuple[Any, Any, Any]:
         given = self._rows(data)
         return *self._onto_support(given), np.isnan(given).all(axis=-1)
 
-    def _logpdf_rows(self, data: Data) -> Any:
+    def logpdf_rows(self, data: Data) -> Any:
         given = self._rows(data)
         x, inside = self._onto_support(given)
-        result = self._logpdf(x)
+        result = self.log_density(x)
         if np.all(inside):
             return result
         result = np.where(inside, result, -np.inf)
@@ -79,7 +90,7 @@ class Vector(Family):
             if pattern.all():
                 result[rows] = 0
                 continue
-            model = self._broadcast(result.shape)._index(rows) if self._batch_shape else self
+            model = self.broadcast_to(result.shape).members_at(rows) if self.batch_shape else self
             chosen = np.broadcast_to(given, (*result.shape, len(pattern)))[rows]
             result[rows] = model._marginal_logpdf(chosen[:, ~pattern], ~pattern)
         return result
@@ -87,7 +98,7 @@ class Vector(Family):
     def _screened_columns(self, block: Block) -> np.ndarray:
         """The columns, with a missing row all NaN and any other unusable row all infinite."""
         with np.errstate(all="ignore"):
-            x, inside, missing = self._screen(block.data)
+            x, inside, missing = self.screen(block.data)
         if not inside.all():
             x = np.where(inside[:, None], x, np.where(missing, np.nan, np.inf)[:, None])
         return np.ascontiguousarray(x.T)
@@ -95,8 +106,8 @@ class Vector(Family):
     def _column_gaps(self, kind: int, block: Block) -> Gaps:
         return Gaps.of_columns(kind, block, REAL, self._screened_columns(block))
 
-    def _first_fault(self, block: Block) -> Fault | None:
-        fault = super()._first_fault(block)
+    def first_fault(self, block: Block) -> Fault | None:
+        fault = super().first_fault(block)
         if fault and np.isnan(fault.value).any():
             fault = fault._replace(
                 rule=f"{fault.rule}, each complete or wholly missing", incomplete=True

@@ -8,15 +8,17 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Concentrations
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
+from expfam.data.row_spec import RowSpec
 from expfam.data.support import SMALLEST
 from expfam.families.natural import ExponentialFamily, diagonal, outer
 from expfam.families.vector.base import ROW_TOLERANCE, Vector
 from expfam.solvers.objective import Loss, Term, term
-from expfam.solvers.roots import Roots
+from expfam.solvers.roots import find_roots
 from expfam.summaries.gaps import Gap, Gaps
 
 
@@ -28,17 +30,18 @@ def log_density(alpha: np.ndarray, x: np.ndarray) -> Any:
     return peak - (alpha * shortfall + np.log(x)).sum(axis=-1)
 
 
-class Dirichlet(Vector, ExponentialFamily):
+class Dirichlet(Vector, ExponentialFamily, MatchesMoments):
     """Γ(Σ alpha) Π x^(alpha - 1) / Γ(alpha) on positive rows that sum to 1, with T = log x.
 
     A row that sums to within 0.01 of 1 is taken as rounded, and is rescaled.
     """
 
     alpha = Concentrations()
-    _rule = "rows of two or more positive numbers that sum to 1"
-    _measure = "density on the simplex"
-    _has_own_moments = True
-    _no_mle = "the rows are all equal, so the likelihood grows with alpha. Give rows that vary"
+    support_text = "rows of two or more positive numbers that sum to 1"
+    _rows_like = RowSpec(ndim=1, measure="density on the simplex")
+    no_mle_reason = (
+        "the rows are all equal, so the likelihood grows with alpha. Give rows that vary"
+    )
 
     def __init__(self, *, alpha: Any = None) -> None:
         super().__init__(alpha=alpha)
@@ -50,7 +53,7 @@ class Dirichlet(Vector, ExponentialFamily):
         inside = (np.abs(total - 1) <= ROW_TOLERANCE) & (x.min(axis=-1) > 0) & (x.shape[-1] > 1)
         return x / total[..., None], inside
 
-    def _logpdf(self, x: np.ndarray) -> Any:
+    def log_density(self, x: np.ndarray) -> Any:
         return log_density(self.alpha, x)
 
     def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
@@ -61,7 +64,7 @@ class Dirichlet(Vector, ExponentialFamily):
         x = np.concatenate([x, 1 - x.sum(axis=-1, keepdims=True)], axis=-1)
         return np.where(x.min(axis=-1) > 0, log_density(alpha, x), -np.inf)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         # In logs, through Gamma(a) = Gamma(a + 1) U^(1/a), since small shapes underflow.
         size = (*size, self.alpha.shape[-1])
         logs = (
@@ -84,25 +87,28 @@ class Dirichlet(Vector, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
+    def summarise(self, block: Block) -> Gaps:
         return self._column_gaps(Gap.LOG, block)
 
-    def _summarise_spread(self, block: Block) -> Gaps:
+    def summarise_spread(self, block: Block) -> Gaps:
         return self._column_gaps(Gap.SQUARE, block)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
         # Rescaling rows that differ only in their sums leaves a spread of rounding alone.
         varied = (summary.gap > 1e-31).any(axis=-1, keepdims=True)
         gaps = np.where(varied, summary.gap, 0)
-        return {"alpha": request.solve(kernels.solve_dirichlet, summary.centre, gaps, event_ndim=1)}
+        alpha, steps = options.find_roots(
+            kernels.solve_dirichlet, summary.centre, gaps, event_ndim=1
+        )
+        return Solution({"alpha": alpha}, steps)
 
-    def _match_moments(self, summary: Gaps, spread: Gaps, request: Request) -> Values:
+    def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         mean = spread.centre
         total = (mean * _others(mean)).sum(axis=-1) / (spread.gap**2).sum(axis=-1) - 1
         return {"alpha": mean * total[..., None]}
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
-        return self._logpdf(summary.centre) - ((self.alpha - 1) * summary.gap).sum(axis=-1)
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
+        return self.log_density(summary.centre) - ((self.alpha - 1) * summary.gap).sum(axis=-1)
 
     def _inverse_information(self) -> tuple[np.ndarray, np.ndarray]:
         """The inverse is diag(d) + outer(u), by the Sherman-Morrison formula."""
@@ -114,14 +120,14 @@ class Dirichlet(Vector, ExponentialFamily):
         )
         return alpha / (1 + slope), alpha / (1 + slope) / np.sqrt(rest)
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         return term(Loss.DIRICHLET, len(self.alpha), self.alpha, summary.centre, summary.gap)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         own, shared = self._inverse_information()
         return {"alpha": np.hypot(np.sqrt(own), shared)}
 
-    def _dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
         own, shared = self._inverse_information()
         return diagonal(own) + outer(shared)
 
@@ -129,7 +135,7 @@ class Dirichlet(Vector, ExponentialFamily):
 
     @property
     def _natural_size(self) -> int | None:
-        return self._width
+        return self.row_spec.width
 
     def _statistic(self, x: Any) -> np.ndarray:
         return np.log(x)
@@ -156,7 +162,7 @@ class Dirichlet(Vector, ExponentialFamily):
     def _from_moments(self, mu: np.ndarray) -> Values:
         gap = -special.logsumexp(mu, axis=-1, keepdims=True)
         return {
-            "alpha": Roots().solve(kernels.solve_dirichlet, np.exp(mu + gap), gap, event_ndim=1)
+            "alpha": find_roots(kernels.solve_dirichlet, np.exp(mu + gap), gap, event_ndim=1)[0]
         }
 
     def _fisher(self) -> np.ndarray:
@@ -166,12 +172,12 @@ class Dirichlet(Vector, ExponentialFamily):
         )
 
     def _entropy(self) -> Any:
-        return ((self.alpha - 1) * self._gaps()).sum(axis=-1) - self._logpdf(self._mean())
+        return ((self.alpha - 1) * self._gaps()).sum(axis=-1) - self.log_density(self._mean())
 
     def _kl(self, other: Dirichlet) -> Any:
         mean = self._mean()
         spread = ((other.alpha - self.alpha) * self._gaps()).sum(axis=-1)
-        return self._logpdf(mean) - other._logpdf(mean) + spread
+        return self.log_density(mean) - other.log_density(mean) + spread
 
 
 def _others(values: np.ndarray) -> np.ndarray:

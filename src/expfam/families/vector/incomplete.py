@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from expfam.core.options import Options
+from expfam.core.protocols import solve
 from expfam.core.reading import Reader
-from expfam.core.request import Request
 from expfam.core.stats import Fault, Part, merge
 from expfam.data.block import Block
 from expfam.data.support import REAL
@@ -28,14 +29,16 @@ def expect(model: Any, reader: Reader) -> Expected:
         parts = []
         if (complete := block.finite_rows()).any():
             weights = complete * (1.0 if block.weights is None else block.weights)
-            summary = model._summarise(block.weighing(weights))
+            summary = model.summarise(block.weighing(weights))
             parts.append(
-                part_of(summary, model._expected_loglik(summary.take(0)) if summary.n[0] else 0.0)
+                part_of(
+                    summary, model.expected_log_likelihood(summary.take(0)) if summary.n[0] else 0.0
+                )
             )
         if not complete.all():
             rest = block.part(np.flatnonzero(~complete))
             parts.append(
-                part_of(model._expect(rest), rest.sums(model._logpdf_rows(rest.data)[:, None]))
+                part_of(model._expect(rest), rest.sums(model.logpdf_rows(rest.data)[:, None]))
             )
         return merge(parts, block.max_memory)
 
@@ -47,8 +50,8 @@ def expect(model: Any, reader: Reader) -> Expected:
 class _Ascent(Ascent):
     def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[Held, ...]]:
         blank: Any = self.blank
-        request = Request(self.free)
-        following = blank._with(request.estimate(blank, expected.statistics))
+        options = Options(self.free)
+        following = blank.with_values(solve(blank, expected.statistics, options).values)
         if not type(model).cov.contains(following.cov) or following._nearly_singular():
             raise NoMLEError(
                 "MultivariateNormal has no maximum-likelihood estimate of cov: some columns are "
@@ -57,8 +60,8 @@ class _Ascent(Ascent):
         return following, ()
 
 
-def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
-    if request.ddof or request.method != "mle":
+def fit_incomplete(family: Any, reader: Reader, options: Options) -> Fit:
+    if options.ddof or options.method != "mle":
         raise DataError(
             "Rows that are partly missing are fitted by maximum likelihood, with no ddof"
         )
@@ -74,7 +77,7 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
         columns, fault = [Gaps.of(Gap.SQUARE, block, REAL, x) for x in rows.T], None
         if any(column.n_bad[0] for column in columns):
             row = int(block.counted(np.isinf(rows).any(axis=1)).argmax())
-            rule = f"MultivariateNormal needs {family._rule}"
+            rule = f"MultivariateNormal needs {family.support_text}"
             fault = Fault(block.position(row), rows[row].tolist(), rule)
         return Part(Joint([pairs, *columns]), None, fault)
 
@@ -91,7 +94,7 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
             raise NoMLEError(
                 f"MultivariateNormal has no estimate of cov: column {name!r} is constant."
             )
-    family = family._replace(_columns=reader.names or family._columns)
+    family = family.with_columns(reader.names or family.column_names)
     apart = pairs.sums.reshape(len(columns), -1) == 0
     apart &= family.cov is None and (family.graph is None or family._allowed(len(columns)))
     if apart.any():
@@ -104,8 +107,8 @@ def fit_incomplete(family: Any, reader: Reader, request: Request) -> Fit:
         "mean": np.array([c.centre for c in columns]),
         "cov": np.diag([c.gap**2 for c in columns]),
     }
-    first = first if request.start is None else request.start._values()
+    first = first if options.start is None else options.start.parameter_values()
     ascent = _Ascent(family, lambda model: expect(model, reader))
-    solver = checked_em(request.solver)
-    start = family._with({name: first[name] for name in request.free})
+    solver = checked_em(options.solver)
+    start = family.with_values({name: first[name] for name in options.free})
     return ascent.fit(ascent.best([start], solver, reader.progress), solver)

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam._types import Values
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import RowSpec
 from expfam.data.support import COUNTS, REAL
 from expfam.families.discrete.binomial import Binomial
 from expfam.families.discrete.counting import checked_trials, expectation
@@ -36,14 +37,15 @@ class Multinomial(Vector, Proportions):
     """
 
     trials: int | None
-    _structure = ("trials",)
-    _no_mle = "every count is 0. Give rows with at least one trial"
+    _rows_like = RowSpec(ndim=1, measure="mass")
+    structure_names = ("trials",)
+    no_mle_reason = "every count is 0. Give rows with at least one trial"
 
     def __init__(self, *, trials: int | None = None, probs: Any = None) -> None:
         super().__init__(trials=None if trials is None else checked_trials(trials), probs=probs)
 
     @property
-    def _rule(self) -> str:
+    def support_text(self) -> str:
         return "rows of counts" + ("" if self.trials is None else f" that sum to {self.trials}")
 
     def _draws(self) -> int:
@@ -59,7 +61,7 @@ class Multinomial(Vector, Proportions):
         inside = COUNTS.contains(x).all(axis=-1)
         return x, inside if self.trials is None else inside & (x.sum(axis=-1) == self.trials)
 
-    def _logpdf(self, x: np.ndarray) -> Any:
+    def log_density(self, x: np.ndarray) -> Any:
         return _log_mass(x, x.sum(axis=-1), self.probs)
 
     def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
@@ -72,7 +74,7 @@ class Multinomial(Vector, Proportions):
             COUNTS.contains(x).all(axis=-1), _log_mass(x, self._draws(), probs), -np.inf
         )
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return rng.multinomial(self._draws(), self.probs, size)
 
     def _mean(self) -> Any:
@@ -86,37 +88,39 @@ class Multinomial(Vector, Proportions):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Joint:
+    def summarise(self, block: Block) -> Joint:
         columns = self._screened_columns(block)
         counts = Gaps.of_columns(Gap.COUNT, block, REAL, columns)
         return Joint([counts, Gaps.of(Gap.COUNT, block, REAL, columns.sum(axis=0))])
 
-    def _lacks_structure(self) -> bool:
+    def lacks_structure(self) -> bool:
         return self.trials is None
 
-    def _adopt(self, summary: Joint) -> tuple[Multinomial, Joint]:
+    def adopt(self, summary: Joint) -> tuple[Multinomial, Joint]:
         totals = summary.parts[1]
         seen = np.unique(np.asarray(totals.centre)[totals.n > 0])
         if self.trials is None and len(seen) == 1 and seen[0] > 0 and not np.any(totals.gap):
             return self._replace(trials=int(seen[0])), summary
         return self, summary
 
-    def _contradiction(self, summary: Joint) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Joint) -> tuple[Any, str] | None:
         if self.trials is None:
             return None
         totals = summary.parts[1]
-        return (totals.centre != self.trials) | (totals.gap > 0), f"Multinomial needs {self._rule}"
+        return (totals.centre != self.trials) | (
+            totals.gap > 0
+        ), f"Multinomial needs {self.support_text}"
 
-    def _estimate(self, summary: Joint, request: Request) -> Values:
+    def estimate(self, summary: Joint, options: Options) -> Solution:
         means = summary.parts[0].centre
-        return {"probs": means / means.sum(axis=-1, keepdims=True)}
+        return Solution({"probs": means / means.sum(axis=-1, keepdims=True)})
 
-    def _mean_logpdf(self, summary: Joint) -> Any:
+    def mean_log_likelihood(self, summary: Joint) -> Any:
         counts, totals = summary.parts
         joint = mean_log_mass(counts, totals.centre[..., None] * self.probs).sum(axis=-1)
         return joint - mean_log_mass(totals, totals.centre)
 
-    def _losses(self, summary: Joint) -> list[Term]:
+    def compiled_losses(self, summary: Joint) -> list[Term]:
         return term(Loss.LOGITS, len(self.probs), np.log(self.probs), summary.parts[0].centre)
 
     def _unit_stderr(self, summary: Joint, free: tuple[str, ...]) -> Values:
@@ -128,7 +132,7 @@ class Multinomial(Vector, Proportions):
 
     @property
     def _natural_size(self) -> int | None:
-        return None if self._width is None else self._width - 1
+        return None if self.row_spec.width is None else self.row_spec.width - 1
 
     def _statistic(self, x: Any) -> np.ndarray:
         return np.asarray(x[..., :-1])
@@ -139,7 +143,7 @@ class Multinomial(Vector, Proportions):
     def _entropy(self) -> Any:
         # The log mass is a sum over the counts, and each count alone is binomial.
         trials = self._draws()
-        counts = Binomial(trials=trials)._with({"p": self.probs})
+        counts = Binomial(trials=trials).with_values({"p": self.probs})
         each = expectation(counts, lambda count, x: log_mass(x, trials * count.p))
         return kernels.poisson_peak(trials) - each.sum(axis=-1)
 

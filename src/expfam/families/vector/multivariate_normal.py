@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Covariance, RealVector, cholesky, correlation_of
-from expfam.core.model import Values
+from expfam.core.options import Options, Solution
 from expfam.core.reading import Reader
-from expfam.core.request import Request
 from expfam.core.stats import Stats
 from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.columns import Data, as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.errors import DataError, IncompleteRows
-from expfam.families.base import COMPILED_CELLS
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI
 from expfam.families.natural import ExponentialFamily, block_diagonal, diagonal, outer
 from expfam.families.vector.base import Vector
@@ -99,12 +99,10 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     mean = RealVector()
     cov = Covariance()
-    _rule = "rows of finite numbers"
-    _cells = COMPILED_CELLS
-    _reads_in_place = True
-    _takes_ddof = True
+    support_text = "rows of finite numbers"
+    _rows_like = RowSpec(ndim=1, block_cells=COMPILED_CELLS, in_place=True)
     _expects = True
-    _structure = ("graph",)
+    structure_names = ("graph",)
     graph: Edges | None
 
     def __init__(self, *, mean: Any = None, cov: Any = None, graph: Any = None) -> None:
@@ -112,33 +110,33 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     def _allowed(self, width: int) -> np.ndarray:
         assert self.graph is not None
-        return allowed(self.graph, self._columns, width)
+        return allowed(self.graph, self.column_names, width)
 
     def condition(self, evidence: Mapping[Hashable, float]) -> MultivariateNormal:
         """The distribution of the other columns, given some by name or by position."""
-        self._require_set("condition")
-        names, evidence = list(self._columns or range(self.mean.shape[-1])), dict(evidence)
+        self.require_set("condition")
+        names, evidence = list(self.column_names or range(self.mean.shape[-1])), dict(evidence)
         if unknown := [name for name in evidence if name not in names]:
             raise DataError(f"There is no column {unknown[0]!r}, only {names}")
         row = as_data([evidence.get(name, np.nan) for name in names]).floats()
         rest = np.isnan(row)
-        if self._batch_shape or not rest.any() or np.isinf(row).any():
+        if self.batch_shape or not rest.any() or np.isinf(row).any():
             raise ValueError("condition needs one model, finite values, and a column left over")
         if rest.all():
             return self
-        with self._blas():
+        with self.blas_limit():
             filled, _, spread = self._filled(row[None], np.ones(1))
-        columns = self._columns and tuple(
+        columns = self.column_names and tuple(
             name for name, kept in zip(names, rest, strict=True) if kept
         )
-        return MultivariateNormal(mean=filled[0, rest], cov=spread[np.ix_(rest, rest)])._replace(
-            _columns=columns
-        )
+        return MultivariateNormal(
+            mean=filled[0, rest], cov=spread[np.ix_(rest, rest)]
+        ).with_columns(columns)
 
     @property
     def columns(self) -> tuple[Hashable, ...] | None:
         """The names of the entries of a row, where they have any."""
-        return self._columns
+        return self.column_names
 
     def _check_together(self) -> None:
         super()._check_together()
@@ -146,7 +144,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
             partial = correlation_of(_inverse(self.cov))
             if (np.abs(partial[..., ~self._allowed(self.cov.shape[-1])]) > 1e-6).any():
                 raise ValueError("The inverse of cov is not 0 off the graph")
-        if not self._free() and self.mean.shape[-1] != self.cov.shape[-1]:
+        if not self.free_parameters() and self.mean.shape[-1] != self.cov.shape[-1]:
             raise ValueError(
                 f"mean has shape {self.mean.shape}, but cov has shape {self.cov.shape}"
             )
@@ -196,7 +194,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
     def _onto_support(self, x: np.ndarray) -> tuple[np.ndarray, Any]:
         return x, np.isfinite(x).all(axis=-1)
 
-    def _logpdf(self, x: np.ndarray) -> Any:
+    def log_density(self, x: np.ndarray) -> Any:
         whitener, peak = self._factored()
         z = _apply(whitener, x - self.mean)
         return peak - 0.5 * np.einsum("...i,...i->...", z, z)
@@ -208,10 +206,10 @@ class MultivariateNormal(Vector, ExponentialFamily):
         whitener, x = self._factored()[0], np.array(x, np.float64, order="C")
         return x, *kernels.fill_gaussian(x, np.array(self.mean), whitener.T @ whitener, weights)
 
-    def _logpdf_rows(self, data: Data) -> Any:
+    def logpdf_rows(self, data: Data) -> Any:
         x = self._rows(data)
-        if self._batch_shape or x.ndim != 2:
-            return super()._logpdf_rows(data)
+        if self.batch_shape or x.ndim != 2:
+            return super().logpdf_rows(data)
         if x.shape[1] <= kernels.WIDEST_WITHOUT_BLAS:
             mean, whitener, peak = (np.array([part]) for part in (self.mean, *self._factored()))
             table = np.empty((1, len(x)))
@@ -221,18 +219,18 @@ class MultivariateNormal(Vector, ExponentialFamily):
             if found is not None and not np.isnan(table.sum()):
                 return table[0]
         if not (gaps := np.isnan(x)).any():
-            return super()._logpdf_rows(data)
+            return super().logpdf_rows(data)
         filled, gains, _ = self._filled(x)
-        scores = np.where(np.isinf(x).any(axis=1), -np.inf, self._logpdf(filled) + gains)
+        scores = np.where(np.isinf(x).any(axis=1), -np.inf, self.log_density(filled) + gains)
         return np.where(gaps.all(axis=1), 0, scores)
 
     def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
-        marginal = self._with(
+        marginal = self.with_values(
             {"mean": self.mean[..., observed], "cov": self.cov[..., observed, :][..., observed]}
         )
-        return np.where(np.isfinite(x).all(axis=-1), marginal._logpdf(x), -np.inf)
+        return np.where(np.isfinite(x).all(axis=-1), marginal.log_density(x), -np.inf)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         z = rng.standard_normal((*size, self.cov.shape[-1]))
         return self.mean + _apply(np.linalg.cholesky(self.cov), z)
 
@@ -244,30 +242,36 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Scatter:
+    def special_options(self) -> frozenset[str]:
+        return frozenset({"ddof"})
+
+    def summarise(self, block: Block) -> Scatter:
         return Scatter.of(block)
 
-    def _fit(self, data: Any, request: Request, **options: Any) -> Fit:
+    def fit_data(self, data: Any, options: Options, **reading: Any) -> Fit:
         if isinstance(data, Stats):
-            return super()._fit(data, request, **options)
+            return super().fit_data(data, options, **reading)
         with suppress(IncompleteRows):
-            if not isinstance(request.solver, EM):
-                return super()._fit(data, request, **options)
-        if options.get("by") is not None or options.get("axis") is not None:
+            if not isinstance(options.solver, EM):
+                return super().fit_data(data, options, **reading)
+        if reading.get("by") is not None or reading.get("axis") is not None:
             raise ValueError("EM fits one group at a time")
         with np.errstate(all="ignore"):
-            reader = Reader(self, data, **options)
-            if not request.free:
+            reader = self.open_rows(data, **reading)
+            if not options.free:
                 return Fit(self, expect(self, reader), (), "fixed", 0)
             with blas_for(reader.width):
-                return fit_incomplete(self, reader, request)
+                return fit_incomplete(self, reader, options)
 
-    def _summary_at(self, reader: Reader) -> Expected:
+    def _checked_solver(self, solver: Solver | EM) -> Solver | EM:
+        return solver if isinstance(solver, EM) else super()._checked_solver(solver)
+
+    def summarise_all(self, reader: Reader) -> Expected:
         return expect(self, reader)
 
     def _expect(self, block: Block) -> Scatter:
-        if self._free() or not (gaps := block.data.missing()).any():
-            return self._summarise(block)
+        if self.free_parameters() or not (gaps := block.data.missing()).any():
+            return self.summarise(block)
         weights = ~gaps.all(axis=1) * (
             1.0 if block.weights is None else block.weights.astype(np.float64)
         )
@@ -280,15 +284,17 @@ class MultivariateNormal(Vector, ExponentialFamily):
     def _nearly_singular(self) -> bool:
         return bool(np.linalg.eigvalsh(correlation_of(self.cov))[0] < 1e-12)
 
-    def _expected_loglik(self, summary: Scatter) -> Any:
-        return super()._loglik(summary)
+    def expected_log_likelihood(self, summary: Scatter) -> Any:
+        return super().log_likelihood(summary)
 
-    def _loglik(self, summary: Any) -> Any:
+    def log_likelihood(self, summary: Any) -> Any:
         return (
-            summary.loglik_near(self) if isinstance(summary, Expected) else super()._loglik(summary)
+            summary.loglik_near(self)
+            if isinstance(summary, Expected)
+            else super().log_likelihood(summary)
         )
 
-    def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
         return summary.covariance
 
     def _as_gaussians(self, diagonal: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -303,26 +309,25 @@ class MultivariateNormal(Vector, ExponentialFamily):
             return summary.cov
         return summary.cov + outer((summary.centre - self.mean) + summary.offset)
 
-    def _estimate(self, summary: Scatter, request: Request) -> Values:
-        factor = np.where(summary.overflowed, np.nan, request.inflation(summary.n))
+    def estimate(self, summary: Scatter, options: Options) -> Solution:
+        factor = np.where(summary.overflowed, np.nan, options.inflation(summary.n))
         cov = self._about_mean(summary) * factor[..., None, None]
         if self.graph is not None and self.cov is None:
-            if isinstance(request.solver, Solver):
+            if isinstance(options.solver, Solver):
                 raise ValueError("A MultivariateNormal with a graph takes no solver")
             mask = self._allowed(cov.shape[-1])
             cov = np.reshape([completed(c, mask) for c in cov.reshape(-1, *mask.shape)], cov.shape)
-        return {"mean": summary.centre, "cov": cov}
+        return Solution({"mean": summary.centre, "cov": cov})
 
-    def _count_parameters(self, free: tuple[str, ...]) -> int:
+    def count_parameters(self, free: tuple[str, ...]) -> int:
         absent = (
             0
             if self.graph is None or "cov" not in free
             else (~self._allowed(self.cov.shape[-1])).sum() // 2
         )
-        return super()._count_parameters(free) - int(absent)
+        return super().count_parameters(free) - int(absent)
 
-    @property
-    def _leaps(self) -> bool:
+    def fills_chart(self) -> bool:
         return self.graph is None
 
     def _scatter_covariance(self, correlation: np.ndarray) -> np.ndarray:
@@ -338,9 +343,9 @@ class MultivariateNormal(Vector, ExponentialFamily):
         inner = np.nan_to_num(whole[..., kept[:, None], kept])
         return whole[..., kept] @ np.linalg.pinv(inner, hermitian=True) @ whole[..., kept, :]
 
-    def _why_no_mle(self, summary: Scatter, request: Request) -> str:
+    def why_no_mle(self, summary: Scatter, options: Options) -> str:
         cov = self._about_mean(summary)
-        names = np.array(self._columns or range(len(cov)), dtype=object)
+        names = np.array(self.column_names or range(len(cov)), dtype=object)
         if (constant := np.diag(cov) <= 0).any():
             cause = f"the columns {names[constant].tolist()} are constant"
         else:
@@ -348,21 +353,21 @@ class MultivariateNormal(Vector, ExponentialFamily):
             cause = f"the columns {names[loadings > 1e-6].tolist()} are collinear"
         return f"{cause}, so the covariance is singular. Drop a column, add rows, or hold cov fixed"
 
-    def _mean_logpdf(self, summary: Scatter) -> Any:
+    def mean_log_likelihood(self, summary: Scatter) -> Any:
         whitener, peak = self._factored()
         return peak - 0.5 * ((whitener @ self._about_mean(summary)) * whitener).sum(axis=(-2, -1))
 
-    def _losses(self, summary: Scatter) -> list[Term]:
+    def compiled_losses(self, summary: Scatter) -> list[Term]:
         whitener = self._factored()[0]
         shift = whitener @ ((summary.centre - self.mean) + summary.offset)
         return term(
             Loss.GAUSSIAN,
-            self._count_parameters(("mean", "cov")),
+            self.count_parameters(("mean", "cov")),
             shift,
             whitener @ summary.cov @ whitener.T,
         )
 
-    def _unit(self, name: str) -> Any:
+    def step_unit(self, name: str) -> Any:
         return cholesky(self.cov)
 
     def _unit_stderr(self, summary: Any, free: tuple[str, ...]) -> Values | None:
@@ -378,7 +383,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
         )
         return {"mean": sd, "cov": np.sqrt(variances).reshape(self.cov.shape) * outer(sd)}
 
-    def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
         if isinstance(summary, Expected):
             return summary.covariance
         correlation = correlation_of(self.cov)
@@ -391,7 +396,11 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     @property
     def _natural_size(self) -> int | None:
-        return None if self._width is None else self._width * (self._width + 3) // 2
+        return (
+            None
+            if self.row_spec.width is None
+            else self.row_spec.width * (self.row_spec.width + 3) // 2
+        )
 
     def _statistic(self, x: Any) -> np.ndarray:
         i, j = np.triu_indices(x.shape[-1])
@@ -440,4 +449,4 @@ class MultivariateNormal(Vector, ExponentialFamily):
 
     def _kl(self, other: MultivariateNormal) -> Any:
         expected = Scatter(np.ones(3), self.mean, np.zeros(1), self.cov)
-        return -self._entropy() - other._mean_logpdf(expected)
+        return -self._entropy() - other.mean_log_likelihood(expected)

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Values
 from expfam.core.domains import Positive, UnitVector
-from expfam.core.model import Values
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.row_spec import RowSpec
 from expfam.families.natural import ExponentialFamily, outer
 from expfam.families.vector.base import ROW_TOLERANCE, Vector
 from expfam.solvers.objective import Loss, Term, term
-from expfam.solvers.roots import Roots
+from expfam.solvers.roots import find_roots
 from expfam.summaries.gaps import Gap, Gaps
 
 # A resultant this short is what rounding leaves of directions that cancel.
@@ -45,9 +46,9 @@ class VonMisesFisher(Vector, ExponentialFamily):
 
     direction = UnitVector()
     kappa = Positive(limit=0)
-    _rule = "rows of two or more numbers with length 1"
-    _measure = "density on the sphere"
-    _no_mle = ONE_DIRECTION
+    support_text = "rows of two or more numbers with length 1"
+    _rows_like = RowSpec(ndim=1, measure="density on the sphere")
+    no_mle_reason = ONE_DIRECTION
 
     def __init__(self, *, direction: Any = None, kappa: Any = None) -> None:
         super().__init__(direction=direction, kappa=kappa)
@@ -65,12 +66,12 @@ class VonMisesFisher(Vector, ExponentialFamily):
         length = np.sqrt((x * x).sum(axis=-1))
         return x / length[..., None], (np.abs(length - 1) <= ROW_TOLERANCE) & (x.shape[-1] > 1)
 
-    def _logpdf(self, x: np.ndarray) -> Any:
+    def log_density(self, x: np.ndarray) -> Any:
         # Half the squared distance is 1 - cos, without the cancellation.
         versine = 0.5 * ((x - self.direction) ** 2).sum(axis=-1)
         return kernels.sphere_peak(self.kappa, self._dimension) - self.kappa * versine
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         versine = _sample_versine(rng, np.broadcast_to(self.kappa, size), self._dimension)[
             ..., None
         ]
@@ -97,14 +98,14 @@ class VonMisesFisher(Vector, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Gaps:
+    def summarise(self, block: Block) -> Gaps:
         return self._column_gaps(Gap.SQUARE, block)
 
     @staticmethod
     def _mean_versine(summary: Gaps, direction: Any) -> Any:
         return 0.5 * (summary.gap**2 + summary.mean_less(direction) ** 2).sum(axis=-1)
 
-    def _estimate(self, summary: Gaps, request: Request) -> Values:
+    def estimate(self, summary: Gaps, options: Options) -> Solution:
         mean, direction = summary.centre, self.direction
         dimension = mean.shape[-1]
         if direction is None:
@@ -115,23 +116,21 @@ class VonMisesFisher(Vector, ExponentialFamily):
         else:
             length, gap = (mean * direction).sum(axis=-1), self._mean_versine(summary, direction)
         if self.kappa is not None:
-            return {"direction": np.where(found, direction, np.nan)}
+            return Solution({"direction": np.where(found, direction, np.nan)})
         # Rescaling rows that differ only in their lengths leaves a spread of rounding alone.
         length, gap = np.where(length > NO_RESULTANT, length, 0), np.where(gap > 1e-31, gap, 0)
-        return {
-            "direction": direction,
-            "kappa": request.solve(kernels.solve_kappa, length, gap, dimension),
-        }
+        kappa, steps = options.find_roots(kernels.solve_kappa, length, gap, dimension)
+        return Solution({"direction": direction, "kappa": kappa}, steps)
 
-    def _why_no_mle(self, summary: Gaps, request: Request) -> str:
-        return self._no_mle if self.kappa is None else NO_DIRECTION
+    def why_no_mle(self, summary: Gaps, options: Options) -> str:
+        return self.no_mle_reason if self.kappa is None else NO_DIRECTION
 
-    def _mean_logpdf(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Any:
         return kernels.sphere_peak(self.kappa, self._dimension) - self.kappa * self._mean_versine(
             summary, self.direction
         )
 
-    def _losses(self, summary: Gaps) -> list[Term]:
+    def compiled_losses(self, summary: Gaps) -> list[Term]:
         apart = UnitVector.reflected(self.direction, summary.mean_less(self.direction))
         return term(Loss.SPHERE, self._dimension, self.kappa, (summary.gap**2).sum(), apart)
 
@@ -140,7 +139,7 @@ class VonMisesFisher(Vector, ExponentialFamily):
         across = np.sqrt(np.maximum(1 - self.direction**2, 0))
         return {"direction": angle[..., None] * across, "kappa": kappa}
 
-    def _dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
         if "direction" not in free:
             return None
         padding = np.zeros((*self.direction.shape[:-1], len(free) - 1))
@@ -151,7 +150,7 @@ class VonMisesFisher(Vector, ExponentialFamily):
 
     @property
     def _natural_size(self) -> int | None:
-        return self._width
+        return self.row_spec.width
 
     def _statistic(self, x: Any) -> np.ndarray:
         return np.asarray(x)
@@ -173,7 +172,7 @@ class VonMisesFisher(Vector, ExponentialFamily):
 
     def _from_moments(self, mu: np.ndarray) -> Values:
         direction, length = self._from_natural(mu).values()
-        kappa = Roots().solve(kernels.solve_kappa, length, 1 - length, mu.shape[-1])
+        kappa = find_roots(kernels.solve_kappa, length, 1 - length, mu.shape[-1])[0]
         return {"direction": direction, "kappa": kappa}
 
     def _fisher(self) -> np.ndarray:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, Self
 
 import numpy as np
 
-from expfam.core.composite import Composite
+from expfam._types import Values
+from expfam.core.composite import Composite, names_in_part
 from expfam.core.domains import Simplex
-from expfam.core.model import Model, Values
+from expfam.core.model import Model
 from expfam.core.reading import Reader
 from expfam.core.stats import Layout, Part, Stats
 from expfam.data.blas import blas_for
@@ -29,7 +32,7 @@ from expfam.graphs.directed.estimation import Counted, expect, fit_network, surv
 from expfam.graphs.directed.queries import Queries
 from expfam.graphs.directed.structure import Dag, Node
 from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.network import refuse_batches
+from expfam.graphs.network import NetworkRows, refuse_batches
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.tables import Tables, graph_of
 from expfam.graphs.variables import Variables, declared_states
@@ -37,6 +40,34 @@ from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
 PLACEHOLDER = Variables((None,), [(0,)])  # a network with no labelled node still needs a graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesRows(NetworkRows):
+    nodes: tuple[Hashable, ...]
+    latent: tuple[Hashable, ...]
+
+    @property
+    def wanted(self) -> Any:
+        return [name for name in self.nodes if name not in self.latent]
+
+    def aligned(self, data: Data) -> Data:
+        """A column for each node. Latent ones hold only gaps."""
+        seen = self.wanted
+        if not isinstance(data, FrameData):
+            if len(data.shape) != 2 or data.shape[1] not in (len(seen), len(self.nodes)):
+                raise DataError(
+                    f"Expected a frame, or a column for each of {len(seen)} nodes; not shape "
+                    f"{data.shape}"
+                )
+            names = seen if data.shape[1] == len(seen) else self.nodes
+            names = range(len(names)) if set(names) == set(range(len(names))) else names
+            data = FrameData(names, [data.column(j) for j in range(len(names))])
+        columns = dict(zip(seen, data.select(seen).columns, strict=True)) if seen else {}
+        gaps = CodedData(
+            Encoded(np.zeros(0), np.broadcast_to(np.int8(ABSENT), data.shape[0])), None, None
+        )
+        return FrameData(self.nodes, [columns.get(name, gaps) for name in self.nodes])
 
 
 class BayesNet(Composite, Queries):
@@ -47,7 +78,6 @@ class BayesNet(Composite, Queries):
     tables: maps a name to its probabilities, with an axis for each parent and then its own.
     """
 
-    _is_local = True
     latent: tuple[Hashable, ...]
 
     def __init__(
@@ -81,14 +111,16 @@ class BayesNet(Composite, Queries):
         parts = {}
         for name, family in dag.families.items():
             if name in labels:
-                family = family._with({"probs": tables.get(name)})
+                family = family.with_values({"probs": tables.get(name)})
             parts[name] = Node(family, len(dag.keys[name]))
-        self._assemble(parts)
+        super().__init__(parts)
         measure = (
             "mass"
             if not dag.others
             else ", ".join(
-                sorted(f"{f._measure.split(' of ')[0]} in {n}" for n, f in dag.families.items())
+                sorted(
+                    f"{f.row_spec.measure.split(' of ')[0]} in {n}" for n, f in dag.families.items()
+                )
             )
         )
         vars(self).update(
@@ -100,7 +132,7 @@ class BayesNet(Composite, Queries):
         model, dag = self._replace(_variables=variables), self._dag
         graph_of(variables, model._scopes, MAX_MEMORY)
         parts = []
-        for name, node in self._each():
+        for name, node in self.named_parts.items():
             family, shape = node.family, model._key_shape(name)
             if name in dag.place:
                 family = family._replace(states=variables.states_of(dag.place[name]))
@@ -111,11 +143,11 @@ class BayesNet(Composite, Queries):
                     )
             elif all(shape):
                 try:
-                    family = family._broadcast(shape)
+                    family = family.broadcast_to(shape)
                 except ValueError:
                     raise ValueError(f"The parameters of {name!r} need the shape {shape}") from None
             parts.append(node._replace(family=family))
-        return model._with_parts(parts)
+        return model.with_parts(parts)
 
     # Structure
 
@@ -140,7 +172,7 @@ class BayesNet(Composite, Queries):
 
     def node(self, name: Hashable) -> Any:
         """The node's family. Its parameters have an axis for each Categorical parent."""
-        return self._parts[self._checked_node(name)].family
+        return self.named_parts[self._checked_node(name)].family
 
     def table(self, name: Hashable) -> np.ndarray:
         """The probabilities, with an axis for each of `parents(name)` and then the node's own."""
@@ -150,10 +182,10 @@ class BayesNet(Composite, Queries):
 
     def to_multivariate_normal(self) -> Any:
         """The joint distribution of a linear-Gaussian network, with columns named as the nodes."""
-        self._require_set("to_multivariate_normal")
+        self.require_set("to_multivariate_normal")
         return gaussian.joint_normal(self)
 
-    def _blas(self) -> AbstractContextManager[None]:
+    def blas_limit(self) -> AbstractContextManager[None]:
         return blas_for(len(self._dag.others))
 
     def _key_shape(self, name: Hashable) -> tuple[int, ...]:
@@ -161,23 +193,27 @@ class BayesNet(Composite, Queries):
             len(self._variables.states_of(place) or ()) for place in self._dag.key_places(name)
         )
 
-    def _entry_labels(self, name: str, value: Any) -> list[str]:
-        node, own = self._owners[name]
+    def entry_labels(self, name: str, value: Any) -> list[str]:
+        node, own = self.owners[name]
         axes = [[f"{key}={state}" for state in self.states[key]] for key in self._dag.keys[node]]
-        family = self._parts[node].family
-        if family._domains[own].ndim:
-            axes.append(list(map(str, family._axis_labels(own) or range(np.shape(value)[-1]))))
+        family = self.named_parts[node].family
+        if family.domains[own].ndim:
+            axes.append(list(map(str, family.parameter_labels(own) or range(np.shape(value)[-1]))))
         return [f"{name}[{', '.join(cell)}]" if cell else name for cell in product(*axes)]
 
-    def _identity(self) -> tuple[Any, ...]:
-        return frozenset(self._dag.parents.items()), frozenset(self._parts.items()), self.latent
+    def identity(self) -> tuple[Any, ...]:
+        return (
+            frozenset(self._dag.parents.items()),
+            frozenset(self.named_parts.items()),
+            self.latent,
+        )
 
     def __repr__(self) -> str:
         edges = self.edges
         shown = (
             repr(edges) if 0 < len(edges) <= 8 else f"<{len(self.nodes)} nodes, {len(edges)} edges>"
         )
-        return f"BayesNet({shown}{'' if self._free() else ', tables=...'})"
+        return f"BayesNet({shown}{'' if self.free_parameters() else ', tables=...'})"
 
     @property
     def _scopes(self) -> Any:
@@ -202,27 +238,15 @@ class BayesNet(Composite, Queries):
 
     # Rows
 
-    @property
-    def _wanted(self) -> Any:
-        return [name for name in self.nodes if name not in self.latent]
-
-    def _aligned(self, data: Data) -> Data:
-        """A column for each node. Latent ones hold only gaps."""
-        seen = self._wanted
-        if not isinstance(data, FrameData):
-            if len(data.shape) != 2 or data.shape[1] not in (len(seen), len(self.nodes)):
-                raise DataError(
-                    f"Expected a frame, or a column for each of {len(seen)} nodes; not shape "
-                    f"{data.shape}"
-                )
-            names = seen if data.shape[1] == len(seen) else self.nodes
-            names = range(len(names)) if set(names) == set(range(len(names))) else names
-            data = FrameData(names, [data.column(j) for j in range(len(names))])
-        columns = dict(zip(seen, data.select(seen).columns, strict=True)) if seen else {}
-        gaps = CodedData(
-            Encoded(np.zeros(0), np.broadcast_to(np.int8(ABSENT), data.shape[0])), None, None
+    @cached_property
+    def row_spec(self) -> NetworkRows:
+        return BayesRows(
+            variables=self._variables,
+            nodes=self.nodes,
+            latent=self.latent,
+            measure=self._measure,
+            block_cells=self._cells,
         )
-        return FrameData(self.nodes, [columns.get(name, gaps) for name in self.nodes])
 
     def _labelled(self, data: Any) -> Data:
         return (
@@ -243,7 +267,7 @@ class BayesNet(Composite, Queries):
 
     # Fitting
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         digest = hashlib.sha256(repr(self._dag.parents).encode()).hexdigest()[:8]
         return f"BayesNet({len(self.nodes)} nodes, {len(self._dag.edges)} edges {digest})"
 
@@ -251,13 +275,13 @@ class BayesNet(Composite, Queries):
         def summarise(block: Block) -> Part:
             block = block.holding(self._labelled(block.data))
             tables = Tables.of(block, self._variables, self._scopes)
-            return Part(tables, None, self._first_fault(block) if tables.n_bad.any() else None)
+            return Part(tables, None, self.first_fault(block) if tables.n_bad.any() else None)
 
         part = reader.reduce(summarise)
         if part and part.fault:
             raise DataError(part.fault.describe(int(part.summary.n_bad[0])))
         return Stats(
-            Layout(self._statistic_name(), None, None, None, False, False, reader.max_memory), part
+            Layout(self.statistic_name(), None, None, None, False, False, reader.max_memory), part
         )
 
     def _require_countable(self) -> None:
@@ -270,7 +294,7 @@ class BayesNet(Composite, Queries):
         """The counts of a network of Categorical nodes, from complete rows. They add with +."""
         refuse_batches(options)
         self._require_countable()
-        stats = self._gather(Reader(self, data, **options))
+        stats = self._gather(self.open_rows(data, **options))
         if stats.n_missing:
             raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
         return stats
@@ -284,45 +308,45 @@ class BayesNet(Composite, Queries):
         pseudocount: added to each cell of each free table.
         The other options are sample_weight, workers, progress and max_memory.
         """
-        self._require_free()
+        self.require_free()
         refuse_batches(options)
         start = None if start is None else checked_start(self, start)
-        with self._blas():
+        with self.blas_limit():
             return fit_network(self, data, pseudocount, solver, start, rng, options)
 
-    def _scored(self, data: Any, **options: Any) -> Fit:
+    def score_fixed(self, data: Any, **options: Any) -> Fit:
         return fit_network(self, data, 0, None, None, None, options)
 
-    def _summary_at(self, reader: Reader) -> Expected:
+    def summarise_all(self, reader: Reader) -> Expected:
         rows = None if self._dag.others else CodedRows(reader, self._variables)
         return expect(self, reader, rows, survey(self, reader).tally)
 
     def _tables_loglik(self, counts: np.ndarray) -> float:
         return float(counts[counts > 0] @ self._log_tables()[counts > 0])
 
-    def _expected_loglik(self, statistics: Any) -> float:
+    def expected_log_likelihood(self, statistics: Any) -> float:
         if gaussian.is_linear(self._dag):
-            return float(gaussian.joint_normal(self)._expected_loglik(statistics))
+            return float(gaussian.joint_normal(self).expected_log_likelihood(statistics))
         counts, sets = statistics
         others = zip(self._dag.others, sets, strict=True)
         return self._tables_loglik(counts) + sum(
-            np.where(own.n > 0, self._parts[name].flat()._loglik(own), 0).sum()
+            np.where(own.n > 0, self.named_parts[name].flat().log_likelihood(own), 0).sum()
             for name, own in others
         )
 
-    def _loglik(self, summary: Any) -> Any:
+    def log_likelihood(self, summary: Any) -> Any:
         if not isinstance(summary, Counted):
             return summary.loglik_near(self)
         return self._tables_loglik(summary.counts) + sum(
             np.nansum(f.loglik) for f in summary.fits.values()
         )
 
-    def _covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
         return summary.covariance
 
-    def _stderr(self, summary: Any, free: tuple[str, ...]) -> Values:
+    def standard_errors(self, summary: Any, free: tuple[str, ...]) -> Values:
         if not isinstance(summary, Counted):
-            return super()._stderr(summary, free)
+            return super().standard_errors(summary, free)
         errors = {}
         for name, counts in zip(
             self._dag.labelled, self._graph.split(summary.counts), strict=False
@@ -332,25 +356,25 @@ class BayesNet(Composite, Queries):
                 table * (1 - table) / counts.sum(axis=-1, keepdims=True)
             )
         for name, fit in summary.fits.items():
-            for key, error in fit._errors.items():
+            for key, error in fit.flat_stderr.items():
                 errors[f"{name}.{key}"] = np.reshape(
-                    error, np.shape(self.node(name)._values()[key])
+                    error, np.shape(self.node(name).parameter_values()[key])
                 )
         return errors
 
-    def _dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
         if not isinstance(summary, Counted):
             return summary.covariance
         blocks = []
-        for name, node in self._each():
-            if not (names := self._own(name, node, free)):
+        for name, node in self.named_parts.items():
+            if not (names := names_in_part(name, node, free)):
                 continue
             if name in self._dag.place:
                 rows = self.table(name).reshape(node.size, -1)
                 blocks += list(diagonal(rows) - outer(rows))
                 continue
-            fit, sizes = summary.fits[name], node.flat()._count_entries(names)
-            own = fit.model._dependence(fit._summary, names)
+            fit, sizes = summary.fits[name], node.flat().count_entries(names)
+            own = fit.model.estimate_dependence(fit.statistics, names)
             own = np.broadcast_to(
                 np.eye(sum(sizes)) if own is None else own, (node.size, sum(sizes), sum(sizes))
             )

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from expfam.core.options import Options
 from expfam.core.reading import Reader
-from expfam.core.request import Request
 from expfam.core.stats import Part, Stats
 from expfam.data.block import Block
 from expfam.data.groups import Groups
@@ -21,7 +21,8 @@ from expfam.data.support import REAL
 from expfam.errors import DataError, GroupWarning, NoMLEError
 from expfam.families.vector.incomplete import expect as expect_normal
 from expfam.fitting.latent import Ascent, Expected, checked_em
-from expfam.fitting.sufficient import NOTHING
+from expfam.fitting.outcomes import NOTHING
+from expfam.fitting.sufficient import gather
 from expfam.graphs.directed import gaussian
 from expfam.graphs.directed.rows import Evidence, combinations, own_columns, require_inputs
 from expfam.graphs.inference.exact import Sweep
@@ -101,26 +102,26 @@ def fit_node(
     model: Any, name: Hashable, reader: Reader, rough: bool
 ) -> tuple[dict[str, Any], Fit, np.ndarray]:
     """A node's free parameters, its fit, and the combinations that take those of all the rows."""
-    node, shape = model._parts[name], model._key_shape(name)
+    node, shape = model.named_parts[name], model._key_shape(name)
 
-    def request() -> Request:
-        return Request(node._free(), workers=reader.workers)
+    def options() -> Options:
+        return Options(node.free_parameters(), workers=reader.workers)
 
     try:
         with warnings.catch_warnings(action="ignore", category=GroupWarning):
-            family = node.flat() if shape and node.family._batch_shape else node.family
-            fit = family._fit_rows(NodeRows(reader, model, name, True), request())
-        lacking = np.flatnonzero(fit._failed)
-        values = {key: np.array(fit._flat_params[key]) for key in node._free()}
+            family = node.flat() if shape and node.family.batch_shape else node.family
+            fit = family.fit_rows(NodeRows(reader, model, name, True), options())
+        lacking = np.flatnonzero(fit.failed)
+        values = {key: np.array(fit.flat_params[key]) for key in node.free_parameters()}
         if len(lacking):
-            family = family._index(0) if family._batch_shape else family
-            pooled = family._fit_rows(NodeRows(reader, model, name, False), request())
-            if len(hard := np.flatnonzero(fit._failed & (fit.status != "no_data"))) and not rough:
+            family = family.members_at(0) if family.batch_shape else family
+            pooled = family.fit_rows(NodeRows(reader, model, name, False), options())
+            if len(hard := np.flatnonzero(fit.failed & (fit.status != "no_data"))) and not rough:
                 raise NoMLEError(
                     f"its rows with {_combinations(model, name, hard)} have no finite estimate"
                 )
             for key, value in values.items():
-                value[lacking] = pooled._flat_params[key]
+                value[lacking] = pooled.flat_params[key]
     except (DataError, NoMLEError) as error:
         cause = (
             "no row has it with all its inputs. Pass start="
@@ -138,20 +139,22 @@ def fit_node(
 def _with_structure(model: Any, reader: Reader) -> Any:
     """With what only the data can tell a node's family, such as where a statistic has steps."""
     nodes = []
-    for name, node in model._each():
-        if name in model._dag.others and node.family._lacks_structure():
-            family = node.flat()._index(0) if node.family._batch_shape else node.family
-            summary = family._gather(NodeRows(reader, model, name, False))._part.summary
-            node = node._replace(family=family._adopt(summary.take(0))[0]._with(node._values()))
+    for name, node in model.named_parts.items():
+        if name in model._dag.others and node.family.lacks_structure():
+            family = node.flat().members_at(0) if node.family.batch_shape else node.family
+            summary = gather(family, NodeRows(reader, model, name, False)).part.summary
+            node = node._replace(
+                family=family.adopt(summary.take(0))[0].with_values(node.parameter_values())
+            )
         nodes.append(node)
-    return model._with_parts(nodes)
+    return model.with_parts(nodes)
 
 
 def tables_from(model: Any, counts: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
     """The free tables, and a note on each that has rows with no weight."""
     values, notes = {}, []
     for name, table in zip(model._dag.labelled, model._graph.split(counts), strict=False):
-        if model._parts[name].family.probs is None:
+        if model.named_parts[name].family.probs is None:
             totals = table.sum(axis=-1, keepdims=True)
             values[f"{name}.probs"] = np.where(totals > 0, table / totals, 1 / table.shape[-1])
             if not totals.all() and model._dag.keys[name]:
@@ -179,10 +182,11 @@ def expect(model: Any, reader: Reader, rows: CodedRows | None, tally: np.ndarray
         for name, shares in zip(
             dag.others, evidence.graph.split(counts)[-len(dag.others) :], strict=True
         ):
-            family, shares = model._parts[name].flat(), shares.reshape(n, -1).T
+            family, shares = model.named_parts[name].flat(), shares.reshape(n, -1).T
             own = block.holding(own_columns(dag, name, data))
             each = [
-                family._index(j)._summarise(own.weighing(share)) for j, share in enumerate(shares)
+                family.members_at(j).summarise(own.weighing(share))
+                for j, share in enumerate(shares)
             ]
             sets.append(each[0].join(each, block.max_memory))
         sums = np.append(weights @ np.where(weights > 0, totals, 0), counts[: model._graph.n_cells])
@@ -216,17 +220,17 @@ class NetworkAscent(Ascent):
         counts, sets = expected.statistics
         values, notes = tables_from(blank, counts + self.pseudocount)[0], []
         for name, summary, least in zip(dag.others, sets, self.least, strict=True):
-            node, shape = blank._parts[name], blank._key_shape(name)
-            current = [model._parts[name].flat()._index(j) for j in range(prod(shape))]
-            blanks = [each._with(dict.fromkeys(node._free())) for each in current]
+            node, shape = blank.named_parts[name], blank._key_shape(name)
+            current = [model.named_parts[name].flat().members_at(j) for j in range(prod(shape))]
+            blanks = [each.with_values(dict.fromkeys(node.free_parameters())) for each in current]
             parts, held = update_set(blanks, current, summary, "full", least[None])
             for j, own in enumerate(held):
                 where = f" where {_combinations(blank, name, np.array([j]))}" if shape else ""
                 notes += [Held(f"{name}{where} {note}.", collapsed) for note, collapsed in own]
-            for key in node._free():
-                value = np.array([part._values()[key] for part in parts])
+            for key in node.free_parameters():
+                value = np.array([part.parameter_values()[key] for part in parts])
                 values[f"{name}.{key}"] = value.reshape(shape + value.shape[1:])
-        return blank._with(values), tuple(notes)
+        return blank.with_values(values), tuple(notes)
 
 
 def _start(
@@ -237,19 +241,22 @@ def _start(
     for name in dag.names:
         if not hidden & {name, *dag.keys[name]}:
             continue
-        node = first._parts[name]
-        for key in model._parts[name]._free():
-            domain, value = node._domains[key], values.get(f"{name}.{key}", node._values()[key])
+        node = first.named_parts[name]
+        for key in model.named_parts[name].free_parameters():
+            domain, value = (
+                node.domains[key],
+                values.get(f"{name}.{key}", node.parameter_values()[key]),
+            )
             spread = (
                 0.3
                 if name in hidden or (name in dag.others and key not in ("mean", "meanlog"))
                 else 1
             )
-            if key not in node._edges:
+            if key not in node.support_bounds():
                 values[f"{name}.{key}"] = domain.moved(
-                    value, spread * rng.normal(size=np.shape(value)), node._unit(key)
+                    value, spread * rng.normal(size=np.shape(value)), node.step_unit(key)
                 )
-    return first._with(values)
+    return first.with_values(values)
 
 
 class Survey(NamedTuple):
@@ -298,10 +305,10 @@ def _counted(model: Any, data: Any, options: dict[str, Any]) -> tuple[Any, Stats
         model._require_countable()
         if options.get("sample_weight") is not None:
             raise ValueError("Pass sample_weight to stats(): statistics already include them")
-        if data._layout.family != model._statistic_name():
-            raise DataError(f"These are statistics of {data._layout.family}, not of this network")
+        if data.layout.family != model.statistic_name():
+            raise DataError(f"These are statistics of {data.layout.family}, not of this network")
         return None, data
-    reader = Reader(model, data, **options)
+    reader = model.open_rows(data, **options)
     if model._dag.others or model.latent:
         reader.require_passes("A network with latent nodes or other families")
     return reader, model._gather(reader)
@@ -314,15 +321,15 @@ def fit_network(
 ) -> Fit:  # fmt: skip
     if not (isinstance(pseudocount, Real) and 0 <= float(pseudocount) < np.inf):
         raise ValueError(f"pseudocount must be a number from 0, not {pseudocount!r}")
-    dag, free, em = model._dag, model._free(), checked_em(solver)
+    dag, free, em = model._dag, model.free_parameters(), checked_em(solver)
     if start is not None:
         if start._dag.parents != dag.parents:
             raise ValueError("start must have the same nodes and edges")
         model = model._with_states(model._variables.completed_by(start._variables))
     reader, stats = _counted(model, data, options)
-    if stats._part is None or not (stats.n or dag.others):
+    if stats.part is None or not (stats.n or dag.others):
         raise DataError(NOTHING)
-    tables: Any = stats._part.summary.take(0)
+    tables: Any = stats.part.summary.take(0)
     model = model._with_states(model._variables.completed_by(tables.variables))
     counts, found = tables.over(model._variables).counts, Survey(tables.tally, set(), np.zeros(0))
     if dag.others or found.tally[1]:
@@ -339,11 +346,11 @@ def fit_network(
         if len(lacking[name]):
             unseen = _combinations(model, name, lacking[name])
             notes.append(f"{name} ignores its parents where no row has them: {unseen}.")
-    first = model._with(values)
+    first = model.with_values(values)
     smoothed = (f"Each cell has a pseudocount of {pseudocount}.",) * bool(pseudocount)
     if not needs_em:
         summary = Counted(found.tally, counts, fits)
-        loglik = first._loglik(summary)
+        loglik = first.log_likelihood(summary)
         if loglik == -np.inf and free:
             raise DataError("Some rows are impossible under the tables that are held fixed")
         return Fit(
@@ -353,7 +360,7 @@ def fit_network(
     ascent = NetworkAscent(model, reader, found, float(pseudocount))
     if not free:
         return Fit(model, ascent.expect(model), (), "fixed", 0)
-    if edges := [name for name in free if name in model._edges]:
+    if edges := [name for name in free if name in model.support_bounds()]:
         raise ValueError(f"EM cannot move a bound of the support: give a value for {edges[0]}")
     if start is None:
         hidden = found.gapped & _interchangeable(model, counts, lacking)
@@ -363,9 +370,9 @@ def fit_network(
     else:
         if start._variables != model._variables:
             raise ValueError("start must have the same states")
-        starts = [model._with({name: start._values()[name] for name in free})]
+        starts = [model.with_values({name: start.parameter_values()[name] for name in free})]
         starts = [ascent.softened(starts[0], 1e-9)] if pseudocount else starts
     fit = ascent.fit(ascent.best(starts, em, reader.progress), em)
     if dag.labelled:
-        fit.notes += (*tables_from(model, fit._summary.statistics[0] + pseudocount)[1], *smoothed)
+        fit.notes += (*tables_from(model, fit.statistics.statistics[0] + pseudocount)[1], *smoothed)
     return fit

@@ -15,7 +15,11 @@ from expfam.families.vector.multivariate_normal import MultivariateNormal
 def is_linear(dag: Any) -> bool:
     return not dag.labelled and all(
         type(family) is Normal
-        or (hasattr(family, "target") and not family._is_local and family.offset is None)
+        or (
+            (family.row_spec.target is not None)
+            and family.as_sufficient() is not None
+            and family.offset is None
+        )
         for family in dag.families.values()
     )
 
@@ -29,7 +33,7 @@ def joint_normal(model: Any) -> MultivariateNormal:
     place, n = {name: i for i, name in enumerate(dag.names)}, len(dag.names)
     mean, root = np.zeros(n), np.zeros((n, n))
     for name in dag.order:
-        family, i = model._parts[name].family, place[name]
+        family, i = model.named_parts[name].family, place[name]
         if type(family) is Normal:
             mean[i] = family.mean
         else:
@@ -37,7 +41,7 @@ def joint_normal(model: Any) -> MultivariateNormal:
             mean[i] = family.intercept + family.coef @ mean[parents]
             root[i] = family.coef @ root[parents]
         root[i, i] = family.sd
-    return MultivariateNormal(mean=mean, cov=root @ root.T)._replace(_columns=dag.names)
+    return MultivariateNormal(mean=mean, cov=root @ root.T).with_columns(dag.names)
 
 
 def with_moments(names: Any, scatter: Any) -> tuple[Data, np.ndarray]:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from expfam._build import kernels
-from expfam.core.reading import Reader
 from expfam.data.block import Block
 from expfam.data.columns import as_data
 from expfam.data.frames import labelled_frame, with_gaps_filled
@@ -34,7 +33,7 @@ def _has_entries(value: Any) -> bool:
 
 class Queries(Network):
     _dag: Dag
-    _parts: dict[Hashable, Any]
+    named_parts: dict[Hashable, Any]
     _encoded: Any
     _labelled: Any
     latent: tuple[Hashable, ...]
@@ -46,22 +45,22 @@ class Queries(Network):
 
     def logpdf(self, data: Any, *, workers: int | None = None) -> Any:  # type: ignore[override]
         """Each row's log probability, with its gaps summed out."""
-        self._require_set("logpdf")
+        self.require_set("logpdf")
 
         def of_block(block: Block) -> np.ndarray:
-            scores = self._logpdf_rows(block.data)
+            scores = self.logpdf_rows(block.data)
             if scores.min() == -np.inf:
                 self._require_known(block)
             return scores
 
         return self._by_block(data, of_block, workers, np.zeros(0))
 
-    def _logpdf_rows(self, data: Any) -> Any:
+    def logpdf_rows(self, data: Any) -> Any:
         if not (gaussian.is_linear(self._dag) and (gaps := data.missing().any(axis=1)).any()):
             return Evidence(self, data).scores(MAX_MEMORY) if data.shape[0] else np.zeros(0)
         scores = np.empty(len(gaps))
-        scores[gaps] = gaussian.joint_normal(self)._logpdf_rows(data.take(np.flatnonzero(gaps)))
-        scores[~gaps] = self._logpdf_rows(data.take(np.flatnonzero(~gaps)))
+        scores[gaps] = gaussian.joint_normal(self).logpdf_rows(data.take(np.flatnonzero(gaps)))
+        scores[~gaps] = self.logpdf_rows(data.take(np.flatnonzero(~gaps)))
         return scores
 
     def _conditioned(self, evidence: Any) -> tuple[Any, list[Any], list[np.ndarray]]:
@@ -82,10 +81,10 @@ class Queries(Network):
         require_inputs(dag, row)
         observed = [name for name in dag.others if name in given]
         scores = [
-            self._parts[name]
+            self.named_parts[name]
             .flat()
-            ._index((slice(None), None))
-            ._logpdf_rows(own_columns(dag, name, row))
+            .members_at((slice(None), None))
+            .logpdf_rows(own_columns(dag, name, row))
             for name in observed
         ]
         scopes = [dag.key_places(name) or [0] for name in observed]
@@ -100,13 +99,13 @@ class Queries(Network):
         empty: np.ndarray, **state: Any,
     ) -> np.ndarray:  # fmt: skip
         with np.errstate(all="ignore"):
-            reader = Reader(
-                self._replace(_cells=CELLS, **state), data, workers=workers, every_row=True
+            reader = self._replace(_cells=CELLS, **state).open_rows(
+                data, workers=workers, every_row=True
             )
             return reader.by_row(function, empty)
 
     def _require_known(self, block: Block) -> None:
-        if fault := self._first_fault(block.holding(self._labelled(block.data))):
+        if fault := self.first_fault(block.holding(self._labelled(block.data))):
             raise DataError(f"{fault.rule}, but has {fault.value!r} at index {fault.position}")
 
     def _require_possible(self, block: Block, totals: np.ndarray) -> None:
@@ -124,7 +123,7 @@ class Queries(Network):
 
         The target's own column is not read, and may be absent.
         """
-        self._require_set("predict_proba")
+        self.require_set("predict_proba")
         if self._checked_node(target) not in self._dag.place:
             raise ValueError(f"predict_proba needs a Categorical target, and {target!r} is not")
         if users := [name for name in self._dag.others if target in self._dag.inputs(name)]:
@@ -150,9 +149,9 @@ class Queries(Network):
 
         A linear-Gaussian network fills in conditional means. Columns that are no nodes are kept.
         """
-        self._require_set("impute")
-        dag, read = self._dag, self._read(data)
-        rows: Any = self._aligned(read)
+        self.require_set("impute")
+        dag, read = self._dag, self.row_spec.read(data)
+        rows: Any = self.row_spec.aligned(read)
         if gaussian.is_linear(dag):
             if np.isinf(rows.floats()).any():
                 raise DataError("impute needs finite numbers")
@@ -208,22 +207,22 @@ class Queries(Network):
         self, n: int, *, rng: Any = None, backend: str | None = None, workers: int | None = None
     ) -> Any:
         """`n` rows as a frame, of pandas, Polars or pyarrow. Text labels come as categories."""
-        self._require_set("sample")
+        self.require_set("sample")
         dag, n, rng = self._dag, checked_count(n), np.random.default_rng(rng)
         with np.errstate(all="ignore"):
             codes = self._draw_codes(n, rng, workers)
             columns = self._columns_of(codes)
             for name in dag.others:
-                family = self._parts[name].flat()._index(combinations(self, name, codes))
-                if dag.inputs(name) or hasattr(family, "target"):
+                family = self.named_parts[name].flat().members_at(combinations(self, name, codes))
+                if dag.inputs(name) or (family.row_spec.target is not None):
                     inputs = {
                         p: c.labels[c.codes] if isinstance(c := columns[p], Encoded) else c
                         for p in dag.inputs(name)
                     }
                     means = family._predict_rows(as_data(inputs or {name: np.zeros(n)}))
                     family = family._response.member(means, family._dispersion)
-                columns[name] = family._sample(rng, (n,))
+                columns[name] = family.draw(rng, (n,))
         return labelled_frame({name: columns[name] for name in dag.names}, backend)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self.sample(size[0], rng=rng)

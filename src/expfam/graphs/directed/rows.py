@@ -17,7 +17,7 @@ from expfam.graphs.variables import UNKNOWN
 
 def own_columns(dag: Any, name: Hashable, data: FrameData) -> Any:
     """What a node's family reads."""
-    columns = dag.families[name]._columns
+    columns = dag.families[name].column_names
     return data.select([name]).column(0) if columns is None else data.select(columns)
 
 
@@ -60,8 +60,8 @@ class Evidence:
             return
         require_inputs(dag, data, counted)
         for name in dag.others:
-            family = model._parts[name].flat()._index((slice(None), None))
-            self.add(dag.key_places(name), family._logpdf_rows(own_columns(dag, name, data)).T)
+            family = model.named_parts[name].flat().members_at((slice(None), None))
+            self.add(dag.key_places(name), family.logpdf_rows(own_columns(dag, name, data)).T)
 
     def add(self, places: list[int], table: np.ndarray) -> None:
         """One more factor, over the row's number and these variables."""

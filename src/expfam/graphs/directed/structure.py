@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.domains import Domain, Simplex
-from expfam.core.model import Model, Values
+from expfam.core.model import Model
 from expfam.data.labels import plain
-from expfam.families.base import Family
+from expfam.families.base import BaseFamily
 from expfam.families.discrete.categorical import Categorical
 from expfam.graphs.tables import Scopes
 
@@ -57,13 +58,13 @@ class Dag:
 
     def inputs(self, name: Hashable) -> list[Hashable]:
         """The parents that a Regression takes as numbers."""
-        return [column for column in self.families[name]._columns or () if column != name]
+        return [column for column in self.families[name].column_names or () if column != name]
 
     def _keys(self, name: Hashable) -> tuple[Hashable, ...]:
         family = self.families[name]
-        regresses = hasattr(family, "target")
-        if not isinstance(family, Family) or not (
-            regresses or not (family._event_ndim or family._is_local)
+        regresses = isinstance(family, BaseFamily) and family.row_spec.target is not None
+        if not isinstance(family, BaseFamily) or not (
+            regresses or not (family.row_spec.ndim or (family.as_sufficient() is None))
         ):
             raise TypeError(
                 f"Node {name!r} needs a univariate family or a Regression, not {family!r}"
@@ -92,7 +93,7 @@ class PerRow(Domain):
         self.inner = inner
         self.n_keys = n_keys
         self.ndim = inner.ndim + n_keys
-        self.text = inner.text
+        self.text, self.bounds_support = inner.text, inner.bounds_support
 
     def contains(self, value: Any) -> Any:
         return np.all(self.inner.contains(value))
@@ -122,40 +123,46 @@ class Node(Model):
     family: Any
 
     def __init__(self, family: Any, n_keys: int) -> None:
-        domains: dict[str, Domain] = {n: PerRow(d, n_keys) for n, d in family._domains.items()}
+        domains: dict[str, Domain] = {n: PerRow(d, n_keys) for n, d in family.domains.items()}
         if isinstance(family, Categorical):
             domains = {"probs": Simplex(n_keys + 1)}
-        vars(self).update(family=family, _domains=domains, _edges=family._edges)
+        vars(self).update(family=family, domains=domains)
 
-    def _values(self) -> Values:
-        return dict(self.family._values())
+    @property
+    def row_spec(self) -> Any:
+        return self.family.row_spec
 
-    def _with(self, values: Mapping[str, Any]) -> Self:
-        return self._replace(family=self.family._with(values))
+    def parameter_values(self) -> Values:
+        return dict(self.family.parameter_values())
 
-    def _unit(self, name: str) -> Any:
-        return self.family._unit(name) if not self.family._domains[name].ndim else 1.0
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        return self._replace(family=self.family.with_values(values))
 
-    def _runaways(self, following: Node) -> list[str]:
-        return list(self.family._runaways(following.family))
+    def step_unit(self, name: str) -> Any:
+        return self.family.step_unit(name) if not self.family.domains[name].ndim else 1.0
 
-    def _identity(self) -> tuple[Any, ...]:
+    def diverging_parameters(self, following: Node) -> list[str]:
+        return list(self.family.diverging_parameters(following.family))
+
+    def identity(self) -> tuple[Any, ...]:
         return (self.family,)
 
-    def _logpdf_rows(self, data: Any) -> Any:
-        return self.family._logpdf_rows(data)
+    def logpdf_rows(self, data: Any) -> Any:
+        return self.family.logpdf_rows(data)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
-        return self.family._sample(rng, size)
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+        return self.family.draw(rng, size)
 
-    def _loglik(self, summary: Any) -> Any:
-        return np.where(summary.n > 0, self.family._loglik(summary), 0).sum()
+    def log_likelihood(self, summary: Any) -> Any:
+        return np.where(summary.n > 0, self.family.log_likelihood(summary), 0).sum()
 
     def flat(self) -> Any:
         """The family with one batch axis over the combinations."""
-        batch = self.family._batch_shape
-        return self.family._index(np.unravel_index(np.arange(self.size), batch) if batch else None)
+        batch = self.family.batch_shape
+        return self.family.members_at(
+            np.unravel_index(np.arange(self.size), batch) if batch else None
+        )
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.family._batch_shape))
+        return int(np.prod(self.family.batch_shape))

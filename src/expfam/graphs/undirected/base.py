@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from expfam.core.model import Model, Values
+from expfam._types import Values
+from expfam.core.model import Model
+from expfam.core.options import Solution
 from expfam.core.reading import Reader
 from expfam.core.stats import Layout, Part, Stats
 from expfam.data.blas import blas_for
@@ -17,8 +20,9 @@ from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError, NoMLEError
 from expfam.families.natural import ExponentialFamily
 from expfam.fitting.iterative import checked_start
+from expfam.fitting.sufficient import gather
 from expfam.graphs.inference.exact import Exact
-from expfam.graphs.network import Network, refuse_batches
+from expfam.graphs.network import Network, NetworkRows, refuse_batches
 from expfam.graphs.rows import CodedRows, expected_counts
 from expfam.graphs.undirected.learning.driver import Fitting, Outcome
 from expfam.graphs.variables import UNKNOWN
@@ -33,11 +37,14 @@ STEP = 1e-4  # in η, for the differences that give the Fisher information
 
 
 class Undirected(Network, ExponentialFamily):
-    _is_local = True  # its likelihood has no batches of parameters, so it is offered as local
+    support_text = ""
 
-    @property
-    def _width(self) -> int:
-        return len(self._variables)
+    @cached_property
+    def row_spec(self) -> NetworkRows:
+        return NetworkRows(variables=self._variables, width=len(self._variables))
+
+    def _has_columns(self) -> bool:
+        return True
 
     def _finite_natural(self) -> np.ndarray:
         """η, with anything at a limit brought to a finite value."""
@@ -60,9 +67,9 @@ class Undirected(Network, ExponentialFamily):
             raise ValueError("Every state of this model has the weight 0")
         return float(total)
 
-    _row_cells: Any = 0  # one piece, since each would repeat the inference
+    cells_per_draw: Any = 0  # one piece, since each would repeat the inference
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         return self.infer().sample(size[0], rng=rng)
 
     def _numbers(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -88,7 +95,7 @@ class Undirected(Network, ExponentialFamily):
 
     # Natural parameters
 
-    def _screen(self, data: Data) -> tuple[Any, Any, Any]:
+    def screen(self, data: Data) -> tuple[Any, Any, Any]:
         codes, shape = self._coded(data)
         lowest = codes.min(axis=1).reshape(shape)
         return np.maximum(codes, 0).reshape(*shape, codes.shape[1]), lowest >= 0, lowest > UNKNOWN
@@ -98,7 +105,7 @@ class Undirected(Network, ExponentialFamily):
         return features.reshape(*x.shape[:-1], features.shape[-1])
 
     def _at(self, eta: np.ndarray) -> Self:
-        return self._with(self._from_natural(eta))
+        return self.with_values(self._from_natural(eta))
 
     def from_natural(self, eta: Any) -> Self:
         """The model with this η, and the same structure."""
@@ -149,7 +156,7 @@ class Undirected(Network, ExponentialFamily):
         if mu.ndim > 1 or not np.isfinite(mu).all():
             raise ValueError(f"mu must be one vector of finite numbers, not {mu}")
         with np.errstate(all="ignore"), blas_for(len(mu)):
-            return self._with(self._from_moments(mu))
+            return self.with_values(self._from_moments(mu))
 
     def _from_moments(self, mu: np.ndarray) -> Values:
         def evaluate(eta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -158,7 +165,7 @@ class Undirected(Network, ExponentialFamily):
 
         found = Newton().run(Convex(len(mu), evaluate, np.ones(len(mu))), np.zeros(len(mu)))
         if found.status != "converged" or escape(found, 1e-9) is not None:
-            raise NoMLEError(f"No {type(self).__name__} has the moments {mu}")
+            raise NoMLEError(f"No {self.model_name} has the moments {mu}")
         return self._from_natural(found.x)
 
     # Fitting
@@ -177,7 +184,7 @@ class Undirected(Network, ExponentialFamily):
     def stats(self, data: Any, *, sample_weight: Any = None, **options: Any) -> Stats:
         """The sufficient statistics of complete rows, which the exact fit and mean field take."""
         refuse_batches(options)
-        stats = self._gather(Reader(self, data, sample_weight, **options))
+        stats = gather(self, self.open_rows(data, sample_weight=sample_weight, **options))
         if stats.n_missing:
             raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
         return stats
@@ -193,7 +200,7 @@ class Undirected(Network, ExponentialFamily):
         l1, l2: subtract l1 Σ|J| and l2/2 Σ J² from the total. l1="ebic" chooses the graph.
         The other options are sample_weight, workers, progress and max_memory.
         """
-        self._require_free()
+        self.require_free()
         refuse_batches(options)
         start = None if start is None else checked_start(self, start)
         with np.errstate(all="ignore"):
@@ -201,12 +208,12 @@ class Undirected(Network, ExponentialFamily):
             with blas_for(fitting.space.size):
                 return fitting.run(solver, start, rng)
 
-    def _scored(self, data: Any, **options: Any) -> Fit:
+    def score_fixed(self, data: Any, **options: Any) -> Fit:
         refuse_batches(options)
-        return Fit(self, self._summary_at(Reader(self, data, **options)), (), "fixed", 0)
+        return Fit(self, self.summarise_all(self.open_rows(data, **options)), (), "fixed", 0)
 
-    def _summary_at(self, reader: Reader) -> Outcome:
-        statistics = super()._summary_at(reader)
+    def summarise_all(self, reader: Reader) -> Outcome:
+        statistics = super().summarise_all(reader)
         outcome = Outcome(statistics.tally, statistics)
         if statistics.n_missing:
             total, counts = expected_counts(
@@ -215,13 +222,12 @@ class Undirected(Network, ExponentialFamily):
             outcome.log_weight, outcome.expected = total, (counts, self._log_tables())
         return outcome
 
-    def _estimate(self, summary: Any, request: Any) -> Values:
-        layout = Layout(self._statistic_name(), None, None, None, False, False, MAX_MEMORY)
-        return self.fit(
-            Stats(layout, Part(summary.as_batch())), start=request.start
-        ).model._values()
+    def estimate(self, summary: Any, options: Any) -> Solution:
+        layout = Layout(self.statistic_name(), None, None, None, False, False, MAX_MEMORY)
+        fit = self.fit(Stats(layout, Part(summary.as_batch())), start=options.start)
+        return Solution(fit.model.parameter_values())
 
-    def _loglik(self, summary: Any) -> float | None:
+    def log_likelihood(self, summary: Any) -> float | None:
         if self._work() > MAX_SCORED:
             return None
         if not isinstance(summary, Outcome):
@@ -234,10 +240,10 @@ class Undirected(Network, ExponentialFamily):
             seen += counts[counts > 0] @ (self._log_tables() - tables)[counts > 0]
         return float(seen - summary.n * self._log_total())
 
-    def _mean_logpdf(self, summary: Any) -> Any:
-        return self._loglik(summary) / summary.n
+    def mean_log_likelihood(self, summary: Any) -> Any:
+        return self.log_likelihood(summary) / summary.n
 
-    def _covariance(self, summary: Outcome, free: tuple[str, ...]) -> Any:
+    def estimate_covariance(self, summary: Outcome, free: tuple[str, ...]) -> Any:
         cov, size = summary.cov, self._natural_size
         if cov is None or size > MAX_COVARIED:
             return None

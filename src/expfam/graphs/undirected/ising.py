@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.domains import Real, RealVector
-from expfam.core.model import Values, frozen
+from expfam.core.parameters import frozen
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import DataError
@@ -84,7 +85,7 @@ class Ising(SpinRows):
             coupling = _on_edges(coupling, layout)
         if np.shape(field) == layout.shape:
             field = np.reshape(field, -1)
-        given, domains = {"field": field, "coupling": coupling}, dict(self._domains)
+        given, domains = {"field": field, "coupling": coupling}, dict(self.domains)
         for (name, value), size in zip(
             given.items(), (len(variables), layout.n_edges), strict=True
         ):
@@ -101,14 +102,14 @@ class Ising(SpinRows):
         if not layout.n_edges:
             del domains["coupling"]
             given["coupling"] = frozen(np.empty(0))
-        vars(self).update(_layout=layout, _variables=variables, _domains=domains)
+        vars(self).update(_layout=layout, _variables=variables, domains=domains)
         super().__init__(spins=spins, **given)
 
     def _check_together(self) -> None:
-        for name, value in self._values().items():
+        for name, value in self.parameter_values().items():
             if value is not None and np.any(np.isfinite(value) & (np.abs(value) > 1e290)):
                 raise ValueError(f"{name} is too large to sum: it must be within ±1e290")
-        if self._free() or not np.isinf(self.field).any():
+        if self.free_parameters() or not np.isinf(self.field).any():
             return
         if np.any(self._couplings() * np.isinf(self.field)[self._layout.pairs].any(axis=1)):
             raise ValueError("A node with an infinite field can have no couplings")
@@ -133,13 +134,13 @@ class Ising(SpinRows):
         """The symmetric matrix of couplings, with zeros on its diagonal."""
         from scipy.sparse import coo_array
 
-        self.unset("field")._with({"field": 0})._require_set("coupling_matrix")
+        self.unset("field").with_values({"field": 0}).require_set("coupling_matrix")
         n = len(self.nodes)
         require_memory(8 * n * n * (not sparse), MAX_MEMORY, "This matrix", "Pass sparse=True.")
         upper = coo_array((self._couplings(), tuple(self._layout.pairs.T)), (n, n)).tocsr()
         return upper + upper.T if sparse else (upper + upper.T).toarray()
 
-    def _entry_labels(self, name: str, value: Any) -> list[str]:
+    def entry_labels(self, name: str, value: Any) -> list[str]:
         if self._tied(name):
             return [name]
         if name == "field":
@@ -148,10 +149,10 @@ class Ising(SpinRows):
             f"coupling[{self.nodes[i]}, {self.nodes[j]}]" for i, j in self._layout.pairs.tolist()
         ]
 
-    def _identity(self) -> tuple[Any, ...]:
-        return self._layout.identity(), self.spins, super()._identity()
+    def identity(self) -> tuple[Any, ...]:
+        return self._layout.identity(), self.spins, super().identity()
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         ties = self._tied("field"), self._tied("coupling")
         digest = hashlib.sha256(repr((self._layout.identity(), ties)).encode()).hexdigest()[:8]
         return (
@@ -181,7 +182,7 @@ class Ising(SpinRows):
 
     def with_spins(self, spins: tuple[int, int]) -> Ising:
         """The same distribution, with its spins coded as (-1, 1) or as (0, 1)."""
-        self._require_set("with_spins")
+        self.require_set("with_spins")
         field, coupling, layout = self.field, self.coupling, self._layout
         if tuple(spins) != self.spins:
             if self._tied("coupling") and isinstance(layout, Lattice) and all(layout.wraps):
@@ -198,7 +199,7 @@ class Ising(SpinRows):
     @property
     def overcomplete(self) -> tuple[np.ndarray, np.ndarray]:
         """The log tables of the nodes, of shape (nodes, 2), and of the edges, (edges, 2, 2)."""
-        self._require_set("overcomplete")
+        self.require_set("overcomplete")
         tables, n = self._log_tables(), len(self.nodes)
         return tables[: 2 * n].reshape(n, 2).copy(), tables[2 * n :].reshape(-1, 2, 2).copy()
 
@@ -355,7 +356,7 @@ class Ising(SpinRows):
         field, coupling = np.split(eta, [1 if self._tied("field") else len(self.nodes)])
         values = {"field": field, "coupling": coupling}
         return {
-            name: values[name][0] if self._tied(name) else values[name] for name in self._domains
+            name: values[name][0] if self._tied(name) else values[name] for name in self.domains
         }
 
     def _mean_log_weight(self, other: Any) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from expfam.core.model import frozen
+from expfam.core.parameters import frozen
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import TooLargeError
 from expfam.graphs.inference.graph import FactorGraph

@@ -10,8 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.domains import Positive, RealVector
-from expfam.core.model import Values, frozen
+from expfam.core.parameters import frozen
 from expfam.data.block import Block
 from expfam.data.labels import plain
 from expfam.data.limits import MAX_MEMORY
@@ -143,7 +144,7 @@ class MarkovNet(Undirected):
         if variables.known:
             _ = structure.graph if features is None else structure.coding
         domains = {"potentials": Potentials()} if features is None else {"weights": RealVector()}
-        vars(self).update(_structured=structure, _variables=variables, _domains=domains)
+        vars(self).update(_structured=structure, _variables=variables, domains=domains)
         super().__init__(potentials=potentials, weights=weights)
 
     # Structure
@@ -167,20 +168,22 @@ class MarkovNet(Undirected):
     @property
     def potentials(self) -> list[np.ndarray] | None:
         """The table of each clique, with an axis for each of its variables."""
-        if self._free():
+        if self.free_parameters():
             return None
         flat = vars(self)["potentials"]
         return self._graph.split(frozen(np.exp(self._log_tables())) if flat is None else flat)
 
-    def _presented(self, name: str, value: Any) -> Any:
+    def as_users_give_it(self, name: str, value: Any) -> Any:
         return self._graph.split(value) if name == "potentials" and value is not None else value
 
-    def _with(self, values: Mapping[str, Any]) -> Self:
-        model = super()._with({name: value for name, value in values.items() if name != "_logs"})
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        model = super().with_values(
+            {name: value for name, value in values.items() if name != "_logs"}
+        )
         vars(model)["_logs"] = values.get("_logs")
         return model
 
-    def _entry_labels(self, name: str, value: Any) -> list[str]:
+    def entry_labels(self, name: str, value: Any) -> list[str]:
         if name == "weights":
             return [f"weights[{feature}]" for feature in self._structured.features or ()]
         texts = [[f"{name}={state}" for state in states] for name, states in self.states.items()]
@@ -194,10 +197,10 @@ class MarkovNet(Undirected):
         features = self._structured.features
         return self.nodes, tuple(self.cliques), features and tuple(features.items())
 
-    def _identity(self) -> tuple[Any, ...]:
-        return self._shape_of(), self._variables, super()._identity()
+    def identity(self) -> tuple[Any, ...]:
+        return self._shape_of(), self._variables, super().identity()
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         digest = hashlib.sha256(repr(self._shape_of()[:2]).encode()).hexdigest()[:8]
         return (
             f"MarkovNet({len(self.nodes)} variables, {len(self._structured.scopes)} cliques "
@@ -207,7 +210,7 @@ class MarkovNet(Undirected):
     def __repr__(self) -> str:
         cliques = self.cliques
         shown = repr(cliques) if len(cliques) <= 8 else f"<{len(cliques)} cliques>"
-        return f"MarkovNet({shown}{'' if self._free() else f', {next(iter(self._domains))}=...'})"
+        return f"MarkovNet({shown}{'' if self.free_parameters() else f', {next(iter(self.domains))}=...'})"
 
     # Inference
 
@@ -224,10 +227,10 @@ class MarkovNet(Undirected):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Tables:
+    def summarise(self, block: Block) -> Tables:
         return Tables.of(block, self._variables, self._structured.scopes)
 
-    def _adopt(self, summary: Tables) -> tuple[Self, Tables]:
+    def adopt(self, summary: Tables) -> tuple[Self, Tables]:
         variables, structure = self._variables.completed_by(summary.variables), self._structured
         model = self
         if variables is not self._variables:
@@ -242,7 +245,7 @@ class MarkovNet(Undirected):
         seen = statistics.counts > 0
         return float(statistics.counts[seen] @ self._log_tables()[seen])
 
-    def _count_parameters(self, free: tuple[str, ...]) -> int:
+    def count_parameters(self, free: tuple[str, ...]) -> int:
         structure = self._structured
         if not free or "potentials" in free or structure.coding.size > 2000:
             return structure.coding.size * len(free)
@@ -298,14 +301,16 @@ class MarkovNet(Undirected):
         return {"potentials": np.exp(logs - shifts), "_logs": logs}
 
     def _from_natural(self, eta: np.ndarray) -> Values:
-        if "weights" in self._domains:
+        if "weights" in self.domains:
             return {"weights": eta}
         return self._of_logs(self._structured.coding.tables(eta))
 
     def _tilted(self, step: np.ndarray) -> Self:
-        if "weights" in self._domains:
+        if "weights" in self.domains:
             return super()._tilted(step)
-        return self._with(self._of_logs(self._log_tables() + self._structured.coding.tables(step)))
+        return self.with_values(
+            self._of_logs(self._log_tables() + self._structured.coding.tables(step))
+        )
 
 
 def _flat_potentials(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from expfam._build import kernels
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
+from expfam.graphs.network import NetworkRows
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.tables import screen
 from expfam.graphs.undirected.base import Undirected
@@ -18,6 +21,28 @@ from expfam.graphs.undirected.layouts import Lattice, Layout
 from expfam.summaries.totals import Totals
 
 CODINGS = ((-1, 1), (0, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageRows(NetworkRows):
+    """The spins of a lattice may come in its own shape."""
+
+    image: tuple[int, ...] | None
+
+    def read(self, data: Any) -> Data:
+        found, shape = super().read(data), self.image or ()
+        if (
+            len(shape) > 1
+            and found.shape[-len(shape) :] == shape
+            and not isinstance(found, FrameData)
+        ):
+            rows = found.shape[: -len(shape)]
+            return found.array().map(lambda images: images.reshape(*rows, len(self.variables)))
+        return found
+
+    def as_batch_of_rows(self, data: Data) -> Data:
+        one_image = self.image is not None and data.shape == (len(self.variables),)
+        return data.array().map(lambda image: image[None]) if one_image else data
 
 
 class SpinRows(Undirected):
@@ -35,22 +60,15 @@ class SpinRows(Undirected):
         return self._layout.shape
 
     def _tied(self, name: str) -> bool:
-        return name in self._domains and not self._domains[name].ndim
+        return name in self.domains and not self.domains[name].ndim
 
     def _as_rows(self, codes: np.ndarray) -> np.ndarray:
         low, high = self.spins
         return codes.astype(np.int8) * np.int8(high - low) + np.int8(low)
 
-    def _read(self, data: Any) -> Data:
-        found, shape = super()._read(data), self.shape or ()
-        if (
-            len(shape) > 1
-            and found.shape[-len(shape) :] == shape
-            and not isinstance(found, FrameData)
-        ):
-            rows = found.shape[: -len(shape)]
-            return found.array().map(lambda images: images.reshape(*rows, len(self.nodes)))
-        return found
+    @cached_property
+    def row_spec(self) -> NetworkRows:
+        return ImageRows(variables=self._variables, width=len(self._variables), image=self.shape)
 
     def _tie(self, nodes: np.ndarray, edges: np.ndarray) -> np.ndarray:
         """T, from a value for each node and for each edge along the last axis."""
@@ -65,10 +83,6 @@ class SpinRows(Undirected):
         if self._tied("coupling") and isinstance(layout, Lattice):
             return self._tie(x, (x * layout.neighbour_sums(x)).sum(axis=1, keepdims=True) / 2)
         return self._tie(x, x[:, layout.pairs[:, 0]] * x[:, layout.pairs[:, 1]])
-
-    def _as_batch_of_rows(self, data: Data) -> Data:
-        one_image = self.shape is not None and data.shape == (len(self.nodes),)
-        return data.array().map(lambda image: image[None]) if one_image else data
 
     def _totals(self, words: np.ndarray, n: float, weights: Any = None) -> np.ndarray:
         """The sum of T, from each node's bits."""
@@ -92,7 +106,7 @@ class SpinRows(Undirected):
         padded = np.append(weights.astype(np.float64), np.zeros(-n_rows % 64))
         return self._totals(words, padded.sum(), padded)
 
-    def _summarise(self, block: Block) -> Totals:
+    def summarise(self, block: Block) -> Totals:
         """Of the complete rows."""
         if block.data.numeric and not self._tied("coupling"):
             words = kernels.pack_spins(block.data.numbers(), *self.spins)
@@ -104,8 +118,8 @@ class SpinRows(Undirected):
         weights = None if block.weights is None else block.weights[complete]
         return Totals(tally, self._feature_totals(codes[complete], weights)[None])
 
-    def _first_fault(self, block: Block) -> Fault | None:
-        fault = super()._first_fault(block)
+    def first_fault(self, block: Block) -> Fault | None:
+        fault = super().first_fault(block)
         if fault and fault.value in (0, -1):
             other = CODINGS[self.spins == CODINGS[0]]
             fault = fault._replace(rule=f"{fault.rule} (for other data, use spins={other})")
@@ -146,6 +160,6 @@ class SpinRows(Undirected):
 
     def _entries_from(self, cov: np.ndarray, free: tuple[str, ...]) -> np.ndarray:
         kept = np.repeat(
-            [name in free for name in self._domains], self._count_entries(tuple(self._domains))
+            [name in free for name in self.domains], self.count_entries(tuple(self.domains))
         )
         return cov[np.ix_(kept, kept)]

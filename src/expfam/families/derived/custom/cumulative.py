@@ -13,9 +13,9 @@ from typing import Literal
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from expfam.families.bisection import bisect
 from expfam.families.derived.custom.normalising import TINY, Normalised, no_power_law, normalise
-from expfam.families.derived.custom.supports import NODES, TO_SERIES, Interval
-from expfam.families.univariate import bisect
+from expfam.families.supports import NODES, TO_SERIES, Interval
 
 FAR_TAIL = 1e-4  # below it, the first grid's absolute error could show in the tenth digit
 _TABLE = -np.cos(np.linspace(0, np.pi, 513))

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.domains import RealVector
-from expfam.core.model import Values, short
-from expfam.core.request import Request
+from expfam.core.options import Options, Solution
+from expfam.core.parameters import short
+from expfam.core.protocols import solve_each_group
 from expfam.data.block import Block
 from expfam.data.columns import Data, as_data
 from expfam.data.labels import distinct
+from expfam.data.row_spec import RowSpec
 from expfam.data.support import REAL
 from expfam.errors import NoMLEError, RedundancyWarning, warn
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.derived.custom.cumulative import quantile, tail_probability
 from expfam.families.derived.custom.landmarks import Landmarked, find_landmarks, landmarks_of
 from expfam.families.derived.custom.matching import (
@@ -30,9 +34,8 @@ from expfam.families.derived.custom.matching import (
 from expfam.families.derived.custom.normalising import Normalised, member_at
 from expfam.families.derived.custom.probing import constant_columns, hidden_features, unforeseen
 from expfam.families.derived.custom.quadrature import Form, first_grid
-from expfam.families.derived.custom.supports import Interval, Points
 from expfam.families.natural import ExponentialFamily
-from expfam.families.univariate import Univariate
+from expfam.families.supports import Interval, Points
 from expfam.results.history import Recorded
 from expfam.summaries.base import collapsing
 from expfam.summaries.extremes import Extremes
@@ -46,7 +49,7 @@ class UnseenColumn(ValueError):
     """A fault in a family's definition, and so no sign that η is outside its domain."""
 
 
-class Custom(Univariate, ExponentialFamily):
+class Custom(ClosedFormFamily, ExponentialFamily):
     """p(x) = h(x) exp(natural·T(x) − A(natural)) on a support.
 
     Parameters
@@ -79,10 +82,7 @@ class Custom(Univariate, ExponentialFamily):
     _around: tuple[float, float]  # where the grid is finest to begin with
     _span: np.ndarray
     _name: str
-    _stacks = False
-    _cells = 2**16
-    _reads_in_place = False
-    _no_mle = UNREACHABLE
+    no_mle_reason = UNREACHABLE
 
     def __init__(
         self, statistic: Callable[[np.ndarray], Any], support: Any,
@@ -98,8 +98,8 @@ class Custom(Univariate, ExponentialFamily):
             span = independent_part(first_grid(form, support.typical()), *support.typical())
         vars(self).update(
             _form=form, _around=support.typical(), _span=span, _natural_size=len(span),
-            _support=support.limits, _name=f"Custom({digest}, {support!r})",
-            _measure="density" if type(support) is Interval else "mass",
+            limits=support.limits, _name=f"Custom({digest}, {support!r})",
+            row_spec=RowSpec(measure="density" if type(support) is Interval else "mass", block_cells=2**16),
         )  # fmt: skip
         super().__init__(natural=None if natural is None else np.atleast_1d(natural))
 
@@ -127,21 +127,24 @@ class Custom(Univariate, ExponentialFamily):
         support = self._form.support
         return support.values.copy() if isinstance(support, Points) else support
 
-    def _identity(self) -> tuple[Any, ...]:
+    def identity(self) -> tuple[Any, ...]:
         # Breaks help to work a distribution out, and are no part of it.
         form = self._form
-        return form.statistic, form.support, form.log_base, super()._identity()
+        return form.statistic, form.support, form.log_base, super().identity()
 
-    def _statistic_name(self) -> str:
+    def statistic_name(self) -> str:
         return self._name
 
-    def _axis_labels(self, name: str) -> None:
+    def stack_key(self) -> None:
         return None
 
-    def _count_parameters(self, free: tuple[str, ...]) -> int:
+    def parameter_labels(self, name: str) -> None:
+        return None
+
+    def count_parameters(self, free: tuple[str, ...]) -> int:
         return self._span.shape[1] * len(free)
 
-    def _unit(self, name: str) -> Any:
+    def step_unit(self, name: str) -> Any:
         member = self._member(self.natural)
         assert member is not None
         basis = whitening(member.weighed.t, member.weighed.mass, self._span)[0]
@@ -162,7 +165,7 @@ class Custom(Univariate, ExponentialFamily):
         if (ours.statistic, ours.log_base) == (theirs.statistic, theirs.log_base):
             return True
         for model, form in ((self, theirs), (other, ours)):
-            is_single = model.natural is not None and not model._batch_shape
+            is_single = model.natural is not None and not model.batch_shape
             member = model._member(model.natural) if is_single else None
             grid = member.grid if member else first_grid(model._form, model._around)
             if not form.agrees(grid.x, grid.t, grid.base):
@@ -213,19 +216,19 @@ class Custom(Univariate, ExponentialFamily):
         return t, base, inside & (base > -np.inf)
 
     @property
-    def _rule(self) -> str:
-        return f"{self._support.text}, at which the statistic and log_base are finite"
+    def support_text(self) -> str:
+        return f"{self.limits.text}, at which the statistic and log_base are finite"
 
-    def _screen(self, data: Data) -> tuple[Any, Any, Any]:
+    def screen(self, data: Data) -> tuple[Any, Any, Any]:
         x = data.floats()
         return x, self._at(x)[2], np.isnan(x)
 
-    def _logpdf(self, x: Any) -> Any:
+    def log_density(self, x: Any) -> Any:
         t, base, inside = self._at(x)
         return np.where(inside, base + self._exponent(t), np.where(np.isnan(x), 0.0, -np.inf))
 
-    def _logpdf_rows(self, data: Data) -> Any:
-        return self._logpdf(data.floats())
+    def logpdf_rows(self, data: Data) -> Any:
+        return self.log_density(data.floats())
 
     def _cdf(self, x: Any) -> Any:
         return self._by_member(lambda member, x: tail_probability(member, x, side=-1), x)
@@ -236,9 +239,9 @@ class Custom(Univariate, ExponentialFamily):
     def _ppf(self, q: Any) -> Any:
         return self._by_member(quantile, q)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
         x = self._ppf(np.maximum(rng.random(size), 2.0**-54))
-        return x.astype(np.int64) if self._support.whole and np.all(np.abs(x) < 2**62) else x
+        return x.astype(np.int64) if self.limits.whole and np.all(np.abs(x) < 2**62) else x
 
     def _mean(self) -> Any:
         return self._each(lambda member: member.moment_of_x(1))
@@ -251,7 +254,7 @@ class Custom(Univariate, ExponentialFamily):
 
     # Fitting
 
-    def _summarise(self, block: Block) -> Joint:
+    def summarise(self, block: Block) -> Joint:
         return collapsing(self._summarise_rows, block)
 
     def _summarise_rows(self, block: Block) -> Joint:
@@ -274,11 +277,11 @@ class Custom(Univariate, ExponentialFamily):
         scale = max(float(means.gap[0]), 0.5 * support.whole) or abs(centre) / 8 or 1.0
         return Region(centre, scale, float(extremes.least), float(extremes.greatest))
 
-    def _lacks_structure(self) -> bool:
+    def lacks_structure(self) -> bool:
         return self.natural is None and not isinstance(self._form.support, Points)
 
     @np.errstate(all="ignore")
-    def _adopt(self, summary: Joint) -> tuple[Custom, Joint]:
+    def adopt(self, summary: Joint) -> tuple[Custom, Joint]:
         """The model with its grid centred on the data, and cut where they show features of T."""
         if self.natural is not None:
             return self, summary
@@ -302,28 +305,28 @@ class Custom(Univariate, ExponentialFamily):
         return form.with_breaks(hidden_features(grid, among / among.sum()))
 
     @np.errstate(all="ignore")
-    def _contradiction(self, summary: Joint) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Joint) -> tuple[Any, str] | None:
         rows = landmarks_of(summary)
         if not rows.size or self._form.agrees(rows[0], rows[2:].T, rows[1], tolerance=1e-6):
             return None
         return np.True_, "These are the statistics of a Custom with another statistic or log_base"
 
-    def _estimate(self, summary: Joint, request: Request) -> Values:
-        if request.method == "moments":
+    def estimate(self, summary: Joint, options: Options) -> Solution:
+        if options.method == "moments":
             raise ValueError("Custom is fitted by maximum likelihood, which matches the mean of T")
-        if request.max_steps and request.start is None and self._span.shape[1] < len(self._span):
+        if options.max_steps and options.start is None and self._span.shape[1] < len(self._span):
             warn(
                 f"The statistic is redundant: its {len(self._span)} columns hold only "
                 f"{self._span.shape[1]} independent ones. The distribution is unique, but "
                 f"`natural` is one of many, and has no standard errors. {NAME_BREAKS}",
                 RedundancyWarning,
             )
-        return request.group_by_group(
-            self, summary, {"natural": np.zeros(len(self._span))}, Custom._match
+        return solve_each_group(
+            self, summary, options, {"natural": np.zeros(len(self._span))}, Custom._match
         )
 
-    def _match(self, summary: Joint, request: Request) -> Values:
-        means, start = summary.parts[1], request.start and request.start.natural
+    def _match(self, summary: Joint, options: Options) -> Solution:
+        means, start = summary.parts[1], options.start and options.start.natural
         try:
             region = self._region(summary)
             # A part of a composite may not have been shown the data.
@@ -333,11 +336,9 @@ class Custom(Univariate, ExponentialFamily):
         except NoMLEError as error:
             raise NoMLEError(f"Custom has no maximum-likelihood estimate: {error}.") from None
         self._confirm(found.member)
-        request.report(len(found.trace) - 1, "converged")
-        request.history = Recorded(
-            summary.n * (means.centre[1] - found.trace), {"natural": found.path}
-        )
-        return {"natural": found.member.eta if request.max_steps else found.path[0]}
+        history = Recorded(summary.n * (means.centre[1] - found.trace), {"natural": found.path})
+        natural = found.member.eta if options.max_steps else found.path[0]
+        return Solution({"natural": natural}, len(found.trace) - 1, "converged", history)
 
     def _confirm(self, solved: Normalised) -> None:
         """The model will work the total out again on its own grid, which must give the same."""
@@ -349,14 +350,14 @@ class Custom(Univariate, ExponentialFamily):
                 return
         raise ValueError(f"The total over the support depends on the grid. {NAME_BREAKS}")
 
-    def _mean_logpdf(self, summary: Joint) -> Any:
+    def mean_log_likelihood(self, summary: Joint) -> Any:
         means = summary.parts[1]
         return means.centre[..., 1] + self._exponent(means.centre[..., 2:], means.offset[..., 2:])
 
-    def _covariance(self, summary: Joint, free: tuple[str, ...]) -> Any:
+    def estimate_covariance(self, summary: Joint, free: tuple[str, ...]) -> Any:
         if self._span.shape[1] < len(self._span):
             return None
-        basis = self._unit("natural")
+        basis = self.step_unit("natural")
         return basis @ basis.T / summary.n
 
     # Natural parameters

@@ -25,7 +25,7 @@ from expfam.families.derived.custom.quadrature import (
     first_grid,
     with_tails,
 )
-from expfam.families.derived.custom.supports import NODES, Interval, Points
+from expfam.families.supports import NODES, Interval, Points
 from expfam.solvers.base import Minimum
 from expfam.solvers.newton import Newton
 from expfam.solvers.objective import Objective

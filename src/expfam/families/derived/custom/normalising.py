@@ -27,7 +27,7 @@ from expfam.families.derived.custom.quadrature import (
     not_finite,
     with_tails,
 )
-from expfam.families.derived.custom.supports import NODES, Interval
+from expfam.families.supports import NODES, Interval
 
 TOLERANCE = 1e-13  # of a panel, as a share of the whole
 TAIL_TOLERANCE = 1e-11  # of a panel, as a share of what lies beyond it

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from expfam.families.derived.custom.quadrature import Grid
-from expfam.families.derived.custom.supports import CHEBYSHEV_NODES, NODES, TO_SERIES
+from expfam.families.supports import CHEBYSHEV_NODES, NODES, TO_SERIES
 
 PROBES = 2**13  # over the panels that matter
 MORE_PROBES = 2**17  # once they have found something, since there may be more of its kind

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from expfam.data.logsumexp import logsumexp
-from expfam.families.derived.custom.supports import MAX_TERMS, NODES, Interval, Points
+from expfam.families.supports import MAX_TERMS, NODES, Interval, Points
 
 EPSILON = float(np.finfo(np.float64).eps)
 TAIL_SIZE = 2  # the nodes that stand in for each tail

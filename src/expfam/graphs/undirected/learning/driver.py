@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expfam.core.reading import Reader
 from expfam.core.stats import Stats
 from expfam.data.limits import checked_limit
 from expfam.data.threads import progress_bar
@@ -21,7 +20,8 @@ from expfam.errors import (
     resumable,
     warn,
 )
-from expfam.fitting.sufficient import NOTHING
+from expfam.fitting.outcomes import NOTHING
+from expfam.fitting.sufficient import checked_statistics, gather
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.undirected.learning import likelihood, stochastic
 from expfam.graphs.undirected.learning.pseudolikelihood import conditionals
@@ -78,11 +78,11 @@ class UndirectedFit(Fit):
     def with_stderr(self, data: Any, **options: Any) -> Fit:
         if self.l1 or self.method not in ("exact", "pseudolikelihood"):
             return self
-        free = [name for name in self.model._domains if name in self._free]
+        free = [name for name in self.model.domains if name in self.free]
         fitting = Fitting(self.model.unset(*free), data, self.method, 0, self.l2, options)
         if not np.isclose(fitting.space.n, self.n):
             raise DataError("These are not the data, or not the weights, that were fitted")
-        outcome: Any = self._summary
+        outcome: Any = self.statistics
         space = fitting.space.changed(
             free=outcome.free, base=self._eta, empty=np.isinf(self.model._log_tables())
         )
@@ -106,19 +106,19 @@ class Fitting:
                 f'l1 and l2 must be numbers from 0, or l1 "ebic"; not {l1!r} and {l2!r}'
             )
         self.options, self.limit = options, checked_limit(options.get("max_memory"))
-        self.reader = None if isinstance(data, Stats) else Reader(model, data, **options)
+        self.reader = None if isinstance(data, Stats) else model.open_rows(data, **options)
         if self.reader and not self.reader.repeatable:
             too_wide = method == "auto" and model._variables.known and model._work() > AFFORDABLE
             if too_wide or method in NEED_ROWS:
                 self.reader.require_passes("This fit")
         stats = (
-            model._statistics(data, **options)
+            checked_statistics(model, data, **options)
             if self.reader is None
-            else model._gather(self.reader)
+            else gather(model, self.reader)
         )
-        if stats._part is None or not stats.n:
+        if stats.part is None or not stats.n:
             raise DataError(NOTHING)
-        self.model, summary = model._adopt(stats._part.summary.take(0))
+        self.model, summary = model.adopt(stats.part.summary.take(0))
         self.has_gaps, self._rows = bool(summary.n_missing), None
         if method == "auto":
             method = self._choose()
@@ -284,7 +284,7 @@ class Fitting:
         elif start is None:
             theta = space.base[space.free]
         else:
-            same = start._statistic_name() == self.model._statistic_name()
+            same = start.statistic_name() == self.model.statistic_name()
             if not (same and start._natural_size == len(space.base)):
                 raise ValueError(f"start must have the structure of {self.model!r}")
             if isinstance(space, MarkovSpace):
@@ -348,9 +348,12 @@ class Fitting:
         outcome = Outcome(space.summary.tally, space.summary, space.free, space.ridge, cov)
         if self.has_gaps:
             outcome.log_weight = likelihood.expected_counts(model, self.rows, self.limit)[0]
-        free, zeros = self.model._free(), np.count_nonzero((theta == 0) & (space.lasso > 0))
+        free, zeros = (
+            self.model.free_parameters(),
+            np.count_nonzero((theta == 0) & (space.lasso > 0)),
+        )
         n_params = (
-            model._count_parameters(free) - zeros - (self.space.size - space.size) - space.n_untied
+            model.count_parameters(free) - zeros - (self.space.size - space.size) - space.n_untied
         )
         if n_params + zeros < space.size:
             warn(
@@ -404,11 +407,7 @@ class Fitting:
 
     def _through_limits(self, space: Space, theta: np.ndarray, solver: Any) -> Minimum:
         """With gaps, only a fit shows which cells of a Markov network's tables are empty."""
-        if (
-            self.has_gaps
-            and isinstance(space, MarkovSpace)
-            and "potentials" in space.model._domains
-        ):
+        if self.has_gaps and isinstance(space, MarkovSpace) and "potentials" in space.model.domains:
             first = self.minimise(space, theta, solver, checks=False)
             counts = likelihood.expected_counts(space.at(first.x), self.rows, self.limit)[1]
             space.mark_empty(

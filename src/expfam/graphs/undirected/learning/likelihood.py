@@ -58,7 +58,7 @@ class Gaussian:
         if (
             model._tied("field")
             or model._tied("coupling")
-            or len(model._free()) < len(model._domains)
+            or len(model.free_parameters()) < len(model.domains)
         ):
             raise ValueError(
                 'method="mean_field" needs every field and coupling free, and none tied'

@@ -82,7 +82,7 @@ class Space(ABC):
     def no_maximum(self, entries: np.ndarray, cause: str) -> NoMLEError:
         advice = "Hold them fixed" if self.l1 or self.l2 else "Add a penalty, such as l2=1"
         return NoMLEError(
-            f"{type(self.model).__name__} has no finite estimate of {self.names(entries)}: "
+            f"{self.model.model_name} has no finite estimate of {self.names(entries)}: "
             f"{cause}. "
             f"{advice}, or leave those out of the model."
         )
@@ -103,7 +103,7 @@ class IsingSpace(Space):
         sizes[1] = model._natural_size - sizes[0]
         given, self.layout = (model.field, model.coupling), layout
         # The names of the free parameters that are one number for the whole lattice.
-        self.shared = [name for name in model._free() if model._tied(name)]
+        self.shared = [name for name in model.free_parameters() if model._tied(name)]
         self.shares_weights = bool(self.shared)
         self.free = np.repeat([value is None for value in given], sizes)
         self.coupled, self.n_fields = np.repeat([False, True], sizes), sizes[0]
@@ -177,7 +177,7 @@ class MarkovSpace(Space):
     def __init__(self, model: Any, summary: Any, l1: float, l2: float) -> None:
         super().__init__(model, summary, l1, l2)
         coding, graph = model._structured.coding, model._graph
-        self.coding, self.graph, self.shares_weights = coding, graph, "weights" in model._domains
+        self.coding, self.graph, self.shares_weights = coding, graph, "weights" in model.domains
         self.base, self.free = np.zeros(coding.size), np.ones(coding.size, bool)
         self.coupled, self.target = coding.orders > 1, coding.pull(summary.counts) / self.n
         most = coding.pull(np.repeat(1 / np.diff(graph.cell_edges), np.diff(graph.cell_edges)))
@@ -185,7 +185,7 @@ class MarkovSpace(Space):
             np.maximum(self.target, np.minimum(most, 1 / self.n)) + l2 / self.n * self.coupled
         )
         self.empty = np.zeros(graph.n_cells, bool)
-        if "potentials" in model._domains and not summary.n_missing:
+        if "potentials" in model.domains and not summary.n_missing:
             self.mark_empty(summary.counts == 0)
 
     def mark_empty(self, empty: np.ndarray) -> None:
@@ -226,11 +226,11 @@ class MarkovSpace(Space):
         model = super().at(theta)
         if not self.empty.any():
             return model
-        return model._with(model._of_logs(np.where(self.empty, -np.inf, model._log_tables())))
+        return model.with_values(model._of_logs(np.where(self.empty, -np.inf, model._log_tables())))
 
     def names(self, entries: np.ndarray) -> str:
         model = self.model
-        if "weights" in model._domains:
+        if "weights" in model.domains:
             features = list(model.features)
             return f"the weight of {_some([features[i] for i in entries[:8]], len(entries))}"
         cells = model._structured.coding.owners[entries]

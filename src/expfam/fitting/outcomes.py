@@ -1,0 +1,157 @@
+"""From a solution to a Fit: says how each group fared, and warns of those that fell short."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TypeVar
+
+import numpy as np
+
+from expfam._types import Bools, Shape, Strings
+from expfam.core.model import Model
+from expfam.core.options import Options, Solution
+from expfam.core.protocols import Summarised
+from expfam.core.stats import Stats
+from expfam.data.axes import Axes
+from expfam.errors import DataError, GroupWarning, warn
+from expfam.results.fit import Fit
+from expfam.solvers.base import complain
+from expfam.summaries.base import Summary
+
+NOTHING = "There is nothing to fit: every row is missing or has no weight"
+OVERFLOW = "The data or weights are too large or too small for float64 to sum. Change their units."
+
+M = TypeVar("M", bound=Model)
+
+
+def opened(family: M, stats: Stats, options: Options) -> tuple[M, Summary, Options]:
+    """The family, the summary and the start, each in the shape of the batch."""
+    layout, part = stats.layout, stats.part
+    if part is None:
+        raise DataError("There are no rows to fit")
+    summary = part.summary if layout.keyed else part.summary.take(stats.batch_index())
+    if layout.columns:
+        family = family.with_columns(layout.columns)
+    if len(options.free) < len(family.domains):
+        family = _for_each_group(family, stats, np.shape(summary.n))
+    if options.start is not None:
+        start = _for_each_group(options.start, stats, np.shape(summary.n))
+        options = options._replace(start=start)
+    if part.groups is None and not 0 < float(summary.n) < np.inf:
+        raise DataError(OVERFLOW if summary.n else NOTHING)
+    return family, summary, options
+
+
+def _for_each_group(family: M, stats: Stats, batch: Shape) -> M:
+    """Give each group its own value of the fixed parameters."""
+    groups = stats.part.groups if stats.part and stats.layout.keyed else None
+    if family.batch_groups is not None and groups is not None:
+        return family.members_at(family.batch_groups.places_of(groups, "The fixed parameters have"))
+    if not (batch or family.batch_shape):
+        return family
+    if stats.layout.axes is not None:
+        family = family.laid_along(stats.layout.axes)
+    elif groups is not None and family.declared_axes is not None:
+        family = family.laid_along(Axes.of_labels(groups.labels))
+    try:
+        return family.broadcast_to(batch)
+    except ValueError:
+        raise DataError(
+            f"The fixed parameters have shape {family.batch_shape}, but the fit has shape "
+            f"{batch}. Pass by= or axis= to fit a batch."
+        ) from None
+
+
+def single_fit(
+    family: Model,
+    solution: Solution,
+    summary: Summary,
+    options: Options,
+    has_stderr: bool = True,
+    notes: tuple[str, ...] = (),
+) -> Fit:
+    """The fit of one group, whose solution is known to be within the domains."""
+    steps, status = int(solution.steps), solution.status
+    if status is None and steps >= options.max_steps:
+        status = "max_iter"
+    if status is not None:
+        complain(str(status), options.solver or "The solver")
+    return Fit(
+        family.with_values(solution.values),
+        summary,
+        options.free,
+        options.method,
+        steps,
+        status,
+        has_stderr=has_stderr,
+        history=solution.history,
+        notes=options.notes + notes,
+        is_maximum=has_stderr and not options.ddof,
+    )
+
+
+def batch_fit(
+    family: Summarised,
+    solution: Solution,
+    summary: Summary,
+    options: Options,
+    stats: Stats,
+    has_stderr: bool = True,
+) -> Fit:
+    """The fits of many groups. One that fails holds NaN, and spoils no other."""
+    assert stats.part is not None
+    batch = np.shape(summary.n)
+    steps = np.zeros(batch, np.int32) + solution.steps
+    status = np.full(batch, "converged", "U9")
+    if solution.status is None:
+        status[steps >= options.max_steps] = "max_iter"
+    else:
+        status[...] = solution.status
+    failed = _mark_failures(status, family, solution, summary)
+    values = {
+        name: np.where(failed.reshape(batch + (1,) * family.domains[name].ndim), np.nan, value)
+        for name, value in solution.values.items()
+    }
+    if failed.any():
+        counts = ", ".join(f"{n} {what}" for what, n in Counter(status[failed].tolist()).items())
+        fault = stats.part.fault
+        detail = f" {fault.describe(int(summary.n_bad.sum()))}" if fault else ""
+        warn(
+            f"{failed.sum()} of {failed.size} groups have no fit and hold NaN ({counts}); "
+            f"see Fit.status.{detail}",
+            GroupWarning,
+        )
+    for outcome, count in Counter(status[(status != "converged") & ~failed].tolist()).items():
+        complain(outcome, options.solver or "the solver", count)
+    groups = stats.part.groups if stats.layout.keyed else None
+    return Fit(
+        family.with_values(values).labelled_as(groups, stats.layout.axes),
+        summary,
+        options.free,
+        options.method,
+        steps,
+        status,
+        has_stderr=has_stderr,
+        notes=options.notes,
+        is_maximum=has_stderr and not options.ddof,
+    )
+
+
+def _mark_failures(
+    status: Strings, family: Summarised, solution: Solution, summary: Summary
+) -> Bools:
+    """Write the cause into `status` for each group that has no fit, and say which those are."""
+    found = np.ones(status.shape, bool)
+    for name, value in solution.values.items():
+        found &= family.domains[name].contains(value)
+    bad = summary.n_bad > 0
+    if contradiction := family.contradiction(summary):
+        bad |= contradiction[0] & (summary.n > 0)
+    if not found.all():
+        bad |= ~found & (summary.overflowed | (status == "bad_data"))
+    empty = family.lacks_data(summary)
+    status[~found] = "no_mle"
+    status[empty] = "no_data"
+    status[bad] = "bad_data"
+    failed: Bools = bad | empty | ~found
+    return failed
