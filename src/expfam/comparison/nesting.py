@@ -108,7 +108,7 @@ def nesting(null: Hypothesis, full: Hypothesis) -> Nesting:
         return _by_values(null, full)
     if isinstance(large, Categorical) and not isinstance(small, Categorical):
         return Nesting()  # the G-test, against the shares of the values that occur
-    if isinstance(large, ExponentialFamily) and not set(large._held) & set(full.free):
+    if isinstance(large, ExponentialFamily) and not set(large.must_be_fixed) & set(full.free):
         return _in_exponential_family(null, full, large)
     if not (isinstance(small, Custom | Hidden) or large.row_spec.ndim):
         raise NotNested(f"no {type(large).__name__} is a {type(small).__name__}")
@@ -156,7 +156,7 @@ def _by_values(null: Hypothesis, full: Hypothesis, names: Iterable[str] | None =
 
 
 def _has_finite_natural(model: Model) -> bool:
-    is_full = isinstance(model, ExponentialFamily) and not model._held
+    is_full = isinstance(model, ExponentialFamily) and not model.must_be_fixed
     return is_full and bool(np.isfinite(getattr(model, "natural", np.inf)).all())
 
 
@@ -285,8 +285,8 @@ def _in_exponential_family(null: Hypothesis, full: Hypothesis, large: Exponentia
     """Its members are those whose log density is log h + η·T − A(η), which draws can test."""
     small = null.model
     try:
-        size = large._natural_size
-        large._require_held()
+        size = large.natural_size
+        large.require_exponential()
     except ValueError:
         return Nesting()
     if size > MOST_STATISTICS or isinstance(small, HMM):

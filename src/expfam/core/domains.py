@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self, overload
 
 import numpy as np
 from scipy import linalg, special
 
+from expfam._types import Floats
 from expfam.data.blas import blas_for
 
 # How far a given probability vector, direction or covariance may be from exact: float32 rounding.
@@ -20,8 +21,13 @@ class Domain:
     text = "a finite number"
     bounds_support = False  # whether the parameter is an end of the support, with no gradient
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        # An instance keeps its value under the same name, which hides this.
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Floats: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Self | Floats:
+        # Only for type checkers: a model keeps its value under the same name, which hides this.
+        # The value is None while the parameter is free, which formulas need not allow for.
         return self
 
     def contains(self, value: Any) -> Any:

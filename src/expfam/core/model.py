@@ -180,6 +180,10 @@ class Model(Parameterised, ABC, Generic[S]):
         """This model, if one summary of the data gives its likelihood at all parameters."""
         return None
 
+    def statistic_name(self) -> str:
+        """Equal for two models exactly when they can use each other's statistics. It is saved."""
+        return self.model_name
+
     def summarise_all(self, rows: Reader) -> S:
         """One pass, for a `log_likelihood` that is exact here, and has the right slope."""
         raise NotImplementedError

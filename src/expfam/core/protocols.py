@@ -79,10 +79,6 @@ class Summarised(Model[M]):
         """This model, if its method of moments differs from maximum likelihood."""
         return None
 
-    def statistic_name(self) -> str:
-        """Equal for two models exactly when they can use each other's statistics. It is saved."""
-        return self.model_name
-
     def checked_width(self, data: Data) -> int:
         """The columns of a vector family's rows; a DataError if they are not the model's."""
         width, wanted = data.shape[-1], self.row_spec.width

@@ -13,10 +13,12 @@ from expfam._types import Values
 from expfam.core.domains import Simplex
 from expfam.data.columns import as_data
 from expfam.data.logsumexp import logsumexp
-from expfam.families.natural import ExponentialFamily, diagonal, outer
+from expfam.families.base import SimpleFamily
+from expfam.families.matrices import diagonal, outer
+from expfam.families.natural import SimpleExponentialFamily
 
 
-class Proportions(ExponentialFamily):
+class Proportions(SimpleExponentialFamily, SimpleFamily):
     """The minimal η is log(probs[j] / probs[-1]) for all but the last j."""
 
     probs = Simplex()
@@ -24,18 +26,18 @@ class Proportions(ExponentialFamily):
     @property
     def overcomplete(self) -> np.ndarray:
         """The k natural parameters log(probs). Adding a constant to them all changes nothing."""
-        return self._property("overcomplete", lambda: np.log(self.probs), 1)
+        return self._over_batch("overcomplete", lambda: np.log(self.probs), 1)
 
     def from_overcomplete(self, theta: Any) -> Self:
         """The model whose probabilities are proportional to exp(theta), which may hold -inf."""
         theta = np.atleast_1d(as_data(theta).floats())
-        if self._natural_size not in (None, theta.shape[-1] - 1):
+        if self.natural_size not in (None, theta.shape[-1] - 1):
             raise ValueError(
-                f"theta needs {self._natural_size + 1} entries, but has shape {theta.shape}"
+                f"theta needs {self.natural_size + 1} entries, but has shape {theta.shape}"
             )
         with np.errstate(all="ignore"):
             values = {"probs": special.softmax(theta, axis=-1)}
-            return self._sized(theta.shape[-1] - 1)._reached(values, ValueError, f"theta = {theta}")
+            return self._with_valid_values(values, ValueError, f"theta = {theta}")
 
     @staticmethod
     def to_overcomplete(eta: Any) -> np.ndarray:
@@ -66,19 +68,19 @@ class Proportions(ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return self.to_minimal(np.log(self.probs))
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"probs": special.softmax(self.to_overcomplete(eta), axis=-1)}
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return self._draws() * np.logaddexp(0, logsumexp(eta, axis=-1))
 
     def _extended_log_partition(self, eta: np.ndarray) -> Any:
-        return self._log_partition(eta)  # every η is in the domain, and NaN carries through
+        return self.unchecked_log_partition(eta)  # every η is in the domain, and NaN carries through
 
     def _moments(self) -> np.ndarray:
         return self._draws() * self.probs[..., :-1]
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         probs = mu / self._draws()
         last = 1 - probs.sum(axis=-1, keepdims=True)
         return {"probs": np.concatenate([probs, np.where(np.abs(last) < 1e-15, 0, last)], axis=-1)}

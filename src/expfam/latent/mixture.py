@@ -25,7 +25,7 @@ from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.families.bisection import inverted
 from expfam.families.discrete.point_mass import PointMass
-from expfam.families.natural import block_diagonal, diagonal, outer
+from expfam.families.matrices import block_diagonal, diagonal, outer
 from expfam.families.univariate import Univariate, probabilities
 from expfam.fitting.latent import Expected, checked_em
 from expfam.latent.emissions import Stage

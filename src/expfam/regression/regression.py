@@ -24,7 +24,7 @@ from expfam.data.pointwise import map_rows
 from expfam.data.row_spec import RowSpec
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
-from expfam.families.natural import block_diagonal
+from expfam.families.matrices import block_diagonal
 from expfam.regression.expansion import BASE, MISFIT, MOVED, OFFSET, WRONG_WAY, Expansion
 from expfam.regression.responses import RESPONSES, NormalResponse, Response
 from expfam.regression.scoring import Scoring

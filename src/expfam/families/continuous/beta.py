@@ -16,7 +16,8 @@ from expfam.data.block import Block
 from expfam.data.support import BELOW_ONE, OPEN_UNIT, SMALLEST
 from expfam.families.bisection import inverted
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.vector.dirichlet import Dirichlet
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
@@ -24,13 +25,13 @@ from expfam.summaries.gaps import Gap, Gaps
 _DIRICHLET = Dirichlet()
 
 
-class Beta(ClosedFormFamily, ExponentialFamily, MatchesMoments):
+class Beta(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
     """x^(a - 1) (1 - x)^(b - 1) / B(a, b) for 0 < x < 1, with T = (log x, log(1 - x))."""
 
     a = Positive()
     b = Positive()
     limits = OPEN_UNIT
-    _natural_size = 2
+    natural_size = 2
 
     def __init__(self, *, a: Any = None, b: Any = None) -> None:
         super().__init__(a=a, b=b)
@@ -125,20 +126,20 @@ class Beta(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return vector(self.a - 1, self.b - 1)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return self._named(eta + 1)
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
-        return _DIRICHLET._in_domain(eta)
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
+        return _DIRICHLET.unchecked_in_domain(eta)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return special.betaln(eta[..., 0] + 1, eta[..., 1] + 1)
 
     def _moments(self) -> np.ndarray:
         return self._of_pairs()._moments()
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
-        return self._named(_DIRICHLET._from_moments(mu)["alpha"])
+    def values_from_moments(self, mu: np.ndarray) -> Values:
+        return self._named(_DIRICHLET.values_from_moments(mu)["alpha"])
 
     def _fisher(self) -> np.ndarray:
         return self._of_pairs()._fisher()

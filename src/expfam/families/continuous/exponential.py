@@ -13,12 +13,13 @@ from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.support import NON_NEGATIVE
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Exponential(ClosedFormFamily, ExponentialFamily):
+class Exponential(ClosedFormFamily, SimpleExponentialFamily):
     """exp(-x / scale) / scale for x >= 0, with T = x."""
 
     scale = Positive()
@@ -70,19 +71,19 @@ class Exponential(ClosedFormFamily, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return vector(-1 / self.scale)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"scale": -1 / eta[..., 0]}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return eta[..., 0] < 0
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return -np.log(-eta[..., 0])
 
     def _moments(self) -> np.ndarray:
         return vector(self.scale)
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"scale": mu[..., 0]}
 
     def _fisher(self) -> np.ndarray:

@@ -16,19 +16,20 @@ from expfam.data.block import Block
 from expfam.data.support import POSITIVE, SMALLEST
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.gamma_tails import gamma_quantile, gamma_tail
-from expfam.families.natural import ExponentialFamily, symmetric, vector
+from expfam.families.matrices import symmetric, vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import find_roots
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Gamma(ClosedFormFamily, ExponentialFamily, MatchesMoments):
+class Gamma(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
     """x^(shape - 1) exp(-x / scale) / (Γ(shape) scale^shape) for x > 0, with T = (log x, x)."""
 
     shape = Positive()
     scale = Positive()
     limits = POSITIVE
-    _natural_size = 2
+    natural_size = 2
 
     def __init__(self, *, shape: Any = None, scale: Any = None) -> None:
         super().__init__(shape=shape, scale=scale)
@@ -117,19 +118,19 @@ class Gamma(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return vector(self.shape - 1, -1 / self.scale)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"shape": eta[..., 0] + 1, "scale": -1 / eta[..., 1]}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return (eta[..., 0] > -1) & (eta[..., 1] < 0)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return special.gammaln(eta[..., 0] + 1) - (eta[..., 0] + 1) * np.log(-eta[..., 1])
 
     def _moments(self) -> np.ndarray:
         return vector(special.digamma(self.shape) + np.log(self.scale), self._mean())
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         shape = find_roots(kernels.solve_gamma_shape, np.log(mu[..., 1]) - mu[..., 0])[0]
         return {"shape": shape, "scale": mu[..., 1] / shape}
 

@@ -17,7 +17,8 @@ from expfam.data.support import LARGEST, POSITIVE
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.continuous.gamma import Gamma
 from expfam.families.gamma_tails import gamma_quantile, gamma_tail
-from expfam.families.natural import ExponentialFamily, outer, vector
+from expfam.families.matrices import outer, vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Term
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -26,13 +27,13 @@ _GAMMA = Gamma()
 _FLIP = np.array([-1.0, 1.0])
 
 
-class InverseGamma(ClosedFormFamily, ExponentialFamily, MatchesMoments):
+class InverseGamma(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
     """1 / x is Gamma(shape, 1 / scale). T = (log x, 1 / x)."""
 
     shape = Positive()
     scale = Positive()
     limits = POSITIVE
-    _natural_size = 2
+    natural_size = 2
 
     def __init__(self, *, shape: Any = None, scale: Any = None) -> None:
         super().__init__(shape=shape, scale=scale)
@@ -111,20 +112,20 @@ class InverseGamma(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return vector(-self.shape - 1, -self.scale)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"shape": -eta[..., 0] - 1, "scale": -eta[..., 1]}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return (eta[..., 0] < -1) & (eta[..., 1] < 0)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return special.gammaln(-eta[..., 0] - 1) + (eta[..., 0] + 1) * np.log(-eta[..., 1])
 
     def _moments(self) -> np.ndarray:
         return self._of_inverses()._moments() * _FLIP
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
-        return self._inverted(_GAMMA._from_moments(mu * _FLIP))
+    def values_from_moments(self, mu: np.ndarray) -> Values:
+        return self._inverted(_GAMMA.values_from_moments(mu * _FLIP))
 
     def _fisher(self) -> np.ndarray:
         return self._of_inverses()._fisher() * outer(_FLIP)

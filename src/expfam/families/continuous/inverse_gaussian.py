@@ -17,18 +17,19 @@ from expfam.data.support import POSITIVE
 from expfam.families.bisection import inverted
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI
-from expfam.families.natural import ExponentialFamily, symmetric, vector
+from expfam.families.matrices import symmetric, vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class InverseGaussian(ClosedFormFamily, ExponentialFamily, MatchesMoments):
+class InverseGaussian(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
     """√(shape / (2π x³)) exp(-shape (x - mean)² / (2 mean² x)) for x > 0, with T = (x, 1 / x)."""
 
     mean = Positive()
     shape = Positive()
     limits = POSITIVE
-    _natural_size = 2
+    natural_size = 2
 
     def __init__(self, *, mean: Any = None, shape: Any = None) -> None:
         super().__init__(mean=mean, shape=shape)
@@ -115,19 +116,19 @@ class InverseGaussian(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return vector(-self.shape / (2 * self.mean**2), -self.shape / 2)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"mean": np.sqrt(eta[..., 1] / eta[..., 0]), "shape": -2 * eta[..., 1]}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return (eta < 0).all(axis=-1)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return -2 * np.sqrt(eta[..., 0] * eta[..., 1]) - 0.5 * np.log(-2 * eta[..., 1])
 
     def _moments(self) -> np.ndarray:
         return vector(self.mean, 1 / self.mean + 1 / self.shape)
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"mean": mu[..., 0], "shape": 1 / (mu[..., 1] - 1 / mu[..., 0])}
 
     def _fisher(self) -> np.ndarray:

@@ -14,20 +14,20 @@ from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, SMALLEST
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI, Normal, mean_log_density
-from expfam.families.natural import ExponentialFamily
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 _NORMAL = Normal()
 
 
-class LogNormal(ClosedFormFamily, ExponentialFamily, MatchesMoments):
+class LogNormal(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
     """log x is Normal(meanlog, sdlog). T = (log x, log² x)."""
 
     meanlog = Real()
     sdlog = Positive()
     limits = POSITIVE
-    _natural_size = 2
+    natural_size = 2
 
     def __init__(self, *, meanlog: Any = None, sdlog: Any = None) -> None:
         super().__init__(meanlog=meanlog, sdlog=sdlog)
@@ -108,20 +108,20 @@ class LogNormal(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return self._of_logs()._natural()
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
-        return {f"{name}log": value for name, value in _NORMAL._from_natural(eta).items()}
+    def values_from_natural(self, eta: np.ndarray) -> Values:
+        return {f"{name}log": value for name, value in _NORMAL.values_from_natural(eta).items()}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
-        return _NORMAL._in_domain(eta)
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
+        return _NORMAL.unchecked_in_domain(eta)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
-        return _NORMAL._log_partition(eta)
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
+        return _NORMAL.unchecked_log_partition(eta)
 
     def _moments(self) -> np.ndarray:
         return self._of_logs()._moments()
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
-        return {f"{name}log": value for name, value in _NORMAL._from_moments(mu).items()}
+    def values_from_moments(self, mu: np.ndarray) -> Values:
+        return {f"{name}log": value for name, value in _NORMAL.values_from_moments(mu).items()}
 
     def _fisher(self) -> np.ndarray:
         return self._of_logs()._fisher()

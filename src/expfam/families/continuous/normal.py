@@ -12,7 +12,8 @@ from expfam.core.domains import Positive, Real
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.natural import ExponentialFamily, symmetric, vector
+from expfam.families.matrices import symmetric, vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -24,12 +25,12 @@ def mean_log_density(shift: Any, spread: Any, sd: Any) -> Any:
     return -0.5 * (shift / sd) ** 2 - (0.5 * (spread / sd) ** 2 + np.log(sd) + LOG_ROOT_TWO_PI)
 
 
-class Normal(ClosedFormFamily, ExponentialFamily):
+class Normal(ClosedFormFamily, SimpleExponentialFamily):
     """exp(-(x - mean)² / (2 sd²)) / (sd √(2π)), with T = (x, x²)."""
 
     mean = Real()
     sd = Positive()
-    _natural_size = 2
+    natural_size = 2
 
     def __init__(self, *, mean: Any = None, sd: Any = None) -> None:
         super().__init__(mean=mean, sd=sd)
@@ -96,20 +97,20 @@ class Normal(ClosedFormFamily, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return vector(self.mean / self.sd / self.sd, -0.5 / self.sd**2)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         var = -0.5 / eta[..., 1]
         return {"mean": eta[..., 0] * var, "sd": np.sqrt(var)}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return eta[..., 1] < 0
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return -(eta[..., 0] ** 2) / (4 * eta[..., 1]) - 0.5 * np.log(-2 * eta[..., 1])
 
     def _moments(self) -> np.ndarray:
         return vector(self.mean, self.mean**2 + self.sd**2)
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"mean": mu[..., 0], "sd": np.sqrt(mu[..., 1] - mu[..., 0] ** 2)}
 
     def _fisher(self) -> np.ndarray:

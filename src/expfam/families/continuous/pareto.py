@@ -14,19 +14,20 @@ from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, Support
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
 
-class Pareto(ClosedFormFamily, ExponentialFamily, MatchesMoments):
+class Pareto(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
     """shape scale^shape / x^(shape + 1) for x >= scale. For a fixed scale, T = log x."""
 
     shape = Positive()
     scale = PositiveBound()
-    _held = ("scale",)
+    must_be_fixed = ("scale",)
 
     def __init__(self, *, shape: Any = None, scale: Any = None) -> None:
         super().__init__(shape=shape, scale=scale)
@@ -103,19 +104,19 @@ class Pareto(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return vector(-self.shape - 1)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"shape": -eta[..., 0] - 1}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return eta[..., 0] < -1
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return (eta[..., 0] + 1) * np.log(self.scale) - np.log(-eta[..., 0] - 1)
 
     def _moments(self) -> np.ndarray:
         return vector(np.log(self.scale) + 1 / self.shape)
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"shape": 1 / (mu[..., 0] - np.log(self.scale))}
 
     def _fisher(self) -> np.ndarray:

@@ -15,7 +15,8 @@ from expfam.data.block import Block
 from expfam.data.row_spec import NUMBER_ROWS
 from expfam.families.bisection import bisect
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.vector.von_mises_fisher import (
     NO_DIRECTION,
     NO_RESULTANT,
@@ -48,7 +49,7 @@ def _versine(angle: Any) -> Any:
     return 2 * np.sin(angle / 2) ** 2
 
 
-class VonMises(ClosedFormFamily, ExponentialFamily):
+class VonMises(ClosedFormFamily, SimpleExponentialFamily):
     """exp(kappa cos(x - direction)) / (2π I0(kappa)) for x in radians, with T = (cos x, sin x).
 
     Any real x is read as an angle. `cdf`, `ppf`, `sample`, `mean` and `var` lay the circle out
@@ -57,7 +58,7 @@ class VonMises(ClosedFormFamily, ExponentialFamily):
 
     direction = Angle()
     kappa = Positive(limit=0)
-    _natural_size = 2
+    natural_size = 2
     row_spec = replace(NUMBER_ROWS, period=2 * np.pi)
 
     def __init__(self, *, direction: Any = None, kappa: Any = None) -> None:
@@ -171,17 +172,17 @@ class VonMises(ClosedFormFamily, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return self._of_vectors()._natural()
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
-        return self._as_angle(_ON_SPHERE._from_natural(eta))
+    def values_from_natural(self, eta: np.ndarray) -> Values:
+        return self._as_angle(_ON_SPHERE.values_from_natural(eta))
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
-        return _ON_SPHERE._log_partition(eta)
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
+        return _ON_SPHERE.unchecked_log_partition(eta)
 
     def _moments(self) -> np.ndarray:
         return self._of_vectors()._moments()
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
-        return self._as_angle(_ON_SPHERE._from_moments(mu))
+    def values_from_moments(self, mu: np.ndarray) -> Values:
+        return self._as_angle(_ON_SPHERE.values_from_moments(mu))
 
     def _fisher(self) -> np.ndarray:
         return self._of_vectors()._fisher()

@@ -19,8 +19,10 @@ from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.errors import DataError
+from expfam.families.base import BaseFamily
 from expfam.families.continuous.normal import Normal
-from expfam.families.natural import ExponentialFamily, block_diagonal
+from expfam.families.matrices import block_diagonal
+from expfam.families.natural import ExponentialFamily
 from expfam.families.univariate import Univariate
 from expfam.solvers.objective import Term
 from expfam.summaries.joint import Joint
@@ -51,7 +53,7 @@ class ColumnRows(RowSpec):
         return None if part is None else part.states_in(name, 0)
 
 
-class Independent(Composite, ExponentialFamily, MatchesMoments):
+class Independent(Composite, ExponentialFamily, BaseFamily, MatchesMoments):
     """The product of univariate families: a list by position, or a dict by column name.
 
     Parameters are named "column.parameter". Each column uses the rows in which it is present.
@@ -122,11 +124,6 @@ class Independent(Composite, ExponentialFamily, MatchesMoments):
         return f"Independent({', '.join(part.statistic_name() for _, part in self.named_parts.items())})"
 
     # Distribution
-
-    support_text = ""
-
-    def screen(self, data: Data) -> Any:
-        raise NotImplementedError
 
     def _split(self, data: Data) -> list[Data]:
         return [data.column(j) for j in range(self.checked_width(data))]
@@ -292,24 +289,24 @@ class Independent(Composite, ExponentialFamily, MatchesMoments):
 
     # Natural parameters
 
-    def _require_held(self) -> None:
+    def require_exponential(self) -> None:
         for column, part in self.named_parts.items():
             if not isinstance(part, ExponentialFamily):
                 raise ValueError(f"{part!r}, in column {column!r}, is not an exponential family")
-            part._require_held()
+            part.require_exponential()
 
-    def _property(self, purpose: str, compute: Any, ndim: int) -> Any:
-        self._require_held()
-        return super()._property(purpose, compute, ndim)
+    def _over_batch(self, purpose: str, compute: Any, ndim: int) -> Any:
+        self.require_exponential()
+        return super()._over_batch(purpose, compute, ndim)
 
     def _sizes(self) -> list[int]:
-        sizes = [part._natural_size for _, part in self.named_parts.items()]
+        sizes = [part.natural_size for _, part in self.named_parts.items()]
         if None in sizes:
             raise ValueError("Natural parameters need the states of every Categorical column")
         return sizes
 
     @property
-    def _natural_size(self) -> int:
+    def natural_size(self) -> int:
         return sum(self._sizes())
 
     def _pieces(self, vector: np.ndarray) -> Iterator[tuple[Any, ...]]:
@@ -317,41 +314,41 @@ class Independent(Composite, ExponentialFamily, MatchesMoments):
 
     def _statistic(self, x: Any) -> np.ndarray:
         return _side_by_side(
-            [part._statistic_rows(column) for _, part, column in self._each(self._split(x))]
+            [part.statistic_rows(column) for _, part, column in self._each(self._split(x))]
         )
 
-    def _statistic_rows(self, data: Data) -> np.ndarray:
+    def statistic_rows(self, data: Data) -> np.ndarray:
         return self._statistic(data)
 
-    def _log_base_rows(self, data: Data) -> Any:
+    def log_base_rows(self, data: Data) -> Any:
         return np.asarray(
-            sum(part._log_base_rows(column) for _, part, column in self._each(self._split(data)))
+            sum(part.log_base_rows(column) for _, part, column in self._each(self._split(data)))
         )
 
     def _natural(self) -> np.ndarray:
         return _side_by_side([part.natural for _, part in self.named_parts.items()])
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {
             k: v
             for c, part, own in self._pieces(eta)
-            for k, v in prefixed(c, part._from_natural(own)).items()
+            for k, v in prefixed(c, part.values_from_natural(own)).items()
         }
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
-        return reduce(np.logical_and, (part._in_domain(own) for _, part, own in self._pieces(eta)))
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
+        return reduce(np.logical_and, (part.unchecked_in_domain(own) for _, part, own in self._pieces(eta)))
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
-        return sum(part._log_partition(own) for _, part, own in self._pieces(eta))
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
+        return sum(part.unchecked_log_partition(own) for _, part, own in self._pieces(eta))
 
     def _moments(self) -> np.ndarray:
         return _side_by_side([part.moments for _, part in self.named_parts.items()])
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {
             k: v
             for c, part, own in self._pieces(mu)
-            for k, v in prefixed(c, part._from_moments(own)).items()
+            for k, v in prefixed(c, part.values_from_moments(own)).items()
         }
 
     def _fisher(self) -> np.ndarray:
@@ -361,7 +358,7 @@ class Independent(Composite, ExponentialFamily, MatchesMoments):
         return sum(part.entropy for _, part in self.named_parts.items())
 
     def _kl(self, other: Independent) -> Any:
-        self._require_held()
+        self.require_exponential()
         return sum(
             part.kl(theirs) for _, part, theirs in self._each(list(other.named_parts.values()))
         )

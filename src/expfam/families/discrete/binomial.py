@@ -17,14 +17,15 @@ from expfam.data.support import BELOW_ONE, Support
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import checked_trials, summed_entropy
 from expfam.families.discrete.poisson import log_mass, mean_log_mass
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
 
-class Binomial(ClosedFormFamily, ExponentialFamily):
+class Binomial(ClosedFormFamily, SimpleExponentialFamily):
     """C(trials, x) p^x (1 - p)^(trials - x) for x = 0 ... trials, with T = x."""
 
     trials: int
@@ -105,16 +106,16 @@ class Binomial(ClosedFormFamily, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return vector(special.logit(self.p))
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"p": special.expit(eta[..., 0])}
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return self.trials * np.logaddexp(0, eta[..., 0])
 
     def _moments(self) -> np.ndarray:
         return vector(self._mean())
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"p": mu[..., 0] / self.trials}
 
     def _fisher(self) -> np.ndarray:

@@ -237,11 +237,12 @@ class Categorical(ClosedFormFamily, Proportions):
     # Natural parameters
 
     @property
-    def _natural_size(self) -> int | None:
+    def natural_size(self) -> int | None:
         return None if self.states is None else len(self.states) - 1
 
-    def _sized(self, size: int) -> Categorical:
-        return self if self.states else self._replace(states=tuple(range(size + 1)))
+    def _with_valid_values(self, values: Values, error: type[ValueError], source: str) -> Any:
+        model = super()._with_valid_values(values, error, source)
+        return model if self.states else model._replace(states=tuple(range(model.probs.shape[-1])))
 
     def _statistic(self, x: Any) -> np.ndarray:
         return (np.asarray(x)[..., None] == np.arange(len(self.states) - 1)).astype(np.float64)

@@ -15,13 +15,14 @@ from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import BELOW_ONE, POSITIVE_COUNTS
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Geometric(ClosedFormFamily, ExponentialFamily):
+class Geometric(ClosedFormFamily, SimpleExponentialFamily):
     """p (1 - p)^(x - 1) for x = 1, 2, ...: the trials up to the first success. T = x."""
 
     p = Probability(zero=False)
@@ -78,19 +79,19 @@ class Geometric(ClosedFormFamily, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return vector(np.log1p(-self.p))
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"p": -np.expm1(eta[..., 0])}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return eta[..., 0] < 0
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return eta[..., 0] - np.log(-np.expm1(eta[..., 0]))
 
     def _moments(self) -> np.ndarray:
         return vector(self._mean())
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"p": 1 / mu[..., 0]}
 
     def _fisher(self) -> np.ndarray:

@@ -16,14 +16,15 @@ from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import POSITIVE_COUNTS
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import summed_entropy
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import find_roots
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class LogSeries(ClosedFormFamily, ExponentialFamily):
+class LogSeries(ClosedFormFamily, SimpleExponentialFamily):
     """p^x / (-x log(1 - p)) for x = 1, 2, ..., with T = x and h = 1 / x. p = 0 is the mass at 1."""
 
     p = Probability(one=False)
@@ -102,13 +103,13 @@ class LogSeries(ClosedFormFamily, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return vector(np.log(self.p))
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"p": np.exp(eta[..., 0])}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return eta[..., 0] < 0
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         eta = eta[..., 0]
         small = eta + np.log1p(self.with_values({"p": np.exp(eta)})._series_excess())
         return np.where(eta < -1, small, np.log(-np.log(-np.expm1(eta))))
@@ -116,7 +117,7 @@ class LogSeries(ClosedFormFamily, ExponentialFamily):
     def _moments(self) -> np.ndarray:
         return vector(self._mean())
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"p": find_roots(kernels.solve_log_series, mu[..., 0] - 1)[0]}
 
     def _fisher(self) -> np.ndarray:

@@ -18,7 +18,8 @@ from expfam.data.support import COUNTS, LARGEST
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import expectation, summed_entropy
 from expfam.families.discrete.poisson import Poisson, log_mass, poisson_draws
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import find_histogram_roots
 from expfam.summaries.base import Summary, collapsing
@@ -28,7 +29,7 @@ from expfam.summaries.histogram import Histogram
 _POISSON = Poisson()
 
 
-class NegativeBinomial(ClosedFormFamily, ExponentialFamily, MatchesMoments):
+class NegativeBinomial(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
     """Counts from 0 with this mean and variance mean + mean² / size. size = inf is the Poisson.
 
     For a fixed size, T = x.
@@ -38,7 +39,7 @@ class NegativeBinomial(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     mean = Positive(limit=0)
     limits = COUNTS
     row_spec = COUNT_ROWS
-    _held = ("size",)
+    must_be_fixed = ("size",)
     no_mle_reason = "every count is 0, which is likeliest as size falls to 0. Leave the mean free"
 
     def __init__(self, *, size: Any = None, mean: Any = None) -> None:
@@ -176,13 +177,13 @@ class NegativeBinomial(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return vector(self._or_poisson(-np.log1p(self.size / self.mean), np.log(self.mean)))
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"mean": self._or_poisson(self.size / np.expm1(-eta[..., 0]), np.exp(eta[..., 0]))}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return (eta[..., 0] < 0) | (self.size == np.inf)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return self._or_poisson(
             self.size * np.log1p(1 / np.expm1(-eta[..., 0])), np.exp(eta[..., 0])
         )
@@ -190,7 +191,7 @@ class NegativeBinomial(ClosedFormFamily, ExponentialFamily, MatchesMoments):
     def _moments(self) -> np.ndarray:
         return vector(self.mean)
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"mean": mu[..., 0]}
 
     def _fisher(self) -> np.ndarray:

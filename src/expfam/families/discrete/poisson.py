@@ -17,7 +17,8 @@ from expfam.data.support import COUNTS
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import summed_entropy
 from expfam.families.gamma_tails import gamma_tail
-from expfam.families.natural import ExponentialFamily, vector
+from expfam.families.matrices import vector
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
@@ -39,7 +40,7 @@ def poisson_draws(rng: np.random.Generator, rate: Any, size: tuple[int, ...]) ->
     return rng.poisson(rate, size)
 
 
-class Poisson(ClosedFormFamily, ExponentialFamily):
+class Poisson(ClosedFormFamily, SimpleExponentialFamily):
     """rate^x exp(-rate) / x! for x = 0, 1, ..., with T = x."""
 
     rate = Positive(limit=0)
@@ -100,16 +101,16 @@ class Poisson(ClosedFormFamily, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return vector(np.log(self.rate))
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"rate": np.exp(eta[..., 0])}
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return np.exp(eta[..., 0])
 
     def _moments(self) -> np.ndarray:
         return vector(self.rate)
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         return {"rate": mu[..., 0]}
 
     def _fisher(self) -> np.ndarray:

@@ -15,7 +15,8 @@ from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import SMALLEST
-from expfam.families.natural import ExponentialFamily, diagonal, outer
+from expfam.families.matrices import diagonal, outer
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.vector.base import ROW_TOLERANCE, Vector
 from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import find_roots
@@ -30,7 +31,7 @@ def log_density(alpha: np.ndarray, x: np.ndarray) -> Any:
     return peak - (alpha * shortfall + np.log(x)).sum(axis=-1)
 
 
-class Dirichlet(Vector, ExponentialFamily, MatchesMoments):
+class Dirichlet(Vector, SimpleExponentialFamily, MatchesMoments):
     """Γ(Σ alpha) Π x^(alpha - 1) / Γ(alpha) on positive rows that sum to 1, with T = log x.
 
     A row that sums to within 0.01 of 1 is taken as rounded, and is rescaled.
@@ -134,7 +135,7 @@ class Dirichlet(Vector, ExponentialFamily, MatchesMoments):
     # Natural parameters
 
     @property
-    def _natural_size(self) -> int | None:
+    def natural_size(self) -> int | None:
         return self.row_spec.width
 
     def _statistic(self, x: Any) -> np.ndarray:
@@ -143,13 +144,13 @@ class Dirichlet(Vector, ExponentialFamily, MatchesMoments):
     def _natural(self) -> np.ndarray:
         return self.alpha - 1
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return {"alpha": eta + 1}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return (eta > -1).all(axis=-1)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return special.gammaln(eta + 1).sum(axis=-1) - special.gammaln((eta + 1).sum(axis=-1))
 
     def _gaps(self) -> np.ndarray:
@@ -159,7 +160,7 @@ class Dirichlet(Vector, ExponentialFamily, MatchesMoments):
     def _moments(self) -> np.ndarray:
         return -np.log1p(_others(self.alpha) / self.alpha) - self._gaps()
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         gap = -special.logsumexp(mu, axis=-1, keepdims=True)
         return {
             "alpha": find_roots(kernels.solve_dirichlet, np.exp(mu + gap), gap, event_ndim=1)[0]

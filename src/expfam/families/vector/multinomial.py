@@ -131,7 +131,7 @@ class Multinomial(Vector, Proportions):
     # Natural parameters
 
     @property
-    def _natural_size(self) -> int | None:
+    def natural_size(self) -> int | None:
         return None if self.row_spec.width is None else self.row_spec.width - 1
 
     def _statistic(self, x: Any) -> np.ndarray:

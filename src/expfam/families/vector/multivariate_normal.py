@@ -22,7 +22,8 @@ from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.errors import DataError, IncompleteRows
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI
-from expfam.families.natural import ExponentialFamily, block_diagonal, diagonal, outer
+from expfam.families.matrices import block_diagonal, diagonal, outer
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.vector.base import Vector
 from expfam.families.vector.incomplete import expect, fit_incomplete
 from expfam.families.vector.sparse_precision import Edges, allowed, checked_graph, completed
@@ -91,7 +92,7 @@ def _canonical(eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return -quadratic * (1 + np.eye(shift.shape[-1])), shift
 
 
-class MultivariateNormal(Vector, ExponentialFamily):
+class MultivariateNormal(Vector, SimpleExponentialFamily):
     """exp(-(x - mean)ᵀ cov⁻¹ (x - mean) / 2) / √det(2π cov), with T = (x, x_i x_j for i <= j).
 
     `graph` lists the edges, or cliques, of columns between which the precision may be other than 0.
@@ -154,7 +155,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
     @property
     def precision(self) -> np.ndarray:
         """The inverse of cov."""
-        return self._property("precision", lambda: _inverse(self.cov), 2)
+        return self._over_batch("precision", lambda: _inverse(self.cov), 2)
 
     @property
     def canonical(self) -> tuple[np.ndarray, np.ndarray]:
@@ -171,7 +172,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
                 f"Shapes {precision.shape} and {precision_mean.shape} do not go together"
             )
         with np.errstate(all="ignore"):
-            return self._reached(
+            return self._with_valid_values(
                 self._from_canonical(precision, precision_mean), ValueError, "this canonical form"
             )
 
@@ -395,7 +396,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
     # Natural parameters
 
     @property
-    def _natural_size(self) -> int | None:
+    def natural_size(self) -> int | None:
         return (
             None
             if self.row_spec.width is None
@@ -413,13 +414,13 @@ class MultivariateNormal(Vector, ExponentialFamily):
         precision, shift = self.canonical
         return _packed(shift, -precision / (1 + np.eye(shift.shape[-1])))
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         return self._from_canonical(*_canonical(eta))
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return type(self).cov.contains(_canonical(eta)[0])
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         precision, shift = _canonical(eta)
         whitener, half_log_det = _whitener(precision)
         return 0.5 * (_apply(whitener, shift) ** 2).sum(axis=-1) - half_log_det
@@ -427,7 +428,7 @@ class MultivariateNormal(Vector, ExponentialFamily):
     def _moments(self) -> np.ndarray:
         return _packed(self.mean, self.cov + outer(self.mean))
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         mean, second = _unpacked(mu)
         return {"mean": mean, "cov": second - outer(mean)}
 

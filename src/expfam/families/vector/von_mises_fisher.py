@@ -12,7 +12,8 @@ from expfam.core.domains import Positive, UnitVector
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
-from expfam.families.natural import ExponentialFamily, outer
+from expfam.families.matrices import outer
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.vector.base import ROW_TOLERANCE, Vector
 from expfam.solvers.objective import Loss, Term, term
 from expfam.solvers.roots import find_roots
@@ -38,7 +39,7 @@ def unit_stderr(kappa: Any, dimension: int) -> tuple[Any, Any]:
     return 1 / np.sqrt(kappa * length), np.sqrt(kappa) / np.sqrt(slope)
 
 
-class VonMisesFisher(Vector, ExponentialFamily):
+class VonMisesFisher(Vector, SimpleExponentialFamily):
     """C(kappa) exp(kappa direction·x) on the unit sphere, with T = x.
 
     A row whose length is within 0.01 of 1 is taken as rounded, and is rescaled.
@@ -149,7 +150,7 @@ class VonMisesFisher(Vector, ExponentialFamily):
     # Natural parameters
 
     @property
-    def _natural_size(self) -> int | None:
+    def natural_size(self) -> int | None:
         return self.row_spec.width
 
     def _statistic(self, x: Any) -> np.ndarray:
@@ -158,20 +159,20 @@ class VonMisesFisher(Vector, ExponentialFamily):
     def _natural(self) -> np.ndarray:
         return np.asarray(self.kappa)[..., None] * self.direction
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         kappa = np.linalg.norm(eta, axis=-1)
         direction = np.where(kappa[..., None] > 0, eta / kappa[..., None], np.eye(eta.shape[-1])[0])
         return {"direction": direction, "kappa": kappa}
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         kappa = np.linalg.norm(eta, axis=-1)
         return kappa - kernels.sphere_peak(kappa, eta.shape[-1])
 
     def _moments(self) -> np.ndarray:
         return np.asarray(self._mean())
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
-        direction, length = self._from_natural(mu).values()
+    def values_from_moments(self, mu: np.ndarray) -> Values:
+        direction, length = self.values_from_natural(mu).values()
         kappa = find_roots(kernels.solve_kappa, length, 1 - length, mu.shape[-1])[0]
         return {"direction": direction, "kappa": kappa}
 

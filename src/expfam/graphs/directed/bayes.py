@@ -24,7 +24,7 @@ from expfam.data.columns import CodedData, Data, FrameData
 from expfam.data.labels import ABSENT, Encoded
 from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError
-from expfam.families.natural import block_diagonal, diagonal, outer
+from expfam.families.matrices import block_diagonal, diagonal, outer
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import Expected
 from expfam.graphs.directed import gaussian

@@ -18,7 +18,8 @@ from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError, NoMLEError
-from expfam.families.natural import ExponentialFamily
+from expfam.families.base import SimpleFamily
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.sufficient import gather
 from expfam.graphs.inference.exact import Exact
@@ -36,7 +37,7 @@ MAX_COVARIED = 5000  # parameters, past which it has no standard errors
 STEP = 1e-4  # in η, for the differences that give the Fisher information
 
 
-class Undirected(Network, ExponentialFamily):
+class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
     support_text = ""
 
     @cached_property
@@ -105,7 +106,7 @@ class Undirected(Network, ExponentialFamily):
         return features.reshape(*x.shape[:-1], features.shape[-1])
 
     def _at(self, eta: np.ndarray) -> Self:
-        return self.with_values(self._from_natural(eta))
+        return self.with_values(self.values_from_natural(eta))
 
     def from_natural(self, eta: Any) -> Self:
         """The model with this η, and the same structure."""
@@ -115,7 +116,7 @@ class Undirected(Network, ExponentialFamily):
         with np.errstate(all="ignore"):
             return self._at(np.array(eta))
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         rows = eta.reshape(-1, eta.shape[-1])
         totals = [self._at(row)._log_total() if np.isfinite(row).all() else np.nan for row in rows]
         return np.reshape(totals, eta.shape[:-1])
@@ -133,7 +134,7 @@ class Undirected(Network, ExponentialFamily):
     def _fisher(self) -> np.ndarray:
         rows = [
             self._tilted(step)._moments() - self._tilted(-step)._moments()
-            for step in STEP * np.eye(self._natural_size)
+            for step in STEP * np.eye(self.natural_size)
         ]
         return (np.array(rows) + np.transpose(rows)) / (4 * STEP)
 
@@ -156,9 +157,9 @@ class Undirected(Network, ExponentialFamily):
         if mu.ndim > 1 or not np.isfinite(mu).all():
             raise ValueError(f"mu must be one vector of finite numbers, not {mu}")
         with np.errstate(all="ignore"), blas_for(len(mu)):
-            return self.with_values(self._from_moments(mu))
+            return self.with_values(self.values_from_moments(mu))
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         def evaluate(eta: np.ndarray) -> tuple[float, np.ndarray]:
             inferred = self._at(eta)._unconditioned()
             return inferred.log_partition - eta @ mu, self._moments_of(inferred) - mu
@@ -166,7 +167,7 @@ class Undirected(Network, ExponentialFamily):
         found = Newton().run(Convex(len(mu), evaluate, np.ones(len(mu))), np.zeros(len(mu)))
         if found.status != "converged" or escape(found, 1e-9) is not None:
             raise NoMLEError(f"No {self.model_name} has the moments {mu}")
-        return self._from_natural(found.x)
+        return self.values_from_natural(found.x)
 
     # Fitting
 
@@ -244,7 +245,7 @@ class Undirected(Network, ExponentialFamily):
         return self.log_likelihood(summary) / summary.n
 
     def estimate_covariance(self, summary: Outcome, free: tuple[str, ...]) -> Any:
-        cov, size = summary.cov, self._natural_size
+        cov, size = summary.cov, self.natural_size
         if cov is None or size > MAX_COVARIED:
             return None
         chosen = np.ix_(summary.free, summary.free)

@@ -318,7 +318,7 @@ class Ising(SpinRows):
     # Natural parameters
 
     @property
-    def _natural_size(self) -> int:
+    def natural_size(self) -> int:
         return len(
             self._tie(
                 np.broadcast_to(0.0, len(self.nodes)), np.broadcast_to(0.0, self._layout.n_edges)
@@ -352,7 +352,7 @@ class Ising(SpinRows):
     def _natural(self) -> np.ndarray:
         return np.append(self.field, self.coupling)
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         field, coupling = np.split(eta, [1 if self._tied("field") else len(self.nodes)])
         values = {"field": field, "coupling": coupling}
         return {

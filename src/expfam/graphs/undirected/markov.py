@@ -268,7 +268,7 @@ class MarkovNet(Undirected):
     # Natural parameters
 
     @property
-    def _natural_size(self) -> int:
+    def natural_size(self) -> int:
         return self._structured.coding.size
 
     def _pull(self, cells: np.ndarray) -> np.ndarray:
@@ -276,7 +276,7 @@ class MarkovNet(Undirected):
 
     def _features(self, codes: np.ndarray) -> np.ndarray:
         graph, step = self._graph, max(1, 2**21 // self._graph.n_cells)
-        out = np.empty((len(codes), self._natural_size))
+        out = np.empty((len(codes), self.natural_size))
         for start in range(0, len(codes), step):
             cells = graph.cells_of(codes[start : start + step])
             marks = np.zeros((len(cells), graph.n_cells))
@@ -300,7 +300,7 @@ class MarkovNet(Undirected):
         )
         return {"potentials": np.exp(logs - shifts), "_logs": logs}
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         if "weights" in self.domains:
             return {"weights": eta}
         return self._of_logs(self._structured.coding.tables(eta))

@@ -34,7 +34,7 @@ from expfam.families.derived.custom.matching import (
 from expfam.families.derived.custom.normalising import Normalised, member_at
 from expfam.families.derived.custom.probing import constant_columns, hidden_features, unforeseen
 from expfam.families.derived.custom.quadrature import Form, first_grid
-from expfam.families.natural import ExponentialFamily
+from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.supports import Interval, Points
 from expfam.results.history import Recorded
 from expfam.summaries.base import collapsing
@@ -49,7 +49,7 @@ class UnseenColumn(ValueError):
     """A fault in a family's definition, and so no sign that η is outside its domain."""
 
 
-class Custom(ClosedFormFamily, ExponentialFamily):
+class Custom(ClosedFormFamily, SimpleExponentialFamily):
     """p(x) = h(x) exp(natural·T(x) − A(natural)) on a support.
 
     Parameters
@@ -97,7 +97,7 @@ class Custom(ClosedFormFamily, ExponentialFamily):
                 form = form.with_breaks(_checked_breaks(breaks, support))
             span = independent_part(first_grid(form, support.typical()), *support.typical())
         vars(self).update(
-            _form=form, _around=support.typical(), _span=span, _natural_size=len(span),
+            _form=form, _around=support.typical(), _span=span,
             limits=support.limits, _name=f"Custom({digest}, {support!r})",
             row_spec=RowSpec(measure="density" if type(support) is Interval else "mass", block_cells=2**16),
         )  # fmt: skip
@@ -160,7 +160,7 @@ class Custom(ClosedFormFamily, ExponentialFamily):
     def _has_form_of(self, other: Custom) -> bool:
         """Whether T, log h and the support agree, at every node that either model relies on."""
         ours, theirs = self._form, other._form
-        if ours.support != theirs.support or self._natural_size != other._natural_size:
+        if ours.support != theirs.support or self.natural_size != other.natural_size:
             return False
         if (ours.statistic, ours.log_base) == (theirs.statistic, theirs.log_base):
             return True
@@ -199,7 +199,7 @@ class Custom(ClosedFormFamily, ExponentialFamily):
 
     def _exponent(self, t: Any, extra: Any = 0) -> Any:
         """η·T − A, about a typical T so that little cancels."""
-        blank = np.full(self._natural_size + 1, np.nan)
+        blank = np.full(self.natural_size + 1, np.nan)
         both = self._each(lambda m: np.append(m.reference, m.weighed.log_total), absent=blank)
         return (((t - both[..., :-1]) + extra) * self.natural).sum(axis=-1) - both[..., -1]
 
@@ -368,24 +368,28 @@ class Custom(ClosedFormFamily, ExponentialFamily):
     def _log_base(self, x: Any) -> Any:
         return self._at(x)[1]
 
+    @property
+    def natural_size(self) -> int:
+        return len(self._span)
+
     def _natural(self) -> np.ndarray:
         return self.natural
 
-    def _from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: np.ndarray) -> Values:
         self._require_seen(eta)
         return {"natural": eta}
 
-    def _in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
         return self._each(lambda member: True, eta, False)
 
-    def _log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         return self._each(lambda member: member.log_partition, eta)
 
     def _moments(self) -> np.ndarray:
-        blank = np.full(self._natural_size, np.nan)
+        blank = np.full(self.natural_size, np.nan)
         return self._each(lambda m: m.reference + m.weighed.moments()[0], absent=blank)
 
-    def _from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: np.ndarray) -> Values:
         rows, codes = _distinct_rows(mu)
         found = []
         for row in rows:
@@ -400,7 +404,7 @@ class Custom(ClosedFormFamily, ExponentialFamily):
         return {"natural": np.array(found)[codes]}
 
     def _fisher(self) -> np.ndarray:
-        blank = np.full((self._natural_size,) * 2, np.nan)
+        blank = np.full((self.natural_size,) * 2, np.nan)
         return self._each(lambda member: member.weighed.moments()[1], absent=blank)
 
     def _entropy(self) -> Any:

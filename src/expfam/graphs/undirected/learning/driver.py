@@ -285,7 +285,7 @@ class Fitting:
             theta = space.base[space.free]
         else:
             same = start.statistic_name() == self.model.statistic_name()
-            if not (same and start._natural_size == len(space.base)):
+            if not (same and start.natural_size == len(space.base)):
                 raise ValueError(f"start must have the structure of {self.model!r}")
             if isinstance(space, MarkovSpace):
                 space.empty = space.empty | np.isinf(start._log_tables())

@@ -100,7 +100,7 @@ class IsingSpace(Space):
         super().__init__(model, summary, l1, l2)
         layout, (low, high) = model._layout, model.spins
         sizes = [1 if model._tied("field") else len(model.nodes), 0]
-        sizes[1] = model._natural_size - sizes[0]
+        sizes[1] = model.natural_size - sizes[0]
         given, self.layout = (model.field, model.coupling), layout
         # The names of the free parameters that are one number for the whole lattice.
         self.shared = [name for name in model.free_parameters() if model._tied(name)]
