@@ -30,7 +30,7 @@ def conformed(member: BaseFamily, first: BaseFamily, family: BaseFamily) -> Base
     if type(member) is not type(first):
         raise TypeError(f"The function gave {member!r}, not a whole {family!r}")
     if isinstance(member, Custom) and isinstance(first, Custom) and isinstance(family, Custom):
-        member, first = member._placed_like(family), first._placed_like(family)
+        member, first = member.with_breaks_of(family), first.with_breaks_of(family)
     if change := _change(member, first):
         raise ValueError(
             f"The map must not change {change}: Curved takes the data's statistics once, for "
@@ -46,7 +46,7 @@ def conformed(member: BaseFamily, first: BaseFamily, family: BaseFamily) -> Base
 def _change(member: BaseFamily, first: BaseFamily) -> str | None:
     """What differs between two members of one class, apart from their parts."""
     if isinstance(member, Custom) and isinstance(first, Custom):
-        same = member._has_form_of(first)
+        same = member.has_form_of(first)
         return None if same else "the statistic, log_base or support of a Custom"
     if list(parts_of(member)) != list(parts_of(first)) or member.column_names != first.column_names:
         return "the columns or parts, or their order"

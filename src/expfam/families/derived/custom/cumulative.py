@@ -15,7 +15,7 @@ from numpy.polynomial import chebyshev
 
 from expfam.families.bisection import bisect
 from expfam.families.derived.custom.normalising import TINY, Normalised, no_power_law, normalise
-from expfam.families.supports import NODES, TO_SERIES, Interval
+from expfam.families.derived.custom.panels import NODES, TO_SERIES
 
 FAR_TAIL = 1e-4  # below it, the first grid's absolute error could show in the tenth digit
 _TABLE = -np.cos(np.linspace(0, np.pi, 513))
@@ -32,7 +32,9 @@ def _with_far_tails(member: Normalised) -> Normalised:
 def tail_probability(member: Normalised, x: np.ndarray, side: int) -> np.ndarray:
     """P(X <= x) for side -1, and P(X > x) for side 1."""
     support = member.grid.form.support
-    below = x <= support.low if type(support) is Interval else (x < support.low) | (x == -np.inf)
+    below = (
+        x <= support.low if member.grid.form.rule.continuous else (x < support.low) | (x == -np.inf)
+    )
     result = np.where(np.isnan(x), np.nan, below == (side > 0))
     inside = ~below & (x < support.high)
     # The smaller tail keeps its digits, and the other is its complement.
@@ -41,7 +43,7 @@ def tail_probability(member: Normalised, x: np.ndarray, side: int) -> np.ndarray
         points = x[rows]
         mass = _Side(member, own).mass(points)
         # A complement needs no more than absolute precision, except to lead ppf back to a point.
-        if (own == side or type(support) is not Interval) and (far := mass < FAR_TAIL).any():
+        if (own == side or not member.grid.form.rule.continuous) and (far := mass < FAR_TAIL).any():
             tail = _Side(_with_far_tails(member), own)
             mass[far] = tail.mass(points[far])
             if own == side:
@@ -55,7 +57,7 @@ def quantile(member: Normalised, q: np.ndarray) -> np.ndarray:
     support = member.grid.form.support
     x = np.where(q == 0, support.low, np.where(q == 1, support.high, np.nan))
     lower, upper = q, 1 - q
-    if type(support) is not Interval:
+    if not member.grid.form.rule.continuous:
         # Allow for rounding, so that the cdf of a point leads back to that point.
         lower, upper = lower * (1 - 2e-15), upper * (1 + 2e-15) + 2.0**-54
     for side, mass, rows in ((-1, lower, (q > 0) & (q <= 0.5)), (1, upper, (q > 0.5) & (q < 1))):
@@ -78,7 +80,7 @@ class _Side:
         self.node_mass, self.beyond = member.node_mass, member.mass_beyond(side)
         self.totals = self.node_mass.sum(axis=1)
         self.tail = next((tail for tail in grid.tails if tail.side == side), None)
-        self.by_terms = np.full(len(self.totals), type(self.support) is not Interval)
+        self.by_terms = np.full(len(self.totals), not grid.form.rule.continuous)
         if self.support.whole:
             self.by_terms = grid.high - grid.low <= NODES
 

@@ -32,10 +32,11 @@ from expfam.families.derived.custom.matching import (
     whitening,
 )
 from expfam.families.derived.custom.normalising import Normalised, member_at
+from expfam.families.derived.custom.points import Points
 from expfam.families.derived.custom.probing import constant_columns, hidden_features, unforeseen
 from expfam.families.derived.custom.quadrature import Form, first_grid
 from expfam.families.natural import SimpleExponentialFamily
-from expfam.families.supports import Interval, Points
+from expfam.families.supports import Interval
 from expfam.results.history import Recorded
 from expfam.summaries.base import collapsing
 from expfam.summaries.extremes import Extremes
@@ -95,11 +96,13 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
             digest = _digest(form)
             if breaks is not None:
                 form = form.with_breaks(_checked_breaks(breaks, support))
-            span = independent_part(first_grid(form, support.typical()), *support.typical())
+            span = independent_part(
+                first_grid(form, form.rule.default_focus()), *form.rule.default_focus()
+            )
         vars(self).update(
-            _form=form, _around=support.typical(), _span=span,
+            _form=form, _around=form.rule.default_focus(), _span=span,
             limits=support.limits, _name=f"Custom({digest}, {support!r})",
-            row_spec=RowSpec(measure="density" if type(support) is Interval else "mass", block_cells=2**16),
+            row_spec=RowSpec(measure="density" if form.rule.continuous else "mass", block_cells=2**16),
         )  # fmt: skip
         super().__init__(natural=None if natural is None else np.atleast_1d(natural))
 
@@ -113,7 +116,7 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
 
         def unseen(member: Normalised) -> np.ndarray:
             grid = member.grid
-            has_gaps = grid.form.support.interpolated(grid.low, grid.high).any()
+            has_gaps = grid.interpolated().any()
             return has_gaps & ~grid.t.any(axis=(0, 1)) & (np.abs(member.eta) > 1e-9)
 
         if not self._form.breaks and (columns := self._each(unseen, eta).nonzero()[-1]).size:
@@ -157,7 +160,7 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
         return member_at(self._form, self._around, tuple(eta))
 
     @np.errstate(all="ignore")
-    def _has_form_of(self, other: Custom) -> bool:
+    def has_form_of(self, other: Custom) -> bool:
         """Whether T, log h and the support agree, at every node that either model relies on."""
         ours, theirs = self._form, other._form
         if ours.support != theirs.support or self.natural_size != other.natural_size:
@@ -172,7 +175,7 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
                 return False
         return True
 
-    def _placed_like(self, other: Custom) -> Custom:
+    def with_breaks_of(self, other: Custom) -> Custom:
         """This member, with what data have shown another model of the same form."""
         if not other._form.breaks:
             return self
@@ -210,7 +213,7 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
         support = self._form.support
         inside = support.contains(x)
         if not np.all(inside):
-            grid = first_grid(self._form, support.typical())
+            grid = first_grid(self._form, self._form.rule.default_focus())
             x = np.where(inside, x, grid.x[len(grid.x) // 2, 0])
         t, base = self._form.at(x)
         return t, base, inside & (base > -np.inf)
@@ -272,7 +275,7 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
     def _region(self, summary: Joint) -> Region:
         extremes, means = summary.parts
         support, centre = self._form.support, float(means.centre[0])
-        if type(support) is Interval and not support.low < centre < support.high:
+        if self._form.rule.continuous and not support.low < centre < support.high:
             raise NoMLEError(UNREACHABLE)
         scale = max(float(means.gap[0]), 0.5 * support.whole) or abs(centre) / 8 or 1.0
         return Region(centre, scale, float(extremes.least), float(extremes.greatest))
@@ -415,7 +418,7 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
         return -self._exponent(self._moments()) - self._each(mean_base)
 
     def _kl(self, other: Custom) -> Any:
-        if not self._has_form_of(other):
+        if not self.has_form_of(other):
             raise ValueError("kl needs the same statistic, support and log_base in both models")
         moments = self._moments()
         return self._exponent(moments) - other._exponent(moments)
@@ -423,7 +426,7 @@ class Custom(ClosedFormFamily, SimpleExponentialFamily):
 
 def _digest(form: Form) -> str:
     """A name for the form in any process. Saved statistics hold it, so it must not change."""
-    grid = first_grid(form, form.support.typical())
+    grid = first_grid(form, form.rule.default_focus())
     values = np.arcsinh(np.append(grid.t, grid.base)[::7]).round(6) + 0.0
     return hashlib.sha256(np.nan_to_num(values).tobytes()).hexdigest()[:12]
 

@@ -23,7 +23,7 @@ def follow(
     grid: Grid, target: np.ndarray, extra: np.ndarray | float, span: np.ndarray
 ) -> Normalised | None:
     """A member on these bounded panels whose mean statistic is near target + extra, if found."""
-    if not grid.form.support.divisible(grid.low, grid.high).any():
+    if not grid.divisible().any():
         return None
     if not _surrounds(grid, target):
         return None

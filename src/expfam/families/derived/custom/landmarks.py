@@ -57,7 +57,7 @@ def find_landmarks(form: Form, rows: np.ndarray) -> np.ndarray:
     """`rows` is laid out as the landmarks are, and holds only values in the support."""
     n_rows = rows.shape[1]
     tried = np.arange(0, n_rows, n_rows // ROWS_TRIED + 1)
-    surprises = unforeseen(first_grid(form, form.support.typical()), rows[0, tried])
+    surprises = unforeseen(first_grid(form, form.rule.default_focus()), rows[0, tried])
     return _thinned(rows, tried[np.isin(rows[0, tried], surprises)])
 
 

@@ -16,6 +16,8 @@ from expfam.data.blas import serial_blas
 from expfam.errors import DataError, NoMLEError
 from expfam.families.derived.custom.following import follow
 from expfam.families.derived.custom.normalising import HIDDEN, Normalised, normalise
+from expfam.families.derived.custom.panels import NODES
+from expfam.families.derived.custom.points import Points
 from expfam.families.derived.custom.quadrature import (
     EPSILON,
     Form,
@@ -25,7 +27,6 @@ from expfam.families.derived.custom.quadrature import (
     first_grid,
     with_tails,
 )
-from expfam.families.supports import NODES, Interval, Points
 from expfam.solvers.base import Minimum
 from expfam.solvers.newton import Newton
 from expfam.solvers.objective import Objective
@@ -137,7 +138,7 @@ def _windows(grid: Grid, region: Region) -> Iterator[np.ndarray]:
     support, x, size, reach = grid.form.support, grid.x, -1, 1.0
     centre, scale, least, greatest = region
     distance = np.abs(x - centre) / (4 * scale + 1.5 * max(centre - least, greatest - centre))
-    if type(support) is Interval:
+    if grid.form.rule.continuous:
         for bound, edge in ((support.low, least), (support.high, greatest)):
             if np.isfinite(bound):
                 distance = np.maximum(distance, (edge - bound) / (x - bound) / 100)
@@ -308,7 +309,7 @@ def match_moments(form: Form, target: np.ndarray) -> Normalised:
 def _likeliest_centre(form: Form, target: np.ndarray) -> tuple[float, float]:
     """The x whose T is most like the target, and its size."""
     support = form.support
-    centre, scale = support.typical()
+    centre, scale = form.rule.default_focus()
     grid = Grid.around(form, centre, scale)
     for _ in range(1 if isinstance(support, Points) else 60):
         misfit = (np.abs(grid.t - target) / (np.abs(grid.t) + np.abs(target) + 1e-300)).sum(axis=-1)
@@ -316,11 +317,11 @@ def _likeliest_centre(form: Form, target: np.ndarray) -> tuple[float, float]:
             np.abs(grid.x - centre) / scale
         )
         panel, node = np.unravel_index(misfit.argmin(), misfit.shape)
-        chosen = (np.arange(len(grid.low)) == panel) & support.divisible(grid.low, grid.high)
+        chosen = (np.arange(len(grid.low)) == panel) & grid.divisible()
         best = float(grid.x[panel, node])
         if not chosen.any() or (grid.high - grid.low)[panel] < 1e-7 * abs(best):
             break
         grid = grid.split(chosen)
-    if type(support) is Interval and not support.low < best < support.high:
+    if grid.form.rule.continuous and not support.low < best < support.high:
         return centre, scale
     return best, abs(best) or scale

@@ -9,6 +9,7 @@ import numpy as np
 
 from expfam.data.blas import serial_blas
 from expfam.errors import DataError
+from expfam.families.derived.custom.panels import NODES
 from expfam.families.derived.custom.probing import (
     MORE_PROBES,
     PROBES,
@@ -27,7 +28,6 @@ from expfam.families.derived.custom.quadrature import (
     not_finite,
     with_tails,
 )
-from expfam.families.supports import NODES, Interval
 
 TOLERANCE = 1e-13  # of a panel, as a share of the whole
 TAIL_TOLERANCE = 1e-11  # of a panel, as a share of what lies beyond it
@@ -134,7 +134,7 @@ class Normalised:
         grid = self.grid
         # Refinement stops about here, since it cannot tell an error from the rounding of x.
         short = grid.high - grid.low < 2**14 * np.spacing(np.abs(grid.low))
-        if type(grid.form.support) is not Interval or not short.any():
+        if not grid.form.rule.continuous or not short.any():
             return None
         heights = self.node_mass / grid.fine
         jagged = np.abs(np.diff(heights)).max(axis=1) > heights.max(axis=1) / 4
@@ -189,7 +189,7 @@ def normalise(
     With `probe`, features between the nodes are searched for. With `far_tails`, the mass beyond
     every point has relative precision, down to where it underflows.
     """
-    support, n_probes = grid.form.support, PROBES
+    n_probes = PROBES
     for round_ in range(MAX_ROUNDS + 1):
         heaviest = np.nanargmax(np.append(grid.t @ eta + grid.base + np.log(grid.fine), -np.inf))
         reference = grid.t.reshape(-1, len(eta))[heaviest % grid.x.size]
@@ -198,11 +198,11 @@ def normalise(
             return None
         member = Normalised(grid, eta, reference, found, np.zeros(len(grid.low)))
         errors, rough = (_rough_for_tails if far_tails else _rough_for_total)(member)
-        rough &= support.divisible(grid.low, grid.high)
+        rough &= grid.divisible()
         if round_ == MAX_ROUNDS or (rough.any() and len(rough) > MAX_PANELS):
             return Normalised(grid, eta, reference, found, np.where(rough, errors, 0))
         if rough.any():
-            steps = steps_within(grid, rough) if type(support) is Interval else np.empty(0)
+            steps = steps_within(grid, rough) if grid.form.rule.continuous else np.empty(0)
             grid = grid.split(rough)
             grid = grid.cut(steps) if len(steps) else grid
         elif (heavy := grid.worth_summing(found)).any():
@@ -229,7 +229,7 @@ def _rough_for_tails(member: Normalised) -> tuple[np.ndarray, np.ndarray]:
     beyond = np.minimum(member.mass_beyond(-1), member.mass_beyond(1)) + TINY
     errors, rounding = grid.mass_errors(member.eta, mass)
     # A part of a panel has the absolute error of the whole, so the whole must not dwarf the part.
-    steep = (totals > 4096 * beyond) & grid.form.support.interpolated(grid.low, grid.high)
+    steep = (totals > 4096 * beyond) & grid.interpolated()
     peaks = grid.hiding_peaks(member.eta, member.reference, member.weighed.log_total, beyond)
     return errors, (errors > TAIL_TOLERANCE * beyond + 4 * rounding) | steep | peaks
 

@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
+from expfam.families.derived.custom.panels import CHEBYSHEV_NODES, NODES, TO_SERIES
 from expfam.families.derived.custom.quadrature import Grid
-from expfam.families.supports import CHEBYSHEV_NODES, NODES, TO_SERIES
 
 PROBES = 2**13  # over the panels that matter
 MORE_PROBES = 2**17  # once they have found something, since there may be more of its kind
@@ -67,7 +67,7 @@ class _Polynomials:
 def unforeseen(grid: Grid, x: np.ndarray) -> np.ndarray:
     """Those x at which the grid's nodes do not tell what T and log h are."""
     panels = grid.panel_of(x)
-    between = grid.form.support.interpolated(grid.low, grid.high)[panels]
+    between = grid.interpolated()[panels]
     between &= (grid.low[panels] < x) & (x < grid.high[panels])
     if not between.any():
         return x[:0]
@@ -78,7 +78,7 @@ def unforeseen(grid: Grid, x: np.ndarray) -> np.ndarray:
 
 def hidden_features(grid: Grid, shares: np.ndarray, n_probes: int = PROBES) -> np.ndarray:
     """A point in each feature that the nodes give no sign of. `shares` divides the probes."""
-    probed = grid.form.support.interpolated(grid.low, grid.high) & (shares > 0)
+    probed = grid.interpolated() & (shares > 0)
     if not probed.any():
         return np.empty(0)
     panels, shares = grid.only(probed), shares[probed]

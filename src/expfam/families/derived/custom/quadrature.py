@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from expfam.data.logsumexp import logsumexp
-from expfam.families.supports import MAX_TERMS, NODES, Interval, Points
+from expfam.families.derived.custom.panels import MAX_TERMS, NODES, Focus, Panels, Rule, rule_for
+from expfam.families.derived.custom.points import Points
+from expfam.families.supports import Interval
 
 EPSILON = float(np.finfo(np.float64).eps)
 TAIL_SIZE = 2  # the nodes that stand in for each tail
@@ -26,9 +28,13 @@ class Form:
     """What the user wrote. `breaks` also holds the points that data have shown to need an edge."""
 
     statistic: Callable[[np.ndarray], Any]
-    support: Interval
+    support: Interval | Points
     log_base: Callable[[np.ndarray], Any] | None
     breaks: tuple[float, ...] = ()
+
+    @cached_property
+    def rule(self) -> Rule:
+        return rule_for(self.support)
 
     def with_breaks(self, points: np.ndarray) -> Form:
         return replace(self, breaks=tuple(np.union1d(self.breaks, points).tolist()))
@@ -140,14 +146,14 @@ class Grid:
 
     @staticmethod
     def _columns(form: Form, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
-        x, fine, coarse = form.support.nodes(low, high)
+        x, fine, coarse = form.rule.nodes(Panels(low, high))
         return [low, high, x, fine, coarse, *form.at(x)]
 
     @classmethod
     def around(cls, form: Form, centre: float, scale: float) -> Grid:
-        panels = form.support.panels(centre, scale)
+        panels = form.rule.first_panels(Focus(centre, scale))
         if form.breaks:
-            panels = form.support.cut(*panels, np.array(form.breaks))
+            panels = form.rule.cut(panels, np.array(form.breaks))
         columns = cls._columns(form, *panels)
         x, undefined = columns[2], np.isnan(columns[-1])
         if isinstance(form.support, Points) or undefined.all():
@@ -163,12 +169,18 @@ class Grid:
         tails = (grid._tail(side, forced[side > 0], centre) for side in (-1, 1))
         return replace(grid, tails=[tail for tail in tails if tail])
 
+    def divisible(self) -> np.ndarray:
+        return self.form.rule.divisible(Panels(self.low, self.high))
+
+    def interpolated(self) -> np.ndarray:
+        return self.form.rule.interpolated(Panels(self.low, self.high))
+
     def _defined(self) -> Grid:
         """Among real numbers, one point at which T has no value is of no consequence."""
         undefined = np.isnan(self.base)
-        if type(self.form.support) is Interval:
+        if self.form.rule.continuous:
             # In a very short panel, many nodes are the same number.
-            wide = self.form.support.interpolated(self.low, self.high)
+            wide = self.interpolated()
             undefined = undefined & (wide & (undefined.sum(axis=1) > 2))[:, None]
         if undefined.any():
             raise ValueError(not_finite(self.x[undefined][np.abs(self.x[undefined]).argmin()]))
@@ -232,15 +244,14 @@ class Grid:
         return chosen & long
 
     def split(self, chosen: np.ndarray, by_terms: bool = False) -> Grid:
-        support: Any = self.form.support
-        divide = support.by_terms if by_terms else support.split
-        return self._replacing(chosen, *divide(self.low[chosen], self.high[chosen]))
+        divide = self.form.rule.term_by_term if by_terms else self.form.rule.halved
+        return self._replacing(chosen, *divide(Panels(self.low[chosen], self.high[chosen])))
 
     def cut(self, points: np.ndarray) -> Grid:
         """The grid with an edge, and so a node, at each of these points."""
         chosen = np.zeros(len(self.low), bool)
         chosen[self.panel_of(points)] = True
-        edges = self.form.support.cut(self.low[chosen], self.high[chosen], points)
+        edges = self.form.rule.cut(Panels(self.low[chosen], self.high[chosen]), points)
         return self._replacing(chosen, *edges)
 
     def panel_of(self, x: np.ndarray) -> np.ndarray:
