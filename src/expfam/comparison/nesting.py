@@ -149,7 +149,7 @@ def _by_values(null: Hypothesis, full: Hypothesis, names: Iterable[str] | None =
         partial = precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
         if (
             large.graph is not None
-            and (np.abs(partial[~large._allowed(len(partial))]) > ROUNDING).any()
+            and (np.abs(partial[~large.allowed_precision(len(partial))]) > ROUNDING).any()
         ):
             raise NotNested("it has an edge that the other lacks")
     return Nesting(n_limits, extra_df, null.model)

@@ -1,14 +1,16 @@
-"""What any model needs to be fitted by EM, and the Fit that comes of it."""
+"""The Latent engine: what any model needs to be fitted by EM, and the Fit that comes of it."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import numpy as np
 
+from expfam._types import Floats, Values
 from expfam.core.chart import Chart
 from expfam.core.domains import Probability, Simplex
 from expfam.core.model import Model
@@ -22,30 +24,58 @@ from expfam.solvers.base import complain
 from expfam.solvers.em import EM, Held, Run, best_of
 from expfam.summaries.base import Tallied
 
+# M is a model, and T the statistics of its E-step. As in `core.model`, a bare class has any.
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
 
-class Expected(Tallied):
-    """One E-step. `statistics` are what the model's M-step and `_expected_loglik` take."""
+    M = TypeVar("M", bound=Model, default=Model)
+    T = TypeVar("T", default=Any)
+else:
+    from typing import TypeVar
 
-    covariance: Any = None
+    M = TypeVar("M", bound=Model)
+    T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+
+# Probabilities this near to a limit are tried at it, the boldest threshold first.
+NEAR_A_LIMIT = (1e-4, 1e-7, 1e-12)
+
+
+class Latent(Protocol[T_contra]):
+    """A model whose rows lack something, so that a pass gives only expected statistics."""
+
+    def expected_log_likelihood(self, statistics: T_contra, /) -> Floats | float:
+        """That of the complete data, which is what the M-step maximises."""
+
+
+class Expected(Tallied, Generic[T]):
+    """One E-step: the expected `statistics` and the log-likelihood, under the model `at`."""
+
+    covariance: Floats | None = None  # of the estimates, once `with_stderr` has found it
     fault: str | None = None  # which row is impossible
 
-    def __init__(self, at: Any, statistics: Any, tally: np.ndarray, loglik: float) -> None:
-        self.at, self.statistics, self.tally, self.loglik = at, statistics, tally, float(loglik)
-        self.objective = self.loglik
-        self._level: float | None = None
+    def __init__(self, at: Latent[T], statistics: T, tally: Floats, loglik: Floats | float) -> None:
+        self.at, self.statistics, self.tally = at, statistics, tally
+        self.loglik = float(loglik)
+        self.objective = self.loglik  # an `Ascent` may add a penalty
 
-    def loglik_near(self, model: Any) -> float:
+    @cached_property
+    def _own_level(self) -> Floats | float:
+        return self.at.expected_log_likelihood(self.statistics)
+
+    def loglik_near(self, model: Latent[T]) -> Floats:
         """Exact at the E-step's own model, with the right slope there, and too low elsewhere."""
-        if model is self.at or model == self.at:
-            return self.loglik
-        if self._level is None:
-            self._level = self.at.expected_log_likelihood(self.statistics)
-        return float(self.loglik + (model.expected_log_likelihood(self.statistics) - self._level))
+        gain: Floats | float = 0.0
+        if model is not self.at and model != self.at:
+            gain = model.expected_log_likelihood(self.statistics) - self._own_level
+        return np.asarray(self.loglik + gain)
 
 
 class EMFit(Fit):
+    """A fit by EM, whose standard errors need the data again."""
+
     def with_stderr(self, data: Any, **options: Any) -> Fit:
-        """This fit with standard errors from the observed information: two passes a parameter."""
+        # The observed information takes two passes for each parameter.
         with np.errstate(all="ignore"), self.blas_limit():
             summarise, expected = self._reading(data, options), self.statistics
             chart = Chart(self.model, self.free, expected)
@@ -57,91 +87,117 @@ class EMFit(Fit):
         return self._with_summary(twin)
 
 
-class Ascent:
+class Ascent(ABC, Generic[M, T]):
     """A model's EM problem on some data. `blank` is the model with only its fixed parameters."""
 
-    trivial = -np.inf
+    trivial = -np.inf  # the objective of a model whose hidden states make no difference
 
-    def __init__(self, blank: Model, summarise: Callable[[Any], Expected]) -> None:
+    def __init__(self, blank: M, summarise: Callable[[M], Expected[T]]) -> None:
         self.blank, self.free, self.summarise = blank, blank.free_parameters(), summarise
 
-    def expect(self, model: Any) -> Expected:
+    def expect(self, model: M) -> Expected[T]:
+        """The E-step."""
         return self.summarise(model)
 
     @abstractmethod
-    def maximise(self, model: Any, expected: Expected) -> tuple[Any, tuple[Held, ...]]: ...
+    def maximise(self, model: M, expected: Expected[T]) -> tuple[M, tuple[Held, ...]]:
+        """The M-step: the next model, and each part that had to be held back."""
 
-    def chart(self, model: Any) -> Chart:
+    def chart(self, model: M) -> Chart[M]:
+        """Coordinates about a model, in which EM's steps are extrapolated."""
         return Chart(model, self.free)
 
-    def _probabilities(self, model: Any) -> dict[str, Any]:
-        values = model.parameter_values()
-        return {n: values[n] for n in self.free if isinstance(model.domains[n], Probability)}
+    def softened(self, model: M, share: float) -> M:
+        """The model with every free probability moved this share of the way towards even."""
+        values, moved = model.parameter_values(), {}
+        for name, domain in self._probabilities(model).items():
+            even = 1 / values[name].shape[-1] if isinstance(domain, Simplex) else 0.5
+            moved[name] = values[name] + share * (even - values[name])
+        return model.with_values(moved)
 
-    def softened(self, model: Any, share: float) -> Any:
-        """With every free probability moved a little towards even."""
-        values = self._probabilities(model)
-        for name, value in values.items():
-            even = 1 / value.shape[-1] if isinstance(model.domains[name], Simplex) else 0.5
-            values[name] = value + share * (even - value)
-        return model.with_values(values)
-
-    def _onto_limits(self, run: Run) -> None:
-        """EM only ever approaches a probability of 0, so try 0 itself."""
-        for tiny in (1e-4, 1e-7, 1e-12):
-            before, values = self._probabilities(run.model), {}
-            for name, value in before.items():
-                domain: Any = run.model.domains[name]
-                snapped = np.where((value < tiny) & domain.zero, 0, value)
-                if isinstance(domain, Simplex):
-                    snapped = snapped / snapped.sum(axis=-1, keepdims=True)
-                else:
-                    snapped = np.where((value > 1 - tiny) & domain.one, 1, snapped)
-                if np.count_nonzero(domain.on_boundary(snapped)) > np.count_nonzero(
-                    domain.on_boundary(value)
-                ):
-                    values[name] = snapped
-            if not values:
-                return
-            expected = self.expect(model := run.model.with_values(values))
-            if expected.objective >= run.trace[-1] - 1e-13 * (abs(run.trace[-1]) + expected.n):
-                run.model, run.expected, run.trace[-1] = model, expected, expected.objective
-                return
-
-    def best(self, starts: list[Any], solver: EM, progress: bool | None) -> Run:
-        solver = solver if self.blank.fills_chart() else replace(solver, accelerate=False)
+    def best(self, starts: Sequence[M], solver: EM, progress: bool | None) -> Run[M, Expected[T]]:
+        """The best of the runs from these starts; a DataError if the data rule them all out."""
+        if not self.blank.fills_chart():
+            solver = replace(solver, accelerate=False)
         with progress_bar(None, progress, "step") as tick:
             runs = [Run(self, solver, start) for start in starts]
             if possible := [run for run in runs if np.isfinite(run.trace[0])]:
                 return best_of(possible, tick)
-        raise DataError(self.impossibility(runs[0]))
+        raise DataError(
+            runs[0].expected.fault
+            or "Some rows are impossible under the start, or under the fixed parameters"
+        )
 
-    def impossibility(self, run: Run) -> str:
-        return "Some rows are impossible under the start, or under the fixed parameters"
-
-    def fit(self, run: Run, solver: EM, arrange: Callable[[Any], Any] | None = None) -> EMFit:
-        status = "converged" if run.converged and solver.tol else "max_iter"
-        if status == "converged":
-            self._onto_limits(run)
+    def fit(
+        self, run: Run[M, Expected[T]], solver: EM, arrange: Callable[[M], M] | None = None
+    ) -> EMFit:
+        """The fit where a run has ended. `arrange` puts the hidden states in their final order."""
+        converged = run.converged and solver.tol > 0
+        if converged:
+            self._move_onto_limits(run)
         if arrange and (model := arrange(run.model)) is not run.model:
             run.model, run.expected = model, self.expect(model)
             run.notes = self.maximise(model, run.expected)[1]
-        if status == "converged":
-            names = run.model.diverging_parameters(self.maximise(run.model, run.expected)[0])
-            run.notes += tuple(
-                Held(f"{name} grows without limit: its rows are separated.") for name in names
-            )
-        complain(status, "EM")
+        if converged:
+            run.notes += self._divergences(run.model, run.expected)
+            status = "boundary" if run.notes else "converged"
+        else:
+            status = "max_iter"
+            complain(status, "EM")
         return EMFit(
-            run.model, run.expected, self.free, "em", len(run.trace) - 1,
-            "boundary" if run.notes and status == "converged" else status, has_stderr=False,
+            run.model,
+            run.expected,
+            self.free,
+            "em",
+            len(run.trace) - 1,
+            status,
+            has_stderr=False,
             is_maximum=run.expected.objective == run.expected.loglik,
-            history=Recorded(run.trace), notes=tuple(held.note for held in run.notes),
+            history=Recorded(run.trace),
+            notes=tuple(held.note for held in run.notes),
             collapsed=any(held.collapsed for held in run.notes),
-        )  # fmt: skip
+        )
+
+    def _divergences(self, model: M, expected: Expected[T]) -> tuple[Held, ...]:
+        """A note on each parameter that goes on growing, though the likelihood has converged."""
+        names = model.diverging_parameters(self.maximise(model, expected)[0])
+        return tuple(Held(f"{name} grows without limit: its rows are separated.") for name in names)
+
+    def _probabilities(self, model: M) -> dict[str, Probability]:
+        """The free parameters that are probabilities."""
+        domains = {name: model.domains[name] for name in self.free}
+        return {name: domain for name, domain in domains.items() if isinstance(domain, Probability)}
+
+    def _snapped(self, model: M, distance: float) -> Values:
+        """The free probabilities that have an entry this near to a limit, with it put there."""
+        values, changed = model.parameter_values(), {}
+        for name, domain in self._probabilities(model).items():
+            value = values[name]
+            snapped = np.where((value < distance) & domain.zero, 0, value)
+            if isinstance(domain, Simplex):
+                snapped = snapped / snapped.sum(axis=-1, keepdims=True)
+            else:
+                snapped = np.where((value > 1 - distance) & domain.one, 1, snapped)
+            at_limit_before = np.count_nonzero(domain.on_boundary(value))
+            if np.count_nonzero(domain.on_boundary(snapped)) > at_limit_before:
+                changed[name] = snapped
+        return changed
+
+    def _move_onto_limits(self, run: Run[M, Expected[T]]) -> None:
+        """EM only ever approaches a probability of 0, so try 0 itself."""
+        for distance in NEAR_A_LIMIT:
+            if not (values := self._snapped(run.model, distance)):
+                return
+            model = run.model.with_values(values)
+            expected = self.expect(model)
+            rounding = 1e-13 * (abs(run.trace[-1]) + expected.n)
+            if expected.objective >= run.trace[-1] - rounding:
+                run.model, run.expected, run.trace[-1] = model, expected, expected.objective
+                return
 
 
-def checked_em(solver: Any) -> EM:
+def checked_em(solver: object) -> EM:
+    """The user's `solver`, or the default, if it is EM."""
     if not isinstance(solver, EM | None):
         raise TypeError(f"This model is fitted by solver=EM(...), not by {solver!r}")
     return solver or EM()

@@ -71,9 +71,6 @@ class HiddenAscent(Ascent):
                 values[name] = np.where(totals > 0, table / totals, before)
         return blank.with_parts([parts[j] for j in sorted(parts)]).with_values(values), tuple(notes)
 
-    def impossibility(self, run: Run) -> str:
-        return str(run.expected.fault or super().impossibility(run))
-
     def start_from(self, block: Block, shares: np.ndarray, filled: Block) -> Any:
         """The model fitted to these shares of the rows."""
         blank = self.blank

@@ -96,7 +96,7 @@ def fit_incomplete(family: Any, reader: Reader, options: Options) -> Fit:
             )
     family = family.with_columns(reader.names or family.column_names)
     apart = pairs.sums.reshape(len(columns), -1) == 0
-    apart &= family.cov is None and (family.graph is None or family._allowed(len(columns)))
+    apart &= family.cov is None and (family.graph is None or family.allowed_precision(len(columns)))
     if apart.any():
         i, j = np.argwhere(apart)[0]
         raise DataError(

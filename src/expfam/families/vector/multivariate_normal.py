@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from math import isqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Floats, Values
 from expfam.core.domains import Covariance, RealVector, cholesky, correlation_of
 from expfam.core.options import Options, Solution
 from expfam.core.reading import Reader
@@ -92,6 +92,14 @@ def _canonical(eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return -quadratic * (1 + np.eye(shift.shape[-1])), shift
 
 
+class Filled(NamedTuple):
+    """Rows whose gaps hold conditional means."""
+
+    rows: Floats
+    log_gains: Floats  # a row's marginal log density, less the log density of the filled row
+    spread: Floats  # the weighted sum of the conditional covariances; only with weights
+
+
 class MultivariateNormal(Vector, SimpleExponentialFamily):
     """exp(-(x - mean)ᵀ cov⁻¹ (x - mean) / 2) / √det(2π cov), with T = (x, x_i x_j for i <= j).
 
@@ -109,7 +117,8 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
     def __init__(self, *, mean: Any = None, cov: Any = None, graph: Any = None) -> None:
         super().__init__(mean=mean, cov=cov, graph=None if graph is None else checked_graph(graph))
 
-    def _allowed(self, width: int) -> np.ndarray:
+    def allowed_precision(self, width: int) -> np.ndarray:
+        """Where the graph lets the precision be other than 0."""
         assert self.graph is not None
         return allowed(self.graph, self.column_names, width)
 
@@ -126,7 +135,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         if rest.all():
             return self
         with self.blas_limit():
-            filled, _, spread = self._filled(row[None], np.ones(1))
+            filled, _, spread = self.fill_gaps(row[None], np.ones(1))
         columns = self.column_names and tuple(
             name for name, kept in zip(names, rest, strict=True) if kept
         )
@@ -143,7 +152,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         super()._check_together()
         if self.graph is not None and self.cov is not None:
             partial = correlation_of(_inverse(self.cov))
-            if (np.abs(partial[..., ~self._allowed(self.cov.shape[-1])]) > 1e-6).any():
+            if (np.abs(partial[..., ~self.allowed_precision(self.cov.shape[-1])]) > 1e-6).any():
                 raise ValueError("The inverse of cov is not 0 off the graph")
         if not self.free_parameters() and self.mean.shape[-1] != self.cov.shape[-1]:
             raise ValueError(
@@ -200,12 +209,11 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         z = _apply(whitener, x - self.mean)
         return peak - 0.5 * np.einsum("...i,...i->...", z, z)
 
-    def _filled(
-        self, x: np.ndarray, weights: Any = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows with conditional means in their gaps, and what `fill_gaussian` gives."""
-        whitener, x = self._factored()[0], np.array(x, np.float64, order="C")
-        return x, *kernels.fill_gaussian(x, np.array(self.mean), whitener.T @ whitener, weights)
+    def fill_gaps(self, x: Floats, weights: Floats | None = None) -> Filled:
+        """A copy of the rows, with each NaN replaced by its mean given the rest of its row."""
+        whitener, rows = self._factored()[0], np.array(x, np.float64, order="C")
+        precision = whitener.T @ whitener
+        return Filled(rows, *kernels.fill_gaussian(rows, np.array(self.mean), precision, weights))
 
     def logpdf_rows(self, data: Data) -> Any:
         x = self._rows(data)
@@ -221,7 +229,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
                 return table[0]
         if not (gaps := np.isnan(x)).any():
             return super().logpdf_rows(data)
-        filled, gains, _ = self._filled(x)
+        filled, gains, _ = self.fill_gaps(x)
         scores = np.where(np.isinf(x).any(axis=1), -np.inf, self.log_density(filled) + gains)
         return np.where(gaps.all(axis=1), 0, scores)
 
@@ -276,7 +284,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         weights = ~gaps.all(axis=1) * (
             1.0 if block.weights is None else block.weights.astype(np.float64)
         )
-        filled, _, spread = self._filled(block.data.floats(), weights)
+        filled, _, spread = self.fill_gaps(block.data.floats(), weights)
         summary = Scatter.of(block.weighing(weights).holding_numbers(filled))
         summary.cov += spread / max(summary.n[0], 1e-300)
         summary.tally[1] = gaps.sum(axis=1) @ block.counted(np.ones(len(gaps), bool))
@@ -316,7 +324,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         if self.graph is not None and self.cov is None:
             if isinstance(options.solver, Solver):
                 raise ValueError("A MultivariateNormal with a graph takes no solver")
-            mask = self._allowed(cov.shape[-1])
+            mask = self.allowed_precision(cov.shape[-1])
             cov = np.reshape([completed(c, mask) for c in cov.reshape(-1, *mask.shape)], cov.shape)
         return Solution({"mean": summary.centre, "cov": cov})
 
@@ -324,7 +332,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         absent = (
             0
             if self.graph is None or "cov" not in free
-            else (~self._allowed(self.cov.shape[-1])).sum() // 2
+            else (~self.allowed_precision(self.cov.shape[-1])).sum() // 2
         )
         return super().count_parameters(free) - int(absent)
 
@@ -340,7 +348,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         whole = _pair_covariance(correlation, *np.indices((d, d)).reshape(2, -1))
         if self.graph is None:
             return whole
-        kept = np.flatnonzero(np.triu(self._allowed(d)))
+        kept = np.flatnonzero(np.triu(self.allowed_precision(d)))
         inner = np.nan_to_num(whole[..., kept[:, None], kept])
         return whole[..., kept] @ np.linalg.pinv(inner, hermitian=True) @ whole[..., kept, :]
 

@@ -155,7 +155,7 @@ class Queries(Network):
         if gaussian.is_linear(dag):
             if np.isinf(rows.floats()).any():
                 raise DataError("impute needs finite numbers")
-            filled = gaussian.joint_normal(self)._filled(rows.floats())[0]
+            filled = gaussian.joint_normal(self).fill_gaps(rows.floats())[0]
             return with_gaps_filled(data, read, dict(zip(dag.names, filled.T, strict=True)))
         if dag.others and rows.select(dag.others).missing().any():
             raise DataError("impute fills Categorical nodes, but a node of another family has gaps")
