@@ -12,7 +12,6 @@ from expfam.comparison.nesting import Hypothesis, Nesting, NotNested, nesting
 from expfam.data.blas import serial_blas
 from expfam.regression.expansion import BASE, Expansion
 from expfam.results.fit import Fit
-from expfam.results.profiles import is_local, require_maximum
 
 GROUPS_CHECKED = 16
 
@@ -58,7 +57,7 @@ def lr_test(null: Fit, full: Fit, *, assume_nested: bool = False) -> LikelihoodR
     for fit in (null, full):
         if not isinstance(fit, Fit):
             raise TypeError(f"lr_test needs two fits, not {fit!r}")
-        require_maximum(fit, "lr_test")
+        fit.require_maximum("lr_test")
     require_comparable([("the null", null.model), ("the other model", full.model)])
     _require_same_rows(null, full)
     df, statistic = full.n_params - null.n_params, 2 * (full.loglik - null.loglik)
@@ -119,7 +118,7 @@ def _nesting(null: Fit, full: Fit) -> Nesting:
 def _differ_in_data(null: Fit, full: Fit, how: Nesting) -> bool:
     """The null must have the same likelihood on the full fit's statistics as on its own."""
     ours, theirs = null.statistics, full.statistics
-    if how.member is not None and not is_local(full):
+    if how.member is not None and not full.has_local_summary:
         found, own = how.member.log_likelihood(theirs), null.loglik
     elif isinstance(ours, Expansion) and isinstance(theirs, Expansion):
         found, own = theirs.mean(BASE) * full.n, ours.mean(BASE) * null.n

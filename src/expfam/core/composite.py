@@ -112,6 +112,10 @@ class Composite(Model[S], Generic[P, S]):
         key, own = self.owners[name]
         return self.named_parts[key].step_unit(own)
 
+    def state_sets(self) -> list[Sequence[Hashable]]:
+        of_parts = [states for part in self.named_parts.values() for states in part.state_sets()]
+        return super().state_sets() + of_parts
+
     def fills_chart(self) -> bool:
         return all(part.fills_chart() for part in self.named_parts.values())
 

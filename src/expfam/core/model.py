@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, Self
@@ -60,6 +60,10 @@ class Model(Parameterised, ABC, Generic[S]):
     def blas_limit(self) -> AbstractContextManager[None]:
         """The context for this model's linear algebra."""
         return self.row_spec.blas_limit()
+
+    def state_sets(self) -> list[Sequence[Hashable]]:
+        """The states of each of its columns of labels, where they are known."""
+        return []
 
     def open_rows(self, data: Any, **options: Any) -> Reader:
         """The data, with `fit`'s options on how to read them, ready for any number of passes."""

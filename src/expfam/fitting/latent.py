@@ -77,14 +77,14 @@ class EMFit(Fit):
     def with_stderr(self, data: Any, **options: Any) -> Fit:
         # The observed information takes two passes for each parameter.
         with np.errstate(all="ignore"), self.blas_limit():
-            summarise, expected = self._reading(data, options), self.statistics
+            summarise, expected = self.summariser(data, options), self.statistics
             chart = Chart(self.model, self.free, expected)
             work = f"The standard errors of {chart.size} parameters"
             require_memory(64 * chart.size**2, MAX_MEMORY, work, "")
             information = local_surface(chart, summarise).hessian(np.zeros(chart.size))
             twin = Expected(expected.at, expected.statistics, expected.tally, expected.loglik)
             twin.covariance = chart.covariance(information * expected.n)
-        return self._with_summary(twin)
+        return self.with_summary(twin)
 
 
 class Ascent(ABC, Generic[M, T]):

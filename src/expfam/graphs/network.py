@@ -73,6 +73,11 @@ class Network(Estimable):
         mapping = ByName(self._variables, self._variables.states_of)
         return dict(mapping) if len(mapping) <= 10_000 else mapping
 
+    def state_sets(self) -> list[Sequence[Hashable]]:
+        # A network too large for a dict of its states is too large to search for a summary's note.
+        states = self.states
+        return [each for each in states.values() if each] if isinstance(states, dict) else []
+
     @property
     @abstractmethod
     def _graph(self) -> FactorGraph: ...

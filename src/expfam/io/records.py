@@ -49,14 +49,14 @@ _FIT_ARGUMENTS = {
     "free": "free",
     "method": "method",
     "n_iter": "n_iter",
-    "outcome": "_outcome",
+    "outcome": "outcome",
 }
 _FIT_ATTRIBUTES = {
     "notes": "notes",
-    "n_params": "_n_params",
+    "n_params": "counted_params",
     "has_stderr": "has_stderr",
     "is_maximum": "is_maximum",
-    "history": "_history",
+    "history": "history",
     "collapsed": "collapsed",
 }
 
@@ -191,7 +191,7 @@ def fields_of(value: object) -> dict[str, object]:
     if isinstance(value, Groups):
         fields["titles"] = value.titles
     if isinstance(value, Fit) and value.trace is not None:
-        fields["history"] = Recorded(value.trace, value.path)  # type: ignore[arg-type]
+        fields["history"] = Recorded(value.trace, value.path)
     return fields
 
 

@@ -12,7 +12,6 @@ from expfam.errors import needs
 from expfam.plot import densities, networks, searches
 from expfam.plot.subject import Subject
 from expfam.results.fit import Fit
-from expfam.results.profiles import require_single
 
 # In order of preference: each kind, what draws it, and whether it suits a subject.
 KINDS = {
@@ -31,7 +30,7 @@ SIZE = 5.2, 3.9  # inches, of each panel
 
 
 def draw(fit: Fit, data: Any, kind: str | Sequence[str] | None, ax: Any, options: Any) -> Any:
-    require_single(fit, "plot")
+    fit.require_single("plot")
     subject = Subject(fit, data, options)
     possible = [name for name, (_, suits) in KINDS.items() if suits(subject)]
     if kind is None:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from expfam.plot.subject import POINTS, Subject, text
-from expfam.results.profiles import is_local
 
 GRID = 160
 
@@ -36,7 +35,7 @@ def _axes(subject: Subject) -> list[str]:
 
 
 def has_contours(subject: Subject) -> bool:
-    return not is_local(subject.fit) and bool(_axes(subject))
+    return not subject.fit.has_local_summary and bool(_axes(subject))
 
 
 def _line(subject: Subject, name: str, visited: np.ndarray) -> np.ndarray:

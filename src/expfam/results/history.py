@@ -4,27 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from expfam._types import Values
+from expfam._types import Floats, Values
 from expfam.core.chart import Chart
 from expfam.core.model import Model
 from expfam.solvers.base import Minimum
+from expfam.summaries.base import Tallied
 
 
 def stacked(models: Sequence[Model], free: tuple[str, ...]) -> Values:
+    """The free parameters of the models, with a first axis over them."""
     values = [model.parameter_values() for model in models]
     return {name: np.array([each[name] for each in values]) for name in free}
 
 
 @dataclass(eq=False)
 class Recorded:
-    values: Sequence[float]
+    """A route that was written down as the fit went."""
+
+    values: Sequence[float] | Floats  # of the log-likelihood
     parameters: Values | None = None
 
-    def trace(self) -> np.ndarray:
+    def trace(self) -> Floats:
         return np.array(self.values, dtype=np.float64)
 
     def path(self) -> Values | None:
@@ -37,9 +40,9 @@ class Walk:
 
     chart: Chart
     found: Minimum
-    n: float
+    n: float  # the total weight of the rows
     end: int  # the iteration that the fit reports
-    loglik: float  # there
+    loglik: float  # at that iteration
 
     def __post_init__(self) -> None:
         # In place, since a run may have millions of steps.
@@ -48,7 +51,7 @@ class Walk:
         trace *= -self.n
         trace += self.loglik
 
-    def trace(self) -> np.ndarray:
+    def trace(self) -> Floats:
         return self.found.trace
 
     def path(self) -> Values:
@@ -61,10 +64,10 @@ class Replay:
 
     solve: Callable[[int], Model]
     steps: int
-    summary: Any
+    summary: Tallied
     free: tuple[str, ...]
 
-    def trace(self) -> np.ndarray:
+    def trace(self) -> Floats:
         return np.array(
             [self.solve(cap).log_likelihood(self.summary) for cap in range(self.steps + 1)]
         )

@@ -1,58 +1,47 @@
-"""The likelihood as a function: on a grid, and profiled."""
+"""The likelihood as a function: on a grid, and profiled.
+
+The ends of a profile interval are where the root of the deviance, sqrt(2 (maximum - profile)),
+reaches a quantile of the normal distribution.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
+from numpy.typing import ArrayLike
 
-from expfam._types import Values
+from expfam._types import Floats
 from expfam.core.chart import Chart
+from expfam.core.model import Model
 from expfam.core.options import Options
 from expfam.core.parameters import listed
-from expfam.core.protocols import solve
+from expfam.core.protocols import Summarised, solve
 from expfam.core.surfaces import local_surface, objective_of
 from expfam.data.columns import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import NoMLEError
+from expfam.results.figures import Figures
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.objective import Objective
+from expfam.summaries.base import Summary, Tallied
 
-if TYPE_CHECKING:
-    from expfam.results.fit import Fit
-
-GRID_CHUNK = 4096
+GRID_CHUNK = 4096  # the most cells of a grid that are evaluated at once
+GRID_BYTES = 2**24  # and the most that their copies of the summary may take
 STIFFNESS = 30  # of the spring that holds a profiled entry, against the likelihood's own
-
-
-def require_single(fit: Fit, purpose: str) -> None:
-    if fit.batch_shape:
-        raise ValueError(f"{purpose} needs one fit, not a batch. Pick a group by fit[key].")
-
-
-def is_local(fit: Fit) -> bool:
-    return bool((fit.model.as_sufficient() is None) or fit.method == "em")
-
-
-def require_maximum(fit: Fit, purpose: str) -> None:
-    if fit.collapsed:
-        raise ValueError(f"{purpose} cannot use a collapsed fit: its likelihood rests on a floor")
-    short = np.isin(fit.status, ("max_iter", "diverged", "stalled")).any()
-    if short or not fit.is_maximum or fit.loglik is None:
-        raise ValueError(
-            f"{purpose} needs a converged fit by maximum likelihood, with no ddof or penalty"
-        )
+PROBE = 1e-3  # the step, in standard errors, over which an entry's slope is measured
 
 
 @np.errstate(all="ignore")
-def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
-    require_single(fit, "loglik_grid")
+def loglik_grid(fit: Figures[Model], axes: Mapping[str, ArrayLike]) -> Floats:
+    """The log-likelihood at each combination of the values of one or two parameters."""
+    fit.require_single("loglik_grid")
     model, summary = fit.model, fit.statistics
-    if is_local(fit):
+    if fit.has_local_summary:
         raise ValueError(f"The likelihood of {model!r} needs the data: sum logpdf(data) instead")
+    assert isinstance(summary, Summary)
     shapes = {name: np.shape(value) for name, value in model.parameter_values().items()}
     scalars = [name for name, shape in shapes.items() if prod(shape) == 1]
     if not 1 <= len(axes) <= 2 or not set(axes) <= set(scalars):
@@ -62,8 +51,9 @@ def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
         raise ValueError("loglik_grid needs a list of values for each parameter")
     shape = tuple(map(len, lines))
     require_memory(8 * prod(shape), MAX_MEMORY, f"A grid of shape {shape}", "Make it coarser.")
-    grid, flat = np.full(prod(shape), -np.inf), summary.as_batch()
-    chunk = max(1, min(GRID_CHUNK, 2**24 // max(1, summary.nbytes)))
+
+    grid, one_group = np.full(prod(shape), -np.inf), summary.as_batch()
+    chunk = max(1, min(GRID_CHUNK, GRID_BYTES // max(1, summary.nbytes)))
     for first in range(0, len(grid), chunk):
         cells = np.arange(first, min(len(grid), first + chunk))
         places = np.unravel_index(cells, shape)
@@ -74,131 +64,163 @@ def loglik_grid(fit: Fit, axes: Values) -> np.ndarray:
         inside = np.all([model.domains[name].contains(v) for name, v in values.items()], axis=0)
         if inside.any():
             members = model.with_values({name: value[inside] for name, value in values.items()})
-            found = members.log_likelihood(flat.take(np.zeros(inside.sum(), np.intp)))
-            grid[cells[inside]] = np.where(np.isnan(found), -np.inf, found)
+            loglik = members.log_likelihood(one_group.take(np.zeros(inside.sum(), np.intp)))
+            grid[cells[inside]] = np.where(np.isnan(loglik), -np.inf, loglik)
     return grid.reshape(shape)
 
 
 @np.errstate(all="ignore")
 def profile_intervals(
-    fit: Fit, level: float, names: tuple[str, ...], summarise: Callable[[Any], Any] | None
-) -> dict[str, tuple[Any, Any]]:
+    fit: Figures[Model],
+    quantile: float,
+    names: tuple[str, ...],
+    summarise: Callable[[Model], Tallied] | None,
+) -> dict[str, tuple[Floats | float, Floats | float]]:
+    """(low, high) by name. `summarise` is a pass over the data, for a fit that needs them."""
     if unknown := [name for name in names if name not in fit.free]:
         raise ValueError(f"Only {listed(fit.free)} can be profiled, not {listed(unknown)}")
-    reach, intervals = -special.ndtri((1 - level) / 2), {}
+    intervals: dict[str, tuple[Floats | float, Floats | float]] = {}
     for name in names or fit.free:
         if summarise is None and not fit.model.domains[name].ndim:
-            intervals[name] = _by_refitting(fit, name, reach)
+            intervals[name] = _RefittedProfile(fit, name).interval(quantile)
         else:
-            intervals[name] = _by_springs(fit, name, reach, summarise)
+            intervals[name] = _SpringProfile(fit, name, summarise).interval(quantile)
     return intervals
 
 
-def _crossing(distance: Callable[[float], float], reach: float, first: float) -> float:
-    """The least step at which the root of the deviance is `reach`; infinite if there is none."""
+def _crossing(root_deviance: Callable[[float], float], quantile: float, first_step: float) -> float:
+    """The least step at which the root of the deviance is `quantile`; infinite if there is none."""
     from scipy import optimize  # slow to import
 
-    near, far = 0.0, first
-    while distance(far) < reach:
+    near, far = 0.0, first_step
+    while root_deviance(far) < quantile:
         near, far = far, 2 * far
-        if abs(far) > 1e15 * abs(first):
-            return np.copysign(np.inf, first)
-    return float(
-        optimize.brentq(
-            lambda s: min(distance(s), 3 * reach) - reach, near, far, xtol=1e-9 * abs(first)
-        )
-    )
+        if abs(far) > 1e15 * abs(first_step):
+            return float(np.copysign(np.inf, first_step))
+
+    def excess(step: float) -> float:
+        # Capped, since the root finder cannot take an infinite value.
+        return min(root_deviance(step), 3 * quantile) - quantile
+
+    return float(optimize.brentq(excess, near, far, xtol=1e-9 * abs(first_step)))
 
 
-def _by_refitting(fit: Fit, name: str, reach: float) -> tuple[float, float]:
-    model, summary = fit.model, fit.statistics
-    domain, estimate, unit = (
-        model.domains[name],
-        model.parameter_values()[name],
-        model.step_unit(name),
-    )
-    others = tuple(other for other in fit.free if other != name)
-    blank = model.with_values(dict.fromkeys(others))
+class _RefittedProfile:
+    """The profile of one number, by fitting the other parameters again at each of its values."""
 
-    def distance(value: Any) -> float:
-        if not domain.contains(value):
+    def __init__(self, fit: Figures[Model], name: str) -> None:
+        model, summary = fit.model, fit.statistics
+        assert isinstance(model, Summarised) and isinstance(summary, Summary)
+        others = tuple(other for other in fit.free if other != name)
+        self.model, self.summary, self.name = model, summary, name
+        self.domain = model.domains[name]
+        self.maximum: float = fit.loglik
+        self.blank = model.with_values(dict.fromkeys(others))
+        self.options = Options(others, start=model)
+
+    def root_deviance(self, value: Floats) -> float:
+        """Infinite where the value is out of range, or leaves the others with no estimate."""
+        if not self.domain.contains(value):
             return np.inf
-        held = blank.with_values({name: value})
+        held = self.blank.with_values({self.name: value})
         try:
-            held = held.with_values(solve(held, summary, Options(others, start=model)).values)
+            best = held.with_values(solve(held, self.summary, self.options).values)
         except NoMLEError:
             return np.inf
-        deviance = 2 * (fit.loglik - held.log_likelihood(summary))
+        deviance = float(2 * (self.maximum - best.log_likelihood(self.summary)))
         return float(np.sqrt(max(deviance, 0))) if np.isfinite(deviance) else np.inf
 
-    origin = estimate
-    if domain.on_boundary(estimate):
-        # Measure from a point so near the limit that the likelihood cannot tell them apart.
-        origin = next(
-            value for value in domain.approaching(estimate) if distance(value) < reach / 2
-        )
-    ends = []
-    for sign in (-1, 1):
-        step = sign / np.sqrt(summary.n)
-        step = _crossing(lambda s: distance(domain.moved(origin, s, unit)), reach, step)
-        end = domain.moved(origin, step, unit)
+    def interval(self, quantile: float) -> tuple[float, float]:
+        origin = estimate = self.model.parameter_values()[self.name]
+        if self.domain.on_boundary(estimate):
+            # Measure from a point so near the limit that the likelihood cannot tell them apart.
+            nearby = self.domain.approaching(estimate)
+            origin = next(value for value in nearby if self.root_deviance(value) < quantile / 2)
+        first, second = (self._end(origin, sign, quantile) for sign in (-1, 1))
+        return self.domain.ordered(estimate, first, second)
+
+    def _end(self, origin: Floats, sign: int, quantile: float) -> float:
+        unit = self.model.step_unit(self.name)
+
+        def value_at(step: float) -> Floats:
+            return self.domain.moved(origin, np.asarray(step), unit)
+
+        def root_deviance(step: float) -> float:
+            return self.root_deviance(value_at(step))
+
+        step = _crossing(root_deviance, quantile, float(sign / np.sqrt(self.summary.n)))
         # Rounding may end the range before the likelihood has fallen far enough.
-        if (
-            np.isfinite(step)
-            and distance(domain.moved(origin, step * (1 - 1e-6), unit)) < 0.9 * reach
-        ):
-            end = (
-                end if name in model.support_bounds() else domain.moved(origin, sign * np.inf, unit)
+        cut_short = np.isfinite(step) and root_deviance(step * (1 - 1e-6)) < 0.9 * quantile
+        if cut_short and self.name not in self.model.support_bounds():
+            step = sign * np.inf
+        return float(value_at(step))
+
+
+class _SpringProfile:
+    """The profile of each entry of a parameter, where no refit can hold one entry fixed.
+
+    A spring pulls the entry aside. However far it yields, the others are then at their best. The
+    search is in coordinates `z` that are 0 at the fit, where their information is the identity.
+    """
+
+    def __init__(
+        self, fit: Figures[Model], name: str, summarise: Callable[[Model], Tallied] | None
+    ) -> None:
+        model = fit.model
+        smooth = tuple(other for other in fit.free if other not in model.support_bounds())
+        self.name, self.n = name, float(fit.statistics.n)
+        self.shape = np.shape(model.parameter_values()[name])
+        self.chart = Chart(model, smooth, fit.statistics)
+        if summarise is None:
+            self.mean_loss = objective_of(self.chart, fit.statistics)
+        else:
+            self.mean_loss = local_surface(self.chart, summarise)
+        self.zero = np.zeros(self.chart.size)
+        self.least_loss = self.mean_loss.evaluate(self.zero)[0]
+        eigenvalues, eigenvectors = np.linalg.eigh(self.mean_loss.hessian(self.zero) * self.n)
+        self.basis = eigenvectors / np.sqrt(np.maximum(eigenvalues, 1e-12 * eigenvalues[-1]))
+        self.probes = PROBE * np.concatenate([self.basis.T, -self.basis.T, self.zero[None]])
+
+    def interval(self, quantile: float) -> tuple[Floats, Floats]:
+        """NaN for an entry that cannot move."""
+        ends = np.full((2, prod(self.shape)), np.nan)
+        for entry in range(ends.shape[1]):
+            estimate, slope = self._value_and_slope(entry, self.zero)
+            stderr = float(np.linalg.norm(slope))
+            if not stderr > 0:
+                continue
+            pulled = partial(self._pulled, entry, estimate, stderr)
+            ends[:, entry] = [self._end(entry, pulled, sign, quantile) for sign in (-1, 1)]
+        low, high = ends.reshape(2, *self.shape)
+        return low, high
+
+    def _end(
+        self, entry: int, pulled: Callable[[float], Floats], sign: int, quantile: float
+    ) -> float:
+        def root_deviance(pull: float) -> float:
+            loss = self.mean_loss.evaluate(self.basis @ pulled(pull))[0]
+            return float(np.sqrt(max(2 * self.n * (loss - self.least_loss), 0)))
+
+        pull = _crossing(root_deviance, quantile, sign * 1.5 * quantile)
+        return self._value_and_slope(entry, pulled(pull))[0] if np.isfinite(pull) else pull
+
+    def _value_and_slope(self, entry: int, z: Floats) -> tuple[float, Floats]:
+        """An entry's value at z, and its gradient by central differences."""
+        values = self.chart.values_at(self.basis @ z + self.probes)[self.name]
+        around = values.reshape(len(self.probes), -1)[:, entry]
+        ahead, behind = around[: len(z)], around[len(z) : -1]
+        return around[-1], (ahead - behind) / (2 * PROBE)
+
+    def _pulled(self, entry: int, estimate: float, stderr: float, pull: float) -> Floats:
+        """Where z comes to rest, with the spring's other end `pull` standard errors away."""
+
+        def evaluate(z: Floats) -> tuple[float, Floats]:
+            loss, gradient = self.mean_loss.evaluate(self.basis @ z)
+            value, slope = self._value_and_slope(entry, z)
+            stretch = (value - estimate) / stderr - pull
+            return (
+                self.n * (loss - self.least_loss) + STIFFNESS * stretch**2 / 2,
+                self.n * gradient @ self.basis + STIFFNESS * stretch * slope / stderr,
             )
-        ends.append(float(end))
-    return domain.ordered(estimate, *ends)
 
-
-def _by_springs(
-    fit: Fit, name: str, reach: float, summarise: Callable[[Any], Any] | None
-) -> tuple[Any, Any]:
-    """A spring pulls one entry aside. However far it yields, the others are then at their best."""
-    model, n = fit.model, float(fit.statistics.n)
-    smooth = tuple(other for other in fit.free if other not in model.support_bounds())
-    chart = Chart(model, smooth, fit.statistics)
-    mean = (
-        objective_of(chart, fit.statistics)
-        if summarise is None
-        else local_surface(chart, summarise)
-    )
-    zero, estimate = np.zeros(chart.size), model.parameter_values()[name]
-    lowest = mean.evaluate(zero)[0]
-    sizes, axes = np.linalg.eigh(mean.hessian(zero) * n)
-    basis = axes / np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1]))
-    probes = 1e-3 * np.concatenate([basis.T, -basis.T, zero[None]])
-    ends = np.full((2, np.size(estimate)), np.nan)
-
-    def entry(z: np.ndarray, j: int) -> tuple[float, np.ndarray]:
-        around = chart.values_at(basis @ z + probes)[name].reshape(len(probes), -1)[:, j]
-        return around[-1], (around[: len(z)] - around[len(z) : -1]) / 2e-3
-
-    for j in range(ends.shape[1]):
-        centre, slope = entry(zero, j)
-        error = np.linalg.norm(slope)
-        if not error > 0:
-            continue
-
-        def pulled(pull: float, j: int = j, centre: float = centre, error: Any = error) -> Any:
-            def evaluate(z: np.ndarray) -> tuple[float, np.ndarray]:
-                (value, gradient), (at, slope) = mean.evaluate(basis @ z), entry(z, j)
-                stretch = (at - centre) / error - pull
-                return (
-                    n * (value - lowest) + STIFFNESS * stretch**2 / 2,
-                    n * gradient @ basis + STIFFNESS * stretch * slope / error,
-                )
-
-            return LBFGS(tol=1e-6, max_iter=200).run(Objective(chart.size, evaluate), zero).x
-
-        def distance(pull: float, pulled: Any = pulled) -> float:
-            return float(np.sqrt(max(2 * n * (mean.evaluate(basis @ pulled(pull))[0] - lowest), 0)))
-
-        for side, sign in enumerate((-1, 1)):
-            pull = _crossing(distance, reach, sign * 1.5 * reach)
-            ends[side, j] = entry(pulled(pull), j)[0] if np.isfinite(pull) else pull
-    low, high = ends.reshape(2, *np.shape(estimate))
-    return low, high
+        return LBFGS(tol=1e-6, max_iter=200).run(Objective(self.chart.size, evaluate), self.zero).x

@@ -6,20 +6,20 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from html import escape
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
+from expfam._types import Array, Values
+from expfam.core.model import Model
 from expfam.data.frames import make_frame
-
-if TYPE_CHECKING:
-    from expfam.core.model import Model
-    from expfam.results.fit import Fit
+from expfam.results.figures import Figures
 
 MAX_LINES = 30
 MAX_GROUPS = 10
 MAX_COLUMNS = 8
+MAX_EXAMPLES = 5  # of the labels that one line lists
 METHOD_NAMES = {
     "mle": "maximum likelihood",
     "moments": "the method of moments",
@@ -30,7 +30,8 @@ METHOD_NAMES = {
 }
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
+    """A value as a table shows it: empty where there is none."""
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return ""
     return f"{value:.7g}" if isinstance(value, float) else str(value)
@@ -41,7 +42,7 @@ class Report(NamedTuple):
 
     above: Sequence[str]
     header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
     below: Sequence[str]
 
     def __str__(self) -> str:
@@ -54,7 +55,9 @@ class Report(NamedTuple):
         return "\n".join([*self.above, *lines, *self.below])
 
     def html(self) -> str:
-        def tagged(tag: str, values: Sequence[Any]) -> str:
+        """The same for a notebook."""
+
+        def tagged(tag: str, values: Sequence[object]) -> str:
             return "".join(f"<{tag}>{escape(cell(value))}</{tag}>" for value in values)
 
         body = "".join(f"<tr>{tagged('th', r[:1])}{tagged('td', r[1:])}</tr>" for r in self.rows)
@@ -67,114 +70,139 @@ class Report(NamedTuple):
 
 
 def omitted(count: int) -> list[str]:
-    return [f"... and {count} more"] * (count > 0)
+    """A line that says how many were left out, if any were."""
+    return [f"... and {count} more"] if count > 0 else []
 
 
-def key_columns(fit: Fit) -> list[tuple[str, Any]]:
+def key_columns(fit: Figures[Model]) -> list[tuple[str, Array]]:
     """The columns that say which group a row is."""
-    groups, batch = fit.model.batch_groups, fit.batch_shape
+    groups, axes, batch = fit.model.batch_groups, fit.model.declared_axes, fit.batch_shape
     if groups is not None:
         return list(zip(groups.titles, groups.keys, strict=True))
     places = np.indices(batch).reshape(len(batch), prod(batch))
-    if (axes := fit.model.declared_axes) is not None and axes.named:
-        pairs = zip(axes.each, places, strict=True)
-        return [(str(a.name), at if a.labels is None else a.labels[at]) for a, at in pairs]
-    return [("index" if len(batch) == 1 else f"index_{a}", at) for a, at in enumerate(places)]
+    if axes is not None and axes.named:
+        return [
+            (str(axis.name), at if axis.labels is None else axis.labels[at])
+            for axis, at in zip(axes.each, places, strict=True)
+        ]
+    if len(batch) == 1:
+        return [("index", places[0])]
+    return [(f"index_{axis}", at) for axis, at in enumerate(places)]
 
 
-def _entries(fit: Fit, values: dict[str, Any], suffix: str = "") -> Iterator[tuple[str, Any]]:
+def _entry_columns(model: Model, values: Values, suffix: str = "") -> Iterator[tuple[str, Array]]:
+    """A column over the groups for each entry of each parameter."""
     for name, value in values.items():
-        labels = fit.model.entry_labels(name, value)
+        labels = model.entry_labels(name, value)
         columns = np.reshape(value, (-1, len(labels))).T
         yield from zip((label + suffix for label in labels), columns, strict=True)
 
 
-def to_frame(fit: Fit, backend: str | None) -> Any:
-    figures = ("loglik", "aic", "bic", "n", "n_missing", "status")
+def to_frame(fit: Figures[Model], backend: str | None) -> Any:
+    """One row for each group, in the user's choice of library."""
+    figures = {
+        "loglik": fit.loglik,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "n": fit.n,
+        "n_missing": fit.n_missing,
+        "status": fit.status,
+    }
     columns = [
-        *_entries(fit, fit.flat_params),
-        *_entries(fit, fit.flat_stderr, "_stderr"),
-        *((name, np.ravel(getattr(fit, name))) for name in figures),
+        *_entry_columns(fit.model, fit.flat_params),
+        *_entry_columns(fit.model, fit.flat_stderr, "_stderr"),
+        *((name, np.ravel(figure)) for name, figure in figures.items()),
     ]
     return make_frame(key_columns(fit), columns, backend)
 
 
 def _label_sets(model: Model) -> Iterator[Sequence[Hashable]]:
     """The states of each column of labels, and each of the keys."""
-    states = getattr(model, "states", None)
-    if isinstance(states, dict):
-        yield from filter(None, states.values())
-    elif isinstance(states, tuple):
-        yield states
-    parts = getattr(model, "components", [])[:1] or getattr(model, "parts", [])
-    for part in parts.values() if isinstance(parts, dict) else parts:
-        yield from _label_sets(part)
+    yield from model.state_sets()
     if model.batch_groups is not None:
         yield from (key.tolist() for key in model.batch_groups.keys if key.dtype.kind in "OU")
 
 
-def _notes(fit: Fit) -> list[str]:
-    """The fit's own, and one on labels that may be a single label typed in two ways."""
-    pairs: dict[str, None] = {}
-    for labels in _label_sets(fit.model):
-        first: dict[str, str] = {}
-        for label in map(str, filter(lambda label: isinstance(label, str), labels)):
-            other = first.setdefault(normalize("NFKC", label).casefold(), label)
-            if other != label:
-                pairs[f"{other!r} and {label!r}"] = None
-    if not pairs:
-        return list(fit.notes)
-    shown = "; ".join([*list(pairs)[:5], *omitted(len(pairs) - 5)])
-    return [
-        *fit.notes,
-        f"These labels differ only in letter case or form, and count apart: {shown}.",
-    ]
+def _look_alikes(model: Model) -> list[str]:
+    """The pairs of labels that may be a single label typed in two ways."""
+    pairs = []
+    for labels in _label_sets(model):
+        first_spellings: dict[str, str] = {}
+        for label in (str(label) for label in labels if isinstance(label, str)):
+            first = first_spellings.setdefault(normalize("NFKC", label).casefold(), label)
+            if first != label:
+                pairs.append(f"{first!r} and {label!r}")
+    return list(dict.fromkeys(pairs))
 
 
-def summary(fit: Fit, level: float, most: int | None = None) -> Report:
-    """`most` is how many lines of the table to show."""
+def _notes(fit: Figures[Model]) -> list[str]:
+    notes = list(fit.notes)
+    if pairs := _look_alikes(fit.model):
+        shown = "; ".join([*pairs[:MAX_EXAMPLES], *omitted(len(pairs) - MAX_EXAMPLES)])
+        notes.append(f"These labels differ only in letter case or form, and count apart: {shown}.")
+    return notes
+
+
+def summary(fit: Figures[Model], level: float, most: int | None = None) -> Report:
+    """The fit as a table of at most `most` lines: one for each entry, or for each group."""
     title = f"{fit.model.model_name} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
     if fit.batch_shape:
         return _batch_summary(fit, title, most or MAX_GROUPS)
-    return _one_summary(fit, title, level, most or MAX_LINES)
+    return _single_summary(fit, title, level, most or MAX_LINES)
 
 
-def _one_summary(fit: Fit, title: str, level: float, most: int) -> Report:
-    rows, limits, intervals, total = [], [], fit.flat_intervals(level), 0
+def _single_summary(fit: Figures[Model], title: str, level: float, most: int) -> Report:
+    intervals = fit.flat_intervals(level)
+    rows: list[list[object]] = []
+    labels_at_limit: list[str] = []
+    n_entries = 0
     for name, value in fit.flat_params.items():
         labels = fit.model.entry_labels(name, value)
-        at_limit = np.reshape(fit.at_limit.get(name, [False] * len(labels)), -1)
-        limits += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
-        parts = (value, fit.flat_stderr.get(name), *(intervals[name] or (None, None)))
-        total += len(labels)
+        n_entries += len(labels)
+        at_limit = np.ravel(fit.at_limit[name]) if name in fit.free else np.zeros(len(labels), bool)
+        labels_at_limit += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
+        columns = (value, fit.flat_stderr.get(name), *(intervals[name] or (None, None)))
         for i, label in enumerate(labels[:most]):
-            row = [None if part is None else float(np.ravel(part)[i]) for part in parts]
-            note = "fixed" if name not in fit.free else "boundary" if at_limit[i] else row[1]
-            rows.append([label, row[0], note, *row[2:]])
+            estimate, stderr, low, high = (
+                None if column is None else float(np.ravel(column)[i]) for column in columns
+            )
+            if name not in fit.free:
+                rows.append([label, estimate, "fixed", low, high])
+            else:
+                rows.append([label, estimate, "boundary" if at_limit[i] else stderr, low, high])
+    above = [f"{title}: {_status_text(fit, labels_at_limit)}", _figures_text(fit)]
     header = ["", "estimate", "std. error", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"]
-    status = str(fit.status)
-    if limits:
-        status += f" at {', '.join(limits[:5])}{', ...' if len(limits) > 5 else ''}"
-    if fit.collapsed:
-        status = f"collapsed, so its likelihood rests on a floor; {status}"
-    missing = f" ({fit.n_missing} missing)" if fit.n_missing else ""
-    figures = {"log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
-    known = "".join(f", {name} = {v:.10g}" for name, v in figures.items() if v is not None)
-    above = [f"{title}: {status}", f"n = {fit.n:.15g}{missing}{known}"]
-    return Report(above, header, rows[:most], [*omitted(total - most), *_notes(fit)])
+    return Report(above, header, rows[:most], [*omitted(n_entries - most), *_notes(fit)])
 
 
-def _batch_summary(fit: Fit, title: str, most: int) -> Report:
+def _status_text(fit: Figures[Model], labels_at_limit: Sequence[str]) -> str:
+    text = str(fit.status)
+    if labels_at_limit:
+        text += f" at {', '.join(labels_at_limit[:MAX_EXAMPLES])}"
+    if len(labels_at_limit) > MAX_EXAMPLES:
+        text += ", ..."
+    return f"collapsed, so its likelihood rests on a floor; {text}" if fit.collapsed else text
+
+
+def _figures_text(fit: Figures[Model]) -> str:
+    text = f"n = {fit.n:.15g}"
+    if fit.n_missing:
+        text += f" ({fit.n_missing} missing)"
+    if fit.loglik is not None:
+        text += f", log-likelihood = {fit.loglik:.10g}, AIC = {fit.aic:.10g}, BIC = {fit.bic:.10g}"
+    return text
+
+
+def _batch_summary(fit: Figures[Model], title: str, most: int) -> Report:
     status = np.ravel(fit.status)
     counts = ", ".join(f"{count} {what}" for what, count in Counter(status.tolist()).items())
     columns = [
         *key_columns(fit),
-        *list(_entries(fit, fit.flat_params))[:MAX_COLUMNS],
+        *list(_entry_columns(fit.model, fit.flat_params))[:MAX_COLUMNS],
         ("n", np.ravel(fit.n)),
         ("status", status),
     ]
-    rows = list(zip(*(values[:most] for _, values in columns), strict=True))
     above = [f"{title} to {len(status)} groups: {counts}"]
-    return Report(
-        above, [name for name, _ in columns], rows, [*omitted(len(status) - most), *_notes(fit)]
-    )
+    header = [name for name, _ in columns]
+    rows = list(zip(*(values[:most] for _, values in columns), strict=True))
+    return Report(above, header, rows, [*omitted(len(status) - most), *_notes(fit)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real as RealNumber
@@ -84,6 +84,9 @@ class Categorical(ClosedFormFamily, Proportions):
     @cached_property
     def row_spec(self) -> RowSpec:
         return replace(COUNT_ROWS, has_labels=True, states=self.states)
+
+    def state_sets(self) -> list[Sequence[Hashable]]:
+        return [] if self.states is None else [self.states]
 
     def parameter_labels(self, name: str) -> Any:
         return self.states

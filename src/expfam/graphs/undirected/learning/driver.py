@@ -87,7 +87,7 @@ class UndirectedFit(Fit):
             free=outcome.free, base=self._eta, empty=np.isinf(self.model._log_tables())
         )
         cov = fitting.covariance(space, self._eta[outcome.free], np.inf)
-        return self._with_summary(Outcome(**{**vars(outcome), "cov": cov}))
+        return self.with_summary(Outcome(**{**vars(outcome), "cov": cov}))
 
     _eta: np.ndarray
 

@@ -1,0 +1,427 @@
+"""The figures of a fit, each worked out from its model and its statistics when first asked for.
+
+Those that users read are typed `Any` where they take the form of the data: a number for one fit,
+an array for a batch, and a DataArray after a fit along dimensions. The package reads the `flat_`
+members, which are always NumPy's.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, suppress
+from copy import copy
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any, Generic, Self
+
+import numpy as np
+from scipy import special
+
+from expfam._types import Array, Bools, Codes, Floats, Shape, Strings, Values
+from expfam.core.domains import correlation_of
+from expfam.core.model import Model
+from expfam.core.options import History
+from expfam.core.parameters import frozen
+from expfam.core.stats import whole_if_possible
+from expfam.data.blas import blas_for
+from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.summaries.base import Tallied
+
+# A bare `Fit` is of any model, so that users can read the parameters off `fit.model`.
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    M_co = TypeVar("M_co", bound=Model, covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    M_co = TypeVar("M_co", bound=Model, covariant=True)
+
+FAILURES = ("no_mle", "bad_data", "no_data")  # the statuses of a group that has no estimate
+UNFINISHED = ("max_iter", "diverged", "stalled")  # and of one that stopped short of it
+
+
+class Figures(Generic[M_co]):
+    """The numbers of a `Fit`, from which its reports and profiles are made."""
+
+    def __init__(
+        self,
+        model: M_co,
+        summary: Tallied,
+        free: tuple[str, ...],
+        method: str,
+        n_iter: Codes | int,
+        status: Strings | str | None = None,
+        *,
+        has_stderr: bool = True,
+        is_maximum: bool = True,
+        history: History | None = None,
+        notes: tuple[str, ...] = (),
+        n_params: int | None = None,
+        collapsed: bool = False,
+    ) -> None:
+        self.model = model
+        self.statistics = summary  # of the model's own kind
+        self.free = free  # the parameters that were estimated
+        self.method = method
+        self.n_iter = n_iter
+        self.outcome = status  # as the solver gave it; None from one that cannot fall short
+        self.has_stderr = has_stderr
+        self.is_maximum = is_maximum  # of the likelihood itself, with no ddof or penalty
+        self.history = history
+        self.notes = notes
+        self.counted_params = n_params  # where the model's own count would be wrong
+        self.collapsed = collapsed
+
+    def with_summary(self, summary: Tallied) -> Self:
+        """A copy whose standard errors come from another summary of the same data."""
+        twin = copy(self)
+        twin.statistics, twin.has_stderr = summary, True
+        # Each is there to be forgotten only if it has been asked for.
+        with suppress(AttributeError):
+            del twin.flat_stderr
+        with suppress(AttributeError):
+            del twin.cov
+        return twin
+
+    # What kind of fit it is
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of its groups; () for a single fit."""
+        return np.shape(self.statistics.n)
+
+    @property
+    def has_local_summary(self) -> bool:
+        """Whether the likelihood at any other parameters needs the data again."""
+        return self.model.as_sufficient() is None or self.method == "em"
+
+    def require_single(self, purpose: str) -> None:
+        """Raise ValueError if this is a batch."""
+        if self.batch_shape:
+            raise ValueError(f"{purpose} needs one fit, not a batch. Pick a group by fit[key].")
+
+    def require_maximum(self, purpose: str) -> None:
+        """Raise ValueError unless `loglik` is the maximum of the likelihood."""
+        if self.collapsed:
+            raise ValueError(
+                f"{purpose} cannot use a collapsed fit: its likelihood rests on a floor"
+            )
+        fell_short = np.isin(self.status, UNFINISHED).any()
+        if fell_short or not self.is_maximum or self.loglik is None:
+            raise ValueError(
+                f"{purpose} needs a converged fit by maximum likelihood, with no ddof or penalty"
+            )
+
+    def blas_limit(self) -> AbstractContextManager[None]:
+        """The context for work on the information matrix."""
+        return blas_for(self.n_params)
+
+    # The estimates
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Every parameter by name, the fixed ones too.
+
+        Examples
+        --------
+        >>> ef.Normal(sd=2).fit([1, 2, 6]).params
+        {'mean': 3.0, 'sd': 2.0}
+        """
+        return {name: self._as_given(name, value) for name, value in self.flat_params.items()}
+
+    @property
+    def flat_params(self) -> Values:
+        """Every parameter by name, as the model holds it."""
+        return {name: frozen(value) for name, value in self.model.parameter_values().items()}
+
+    @property
+    def groups(self) -> Array | None:
+        """The sorted keys of a fit with `by=`, and None for any other.
+
+        Examples
+        --------
+        >>> ef.Poisson().fit([1, 2, 6], by=["b", "a", "b"]).groups.tolist()
+        ['a', 'b']
+        """
+        return None if self.model.batch_groups is None else self.model.batch_groups.labels
+
+    @property
+    def n(self) -> Any:
+        """The total weight of the rows that were used.
+
+        Examples
+        --------
+        >>> ef.Poisson().fit([1, 2, np.nan], sample_weight=[1, 3, 1]).n
+        4
+        """
+        return self._over_batch(whole_if_possible(self.statistics.n))
+
+    @property
+    def n_missing(self) -> Any:
+        """The count of missing entries.
+
+        Examples
+        --------
+        >>> ef.Poisson().fit([1, 2, np.nan]).n_missing
+        1
+        """
+        return self._over_batch(whole_if_possible(self.statistics.n_missing.astype(np.int64)))
+
+    @property
+    def n_params(self) -> int:
+        """How many free numbers were estimated, for each group.
+
+        Examples
+        --------
+        >>> ef.Categorical().fit(["a", "b", "c", "a"]).n_params
+        2
+        """
+        if self.counted_params is not None:
+            return int(self.counted_params)
+        return int(self.model.count_parameters(self.free))
+
+    # How the fit went
+
+    @cached_property
+    def status(self) -> Any:
+        """How the fit ended: "converged", "boundary", "max_iter", "diverged" or "stalled".
+
+        "boundary" is a maximum at a limit that a parameter can hold, such as p = 0. A group of a
+        batch that has no estimate is "no_mle", "bad_data" or "no_data".
+
+        Examples
+        --------
+        >>> ef.Bernoulli().fit([[0, 0], [1, 0]], axis=0).status.tolist()
+        ['converged', 'boundary']
+        """
+        status = np.array("converged" if self.outcome is None else self.outcome, "U9")
+        for entries in self.at_limit.values():
+            at_limit = entries.reshape(*self.batch_shape, -1).any(axis=-1)
+            status[at_limit & (status == "converged")] = "boundary"
+        return self._over_batch(frozen(status)) if self.batch_shape else str(status)
+
+    @cached_property
+    def at_limit(self) -> dict[str, Bools]:
+        """For each free parameter, which of its entries are at a limit."""
+        values, domains = self.model.parameter_values(), self.model.domains
+        return {name: np.asarray(domains[name].on_boundary(values[name])) for name in self.free}
+
+    @cached_property
+    def failed(self) -> Bools:
+        """Which groups have no estimate."""
+        return np.zeros((), bool) if self.outcome is None else np.isin(self.outcome, FAILURES)
+
+    @cached_property
+    def trace(self) -> Floats | None:
+        """The log-likelihood at the start and after each iteration. None for a batch.
+
+        Examples
+        --------
+        >>> fit = ef.Gamma().fit([1, 2, 6], solver=ef.Newton())
+        >>> len(fit.trace) == fit.n_iter + 1, fit.trace[-1].round(3).item()
+        (True, -5.942)
+        """
+        if self.history is None:
+            return None
+        with np.errstate(all="ignore"), self.model.blas_limit():
+            return frozen(self.history.trace())
+
+    @cached_property
+    def path(self) -> Values | None:
+        """The free parameters by name, at the same moments as `trace`.
+
+        Examples
+        --------
+        >>> start = ef.Exponential(scale=1)
+        >>> fit = ef.Exponential().fit([1, 2, 6], solver=ef.Newton(), start=start)
+        >>> fit.path["scale"][[0, -1]].round(3)
+        array([1., 3.])
+        """
+        if self.history is None:
+            return None
+        with np.errstate(all="ignore"), self.model.blas_limit():
+            path = self.history.path()
+        return None if path is None else {name: frozen(values) for name, values in path.items()}
+
+    # The likelihood
+
+    @cached_property
+    def loglik(self) -> Any:
+        """The total log-likelihood, with the base measure. None where it cannot be computed.
+
+        Examples
+        --------
+        >>> round(ef.Exponential().fit([0.5, 1.5]).loglik, 6)
+        -2.0
+        """
+        with np.errstate(all="ignore"), self.model.blas_limit():
+            total: Floats | None = self.model.log_likelihood(self.statistics)
+        if total is None:
+            return None
+        return self._over_batch(_float_or_array(np.where(self.failed, np.nan, total)))
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's information criterion, 2 n_params - 2 loglik. Lower is better.
+
+        Examples
+        --------
+        >>> round(ef.Exponential().fit([0.5, 1.5]).aic, 6)
+        6.0
+        """
+        return None if self.loglik is None else 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> Any:
+        """The Bayesian information criterion, n_params log n - 2 loglik. Lower is better.
+
+        Examples
+        --------
+        >>> round(ef.Exponential().fit([0.5, 1.5]).bic, 3)
+        4.693
+        """
+        if self.loglik is None:
+            return None
+        with np.errstate(all="ignore"):
+            bic = self.n_params * np.log(self.statistics.n) - 2 * np.asarray(self.loglik)
+        return self._over_batch(_float_or_array(bic))
+
+    # Uncertainty
+
+    @property
+    def stderr(self) -> dict[str, Any]:
+        """Standard errors by name: None for a parameter that is fixed or has none.
+
+        Examples
+        --------
+        >>> ef.Normal(sd=2).fit([1, 2, 3, 6]).stderr
+        {'mean': 1.0, 'sd': None}
+        """
+        errors = self.flat_stderr
+        return {name: self._as_given(name, errors.get(name)) for name in self.model.domains}
+
+    @cached_property
+    def flat_stderr(self) -> Values:
+        """The standard errors that exist, with NaN for any entry that has none."""
+        if not self.has_stderr:
+            return {}
+        with np.errstate(all="ignore"), self.blas_limit():
+            found = self.model.standard_errors(self.statistics, self.free)
+        batch, errors = self.batch_shape, {}
+        for name in self.free:
+            if name not in found:
+                continue
+            at_limit = self.at_limit[name]
+            failed = np.reshape(self.failed, batch + (1,) * (at_limit.ndim - len(batch)))
+            error = np.where(at_limit | failed | ~np.isfinite(found[name]), np.nan, found[name])
+            if batch or not np.isnan(error).all():
+                errors[name] = frozen(error)
+        return errors
+
+    @cached_property
+    def cov(self) -> Floats | None:
+        """The covariance of the entries of those parameters that have standard errors.
+
+        Examples
+        --------
+        >>> ef.Gamma().fit([1, 2, 6]).cov.round(2)
+        array([[ 2.2 , -1.7 ],
+               [-1.7 ,  1.7 ]])
+        """
+        if not self.flat_stderr:
+            return None
+        batch, sizes = self.batch_shape, self.model.count_entries(self.free)
+        require_memory(
+            8 * prod(batch) * sum(sizes) ** 2,
+            MAX_MEMORY,
+            f"The covariance of {sum(sizes)} parameters",
+            "Use stderr, or the cov of one group.",
+        )
+        pieces = [np.reshape(error, (*batch, -1)) for error in self.flat_stderr.values()]
+        errors: Floats = np.concatenate(pieces, axis=-1)
+        kept = np.flatnonzero(np.repeat([name in self.flat_stderr for name in self.free], sizes))
+        with np.errstate(all="ignore"), self.blas_limit():
+            dependence = self.model.estimate_dependence(self.statistics, self.free)
+            if dependence is None:
+                correlation: Floats = np.eye(len(kept))
+            else:
+                correlation = correlation_of(dependence[..., kept[:, None], kept])
+            return frozen(errors[..., :, None] * correlation * errors[..., None, :])
+
+    @property
+    def cov_labels(self) -> list[str]:
+        """What each row and column of `cov` stands for.
+
+        Examples
+        --------
+        >>> ef.Categorical().fit(["a", "b", "a"]).cov_labels
+        ['probs[a]', 'probs[b]']
+        """
+        values = self.model.parameter_values()
+        return [
+            label
+            for name in self.flat_stderr
+            for label in self.model.entry_labels(name, values[name])
+        ]
+
+    def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any] | None]:
+        """Wald intervals, on a scale that keeps them inside each parameter's range.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The confidence level, strictly between 0 and 1.
+
+        Returns
+        -------
+        dict
+            (low, high) by name, or None for a parameter that has no standard error.
+
+        Examples
+        --------
+        >>> np.round(ef.Poisson().fit([0, 1, 0, 2]).confint()["rate"], 3)
+        array([0.242, 2.325])
+        """
+        intervals: dict[str, tuple[Any, Any] | None] = dict.fromkeys(self.model.domains)
+        for name, ends in self.flat_intervals(level).items():
+            if ends is not None:
+                low, high = ends
+                intervals[name] = self._as_given(name, low), self._as_given(name, high)
+        return intervals
+
+    def flat_intervals(self, level: float) -> dict[str, tuple[Floats, Floats] | None]:
+        """The intervals of `confint`, in the form in which the model holds its parameters."""
+        quantile, values = normal_quantile(level), self.model.parameter_values()
+        intervals: dict[str, tuple[Floats, Floats] | None] = dict.fromkeys(values)
+        with np.errstate(all="ignore"):
+            for name, error in self.flat_stderr.items():
+                low, high = self.model.domains[name].interval(values[name], quantile * error)
+                intervals[name] = frozen(low), frozen(high)
+        return intervals
+
+    # In the form of the user's data
+
+    def _as_given(self, name: str, value: Floats | None) -> object:
+        """A parameter, or its errors, as users give it and with the data's coordinates."""
+        if isinstance(value, float):
+            return float(value)
+        model = self.model
+        if model.declared_axes is None:
+            return model.as_users_give_it(name, value)
+        return model.declared_axes.labelled(value, model.parameter_labels(name))
+
+    def _over_batch(self, figure: Array | float) -> object:
+        """A figure for each group, with the data's coordinates."""
+        axes = self.model.declared_axes
+        return figure if axes is None else axes.labelled(figure)
+
+
+def normal_quantile(level: float) -> float:
+    """How many standard errors an interval at this confidence level reaches to each side."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}")
+    return -float(special.ndtri((1 - level) / 2))
+
+
+def _float_or_array(figure: Floats) -> Floats | float:
+    return frozen(figure) if np.ndim(figure) else float(figure)
