@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import pkgutil
+from functools import cached_property
 
 import matplotlib
 import numpy as np
@@ -17,10 +18,19 @@ MODULES = [
     for found in pkgutil.walk_packages(ef.__path__, "expfam.")
     if not found.name.startswith(("expfam.__main__", "expfam._kernels"))
 ]
+
+
+class Finder(doctest.DocTestFinder):
+    """The standard one passes over cached properties, as if they were imported from functools."""
+
+    def _from_module(self, module, member):
+        return isinstance(member, cached_property) or super()._from_module(module, member)
+
+
 EXAMPLES = [
     example
     for name in MODULES
-    for example in doctest.DocTestFinder().find(importlib.import_module(name))
+    for example in Finder().find(importlib.import_module(name))
     if example.examples
 ]
 

@@ -219,7 +219,7 @@ class Figures(Generic[M_co]):
         --------
         >>> fit = ef.Gamma().fit([1, 2, 6], solver=ef.Newton())
         >>> len(fit.trace) == fit.n_iter + 1, fit.trace[-1].round(3).item()
-        (True, -5.942)
+        (True, -5.948)
         """
         if self.history is None:
             return None
@@ -325,8 +325,8 @@ class Figures(Generic[M_co]):
         Examples
         --------
         >>> ef.Gamma().fit([1, 2, 6]).cov.round(2)
-        array([[ 2.2 , -1.7 ],
-               [-1.7 ,  1.7 ]])
+        array([[ 2.3 , -1.72],
+               [-1.72,  1.67]])
         """
         if not self.flat_stderr:
             return None
