@@ -130,5 +130,5 @@ def test_damaged_files_give_a_model_or_a_line(kind, tmp_path, rng):
         except ef.DataError as error:
             refused.append(str(error))
         else:
-            assert np.isfinite(model._log_tables()).any()
+            assert np.isfinite(model.log_tables).any()
     assert len(refused) > 500 and all(", line " in message for message in refused)

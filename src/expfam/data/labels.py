@@ -74,6 +74,11 @@ def as_list(labels: Array) -> list[Hashable]:
     return list(map(plain, labels)) if labels.dtype.kind in "mM" else labels.tolist()
 
 
+def shortened(labels: Sequence[object]) -> str:
+    """The first of some labels, for a message."""
+    return f"{list(labels[:12])}{' ...' if len(labels) > 12 else ''}"
+
+
 def narrowed(labels: Array) -> Array:
     """Object labels as numbers, where they are all numbers of one type."""
     if labels.dtype == object:

@@ -2,124 +2,260 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from expfam._types import Array, Floats, Seed
 from expfam.core.parameters import frozen
 from expfam.data.frames import make_frame
 from expfam.data.labels import narrowed, object_array
 from expfam.data.limits import checked_count
+from expfam.graphs.factors import ExactAnswers
 from expfam.graphs.inference.diagnostics import warn_of_no_error
-from expfam.graphs.variables import ByName, Variables
+from expfam.graphs.inference.graph import States
+from expfam.graphs.inference.sampled import Sampled
+from expfam.graphs.methods import Answers
+from expfam.graphs.variables import Variables
 from expfam.results import report
 
 
 class Posterior:
-    """`log_partition` is the log of the total weight that agrees with the evidence: exact, a lower
-    bound from mean field, or None from Gibbs. `reason` says why the errors of Gibbs are NaN,
-    where they are, and is otherwise None.
+    """The distribution of a network's variables given some evidence, as `infer` returns it.
+
+    Attributes
+    ----------
+    method : str
+        The method that was used. It is "exact" where every variable is observed.
+    exact : bool
+        Whether that is "exact".
+    log_partition : float or None
+        The log of the total weight that agrees with the evidence: exact, a lower bound from mean
+        field, or None from Gibbs. For a BayesNet it is the log probability of the evidence.
+    reason : str or None
+        Why the errors of Gibbs are NaN, where they are.
+
+    Examples
+    --------
+    >>> tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
+    >>> posterior = ef.BayesNet([("rain", "wet")], tables=tables).infer({"wet": 1})
+    >>> posterior.marginals["rain"].round(3)
+    array([0.308, 0.692])
+    >>> round(float(np.exp(posterior.log_partition)), 2)
+    0.26
     """
 
     def __init__(
-        self, variables: Variables, answers: Any, method: str, rows: Callable[[np.ndarray], Any]
+        self,
+        variables: Variables,
+        answers: Answers,
+        method: str,
+        decode_rows: Callable[[States], Any],
     ) -> None:
-        self._variables, self._answers, self._rows = variables, answers, rows
+        self._variables, self._answers, self._decode_rows = variables, answers, decode_rows
+        self._sampled = answers if isinstance(answers, Sampled) else None
         self.method, self.exact = method, method == "exact"
-        self.log_partition = answers.log_partition and float(answers.log_partition)
-        self.reason: str | None = answers.reason if method == "gibbs" else None
+        self.log_partition = None if answers.log_partition is None else float(answers.log_partition)
+        self.reason = None if self._sampled is None else self._sampled.reason
         if self.reason:
             warn_of_no_error(self.reason)
 
-    @cached_property
-    def _edges(self) -> np.ndarray:
-        return np.append(0, np.cumsum(self._variables.cards, dtype=np.int64))
-
-    def _by_name(self, flat: np.ndarray) -> Mapping[Hashable, np.ndarray]:
-        flat, edges = frozen(flat), self._edges
-        mapping = ByName(self._variables, lambda place: flat[edges[place] : edges[place + 1]])
-        return dict(mapping) if len(mapping) <= 10_000 else mapping
+    def _by_name(self, flat: Floats) -> Mapping[Hashable, Floats]:
+        flat, edges = frozen(flat), self._variables.state_edges
+        return self._variables.by_name(lambda place: flat[edges[place] : edges[place + 1]])
 
     @cached_property
-    def marginals(self) -> Mapping[Hashable, np.ndarray]:
-        """Each variable's probabilities, in the order of its states."""
+    def marginals(self) -> Mapping[Hashable, Floats]:
+        """Each variable's probabilities, in the order of its states.
+
+        Examples
+        --------
+        >>> ef.MarkovNet([("a", "b")], potentials=[[[1, 2], [3, 4]]]).infer().marginals
+        {'a': array([0.3, 0.7]), 'b': array([0.4, 0.6])}
+        """
         return self._by_name(self._answers.marginals)
 
     @property
-    def stderr(self) -> Mapping[Hashable, np.ndarray] | None:
-        """The Monte Carlo errors of the marginals, where they were sampled: NaN if the chains
-        cannot vouch for them, and 0 only for a state that is impossible or certain.
+    def stderr(self) -> Mapping[Hashable, Floats] | None:
+        """The Monte Carlo errors of the marginals, where they were sampled.
+
+        They are NaN if the chains cannot vouch for them, and 0 only for a state that is impossible
+        or certain.
+
+        Examples
+        --------
+        >>> net = ef.MarkovNet([("a", "b")], potentials=[[[1, 2], [3, 4]]])
+        >>> net.infer(method="gibbs", rng=0).stderr["a"] < 0.01
+        array([ True,  True])
         """
-        return self._by_name(self._answers.stderr) if self.method == "gibbs" else None
+        return None if self._sampled is None else self._by_name(self._sampled.stderr)
 
     @property
     def r_hat(self) -> float | None:
-        """The largest split R-hat of any state, where they were sampled."""
-        return float(self._answers.r_hat.max()) if self.method == "gibbs" else None
+        """The largest split R-hat of any state, where they were sampled.
 
-    def to_array(self) -> np.ndarray:
-        """The marginals as one row for each variable, padded with zeros."""
+        Examples
+        --------
+        >>> net = ef.MarkovNet([("a", "b")], potentials=[[[1, 2], [3, 4]]])
+        >>> round(net.infer(method="gibbs", rng=0).r_hat, 1)
+        1.0
+        """
+        return None if self._sampled is None else float(self._sampled.r_hat.max())
+
+    def to_array(self) -> Floats:
+        """The marginals as one row for each variable, padded with zeros.
+
+        Returns
+        -------
+        array of shape (variables, most states)
+
+        Examples
+        --------
+        >>> ef.MarkovNet([("a", "b")], potentials=[[[1, 2, 1], [3, 2, 1]]]).infer().to_array()
+        array([[0.4, 0.6, 0. ],
+               [0.4, 0.4, 0.2]])
+        """
         cards = self._variables.cards
         table = np.zeros((len(cards), cards.max()))
         table[np.arange(cards.max()) < cards[:, None]] = self._answers.marginals
         return table
 
-    def joint(self, names: Any) -> np.ndarray:
-        """The probabilities of several variables together, with an axis for each."""
+    def joint(self, names: Any) -> Floats:
+        """The probabilities of several variables together.
+
+        Parameters
+        ----------
+        names : list
+            Distinct variables, or one alone.
+
+        Returns
+        -------
+        array
+            With an axis for each of them.
+
+        Examples
+        --------
+        >>> ef.MarkovNet([("a", "b")], potentials=[[[1, 2], [3, 4]]]).infer().joint(["b", "a"])
+        array([[0.1, 0.3],
+               [0.2, 0.4]])
+        """
         return self._answers.joint(self._variables.places(names))
 
-    def joint_stderr(self, names: Any) -> np.ndarray | None:
-        """The Monte Carlo errors of `joint`, where it was sampled."""
+    def joint_stderr(self, names: Any) -> Floats | None:
+        """The Monte Carlo errors of `joint`, where it was sampled.
+
+        Parameters
+        ----------
+        names : list
+            As in `joint`.
+
+        Returns
+        -------
+        array or None
+
+        Examples
+        --------
+        >>> net = ef.MarkovNet([("a", "b")], potentials=[[[1, 2], [3, 4]]])
+        >>> net.infer(method="gibbs", rng=0).joint_stderr(["a", "b"]).shape
+        (2, 2)
+        """
         places = self._variables.places(names)
-        if self.method != "gibbs":
+        if self._sampled is None:
             return None
-        errors, reason = self._answers.joint_stderr(places)
+        errors, reason = self._sampled.joint_stderr(places)
         if reason and not self.reason:
             warn_of_no_error(reason)
         return errors
 
-    def _require_exact(self, what: str) -> Any:
-        if not self.exact:
-            raise ValueError(f'{what} needs method="exact"')
+    def _require_exact(self, purpose: str) -> ExactAnswers:
+        if not isinstance(self._answers, ExactAnswers):
+            raise ValueError(f'{purpose} needs method="exact"')
         return self._answers
 
-    def most_probable(self) -> dict[Hashable, Any]:
-        """The one likeliest state of all the variables together."""
+    def most_probable(self) -> dict[Hashable, Hashable]:
+        """The one likeliest state of all the variables together. It needs exact inference.
+
+        Returns
+        -------
+        dict
+            From each variable's name to its state.
+
+        Examples
+        --------
+        >>> ef.MarkovNet([("a", "b")], potentials=[[[1, 5], [3, 4]]]).infer().most_probable()
+        {'a': 0, 'b': 1}
+        """
         codes, variables = self._require_exact("most_probable").best(), self._variables
         return {name: variables.states_of(v)[codes[v]] for v, name in enumerate(variables.names)}
 
-    def sample(self, n: int, *, rng: Any = None) -> Any:
-        """Exact, independent draws that agree with the evidence."""
-        return self._rows(
-            self._require_exact("sample").sample(checked_count(n), np.random.default_rng(rng))
-        )
+    def sample(self, n: int, *, rng: Seed = None) -> Any:
+        """Exact, independent draws that agree with the evidence. It needs exact inference.
 
-    def _columns(self) -> list[tuple[str, Any]]:
+        Parameters
+        ----------
+        n : int
+            How many.
+        rng : int or numpy.random.Generator, optional
+            The seed.
+
+        Returns
+        -------
+        array or frame
+            A row for each draw: a frame from a BayesNet, and otherwise an array.
+
+        Examples
+        --------
+        >>> net = ef.MarkovNet([("a", "b")], potentials=[[[1, 0], [0, 1]]])
+        >>> net.infer({"a": 1}).sample(2, rng=0).tolist()
+        [[1, 1], [1, 1]]
+        """
+        exact = self._require_exact("sample")
+        return self._decode_rows(exact.sample(checked_count(n), np.random.default_rng(rng)))
+
+    def _columns(self) -> list[tuple[str, Array]]:
         variables = self._variables
         states = [state for v in range(len(variables)) for state in variables.states_of(v)]
         columns = [
-            ("variable", np.repeat(_one_type(variables.names), variables.cards)),
-            ("state", _one_type(states)),
+            ("variable", np.repeat(_of_one_type(variables.names), variables.cards)),
+            ("state", _of_one_type(states)),
             ("probability", self._answers.marginals),
         ]
-        if self.method == "gibbs":
-            columns += [("stderr", self._answers.stderr), ("r_hat", self._answers.r_hat)]
+        if self._sampled is not None:
+            columns += [("stderr", self._sampled.stderr), ("r_hat", self._sampled.r_hat)]
         return columns
 
     def to_frame(self, backend: str | None = None) -> Any:
-        """One row for each state of each variable. Labels of mixed types become text."""
+        """A table with one row for each state of each variable.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            By default, the first that is installed.
+
+        Returns
+        -------
+        frame
+            Labels of mixed types become text.
+
+        Examples
+        --------
+        >>> net = ef.MarkovNet([("a", "b")], potentials=[[[1, 2], [3, 4]]])
+        >>> list(net.infer().to_frame("pandas").columns)
+        ['variable', 'state', 'probability']
+        """
         return make_frame([], self._columns(), backend)
 
     def __repr__(self) -> str:
         names, columns = zip(*self._columns(), strict=True)
         rows = list(zip(*(column[: report.MAX_LINES] for column in columns), strict=True))
         above = [f"Posterior by {self.method} inference"]
-        above += [f"No standard errors: {self.reason}."] if self.reason else []
+        if self.reason:
+            above.append(f"No standard errors: {self.reason}.")
         return str(report.Report(above, names, rows, report.omitted(len(columns[0]) - len(rows))))
 
 
-def _one_type(labels: Any) -> np.ndarray:
+def _of_one_type(labels: Sequence[Hashable]) -> Array:
     mixed = len(set(map(type, labels))) > 1
     return narrowed(object_array(map(str, labels) if mixed else labels))

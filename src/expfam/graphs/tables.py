@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import AxisIndex, Codes, Floats
 from expfam.data.block import Block
-from expfam.data.labels import ABSENT, as_list, object_array, positions, sort_order
+from expfam.data.labels import ABSENT, Encoded, as_list, object_array, positions, sort_order
 from expfam.data.limits import require_memory
 from expfam.errors import DataError
-from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.variables import UNKNOWN, Variables, recode
+from expfam.graphs.inference.graph import FactorGraph, States
+from expfam.graphs.variables import UNKNOWN, Labels, Variables, recode
 from expfam.summaries.base import Summary, join_tallies, pool_tally
 
-Scopes = tuple[tuple[int, ...], ...]
+Scopes: TypeAlias = tuple[tuple[int, ...], ...]  # the variables of each table
 
 
 @lru_cache(maxsize=8)
@@ -28,8 +29,8 @@ def _graph(cards: tuple[int, ...], scopes: Scopes) -> FactorGraph:
 
 
 def graph_of(variables: Variables, scopes: Scopes, max_memory: float) -> FactorGraph:
-    """A variable whose states are not known has one, for now."""
-    cards = tuple(len(variables.states_of(v) or (0,)) for v in range(len(variables)))
+    """The graph of these tables, in which a variable whose states are not known has one."""
+    cards = tuple(len(variables.states_of(v)) or 1 for v in range(len(variables)))
     sizes = [prod(cards[v] for v in scope) for scope in scopes]
     largest = scopes[sizes.index(max(sizes))]
     work = (
@@ -41,52 +42,69 @@ def graph_of(variables: Variables, scopes: Scopes, max_memory: float) -> FactorG
     return _graph(cards, scopes)
 
 
-def _ordered(labels: Any) -> tuple[Any, ...] | None:
+def _ordered(labels: Iterable[Hashable]) -> Labels | None:
     array = object_array(labels)
     return tuple(array[sort_order(array)]) or None
 
 
-def discover(variables: Variables, block: Block) -> tuple[Variables, np.ndarray, tuple[bool, ...]]:
-    """The states, the codes in them, and whether each variable's states were declared."""
+class Discovered(NamedTuple):
+    """A block's rows, coded in the states that are declared or else that the block shows."""
+
+    variables: Variables
+    codes: Codes
+    declared: tuple[bool, ...]  # whether the model or the column's type gave each one's states
+
+
+def discover(variables: Variables, block: Block) -> Discovered:
+    """Code the block, and find the states of each variable that has none yet."""
     if variables.known:
-        return variables, variables.encode(block.data), (True,) * len(variables)
-    codes, labels, declared = np.empty(block.data.shape, np.int32, order="F"), [], []
-    for place in range(len(variables)):
+        return Discovered(variables, variables.encode(block.data), (True,) * len(variables))
+    codes = np.empty(block.data.shape, np.int32, order="F")
+    labels, declared = [], []
+    for place, name in enumerate(variables.names):
         column = block.data.column(place)
         states = variables.states_of(place) or column.categories
-        found = column.numbered() if states else column.labels()
         declared.append(bool(states))
-        if not states:
-            seen = found.labels
-            if block.weights is not None:
-                seen = seen[np.bincount(found.codes + 1, block.weights, len(seen) + 1)[1:] > 0]
-            if seen.dtype == object and set(map(type, seen)) == {int, float}:
-                seen = seen.astype(np.float64)
-            if seen.dtype.kind == "f":
-                if (fractions := ~np.isfinite(seen) | (seen != np.floor(seen))).any():
-                    raise DataError(
-                        f"Column {variables.names[place]!r} holds {seen[fractions][0]}, which is "
-                        "no label. Give it a continuous family, bin it, or declare its states."
-                    )
-                seen = object_array(map(int, seen))
-            states = _ordered(as_list(seen))
+        if states:
+            found = column.numbered()
+        else:
+            found = column.labels()
+            states = _states_seen(name, found, block)
         labels.append(states)
         codes[:, place] = recode(found, states or ())
-    return Variables(variables.names, labels), codes, tuple(declared)
+    return Discovered(Variables(variables.names, labels), codes, tuple(declared))
+
+
+def _states_seen(name: Hashable, column: Encoded, block: Block) -> Labels | None:
+    """The labels that have any weight, in order. Floats must be whole, and become integers."""
+    seen = column.labels
+    if block.weights is not None:
+        seen = seen[np.bincount(column.codes + 1, block.weights, len(seen) + 1)[1:] > 0]
+    if seen.dtype == object and set(map(type, seen)) == {int, float}:
+        seen = seen.astype(np.float64)
+    if seen.dtype.kind == "f":
+        if (fractions := ~np.isfinite(seen) | (seen != np.floor(seen))).any():
+            raise DataError(
+                f"Column {name!r} holds {seen[fractions][0]}, which is "
+                "no label. Give it a continuous family, bin it, or declare its states."
+            )
+        seen = object_array(map(int, seen))
+    return _ordered(as_list(seen))
 
 
 @dataclass(eq=False)
 class Tables(Summary):
     """A table counts the rows that have all of its variables."""
 
-    tally: np.ndarray
-    counts: np.ndarray  # shape (*batch, cells)
+    tally: Floats
+    counts: Floats  # shape (*batch, cells)
     variables: Variables
     scopes: Scopes
     declared: tuple[bool, ...]
 
     @classmethod
     def of(cls, block: Block, variables: Variables, scopes: Scopes) -> Tables:
+        """The counts of one block."""
         variables, codes, declared = discover(variables, block)
         tally = screen(codes, block)
         weights = None if block.weights is None else np.ascontiguousarray(block.weights, np.float64)
@@ -99,11 +117,10 @@ class Tables(Summary):
             return self
         places = []
         for v, name in enumerate(variables.names):
-            places.append(
-                positions(self.variables.states_of(v) or (), variables.states_of(v) or ())
-            )
+            own_states = self.variables.states_of(v)
+            places.append(positions(own_states, variables.states_of(v)))
             if (places[-1] == ABSENT).any():
-                unknown = self.variables.states_of(v)[places[-1].argmin()]
+                unknown = own_states[places[-1].argmin()]
                 raise DataError(
                     f"The statistics have the state {unknown!r} of {name!r}, but the model has not"
                 )
@@ -128,25 +145,25 @@ class Tables(Summary):
                 # Declared labels come first, so that they keep their order.
                 ranked = sorted(parts, key=lambda part: not part.declared[v])
                 union = tuple(
-                    dict.fromkeys(s for part in ranked for s in part.variables.states_of(v) or ())
+                    dict.fromkeys(s for part in ranked for s in part.variables.states_of(v))
                 )
                 labels.append(union if declared[v] else _ordered(union))
             variables = Variables(variables.names, labels)
         counts = np.concatenate([part.over(variables, max_memory).counts for part in parts])
         return cls(join_tallies(parts), counts, variables, parts[0].scopes, declared)
 
-    def pool(self, codes: np.ndarray, n_groups: int) -> Tables:
+    def pool(self, codes: Codes, n_groups: int) -> Tables:
         counts = kernels.group_sums(self.counts, None, codes, n_groups)
         tally = pool_tally(self.tally, codes, n_groups)
         return Tables(tally, counts, self.variables, self.scopes, self.declared)
 
-    def take(self, *index: Any) -> Tables:
+    def take(self, *index: AxisIndex) -> Tables:
         return Tables(
             self.tally[:, *index], self.counts[index], self.variables, self.scopes, self.declared
         )
 
 
-def screen(codes: np.ndarray, block: Block) -> np.ndarray:
+def screen(codes: States, block: Block) -> Floats:
     """The block's tally. Unknown labels become gaps, and a row that is all gaps has no weight."""
     tally = np.zeros((3, 1))
     if codes.min(initial=0) >= 0:

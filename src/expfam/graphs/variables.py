@@ -5,27 +5,43 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from expfam._types import Array, Bools, Codes, Ints, Shape
 from expfam.core.stats import Fault
+from expfam.data.block import Position
 from expfam.data.columns import Data, FrameData
-from expfam.data.labels import ABSENT, as_list, is_missing, narrowed, object_array, plain, positions
+from expfam.data.labels import (
+    ABSENT,
+    Encoded,
+    as_list,
+    is_missing,
+    narrowed,
+    object_array,
+    plain,
+    positions,
+    shortened,
+)
 from expfam.errors import DataError
 from expfam.families.discrete.categorical import checked_states
+from expfam.graphs.factors import Factor
+from expfam.graphs.inference.graph import States
 
 UNKNOWN = -2  # the code of a label that is not a state
-Labels = tuple[Hashable, ...]
+MAX_LISTED = 10_000  # variables, past which a mapping makes its values on demand
+Labels: TypeAlias = tuple[Hashable, ...]
+V = TypeVar("V")
 
 
-class ByName(Mapping[Hashable, Any]):
+class ByName(Mapping[Hashable, V]):
     """A read-only mapping from each variable's name, whose values are made on demand."""
 
-    def __init__(self, variables: Variables, value: Callable[[int], Any]) -> None:
+    def __init__(self, variables: Variables, value: Callable[[int], V]) -> None:
         self._variables, self._value = variables, value
 
-    def __getitem__(self, name: Hashable) -> Any:
+    def __getitem__(self, name: Hashable) -> V:
         place = self._variables.find(name)
         if place is None:
             raise KeyError(name)
@@ -41,6 +57,13 @@ class ByName(Mapping[Hashable, Any]):
         return repr(dict(self)) if len(self) <= 100 else f"<mapping of {len(self)} variables>"
 
 
+class Evidence(NamedTuple):
+    """What is known of the variables, in numbers."""
+
+    codes: Codes  # the state of each variable that has just one, and ABSENT for the others
+    factors: list[Factor]  # one for each variable that is narrowed to a few
+
+
 def declared_states(states: Any) -> Labels:
     """A list of labels, or a count of the states 0, 1, ..."""
     if isinstance(states, Integral) and 0 < int(states) <= 2**24:
@@ -49,12 +72,15 @@ def declared_states(states: Any) -> Labels:
 
 
 class Variables:
-    """`labels` has each variable's states, None where they are not known yet, or one for all."""
+    """The names of some variables, and the states of each.
+
+    `labels` has each variable's states, None where they are not known yet, or one entry for all.
+    `shape` is that of a lattice, whose variables can be named by their coordinates too.
+    """
 
     def __init__(
-        self, names: Sequence[Hashable], labels: Sequence[Labels | None],
-        shape: tuple[int, ...] | None = None,
-    ) -> None:  # fmt: skip
+        self, names: Sequence[Hashable], labels: Sequence[Labels | None], shape: Shape | None = None
+    ) -> None:
         self.names, self.labels, self.shape = names, tuple(labels), shape
         self.alike = len(set(self.labels)) == 1
 
@@ -62,43 +88,64 @@ class Variables:
         return len(self.names)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Variables) and (self.names, self.labels) == (
-            other.names,
-            other.labels,
-        )
+        if not isinstance(other, Variables):
+            return False
+        return self.names == other.names and self.labels == other.labels
 
     def __hash__(self) -> int:
         return hash((self.names, self.labels))
 
-    def states_of(self, place: int) -> Any:
-        return self.labels[0 if self.alike else place]
+    # States
+
+    def states_of(self, place: int) -> Labels:
+        """Those of one variable. It has none until they are known."""
+        return self.labels[0 if self.alike else place] or ()
+
+    def states_if_known(self, place: int) -> Labels | None:
+        """Those of one variable, or None."""
+        return self.states_of(place) or None
 
     @property
     def known(self) -> bool:
+        """Whether the states of all of them are known."""
         return None not in self.labels
 
     def completed_by(self, found: Variables) -> Variables:
         """With the states that the data showed, where none were declared."""
         if self.known:
             return self
-        labels = [self.states_of(v) or found.states_of(v) for v in range(len(self))]
+        labels = [self.states_of(v) or found.states_if_known(v) for v in range(len(self))]
         if None in labels:
             name = self.names[labels.index(None)]
             raise DataError(f"Column {name!r} is all missing: declare its states")
         return Variables(self.names, labels)
 
     @cached_property
-    def cards(self) -> np.ndarray:
+    def cards(self) -> Codes:
+        """How many states each has."""
         if not self.known:
             unknown = self.names[self.labels.index(None)]
             raise ValueError(f"The states of {unknown!r} are not known: give states=, or fit first")
         return np.broadcast_to(np.array([len(s or ()) for s in self.labels], np.int32), len(self))
 
     @cached_property
+    def state_edges(self) -> Ints:
+        """Where each variable's states lie in a flat array of marginals."""
+        return np.append(0, np.cumsum(self.cards, dtype=np.int64))
+
+    # Names
+
+    def by_name(self, value: Callable[[int], V]) -> Mapping[Hashable, V]:
+        """A mapping from each variable's name to value(its place)."""
+        mapping = ByName(self, value)
+        return dict(mapping) if len(self) <= MAX_LISTED else mapping
+
+    @cached_property
     def _places(self) -> dict[Hashable, int]:
         return {name: place for place, name in enumerate(self.names)}
 
-    def find(self, name: Any) -> int | None:
+    def find(self, name: Hashable) -> int | None:
+        """The place of a variable, or None if there is no such one."""
         if not isinstance(self.names, range):
             return self._places.get(plain(name))
         if self.shape and isinstance(name, tuple) and len(name) == len(self.shape):
@@ -109,42 +156,55 @@ class Variables:
             return int(np.ravel_multi_index(name, self.shape)) if inside else None
         return int(name) if isinstance(name, Integral) and 0 <= int(name) < len(self) else None
 
-    def place(self, name: Any) -> int:
+    def place(self, name: Hashable) -> int:
+        """The place of a variable; a DataError if there is no such one."""
         if (place := self.find(name)) is None:
             raise DataError(f"There is no variable {name!r}, only {shortened(self.names)}")
         return place
 
     def places(self, names: Any) -> list[int]:
+        """Those of the user's list of distinct variables, or of one alone."""
         single = not isinstance(names, list | tuple | range | np.ndarray)
         places = [self.place(name) for name in ([names] if single else names)]
         if not places or len(set(places)) < len(places):
             raise ValueError(f"Name one or more distinct variables, not {names!r}")
         return places
 
-    def code(self, place: int, state: Any) -> int:
+    # Evidence
+
+    def code(self, place: int, state: Hashable) -> int:
+        """The number of one of a variable's states."""
         states = self.states_of(place)
         if plain(state) not in states:
             raise DataError(
                 f"{self.names[place]!r} has no state {state!r}, only {shortened(states)}"
             )
-        return int(states.index(plain(state)))
+        return states.index(plain(state))
 
-    def evidence(self, given: Any) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """The code of each variable that has one state, and the mask of each that has a few."""
-        codes, masks = np.full(len(self), ABSENT, np.int32), {}
-        if given is not None and not hasattr(given, "items"):
+    def nothing_seen(self) -> Codes:
+        """The evidence in which no variable is observed."""
+        return np.full(len(self), ABSENT, np.int32)
+
+    def evidence(self, given: Any) -> Evidence:
+        """The user's mapping from a name to a state, or to a list of states, in numbers."""
+        codes = self.nothing_seen()
+        if given is None:
+            return Evidence(codes, [])
+        if not hasattr(given, "items"):
             raise TypeError(f"evidence must map names to states, not {given!r}")
-        for name, value in () if given is None else given.items():
+        factors = {}
+        for name, value in given.items():
             place = self.place(name)
-            states = self.states_of(place)
-            found = self._codes_of(place, value)
-            if found is None:
+            possible = self._codes_of(place, value)
+            if possible is None:
                 continue
-            if len(set(found)) == 1:
-                codes[place] = found[0]
-            elif len(set(found)) < len(states):
-                masks[place] = np.isin(np.arange(len(states)), found)
-        return codes, masks
+            n_possible, n_states = len(set(possible)), len(self.states_of(place))
+            if n_possible == 1:
+                codes[place] = possible[0]
+            elif n_possible < n_states:
+                allowed = np.isin(np.arange(n_states), possible)
+                factors[place] = Factor([place], np.where(allowed, 0, -np.inf))
+        return Evidence(codes, list(factors.values()))
 
     def _codes_of(self, place: int, value: Any) -> list[int] | None:
         """The states that the evidence on one variable leaves, or None if it is missing."""
@@ -178,7 +238,7 @@ class Variables:
             return data.select(self.names)
         return data
 
-    def encode(self, data: Data) -> np.ndarray:
+    def encode(self, data: Data) -> Codes:
         """A code for each cell: ABSENT where it is missing, and UNKNOWN for another label."""
         if len(data.shape) != 2 or data.shape[1] != len(self):
             raise DataError(
@@ -186,14 +246,14 @@ class Variables:
             )
         codes = np.empty(data.shape, np.int32, order="F")
         if self.alike and not isinstance(data, FrameData):
-            codes[...] = recode(data.labels(), self.labels[0]).reshape(data.shape)
+            codes[...] = recode(data.labels(), self.states_of(0)).reshape(data.shape)
             return codes
         for place in range(len(self)):
             states = self.states_of(place)
             codes[:, place] = recode(data.column(place).numbered(), states)
         return codes
 
-    def fault(self, data: Data, unknown: np.ndarray, position: Callable[[int], Any]) -> Fault:
+    def fault(self, data: Data, unknown: Bools, position: Callable[[int], Position]) -> Fault:
         """The first of the cells that hold no state."""
         row = int(unknown.any(axis=1).argmax())
         place = int(unknown[row].argmax())
@@ -201,10 +261,15 @@ class Variables:
         rule = f"{self.names[place]!r} needs one of its states {shortened(self.states_of(place))}"
         return Fault(position(row), value, rule, self.names[place])
 
-    def column(self, place: int, codes: np.ndarray) -> np.ndarray:
-        return narrowed(object_array(self.states_of(place)))[codes]
+    def column(self, place: int, codes: States) -> Array:
+        """The labels that one variable's codes stand for."""
+        return self.state_array(place)[codes]
 
-    def decode(self, codes: np.ndarray) -> np.ndarray:
+    def state_array(self, place: int) -> Array:
+        """One variable's states, as numbers where they are all numbers of one type."""
+        return narrowed(object_array(self.states_of(place)))
+
+    def decode(self, codes: States) -> Array:
         """An array of labels, with the variables along the last axis."""
         if self.alike:
             return self.column(0, codes)
@@ -213,7 +278,7 @@ class Variables:
         return np.stack(columns, axis=-1, dtype=object if mixed else None)
 
 
-def _looks_like_weights(listed: list[Any], states: Labels) -> bool:
+def _looks_like_weights(listed: list[Hashable], states: Labels) -> bool:
     """Whether a list may be a likelihood or a mask, although 0.0 and False equal the state 0."""
     for each in listed:
         own_type = type(states[states.index(each)]) if each in states else None
@@ -225,12 +290,9 @@ def _looks_like_weights(listed: list[Any], states: Labels) -> bool:
     return zeros_and_ones and len(listed) == len(states) > 2
 
 
-def recode(found: Any, states: Any) -> np.ndarray:
+def recode(found: Encoded, states: Labels) -> Codes:
+    """Each row's number among the states, ABSENT for a gap, or UNKNOWN."""
     places = positions(as_list(found.labels), states)
     if np.array_equal(places, np.arange(len(places))):
         return found.codes
     return found.recoded(np.where(places == ABSENT, UNKNOWN, places))
-
-
-def shortened(items: Sequence[Any]) -> str:
-    return f"{list(items[:12])}{' ...' if len(items) > 12 else ''}"

@@ -8,8 +8,8 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from expfam.data.labels import shortened
 from expfam.errors import DataError
-from expfam.graphs.variables import shortened
 from expfam.io.column_names import Names, has_names
 from expfam.io.csv_delimiter import find_delimiter
 from expfam.io.csv_rows import NUMBER, Record, Row, cells_of, has_number, records_of, usual_width

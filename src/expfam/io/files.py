@@ -12,10 +12,9 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from expfam.data.columns import ArrayData, Box, CodedData, Data, FrameData
-from expfam.data.labels import ABSENT, Encoded, narrowed, object_array
+from expfam.data.labels import ABSENT, Encoded, narrowed, object_array, shortened
 from expfam.data.streams import Stretch
 from expfam.errors import DataError
-from expfam.graphs.variables import shortened
 from expfam.io.column_names import Names, folded, places_of
 from expfam.io.options import Options
 from expfam.io.paths import folder_keys

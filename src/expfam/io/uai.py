@@ -80,7 +80,7 @@ def write_uai(model: Network, path: FilePath) -> None:
     if not isinstance(model, Network) or model.row_spec.measure != "mass":
         raise TypeError(f"write_uai takes a network and then a path, not {model!r}")
     model.require_set("write_uai")
-    graph, logs = model._graph, model._log_tables()
+    graph, logs = model.graph, model.log_tables
     tables = getattr(model, "potentials", None)
     if tables is None or getattr(model, "_logs", None) is not None:
         if np.abs(logs[np.isfinite(logs)]).max(initial=0) > 708:

@@ -60,9 +60,7 @@ def marginals(subject: Subject, ax: Any) -> None:
     model, expected, seen = subject.model, [], []
     found = model.infer().marginals
     block = None if subject.data is None else subject.rows(BINNED)
-    codes = (
-        None if block is None else getattr(model, "_encoded", model._variables.encode)(block.data)
-    )
+    codes = None if block is None else model.encode_rows(block.data)
     for place, (name, own) in enumerate(model.states.items()):
         if labels and len(labels) + len(own) > BARS:
             break

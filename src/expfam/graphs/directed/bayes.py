@@ -129,13 +129,13 @@ class BayesNet(Composite, Queries):
         vars(self).update(vars(self._with_states(variables)))
 
     def _with_states(self, variables: Variables) -> Self:
-        model, dag = self._replace(_variables=variables), self._dag
+        model, dag = self._replace(variables=variables), self._dag
         graph_of(variables, model._scopes, MAX_MEMORY)
         parts = []
         for name, node in self.named_parts.items():
             family, shape = node.family, model._key_shape(name)
             if name in dag.place:
-                family = family._replace(states=variables.states_of(dag.place[name]))
+                family = family._replace(states=variables.states_if_known(dag.place[name]))
                 wanted = (*shape, len(family.states or ()))
                 if family.probs is not None and family.probs.shape != wanted:
                     raise ValueError(
@@ -164,7 +164,7 @@ class BayesNet(Composite, Queries):
     @property
     def states(self) -> Mapping[Hashable, Any]:
         """Each Categorical node's states, in order."""
-        return {name: self._variables.states_of(i) for name, i in self._dag.place.items()}
+        return {name: self.variables.states_if_known(i) for name, i in self._dag.place.items()}
 
     def parents(self, name: Hashable) -> tuple[Hashable, ...]:
         """In the order of the edges."""
@@ -190,7 +190,7 @@ class BayesNet(Composite, Queries):
 
     def _key_shape(self, name: Hashable) -> tuple[int, ...]:
         return tuple(
-            len(self._variables.states_of(place) or ()) for place in self._dag.key_places(name)
+            len(self.variables.states_of(place) or ()) for place in self._dag.key_places(name)
         )
 
     def entry_labels(self, name: str, value: Any) -> list[str]:
@@ -219,21 +219,15 @@ class BayesNet(Composite, Queries):
     def _scopes(self) -> Any:
         return self._dag.scopes or ((0,),)
 
-    @property
-    def _graph(self) -> FactorGraph:
-        return self._remembered("graph", lambda: graph_of(self._variables, self._scopes, np.inf))
+    @cached_property
+    def graph(self) -> FactorGraph:
+        return graph_of(self.variables, self._scopes, np.inf)
 
-    def _log_tables(self) -> np.ndarray:
-        def tables() -> np.ndarray:
-            return np.log(
-                np.concatenate(
-                    [self.table(n).reshape(-1) for n in self._dag.labelled] or [np.ones(1)]
-                )
-            )
+    def _compute_log_tables(self) -> np.ndarray:
+        tables = [self.table(name).reshape(-1) for name in self._dag.labelled]
+        return np.log(np.concatenate(tables or [np.ones(1)]))
 
-        return self._remembered("tables", tables)
-
-    def _log_total(self) -> float:
+    def log_total(self) -> float:
         return 0.0
 
     # Rows
@@ -241,7 +235,7 @@ class BayesNet(Composite, Queries):
     @cached_property
     def row_spec(self) -> NetworkRows:
         return BayesRows(
-            variables=self._variables,
+            variables=self.variables,
             nodes=self.nodes,
             latent=self.latent,
             measure=self._measure,
@@ -262,8 +256,8 @@ class BayesNet(Composite, Queries):
             )
         )
 
-    def _encoded(self, data: Any) -> np.ndarray:
-        return self._variables.encode(self._labelled(data))
+    def encode_rows(self, data: Any) -> np.ndarray:
+        return self.variables.encode(self._labelled(data))
 
     # Fitting
 
@@ -274,7 +268,7 @@ class BayesNet(Composite, Queries):
     def _gather(self, reader: Reader) -> Stats:
         def summarise(block: Block) -> Part:
             block = block.holding(self._labelled(block.data))
-            tables = Tables.of(block, self._variables, self._scopes)
+            tables = Tables.of(block, self.variables, self._scopes)
             return Part(tables, None, self.first_fault(block) if tables.n_bad.any() else None)
 
         part = reader.reduce(summarise)
@@ -318,11 +312,11 @@ class BayesNet(Composite, Queries):
         return fit_network(self, data, 0, None, None, None, options)
 
     def summarise_all(self, reader: Reader) -> Expected:
-        rows = None if self._dag.others else CodedRows(reader, self._variables)
+        rows = None if self._dag.others else CodedRows(reader, self.variables)
         return expect(self, reader, rows, survey(self, reader).tally)
 
     def _tables_loglik(self, counts: np.ndarray) -> float:
-        return float(counts[counts > 0] @ self._log_tables()[counts > 0])
+        return float(counts[counts > 0] @ self.log_tables[counts > 0])
 
     def expected_log_likelihood(self, statistics: Any) -> float:
         if gaussian.is_linear(self._dag):
@@ -348,9 +342,7 @@ class BayesNet(Composite, Queries):
         if not isinstance(summary, Counted):
             return super().standard_errors(summary, free)
         errors = {}
-        for name, counts in zip(
-            self._dag.labelled, self._graph.split(summary.counts), strict=False
-        ):
+        for name, counts in zip(self._dag.labelled, self.graph.split(summary.counts), strict=False):
             table = self.table(name)
             errors[f"{name}.probs"] = np.sqrt(
                 table * (1 - table) / counts.sum(axis=-1, keepdims=True)

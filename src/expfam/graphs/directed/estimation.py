@@ -71,7 +71,7 @@ class NodeRows:
             data: Any = block.data
             rows = block.holding(own_columns(model._dag, name, data))
             if shape:
-                codes = combinations(model, name, model._encoded(data))
+                codes = combinations(model, name, model.encode_rows(data))
                 weights = (codes >= 0) * (1.0 if block.weights is None else block.weights)
                 groups = Groups((np.arange(shape[0]),), ("index",))
                 rows = replace(
@@ -153,7 +153,7 @@ def _with_structure(model: Any, reader: Reader) -> Any:
 def tables_from(model: Any, counts: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
     """The free tables, and a note on each that has rows with no weight."""
     values, notes = {}, []
-    for name, table in zip(model._dag.labelled, model._graph.split(counts), strict=False):
+    for name, table in zip(model._dag.labelled, model.graph.split(counts), strict=False):
         if model.named_parts[name].family.probs is None:
             totals = table.sum(axis=-1, keepdims=True)
             values[f"{name}.probs"] = np.where(totals > 0, table / totals, 1 / table.shape[-1])
@@ -189,7 +189,7 @@ def expect(model: Any, reader: Reader, rows: CodedRows | None, tally: np.ndarray
                 for j, share in enumerate(shares)
             ]
             sets.append(each[0].join(each, block.max_memory))
-        sums = np.append(weights @ np.where(weights > 0, totals, 0), counts[: model._graph.n_cells])
+        sums = np.append(weights @ np.where(weights > 0, totals, 0), counts[: model.graph.n_cells])
         return Part(Weighed(sets, Totals(np.zeros((3, 1)), sums[None])))
 
     part: Any = reader.reduce(of_block, quiet=True)
@@ -201,7 +201,7 @@ class NetworkAscent(Ascent):
     blank: Any
 
     def __init__(self, blank: Any, reader: Reader, found: Survey, pseudocount: float) -> None:
-        rows = None if blank._dag.others else CodedRows(reader, blank._variables)
+        rows = None if blank._dag.others else CodedRows(reader, blank.variables)
         super().__init__(blank, lambda model: expect(model, reader, rows, found.tally))
         self.pseudocount, self.least = pseudocount, found.least
 
@@ -286,7 +286,7 @@ def survey(model: Any, reader: Reader) -> Survey:
 def _interchangeable(model: Any, counts: np.ndarray, lacking: dict[Hashable, Any]) -> set[Hashable]:
     """The nodes with two states that no row shows beside a child, so EM could not part them."""
     dag = model._dag
-    tables = zip(dag.labelled, model._graph.split(counts), strict=False)
+    tables = zip(dag.labelled, model.graph.split(counts), strict=False)
     seen = {name: table.sum(axis=-1) > 0 for name, table in tables}
     for name, combinations_ in lacking.items():
         seen[name] = np.ones(model._key_shape(name), bool)
@@ -325,13 +325,13 @@ def fit_network(
     if start is not None:
         if start._dag.parents != dag.parents:
             raise ValueError("start must have the same nodes and edges")
-        model = model._with_states(model._variables.completed_by(start._variables))
+        model = model._with_states(model.variables.completed_by(start.variables))
     reader, stats = _counted(model, data, options)
     if stats.part is None or not (stats.n or dag.others):
         raise DataError(NOTHING)
     tables: Any = stats.part.summary.take(0)
-    model = model._with_states(model._variables.completed_by(tables.variables))
-    counts, found = tables.over(model._variables).counts, Survey(tables.tally, set(), np.zeros(0))
+    model = model._with_states(model.variables.completed_by(tables.variables))
+    counts, found = tables.over(model.variables).counts, Survey(tables.tally, set(), np.zeros(0))
     if dag.others or found.tally[1]:
         reader.require_passes("A fit of rows with missing cells")
         found = survey(model, reader)
@@ -368,7 +368,7 @@ def fit_network(
         count, varied = em.restarts or (RESTARTS if hidden else 1), hidden or found.gapped
         starts = [_start(model, first, counts, varied if i else hidden, rng) for i in range(count)]
     else:
-        if start._variables != model._variables:
+        if start.variables != model.variables:
             raise ValueError("start must have the same states")
         starts = [model.with_values({name: start.parameter_values()[name] for name in free})]
         starts = [ascent.softened(starts[0], 1e-9)] if pseudocount else starts

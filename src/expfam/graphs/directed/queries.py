@@ -11,16 +11,16 @@ from expfam._build import kernels
 from expfam.data.block import Block
 from expfam.data.columns import as_data
 from expfam.data.frames import labelled_frame, with_gaps_filled
-from expfam.data.labels import Encoded, narrowed, object_array
+from expfam.data.labels import Encoded, narrowed, object_array, shortened
 from expfam.data.limits import MAX_MEMORY, checked_count
 from expfam.data.threads import run_all
 from expfam.errors import DataError
 from expfam.graphs.directed import gaussian
 from expfam.graphs.directed.rows import Evidence, combinations, own_columns, require_inputs
 from expfam.graphs.directed.structure import Dag
+from expfam.graphs.factors import Factor
 from expfam.graphs.inference.exact import Sweep, streams
 from expfam.graphs.network import Network
-from expfam.graphs.variables import shortened
 
 DRAWS = 2**16  # rows from one random stream
 CELLS = 2**18  # in a block of rows that is inferred
@@ -34,7 +34,6 @@ def _has_entries(value: Any) -> bool:
 class Queries(Network):
     _dag: Dag
     named_parts: dict[Hashable, Any]
-    _encoded: Any
     _labelled: Any
     latent: tuple[Hashable, ...]
 
@@ -63,7 +62,7 @@ class Queries(Network):
         scores[~gaps] = self.logpdf_rows(data.take(np.flatnonzero(~gaps)))
         return scores
 
-    def _conditioned(self, evidence: Any) -> tuple[Any, list[Any], list[np.ndarray]]:
+    def _split_evidence(self, evidence: Any) -> tuple[Any, list[Factor]]:
         dag = self._dag
         if not dag.labelled:
             raise ValueError(
@@ -89,10 +88,11 @@ class Queries(Network):
         ]
         scopes = [dag.key_places(name) or [0] for name in observed]
         tables = [
-            np.resize(s, self._variables.cards[scope]).reshape(-1)
+            np.resize(s, self.variables.cards[scope]).reshape(-1)
             for s, scope in zip(scores, scopes, strict=True)
         ]
-        return {name: value for name, value in given.items() if name in dag.place}, scopes, tables
+        on_states = {name: value for name, value in given.items() if name in dag.place}
+        return on_states, list(map(Factor, scopes, tables))
 
     def _by_block(
         self, data: Any, function: Callable[[Block], np.ndarray], workers: int | None,
@@ -135,13 +135,13 @@ class Queries(Network):
         def of_block(block: Block) -> np.ndarray:
             evidence = Evidence(self, block.data)
             # The target and each row's number share a table, whose counts are what is wanted.
-            blank = np.zeros((block.n_rows, self._variables.cards[place]))
+            blank = np.zeros((block.n_rows, self.variables.cards[place]))
             evidence.add([place], blank)
             counts = np.zeros(evidence.graph.n_cells)
             self._require_possible(block, evidence.run(Sweep.SPREAD, MAX_MEMORY, counts=counts))
             return counts[-blank.size :].reshape(blank.shape)
 
-        empty = np.zeros((0, self._variables.cards[place]))
+        empty = np.zeros((0, self.variables.cards[place]))
         return self._by_block(data, of_block, workers, empty, latent=(*self.latent, target))
 
     def impute(self, data: Any, *, workers: int | None = None) -> Any:
@@ -175,20 +175,22 @@ class Queries(Network):
 
     def _columns_of(self, codes: np.ndarray) -> dict[Hashable, Any]:
         return {
-            name: Encoded(narrowed(object_array(self._variables.states_of(i))), codes[:, i])
+            name: Encoded(narrowed(object_array(self.variables.states_of(i))), codes[:, i])
             for name, i in self._dag.place.items()
         }
 
-    def _as_rows(self, codes: np.ndarray) -> Any:
+    def decode_rows(self, codes: np.ndarray) -> Any:
         return labelled_frame(self._columns_of(codes), None)
 
-    def _starts(self, chains: int, rng: np.random.Generator) -> np.ndarray:
-        super()._starts(chains, rng)  # for its checks: the network's own draws are always possible
+    def chain_starts(self, chains: int, rng: np.random.Generator) -> np.ndarray:
+        super().chain_starts(
+            chains, rng
+        )  # for its checks: the network's own draws are always possible
         return np.ascontiguousarray(self._draw_codes(chains, rng, 1))
 
     def _draw_codes(self, n: int, rng: np.random.Generator, workers: int | None) -> np.ndarray:
-        dag, graph = self._dag, self._graph
-        sums = [np.cumsum(table, axis=-1) for table in graph.split(np.exp(self._log_tables()))]
+        dag, graph = self._dag, self.graph
+        sums = [np.cumsum(table, axis=-1) for table in graph.split(np.exp(self.log_tables))]
         cumulative = np.concatenate([(each / each[..., -1:]).reshape(-1) for each in sums])
         order = np.array([dag.place[name] for name in dag.order if name in dag.place], np.int32)
         codes = np.zeros((n, len(graph)), np.int32, order="F")

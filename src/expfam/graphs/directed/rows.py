@@ -27,7 +27,7 @@ def combinations(model: Any, name: Hashable, codes: np.ndarray) -> np.ndarray:
     if not places:
         return np.zeros(len(codes), np.int32)
     own = codes[:, places]
-    numbers = np.ravel_multi_index(tuple(np.maximum(own, 0).T), model._variables.cards[places])
+    numbers = np.ravel_multi_index(tuple(np.maximum(own, 0).T), model.variables.cards[places])
     return np.where(own.min(axis=1) < 0, ABSENT, numbers).astype(np.int32)
 
 
@@ -51,8 +51,8 @@ class Evidence:
 
     def __init__(self, model: Any, data: Any, counted: Any = True) -> None:
         dag = model._dag
-        self.model, self.graph, self.tables = model, model._graph, model._log_tables()
-        self.codes = model._encoded(data)
+        self.model, self.graph, self.tables = model, model.graph, model.log_tables
+        self.codes = model.encode_rows(data)
         self.unknown = self.codes.min(axis=1, initial=0) == UNKNOWN
         self.codes[self.unknown] = 0
         self.rows = self.codes
@@ -65,7 +65,7 @@ class Evidence:
 
     def add(self, places: list[int], table: np.ndarray) -> None:
         """One more factor, over the row's number and these variables."""
-        base, n = self.model._graph, len(self.codes)
+        base, n = self.model.graph, len(self.codes)
         if self.rows is self.codes:
             self.rows = np.asfortranarray(
                 np.column_stack([self.codes, np.arange(n, dtype=np.int32)])

@@ -42,7 +42,7 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
 
     @cached_property
     def row_spec(self) -> NetworkRows:
-        return NetworkRows(variables=self._variables, width=len(self._variables))
+        return NetworkRows(variables=self.variables, width=len(self.variables))
 
     def _has_columns(self) -> bool:
         return True
@@ -60,10 +60,20 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
         """The mean of T, from the probability of each cell of the tables."""
 
     def _unconditioned(self) -> Any:
-        return self._exact(np.full(len(self._variables), ABSENT, np.int32), MAX_MEMORY)
+        return self.exact_inference(np.full(len(self.variables), ABSENT, np.int32), MAX_MEMORY)
 
+    @cached_property
     def _log_total(self) -> float:
-        total = self._remembered("total", lambda: self._unconditioned().log_partition)
+        with np.errstate(all="ignore"):
+            return float(self._unconditioned().log_partition)
+
+    @cached_property
+    def _kept_fisher(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self._fisher()
+
+    def log_total(self) -> float:
+        total = self._log_total
         if total == -np.inf:
             raise ValueError("Every state of this model has the weight 0")
         return float(total)
@@ -75,7 +85,7 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
 
     def _numbers(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Each variable's states and their probabilities, if they are all numbers."""
-        variables = self._variables
+        variables = self.variables
         if not all(isinstance(s, int | float) for states in variables.labels for s in states or ()):
             return None
         table = self.infer().to_array()
@@ -118,14 +128,14 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
 
     def unchecked_log_partition(self, eta: np.ndarray) -> Any:
         rows = eta.reshape(-1, eta.shape[-1])
-        totals = [self._at(row)._log_total() if np.isfinite(row).all() else np.nan for row in rows]
+        totals = [self._at(row).log_total() if np.isfinite(row).all() else np.nan for row in rows]
         return np.reshape(totals, eta.shape[:-1])
 
     def _moments_of(self, exact: Any) -> np.ndarray:
         return self._pull(exact.cells)
 
     def _moments(self) -> np.ndarray:
-        self._log_total()
+        self.log_total()
         return self._moments_of(self._unconditioned())
 
     def _tilted(self, step: np.ndarray) -> Self:
@@ -140,16 +150,16 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
 
     def _mean_log_weight(self, other: Undirected) -> float:
         """Of the other model's tables, under this one."""
-        cells = Exact(self._graph, self._log_tables(), self._graph.nothing_seen(), MAX_MEMORY).cells
-        return float(cells[cells > 0] @ other._log_tables()[cells > 0])
+        cells = Exact(self.graph, self.log_tables, self.graph.nothing_seen(), MAX_MEMORY).cells
+        return float(cells[cells > 0] @ other.log_tables[cells > 0])
 
     def _entropy(self) -> Any:
-        return self._log_total() - self._mean_log_weight(self)
+        return self.log_total() - self._mean_log_weight(self)
 
     def _kl(self, other: Undirected) -> Any:
-        if self._variables != other._variables:
+        if self.variables != other.variables:
             raise ValueError("kl needs models of the same variables and states")
-        return other._log_total() - self._mean_log_weight(other) - self._entropy()
+        return other.log_total() - self._mean_log_weight(other) - self._entropy()
 
     def from_moments(self, mu: Any) -> Self:
         """The model with E T = mu, and the same structure."""
@@ -218,9 +228,9 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
         outcome = Outcome(statistics.tally, statistics)
         if statistics.n_missing:
             total, counts = expected_counts(
-                self, CodedRows(reader, self._variables), reader.max_memory
+                self, CodedRows(reader, self.variables), reader.max_memory
             )
-            outcome.log_weight, outcome.expected = total, (counts, self._log_tables())
+            outcome.log_weight, outcome.expected = total, (counts, self.log_tables)
         return outcome
 
     def estimate(self, summary: Any, options: Any) -> Solution:
@@ -229,17 +239,17 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
         return Solution(fit.model.parameter_values())
 
     def log_likelihood(self, summary: Any) -> float | None:
-        if self._work() > MAX_SCORED:
+        if self.exact_cost() > MAX_SCORED:
             return None
         if not isinstance(summary, Outcome):
-            return self._total_log_weight(summary) - summary.n * self._log_total()
+            return self._total_log_weight(summary) - summary.n * self.log_total()
         seen = summary.log_weight
         if seen is None:
             seen = self._total_log_weight(summary.statistics)
         elif summary.expected is not None:
             counts, tables = summary.expected
-            seen += counts[counts > 0] @ (self._log_tables() - tables)[counts > 0]
-        return float(seen - summary.n * self._log_total())
+            seen += counts[counts > 0] @ (self.log_tables - tables)[counts > 0]
+        return float(seen - summary.n * self.log_total())
 
     def mean_log_likelihood(self, summary: Any) -> Any:
         return self.log_likelihood(summary) / summary.n
@@ -250,7 +260,7 @@ class Undirected(Network, SimpleExponentialFamily, SimpleFamily):
             return None
         chosen = np.ix_(summary.free, summary.free)
         if isinstance(cov, str):
-            fisher = self._remembered("fisher", self._fisher)[chosen]
+            fisher = self._kept_fisher[chosen]
             bread = np.linalg.pinv(fisher + np.diag(summary.ridge), 1e-11, hermitian=True)
             cov = bread @ fisher @ bread / summary.n
         whole = np.zeros((size, size))

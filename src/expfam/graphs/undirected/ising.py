@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,7 @@ class Ising(SpinRows):
         if not layout.n_edges:
             del domains["coupling"]
             given["coupling"] = frozen(np.empty(0))
-        vars(self).update(_layout=layout, _variables=variables, domains=domains)
+        vars(self).update(_layout=layout, variables=variables, domains=domains)
         super().__init__(spins=spins, **given)
 
     def _check_together(self) -> None:
@@ -200,7 +201,7 @@ class Ising(SpinRows):
     def overcomplete(self) -> tuple[np.ndarray, np.ndarray]:
         """The log tables of the nodes, of shape (nodes, 2), and of the edges, (edges, 2, 2)."""
         self.require_set("overcomplete")
-        tables, n = self._log_tables(), len(self.nodes)
+        tables, n = self.log_tables, len(self.nodes)
         return tables[: 2 * n].reshape(n, 2).copy(), tables[2 * n :].reshape(-1, 2, 2).copy()
 
     def from_overcomplete(self, node_tables: Any, edge_tables: Any) -> Ising:
@@ -225,26 +226,28 @@ class Ising(SpinRows):
     # Inference
 
     @property
-    def _graph(self) -> FactorGraph:
+    def graph(self) -> FactorGraph:
         return self._layout.graph
 
-    def _log_tables(self) -> np.ndarray:
-        def tables() -> np.ndarray:
-            values, field = np.array(self.spins), self._fields()[:, None]
-            held = np.where((field > 0) == [False, True], 0, -np.inf)
-            nodes = np.where(np.isinf(field), held, field * values)
-            return np.append(nodes, np.multiply.outer(self._couplings(), np.outer(values, values)))
+    def _compute_log_tables(self) -> np.ndarray:
+        values, field = np.array(self.spins), self._fields()[:, None]
+        held = np.where((field > 0) == [False, True], 0, -np.inf)
+        nodes = np.where(np.isinf(field), held, field * values)
+        return np.append(nodes, np.multiply.outer(self._couplings(), np.outer(values, values)))
 
-        return self._remembered("tables", tables)
+    @cached_property
+    def sparse_couplings(self) -> Any:
+        """The symmetric matrix of couplings, kept for the passes of a fit."""
+        return self.coupling_matrix(sparse=True)
 
     def _enumerates(self, evidence: np.ndarray, max_memory: float) -> bool:
         n = np.count_nonzero(evidence == ABSENT)
         return bool(
             n < 40 and 24 * 2.0**n <= max_memory and np.isfinite(self.field).all()
-            and (n <= 10 or 2.0**n < 4 * tree_entries(self._graph, evidence))
+            and (n <= 10 or 2.0**n < 4 * tree_entries(self.graph, evidence))
         )  # fmt: skip
 
-    def _exact(self, evidence: np.ndarray, max_memory: float) -> Any:
+    def exact_inference(self, evidence: np.ndarray, max_memory: float) -> Any:
         if self._enumerates(evidence, max_memory):
             return Enumerated(self._as_spins(), evidence)
         if self.shape is not None and np.count_nonzero(evidence != ABSENT) * 10 < len(evidence):
@@ -252,7 +255,7 @@ class Ising(SpinRows):
             cut = len(self.nodes) // max(self.shape)
             advice = 'Use gibbs(), or infer(method="gibbs").'
             require_memory(2.0 ** min(cut, 99) * (cut > 60), max_memory, "Exact inference", advice)
-        return super()._exact(evidence, max_memory)
+        return super().exact_inference(evidence, max_memory)
 
     def _sampled_spins(self, evidence: np.ndarray) -> Spins:
         spins = self._as_spins()
@@ -265,7 +268,7 @@ class Ising(SpinRows):
             spins = spins._replace(constant=spins.constant - 400 * np.isinf(self.field).sum())
         return spins.given(evidence)
 
-    def _sampler(
+    def gibbs_sampler(
         self,
         evidence: np.ndarray,
         codes: np.ndarray,
@@ -275,26 +278,26 @@ class Ising(SpinRows):
         spins, n = self._sampled_spins(evidence), len(self.nodes)
         # The general sampler is far slower, so it is used only where it can draw all at once.
         near_copies = 2 * np.abs(spins.coupling).max(initial=0) >= NEAR_ZERO
-        if near_copies and n <= MAX_BLOCKED and self._work() <= BLOCK_ENTRIES * max(n, 256):
-            return super()._sampler(evidence, codes, rng, max_memory)
+        if near_copies and n <= MAX_BLOCKED and self.exact_cost() <= BLOCK_ENTRIES * max(n, 256):
+            return super().gibbs_sampler(evidence, codes, rng, max_memory)
         return GraphSampler(spins, codes[:, evidence == ABSENT], rng)
 
-    def _retuned(self, sampler: Sampler, rng: np.random.Generator) -> Sampler:
+    def retuned_sampler(self, sampler: Sampler, rng: np.random.Generator) -> Sampler:
         if not isinstance(sampler, GraphSampler):
-            return super()._retuned(sampler, rng)
+            return super().retuned_sampler(sampler, rng)
         sampler.retune(self._as_spins())
         return sampler
 
-    def _work(self) -> float:
+    def exact_cost(self) -> float:
         n = len(self.nodes)
         if self.shape is not None and n // max(self.shape) > 30:
             return np.inf
-        return min(2.0 ** min(n, 99), super()._work())
+        return min(2.0 ** min(n, 99), super().exact_cost())
 
     def _all_possible(self, codes: np.ndarray) -> bool:
         return bool(np.isfinite(self.field).all()) or super()._all_possible(codes)
 
-    def _sampler_at(self, codes: np.ndarray, rng: np.random.Generator) -> Sampler:
+    def sampler_at(self, codes: np.ndarray, rng: np.random.Generator) -> Sampler:
         layout = self._layout
         uniform = all(
             np.size(value) and np.ptp(value) == 0 for value in (self.field, self.coupling)
@@ -306,14 +309,14 @@ class Ising(SpinRows):
                 constant = field * len(self.nodes) / 2 + coupling * layout.n_edges / 4
                 field, coupling = field / 2 + coupling * len(layout.shape) / 2, coupling / 4
             return LatticeSampler(layout.shape, layout.wraps, field, coupling, constant, codes, rng)
-        return super()._sampler_at(codes, rng)
+        return super().sampler_at(codes, rng)
 
     def _mirror_gain(self, codes: np.ndarray) -> np.ndarray:
         field = self.field if self.spins == (-1, 1) else self._as_spins().field
         return -2 * np.sum(field * (2.0 * codes - 1), axis=1)
 
     def _origin(self) -> Origin:
-        return super()._origin()._replace(decode=self._as_rows, spins=self.spins)
+        return super()._origin()._replace(decode=self.decode_rows, spins=self.spins)
 
     # Natural parameters
 
@@ -344,7 +347,7 @@ class Ising(SpinRows):
         return super()._moments_of(exact)
 
     def _fisher(self) -> np.ndarray:
-        if not self._enumerates(self._graph.nothing_seen(), MAX_MEMORY):
+        if not self._enumerates(self.graph.nothing_seen(), MAX_MEMORY):
             return super()._fisher()
         half = self._from_spin_moments(self._unconditioned().covariance(), 0)
         return self._from_spin_moments(half.T, 0)

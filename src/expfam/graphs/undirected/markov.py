@@ -144,7 +144,7 @@ class MarkovNet(Undirected):
         if variables.known:
             _ = structure.graph if features is None else structure.coding
         domains = {"potentials": Potentials()} if features is None else {"weights": RealVector()}
-        vars(self).update(_structured=structure, _variables=variables, domains=domains)
+        vars(self).update(_structured=structure, variables=variables, domains=domains)
         super().__init__(potentials=potentials, weights=weights)
 
     # Structure
@@ -152,7 +152,7 @@ class MarkovNet(Undirected):
     @property
     def nodes(self) -> Sequence[Hashable]:
         """The names of the variables."""
-        return self._variables.names
+        return self.variables.names
 
     @property
     def cliques(self) -> list[tuple[Hashable, ...]]:
@@ -171,10 +171,10 @@ class MarkovNet(Undirected):
         if self.free_parameters():
             return None
         flat = vars(self)["potentials"]
-        return self._graph.split(frozen(np.exp(self._log_tables())) if flat is None else flat)
+        return self.graph.split(frozen(np.exp(self.log_tables)) if flat is None else flat)
 
     def as_users_give_it(self, name: str, value: Any) -> Any:
-        return self._graph.split(value) if name == "potentials" and value is not None else value
+        return self.graph.split(value) if name == "potentials" and value is not None else value
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         model = super().with_values(
@@ -198,7 +198,7 @@ class MarkovNet(Undirected):
         return self.nodes, tuple(self.cliques), features and tuple(features.items())
 
     def identity(self) -> tuple[Any, ...]:
-        return self._shape_of(), self._variables, super().identity()
+        return self._shape_of(), self.variables, super().identity()
 
     def statistic_name(self) -> str:
         digest = hashlib.sha256(repr(self._shape_of()[:2]).encode()).hexdigest()[:8]
@@ -215,35 +215,35 @@ class MarkovNet(Undirected):
     # Inference
 
     @property
-    def _graph(self) -> FactorGraph:
+    def graph(self) -> FactorGraph:
         return self._structured.graph
 
-    def _log_tables(self) -> np.ndarray:
+    def _compute_log_tables(self) -> np.ndarray:
         if self._logs is not None:
             return self._logs
         if self.weights is not None:
-            return self._remembered("tables", lambda: self._structured.coding.tables(self.weights))
-        return self._remembered("tables", lambda: np.log(vars(self)["potentials"]))
+            return self._structured.coding.tables(self.weights)
+        return np.log(vars(self)["potentials"])
 
     # Fitting
 
     def summarise(self, block: Block) -> Tables:
-        return Tables.of(block, self._variables, self._structured.scopes)
+        return Tables.of(block, self.variables, self._structured.scopes)
 
     def adopt(self, summary: Tables) -> tuple[Self, Tables]:
-        variables, structure = self._variables.completed_by(summary.variables), self._structured
+        variables, structure = self.variables.completed_by(summary.variables), self._structured
         model = self
-        if variables is not self._variables:
+        if variables is not self.variables:
             structure = Structure(variables, structure.scopes, structure.features)
-            model = self._replace(_variables=variables, _structured=structure)
+            model = self._replace(variables=variables, _structured=structure)
         return model, summary.over(variables)
 
     def _feature_totals(self, codes: np.ndarray) -> np.ndarray:
-        return self._pull(self._graph.compiled.count(np.asfortranarray(codes), None))
+        return self._pull(self.graph.compiled.count(np.asfortranarray(codes), None))
 
     def _total_log_weight(self, statistics: Tables) -> float:
         seen = statistics.counts > 0
-        return float(statistics.counts[seen] @ self._log_tables()[seen])
+        return float(statistics.counts[seen] @ self.log_tables[seen])
 
     def count_parameters(self, free: tuple[str, ...]) -> int:
         structure = self._structured
@@ -255,7 +255,7 @@ class MarkovNet(Undirected):
     def _entries_from(self, cov: np.ndarray, free: tuple[str, ...]) -> Any:
         if "weights" in free:
             return cov
-        if np.isinf(self._log_tables()).any() or self._graph.n_cells > 2 * MAX_COVARIED:
+        if np.isinf(self.log_tables).any() or self.graph.n_cells > 2 * MAX_COVARIED:
             return None
         tables = self._structured.coding.tables
         return tables(tables(cov).T) * np.outer(*[vars(self)["potentials"]] * 2)
@@ -263,7 +263,7 @@ class MarkovNet(Undirected):
     def _finite_natural(self) -> np.ndarray:
         if self.weights is not None:
             return self.weights
-        return self._structured.minimal.natural(np.nan_to_num(self._log_tables(), neginf=0))
+        return self._structured.minimal.natural(np.nan_to_num(self.log_tables, neginf=0))
 
     # Natural parameters
 
@@ -275,7 +275,7 @@ class MarkovNet(Undirected):
         return self._structured.coding.pull(cells)
 
     def _features(self, codes: np.ndarray) -> np.ndarray:
-        graph, step = self._graph, max(1, 2**21 // self._graph.n_cells)
+        graph, step = self.graph, max(1, 2**21 // self.graph.n_cells)
         out = np.empty((len(codes), self.natural_size))
         for start in range(0, len(codes), step):
             cells = graph.cells_of(codes[start : start + step])
@@ -287,13 +287,13 @@ class MarkovNet(Undirected):
     def _natural(self) -> np.ndarray:
         if self.weights is not None:
             return self.weights
-        if np.isinf(self._log_tables()).any():
+        if np.isinf(self.log_tables).any():
             raise ValueError("A potential of 0 is a limit of the family, and has no finite η")
-        return self._structured.minimal.natural(self._log_tables())
+        return self._structured.minimal.natural(self.log_tables)
 
     def _of_logs(self, logs: np.ndarray) -> Values:
         """Potentials that would overflow are scaled down, though their logarithms are not."""
-        edges = self._graph.cell_edges
+        edges = self.graph.cell_edges
         tops = np.maximum.reduceat(logs, edges[:-1])
         shifts = np.repeat(
             np.where(np.isfinite(tops) & (np.abs(tops) > 600), tops, 0), np.diff(edges)
@@ -309,7 +309,7 @@ class MarkovNet(Undirected):
         if "weights" in self.domains:
             return super()._tilted(step)
         return self.with_values(
-            self._of_logs(self._log_tables() + self._structured.coding.tables(step))
+            self._of_logs(self.log_tables + self._structured.coding.tables(step))
         )
 
 

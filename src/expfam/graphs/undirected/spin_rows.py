@@ -62,13 +62,13 @@ class SpinRows(Undirected):
     def _tied(self, name: str) -> bool:
         return name in self.domains and not self.domains[name].ndim
 
-    def _as_rows(self, codes: np.ndarray) -> np.ndarray:
+    def decode_rows(self, codes: np.ndarray) -> np.ndarray:
         low, high = self.spins
         return codes.astype(np.int8) * np.int8(high - low) + np.int8(low)
 
     @cached_property
     def row_spec(self) -> NetworkRows:
-        return ImageRows(variables=self._variables, width=len(self._variables), image=self.shape)
+        return ImageRows(variables=self.variables, width=len(self.variables), image=self.shape)
 
     def _tie(self, nodes: np.ndarray, edges: np.ndarray) -> np.ndarray:
         """T, from a value for each node and for each edge along the last axis."""
@@ -79,7 +79,7 @@ class SpinRows(Undirected):
         )  # fmt: skip
 
     def _features(self, codes: np.ndarray) -> np.ndarray:
-        x, layout = self._as_rows(codes), self._layout
+        x, layout = self.decode_rows(codes), self._layout
         if self._tied("coupling") and isinstance(layout, Lattice):
             return self._tie(x, (x * layout.neighbour_sums(x)).sum(axis=1, keepdims=True) / 2)
         return self._tie(x, x[:, layout.pairs[:, 0]] * x[:, layout.pairs[:, 1]])
@@ -113,7 +113,7 @@ class SpinRows(Undirected):
             if words is not None:
                 sums = self._bit_totals(words, block.n_rows, block.weights)
                 return Totals(screen(np.zeros(0), block), sums[None])
-        codes = self._variables.encode(block.data)
+        codes = self.variables.encode(block.data)
         tally, complete = screen(codes, block), codes.min(axis=1) >= 0
         weights = None if block.weights is None else block.weights[complete]
         return Totals(tally, self._feature_totals(codes[complete], weights)[None])
@@ -131,7 +131,7 @@ class SpinRows(Undirected):
         if self._tied("field"):
             return None
         if rows is not None:
-            graph = self._graph
+            graph = self.graph
             cells = rows.total(
                 lambda codes, weights: graph.compiled.count(
                     codes.astype(np.int32, order="F"), weights

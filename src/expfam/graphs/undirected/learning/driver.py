@@ -84,7 +84,7 @@ class UndirectedFit(Fit):
             raise DataError("These are not the data, or not the weights, that were fitted")
         outcome: Any = self.statistics
         space = fitting.space.changed(
-            free=outcome.free, base=self._eta, empty=np.isinf(self.model._log_tables())
+            free=outcome.free, base=self._eta, empty=np.isinf(self.model.log_tables)
         )
         cov = fitting.covariance(space, self._eta[outcome.free], np.inf)
         return self.with_summary(Outcome(**{**vars(outcome), "cov": cov}))
@@ -108,7 +108,9 @@ class Fitting:
         self.options, self.limit = options, checked_limit(options.get("max_memory"))
         self.reader = None if isinstance(data, Stats) else model.open_rows(data, **options)
         if self.reader and not self.reader.repeatable:
-            too_wide = method == "auto" and model._variables.known and model._work() > AFFORDABLE
+            too_wide = (
+                method == "auto" and model.variables.known and model.exact_cost() > AFFORDABLE
+            )
             if too_wide or method in NEED_ROWS:
                 self.reader.require_passes("This fit")
         stats = (
@@ -141,7 +143,7 @@ class Fitting:
         if self.has_gaps or self.reader is None:
             return "exact"
         # A path of penalties takes hundreds of times the steps of one fit.
-        affordable = self.model._work() <= AFFORDABLE / (1000 if self.searches else 1)
+        affordable = self.model.exact_cost() <= AFFORDABLE / (1000 if self.searches else 1)
         return "exact" if affordable else "pseudolikelihood"
 
     @property
@@ -150,7 +152,7 @@ class Fitting:
             raise DataError(
                 f'method="{self.method}" needs the data: their statistics are not enough'
             )
-        self._rows = self._rows or CodedRows(self.reader, self.model._variables)  # type: ignore[assignment]
+        self._rows = self._rows or CodedRows(self.reader, self.model.variables)  # type: ignore[assignment]
         return self._rows
 
     def objective(self, space: Any) -> Convex:
@@ -288,7 +290,7 @@ class Fitting:
             if not (same and start.natural_size == len(space.base)):
                 raise ValueError(f"start must have the structure of {self.model!r}")
             if isinstance(space, MarkovSpace):
-                space.empty = space.empty | np.isinf(start._log_tables())
+                space.empty = space.empty | np.isinf(start.log_tables)
             return start._finite_natural()[space.free]
         if self.has_gaps:
             # With a hidden variable, no coupling at all is a saddle point.

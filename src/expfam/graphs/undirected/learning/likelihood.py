@@ -36,14 +36,14 @@ def exact(space: Space, rows: CodedRows | None, max_memory: float) -> Convex:
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         model = space.at(theta)
-        inferred = model._exact(nothing, max_memory)
+        inferred = model.exact_inference(nothing, max_memory)
         seen, target = space.eta(theta) @ space.target, space.target
         if rows is not None:
             total, counts = expected_counts(model, rows, max_memory)
             seen, target = total / space.n, model._pull(counts) / space.n
         return inferred.log_partition - seen, model._moments_of(inferred) - target
 
-    first = space.at(space.base[space.free])._exact(nothing, max_memory)
+    first = space.at(space.base[space.free]).exact_inference(nothing, max_memory)
     listed = rows is None and isinstance(first, Enumerated) and space.size <= MAX_DENSE_FISHER
     return penalised(space, loss, (lambda theta: space.at(theta)._fisher()) if listed else None)
 

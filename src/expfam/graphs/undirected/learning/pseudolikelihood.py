@@ -76,8 +76,8 @@ class OnFactors(Conditionals):
         self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
     ) -> tuple[float, Any]:
         loss, cells = kernels.factor_conditionals(
-            model._graph.compiled,
-            model._log_tables(),
+            model.graph.compiled,
+            model.log_tables,
             codes.astype(np.int32, order="C"),
             weights,
             by_row,
@@ -88,7 +88,7 @@ class OnFactors(Conditionals):
         from scipy import sparse
 
         graph = self.space.graph
-        parts = kernels.site_slopes(graph.compiled, model._log_tables(), row.astype(np.int32))
+        parts = kernels.site_slopes(graph.compiled, model.log_tables, row.astype(np.int32))
         slopes = sparse.csr_array(parts, (len(graph), graph.n_cells))
         return self.space.coding.pull(slopes).toarray().T[self.space.free]
 
@@ -110,13 +110,13 @@ def _logistic(model: Any, x: np.ndarray, local: np.ndarray) -> tuple[np.ndarray,
 
 class OnSparseSpins(Conditionals):
     def _local_fields(self, model: Any, x: np.ndarray) -> np.ndarray:
-        matrix = model._remembered("matrix", lambda: model.coupling_matrix(sparse=True))
+        matrix = model.sparse_couplings
         return x @ matrix + model.field
 
     def terms(
         self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
     ) -> tuple[float, Any]:
-        x, (i, j) = model._as_rows(codes).astype(np.float64), model._layout.pairs.T
+        x, (i, j) = model.decode_rows(codes).astype(np.float64), model._layout.pairs.T
         losses, slopes = _logistic(model, x, self._local_fields(model, x))
         slopes *= weights[:, None]
         scores = model._tie(slopes, slopes[:, i] * x[:, j] + slopes[:, j] * x[:, i])
@@ -140,7 +140,7 @@ class OnUniformLattice(OnSparseSpins):
         model = space.model
 
         def of_rows(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            kinds = 2 * (model._layout.neighbour_sums(model._as_rows(codes)) + 6) + codes
+            kinds = 2 * (model._layout.neighbour_sums(model.decode_rows(codes)) + 6) + codes
             return np.bincount(kinds.reshape(-1), np.repeat(weights, codes.shape[1]), 26)
 
         self.counts = rows.total(of_rows) / space.n
@@ -152,7 +152,7 @@ class OnUniformLattice(OnSparseSpins):
     def terms(
         self, model: Any, codes: np.ndarray, weights: np.ndarray, by_row: bool
     ) -> tuple[float, Any]:
-        x = model._as_rows(codes)
+        x = model.decode_rows(codes)
         losses, slopes = _logistic(model, x, self._local_fields(model, x))
         totals = slopes.sum(axis=1), (slopes * self.neighbour_sums(x)).sum(axis=1)
         scores = weights[:, None] * np.column_stack(totals)

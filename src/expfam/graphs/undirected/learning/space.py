@@ -64,7 +64,7 @@ class Space(ABC):
 
     def sampler(self, theta: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> Sampler:
         """Gibbs chains of the model at θ, from these states."""
-        return self.at(theta)._sampler(np.full(codes.shape[1], ABSENT, np.int32), codes, rng)
+        return self.at(theta).gibbs_sampler(np.full(codes.shape[1], ABSENT, np.int32), codes, rng)
 
     def changed(self, **state: Any) -> Self:
         twin = copy.copy(self)
@@ -176,7 +176,7 @@ class IsingSpace(Space):
 class MarkovSpace(Space):
     def __init__(self, model: Any, summary: Any, l1: float, l2: float) -> None:
         super().__init__(model, summary, l1, l2)
-        coding, graph = model._structured.coding, model._graph
+        coding, graph = model._structured.coding, model.graph
         self.coding, self.graph, self.shares_weights = coding, graph, "weights" in model.domains
         self.base, self.free = np.zeros(coding.size), np.ones(coding.size, bool)
         self.coupled, self.target = coding.orders > 1, coding.pull(summary.counts) / self.n
@@ -191,7 +191,7 @@ class MarkovSpace(Space):
     def mark_empty(self, empty: np.ndarray) -> None:
         """Under a penalty, only a state that never occurs is given no weight."""
         if self.l1 or self.l2:
-            graph, whole = self.model._graph, np.zeros(len(empty), bool)
+            graph, whole = self.model.graph, np.zeros(len(empty), bool)
             for table, out in zip(graph.split(empty), graph.split(whole), strict=True):
                 for axis in range(table.ndim):
                     out |= table.all(axis=tuple(np.delete(range(table.ndim), axis)), keepdims=True)
@@ -207,7 +207,7 @@ class MarkovSpace(Space):
     def require_connected(self, method: str) -> None:
         """Methods that change one variable at a time cannot weigh cells that no such step joins."""
         for clique, empty in zip(
-            self.model.cliques, self.model._graph.split(self.empty), strict=True
+            self.model.cliques, self.model.graph.split(self.empty), strict=True
         ):
             if not empty.any():
                 continue
@@ -226,7 +226,7 @@ class MarkovSpace(Space):
         model = super().at(theta)
         if not self.empty.any():
             return model
-        return model.with_values(model._of_logs(np.where(self.empty, -np.inf, model._log_tables())))
+        return model.with_values(model._of_logs(np.where(self.empty, -np.inf, model.log_tables)))
 
     def names(self, entries: np.ndarray) -> str:
         model = self.model
@@ -234,5 +234,5 @@ class MarkovSpace(Space):
             features = list(model.features)
             return f"the weight of {_some([features[i] for i in entries[:8]], len(entries))}"
         cells = model._structured.coding.owners[entries]
-        cliques = np.unique(np.searchsorted(model._graph.cell_edges, cells, "right") - 1)
+        cliques = np.unique(np.searchsorted(model.graph.cell_edges, cells, "right") - 1)
         return f"the potentials on {_some([model.cliques[f] for f in cliques[:8]], len(cliques))}"

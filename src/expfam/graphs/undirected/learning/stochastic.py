@@ -50,7 +50,7 @@ class Ascent:
         self.most_sweeps = 64 * max(self.sweeps, int(space.n) // self.chains)
 
     def _fresh(self, theta: np.ndarray, chains: int) -> Any:
-        return self.space.sampler(theta, self.space.model._starts(chains, self.rng), self.rng)
+        return self.space.sampler(theta, self.space.model.chain_starts(chains, self.rng), self.rng)
 
     def _draws(self, sampler: Any, sweeps: int) -> Iterator[np.ndarray]:
         for count in sampler.strides(min(200, 50 + sweeps // 2)):
@@ -61,7 +61,7 @@ class Ascent:
     def gradients(self, theta: np.ndarray) -> np.ndarray:
         """Of the mean loss, from each group. One starts afresh, to find modes that others miss."""
         space, totals = self.space, np.zeros((GROUPS, len(self.space.base)))
-        self.sampler = space.at(theta)._retuned(self.sampler, self.rng)
+        self.sampler = space.at(theta).retuned_sampler(self.sampler, self.rng)
         for sampler, own in (
             (self.sampler, totals[1:]),
             (self._fresh(theta, self.each), totals[:1]),
