@@ -1,7 +1,8 @@
 """Fast, exact maximum-likelihood fitting of exponential families."""
 
 from expfam._build import build_info
-from expfam.comparison.compare import Comparison, compare
+from expfam.comparison.compare import compare
+from expfam.comparison.ranking import Comparison
 from expfam.comparison.ratio_test import lr_test
 from expfam.core.domains import Positive, Probability, Real
 from expfam.core.model import Model

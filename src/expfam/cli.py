@@ -9,37 +9,43 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import NoReturn, TypeAlias, TypedDict
 
 import numpy as np
 
 from expfam import __version__
-from expfam.comparison.compare import Comparison, compare
+from expfam.comparison.compare import compare
+from expfam.comparison.ranking import Comparison
 from expfam.core.parameters import listed
 from expfam.core.stats import Part
 from expfam.data.labels import as_list
 from expfam.data.support import COUNTS
-from expfam.io.models import KINDS
-from expfam.io.options import Options
+from expfam.families.base import BaseFamily
+from expfam.families.discrete.categorical import Categorical
+from expfam.families.discrete.poisson import Poisson
+from expfam.families.vector.multivariate_normal import MultivariateNormal
+from expfam.io.models import PLAIN_FAMILIES
+from expfam.io.options import OPTION_NAMES
 from expfam.io.saving import save
-from expfam.io.scan import FORMATS, scan
+from expfam.io.scan import FORMATS, Scan, scan
 from expfam.latent.mixture import Mixture
 from expfam.results import report
 from expfam.results.fit import Fit
 from expfam.summaries.extremes import Extremes
 
+FamilyClass: TypeAlias = type[BaseFamily]
+
+# By the names that are typed, such as "log-normal".
 FAMILIES = {
-    re.sub(r"(?<!^)(?=[A-Z])", "-", name).lower(): kind
-    for name, kind in sorted(KINDS.items())
-    if ".families." in kind.__module__ and not inspect.isabstract(kind) and name != "Independent"
+    re.sub(r"(?<!^)(?=[A-Z])", "-", name).lower(): PLAIN_FAMILIES[name]
+    for name in sorted(PLAIN_FAMILIES)
 }
 FOR_REALS = "normal log-normal exponential gamma inverse-gamma inverse-gaussian pareto beta uniform"
 FOR_COUNTS = "poisson negative-binomial geometric log-series"
-SCAN_OPTIONS = ("format", *vars(Options()))
+SCAN_OPTIONS = ("format", *OPTION_NAMES)
 _OPTION = rf"\b({'|'.join(SCAN_OPTIONS)}|by)="
-# The library's messages name its own options.
+# The library's messages name its keyword arguments, which are flags here.
 RESPELLINGS = {
     r"\bheader=True or False": "--header or --no-header",
     r"\bheader=True": "--header",
@@ -56,40 +62,75 @@ EXAMPLES = """examples:
   expfam compare claims.csv --column amount --json"""
 
 
+# The arguments
+
+
 class _Parser(argparse.ArgumentParser):
+    """Its errors take one line."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"expfam: error: {message}. See {self.prog} --help.\n")
 
 
-def _family(text: str) -> Any:
-    known = {name.replace("-", ""): kind for name, kind in FAMILIES.items()}
-    if (kind := known.get(re.sub("[-_ ]", "", text.lower()))) is None:
+def _family(text: str) -> FamilyClass:
+    known = {name.replace("-", ""): family for name, family in FAMILIES.items()}
+    family = known.get(re.sub("[-_ ]", "", text.lower()))
+    if family is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(FAMILIES)}")
-    return kind
+    return family
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _families(text: str) -> list[FamilyClass]:
+    return [_family(name) for name in text.split(",")]
+
+
+def _setting(text: str) -> tuple[str, object]:
     name, _, value = text.partition("=")
+    with_leading_zeros = re.sub(r"(?<!\d)\.", "0.", value)  # JSON does not take .5
     try:
-        return name, json.loads(re.sub(r"(?<!\d)\.", "0.", value))
+        return name, json.loads(with_leading_zeros)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}") from None
 
 
-def _add_shared(parser: argparse.ArgumentParser) -> None:
+def _delimiter(text: str) -> str:
+    return text.replace(r"\t", "\t")
+
+
+def _add_fit_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("family", type=_family, help=", ".join(FAMILIES))
+    add(
+        "--fix",
+        action="append",
+        type=_setting,
+        default=[],
+        metavar="NAME=VALUE",
+        help="hold a parameter, or give trials; can be repeated",
+    )
+    add("--components", type=int, metavar="K", help="fit a mixture of K of the family")
+
+
+def _add_compare_arguments(parser: argparse.ArgumentParser) -> None:
+    defaults = f"(default for counts: {FOR_COUNTS}; otherwise: {FOR_REALS})"
+    parser.add_argument("--families", type=_families, metavar="A,B", help=defaults)
+
+
+def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a file, a folder, a pattern, or - for stdin")
-    repeated = partial(add, action="append", metavar="NAME")
-    repeated("-c", "--column", help="the column to fit; repeat it for a vector family")
-    repeated("--by", help="fit each group of this column; can be repeated")
+    about = "the column to fit; repeat it for a vector family"
+    add("-c", "--column", action="append", metavar="NAME", help=about)
+    about = "fit each group of this column; can be repeated"
+    add("--by", action="append", metavar="NAME", help=about)
     add("--weight", metavar="NAME", help="a column of frequencies")
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--save", metavar="PATH", help="write the (best) fit, for expfam.load")
     add("--workers", type=int, metavar="N", help="threads (default: every core)")
+
     add = parser.add_argument_group("reading files, where the defaults do not do").add_argument
     add("--format", choices=list(FORMATS), help="(default: by the files' names)")
-    tabs = partial(re.sub, r"\\t", "\t")
-    add("--delimiter", type=tabs, metavar="CHAR", help='between cells; " " for any spaces')
+    add("--delimiter", type=_delimiter, metavar="CHAR", help='between cells; " " for any spaces')
     add("--decimal", metavar="CHAR", help='the decimal mark, "." or ","')
     add("--thousands", metavar="CHAR", help="the mark between thousands")
     add("--comment", metavar="TEXT", help="starts a line that is no data")
@@ -103,39 +144,68 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    style: Any = {"epilog": EXAMPLES, "formatter_class": argparse.RawDescriptionHelpFormatter}
-    parser = _Parser(prog="expfam", description="Fit distributions to files of any size.", **style)
+    verbatim = argparse.RawDescriptionHelpFormatter
+    about = "Fit distributions to files of any size."
+    parser = _Parser(prog="expfam", description=about, epilog=EXAMPLES, formatter_class=verbatim)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    about = "fit one family by maximum likelihood"
-    fit = commands.add_parser("fit", help=about, description=about, **style)
-    fit.add_argument("family", type=_family, help=", ".join(FAMILIES))
-    fit.add_argument(
-        "--fix",
-        action="append",
-        type=_setting,
-        default=[],
-        metavar="NAME=VALUE",
-        help="hold a parameter, or give trials; can be repeated",
-    )
-    fit.add_argument("--components", type=int, metavar="K", help="fit a mixture of K of the family")
-    about = "fit several families, and rank them by BIC"
-    rank = commands.add_parser("compare", help=about, description=about, **style)
-    rank.add_argument(
-        "--families", type=lambda text: list(map(_family, text.split(","))), metavar="A,B",
-        help=f"(default for counts: {FOR_COUNTS}; otherwise: {FOR_REALS})",
-    )  # fmt: skip
-    _add_shared(fit)
-    _add_shared(rank)
+    for name, about, add_own_arguments in (
+        ("fit", "fit one family by maximum likelihood", _add_fit_arguments),
+        ("compare", "fit several families, and rank them by BIC", _add_compare_arguments),
+    ):
+        command = commands.add_parser(
+            name, help=about, description=about, epilog=EXAMPLES, formatter_class=verbatim
+        )
+        add_own_arguments(command)
+        _add_shared_arguments(command)
     return parser
 
 
-def _plain(value: Any) -> Any:
-    """For JSON, which has no NaN and no infinity."""
+# The output of --json
+
+
+def _figures(fit: Fit) -> dict[str, object]:
+    return {
+        "params": fit.params,
+        "stderr": fit.stderr,
+        "loglik": fit.loglik,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "n": fit.n,
+        "n_missing": fit.n_missing,
+        "status": fit.status,
+        "collapsed": fit.collapsed,
+    }
+
+
+def _fit_record(fit: Fit) -> dict[str, object]:
+    model = fit.model
+    record: dict[str, object] = {"family": model.model_name}
+    if isinstance(model, Categorical):
+        record["states"] = model.states
+    if isinstance(model, MultivariateNormal):
+        record["columns"] = model.columns
+    if fit.groups is None:
+        return record | _figures(fit)
+    record["groups"] = [{"group": key, **_figures(fit[key])} for key in as_list(fit.groups)]
+    return record
+
+
+def _ranking_record(ranking: Comparison) -> dict[str, object]:
+    return {
+        "best": ranking.best.model.model_name,
+        "fits": [_fit_record(fit) for fit in ranking.fits],
+        "failures": ranking.failures,
+        "notes": ranking.notes,
+    }
+
+
+def _plain(value: object) -> object:
+    """For JSON, which has no arrays, no NaN and no infinity."""
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, float) and not np.isfinite(value):
@@ -143,35 +213,53 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _described(fit: Fit) -> dict[str, Any]:
-    found: dict[str, Any] = {"family": fit.model.model_name}
-    found |= {n: getattr(fit.model, n) for n in ("states", "columns") if hasattr(fit.model, n)}
-    figures = ("params", "stderr", "loglik", "aic", "bic", "n", "n_missing", "status", "collapsed")
-    if fit.groups is None:
-        return found | {name: getattr(fit, name) for name in figures}
-    each = ((key, fit[key]) for key in as_list(fit.groups))
-    return found | {
-        "groups": [{"group": key, **{n: getattr(own, n) for n in figures}} for key, own in each]
-    }
+def _as_json(record: Mapping[str, object]) -> str:
+    return json.dumps(_plain(record), indent=2, default=str)
 
 
-def _ranked(comparison: Comparison) -> dict[str, Any]:
-    fits = list(map(_described, comparison.fits))
-    best = fits[0]["family"]
-    return {"best": best, "fits": fits, "failures": comparison.failures, "notes": comparison.notes}
+# The commands
 
 
-def _all_counts(data: Any, options: dict[str, Any]) -> bool:
-    reader = FAMILIES["poisson"]().open_rows(data, **options)
-    part = reader.reduce(lambda block: Part(Extremes.of(block, COUNTS), block.groups))
+class _Reading(TypedDict):
+    """The options of `fit` that say how to read the rows."""
+
+    by: list[str] | None
+    sample_weight: str | None
+    workers: int | None
+
+
+def _with_fixed(family: FamilyClass, fixed: Mapping[str, object]) -> BaseFamily:
+    arguments = inspect.signature(family).parameters
+    if unknown := fixed.keys() - arguments.keys():
+        raise ValueError(f"{family.model_name} has no {min(unknown)!r}, only {listed(arguments)}")
+    for name, argument in arguments.items():
+        if argument.default is argument.empty and name not in fixed:
+            raise ValueError(f"{family.model_name} needs --fix {name}=VALUE")
+    return family(**fixed)
+
+
+def _fit(given: argparse.Namespace, data: Scan, reading: _Reading) -> Fit:
+    if given.by and given.components:
+        raise ValueError("--components fits one mixture, so does not go with --by")
+    family = _with_fixed(given.family, dict(given.fix))
+    if given.components is None:
+        return family.fit(data, **reading)
+    return Mixture(family, given.components).fit(data, rng=0, **reading)
+
+
+def _holds_only_counts(data: Scan, reading: _Reading) -> bool:
+    rows = Poisson().open_rows(data, **reading)
+    part = rows.reduce(lambda block: Part(Extremes.of(block, COUNTS), block.groups))
     return part is not None and not part.summary.n_bad.any()
 
 
-def _compared(kinds: list[Any] | None, data: Any, options: dict[str, Any]) -> Comparison:
-    counts = not kinds and _all_counts(data, options)
-    kinds = kinds or [FAMILIES[name] for name in (FOR_COUNTS if counts else FOR_REALS).split()]
-    ranking = compare({kind.__name__: kind() for kind in kinds}, data, **options)
-    if counts:
+def _rank(families: Sequence[FamilyClass] | None, data: Scan, reading: _Reading) -> Comparison:
+    taken_for_counts = not families and _holds_only_counts(data, reading)
+    if not families:
+        names = FOR_COUNTS if taken_for_counts else FOR_REALS
+        families = [FAMILIES[name] for name in names.split()]
+    ranking = compare({family.model_name: family() for family in families}, data, **reading)
+    if taken_for_counts:
         ranking.notes.append(
             "Every value is a whole number, so these are the families for counts. If the values "
             "are rounded measurements, rank the continuous ones by adding --families "
@@ -180,61 +268,57 @@ def _compared(kinds: list[Any] | None, data: Any, options: dict[str, Any]) -> Co
     return ranking
 
 
-def _model(family: Any, fixed: dict[str, Any]) -> Any:
-    parameters = inspect.signature(family).parameters
-    if unknown := fixed.keys() - parameters.keys():
-        raise ValueError(f"{family.__name__} has no {min(unknown)!r}, only {listed(parameters)}")
-    for name, parameter in parameters.items():
-        if parameter.default is parameter.empty and name not in fixed:
-            raise ValueError(f"{family.__name__} needs --fix {name}=VALUE")
-    return family(**fixed)
-
-
-def _run(given: argparse.Namespace) -> str:
+def _open_files(given: argparse.Namespace) -> Scan:
     data = scan(given.files, given.column, **{name: getattr(given, name) for name in SCAN_OPTIONS})
-    if given.save and any(
-        os.path.exists(given.save) and path.samefile(given.save) for path in data.paths
-    ):
+    would_replace = given.save and os.path.exists(given.save)
+    if would_replace and any(path.samefile(given.save) for path in data.paths):
         raise ValueError(f"--save would overwrite the data in {given.save}")
     if twice := {*(given.by or ()), given.weight} & {*(given.column or ())}:
         raise ValueError(f"{min(twice)!r} cannot be both the column to fit and a key or weight")
-    if given.by and getattr(given, "components", None):
-        raise ValueError("--components fits one mixture, so does not go with --by")
-    options = {"by": given.by, "sample_weight": given.weight, "workers": given.workers}
+    return data
+
+
+def _run(given: argparse.Namespace) -> str:
+    """Carry out the command, and return what to print."""
+    data = _open_files(given)
+    reading = _Reading(by=given.by, sample_weight=given.weight, workers=given.workers)
     if given.command == "fit":
-        model = _model(given.family, dict(given.fix))
-        model = model if given.components is None else Mixture(model, given.components)
-        fit = model.fit(data, rng=0, **options)
-        shown: Any = _described(fit) if given.json else report.summary(fit, 0.95, sys.maxsize)
+        fit = _fit(given, data, reading)
+        if given.json:
+            output = _as_json(_fit_record(fit))
+        else:
+            output = str(report.summary(fit, 0.95, sys.maxsize))
     else:
-        ranking = _compared(given.families, data, options)
+        ranking = _rank(given.families, data, reading)
         fit = ranking.best
-        shown = _ranked(ranking) if given.json else f"{ranking}\n\n{fit}"
+        output = _as_json(_ranking_record(ranking)) if given.json else f"{ranking}\n\n{fit}"
     if given.save:
         save(fit, given.save)
-    return json.dumps(_plain(shown), indent=2, default=str) if given.json else str(shown)
+    return output
 
 
-def _say(kind: str, message: Any) -> None:
+def _print_problem(severity: str, message: object) -> None:
     text = " ".join(str(message).split())
     for pattern, replacement in RESPELLINGS.items():
         text = re.sub(f"(?<!['/]){pattern}", replacement, text)  # not in a name or a path
-    print(f"expfam: {kind}: {text}", file=sys.stderr)
+    print(f"expfam: {severity}: {text}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
     given = _parser().parse_args(arguments)
     try:
         with warnings.catch_warnings(record=True, action="default") as caught:
             output = _run(given)
         for warning in caught:
-            _say("warning", warning.message)
+            _print_problem("warning", warning.message)
         encoding = sys.stdout.encoding or "utf-8"
         print(output.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-        _say("error", error)
+        _print_problem("error", error)
         return 1
     except KeyboardInterrupt:
         return 130

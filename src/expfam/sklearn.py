@@ -2,201 +2,409 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from expfam.comparison.comparable import scored_columns, target_of
+from expfam._types import Bools, Floats, Seed
+from expfam.comparison.comparable import latent_nodes, scored_columns, target_of
+from expfam.core.composite import Composite
+from expfam.core.model import Model
 from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.indexed import BY_POSITION, is_pandas
 from expfam.errors import DataError, NoMLEError, needs
 from expfam.families.derived.independent import Independent
-from expfam.latent.hidden import Hidden
+from expfam.fitting.estimable import Estimable
+from expfam.graphs.network import Network
+from expfam.latent.hmm import HMM
+from expfam.latent.mixture import Mixture
+from expfam.regression.regression import Regression
+from expfam.results.fit import Fit
 
-needs("sklearn", "sklearn")
+if not TYPE_CHECKING:
+    needs("sklearn", "sklearn")  # whose error says what to install
 
-from sklearn.base import BaseEstimator, DensityMixin  # noqa: E402
-from sklearn.utils import metaestimators, validation  # noqa: E402
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils import metaestimators, validation
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+Method = TypeVar("Method")
 
 
-def _if_model_has(name: str) -> Any:
-    return metaestimators.available_if(
-        lambda self: hasattr(self.model, name) and not hasattr(self.model, "infer")
+def _only_for(*kinds: type[Model]) -> Callable[[Method], Method]:
+    """Hide a method unless the model is of these kinds, since scikit-learn asks by `hasattr`."""
+    decorator: Callable[[Method], Method] = metaestimators.available_if(
+        lambda estimator: isinstance(estimator.model, kinds)
+    )
+    return decorator
+
+
+def _may_have_labels(model: Model) -> bool:
+    if isinstance(model, Network):
+        return True
+    if isinstance(model, Composite):
+        return any(part.row_spec.has_labels for part in model.named_parts.values())
+    return model.row_spec.has_labels
+
+
+def _in_every_column(model: Estimable, columns: Sequence[Hashable]) -> Estimable:
+    """A model of single values as one of rows whose columns are independent, given any state."""
+
+    def repeated(part: Any) -> Independent:  # which checks what it is given
+        if isinstance(columns, range):
+            return Independent([part] * len(columns))
+        return Independent(dict.fromkeys(columns, part))
+
+    if not isinstance(model, Mixture | HMM) or model.as_sufficient() is not None:
+        return repeated(model)
+    components = [repeated(component) for component in model.components]
+    # Independent columns have a diagonal covariance already.
+    covariance = "full" if model.covariance == "diag" else model.covariance
+    if isinstance(model, Mixture):
+        return Mixture(components, weights=model.weights, covariance=covariance)
+    return HMM(
+        components, initial=model.initial, transition=model.transition, covariance=covariance
     )
 
 
-def _in_every_column(model: Any, columns: Any) -> Any:
-    """A model of single numbers as one of rows whose columns are independent, given any state."""
-
-    def repeated(part: Any) -> Independent:
-        named = not isinstance(columns, range)
-        return Independent(dict.fromkeys(columns, part) if named else [part] * len(columns))
-
-    if not (isinstance(model, Hidden) and (model.as_sufficient() is None)):
-        return repeated(model)
-    own = {name: getattr(model, name) for name in type(model).domains}
-    kind: Any = type(model)
-    covariance = "full" if model.covariance == "diag" else model.covariance
-    return kind([repeated(part) for part in model.components], covariance=covariance, **own)
-
-
-def _require_one_order(X: Any, **beside: Any) -> None:
+def _require_same_index(X: Any, name: str, value: Any) -> None:
     """scikit-learn pairs rows by position and pandas by label, so the two must agree."""
-    for name, value in beside.items():
-        if is_pandas(X) and is_pandas(value) and not X.index.equals(value.index):
-            raise DataError(
-                f"The index of {name} differs from that of X. To pair them by label, pass "
-                f"{name}.loc[X.index]. {BY_POSITION}."
-            )
+    if is_pandas(X) and is_pandas(value) and not X.index.equals(value.index):
+        raise DataError(
+            f"The index of {name} differs from that of X. To pair them by label, pass "
+            f"{name}.loc[X.index]. {BY_POSITION}."
+        )
 
 
-def _frame(rows: Data, names: Any) -> FrameData:
+def _as_frame(rows: Data, names: Sequence[Hashable]) -> FrameData:
     return FrameData(names, [rows.column(j) for j in range(len(names))])
 
 
-class Estimator(DensityMixin, BaseEstimator):
-    """`model` is any model with something left to estimate, and `options` go to its `fit`.
+def _shaped_for(model: Model, rows: Data) -> Data:
+    """X has two axes, even for a model of single values."""
+    return rows if model.row_spec.ndim else rows.column(0)
 
-    After `fit`, `model_` is the fitted model and `fit_` the whole result. `y` is the target of a
+
+class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-learn has no types
+    """Any model as a scikit-learn estimator, for pipelines and searches.
+
+    A model of single values applies to each column of X on its own. `y` is the target of a
     Regression, and is otherwise ignored.
+
+    Parameters
+    ----------
+    model : Model
+        Any model with something left to estimate.
+    options : dict, optional
+        They go to the model's `fit`.
+    random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
+        The seed of the fit.
+
+    Attributes
+    ----------
+    model_ : Model
+        The fitted model, after `fit`.
+    fit_ : Fit
+        The whole result.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from expfam.sklearn import Estimator
+    >>> X = ef.LogNormal(meanlog=0, sdlog=1).sample(100, rng=0)[:, None]
+    >>> models = [ef.Normal(), ef.LogNormal()]
+    >>> GridSearchCV(Estimator(models[0]), {"model": models}).fit(X).best_params_
+    {'model': LogNormal()}
     """
 
-    _columns_in: tuple[Hashable, ...] | None = None  # of the fitted frame, for later arrays
-    _columns_beside: Sequence[Hashable] = ()  # those that sample_weight= and lengths= named
+    model_: Model
+    fit_: Fit
+    _fitted_columns: tuple[Hashable, ...] | None = None  # of the fitted frame, for later arrays
+    _option_columns: Sequence[Hashable] = ()  # those that sample_weight= and lengths= named
 
     def __init__(
-        self, model: Any, *, options: dict[str, Any] | None = None, random_state: Any = None
+        self,
+        model: Estimable,
+        *,
+        options: dict[str, Any] | None = None,
+        random_state: Seed | np.random.RandomState = None,
     ) -> None:
-        self.model, self.options, self.random_state = model, options, random_state
+        self.model = model
+        self.options = options
+        self.random_state = random_state
 
-    @property
-    def _target(self) -> Any:
-        return target_of(self.model)
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _rows(self, X: Any, y: Any = None, reset: bool = False) -> Any:
-        if not reset:
+    # X and y as rows
+
+    def _rows(self, X: Any, y: Any, fitting: bool = False) -> Data:
+        """X, and y as one more column if the model has a target."""
+        target = target_of(self.model)
+        if not fitting:
             validation.check_is_fitted(self)
-        if self._target is not None:
-            _require_one_order(X, y=y)
-        if hasattr(X, "columns"):  # a frame's columns keep their names and types
-            validation.validate_data(self, X, reset=reset, skip_check_array=True)
-            named = self.model.row_spec.wanted is not None or all(
-                isinstance(n, str) for n in X.columns
-            )
-            rows = as_data(X) if named else as_data(X).array()
-        else:
-            parts = getattr(self.model, "named_parts", {0: self.model}).values()
-            labels = hasattr(self.model, "infer") or any(part.row_spec.has_labels for part in parts)
-            kinds = {"dtype": None if labels else "numeric", "ensure_all_finite": "allow-nan"}
-            rows = as_data(validation.validate_data(self, X, reset=reset, **kinds))
-        if rows.names is None and not reset and self._columns_in is not None:
-            rows = _frame(rows, self._columns_in)
-        if reset:
-            self._columns_in = rows.names
-        if self._target is None:
+        if target is not None:
+            _require_same_index(X, "y", y)
+        rows = self._validated(X, fitting)
+        if fitting:
+            self._fitted_columns = rows.names
+        elif rows.names is None and self._fitted_columns is not None:
+            rows = _as_frame(rows, self._fitted_columns)
+        if target is None:
             return rows
-        names = rows.names or self._names(rows.shape[1])
+        names = rows.names or self._input_names(target, rows.shape[1])
         columns = {name: rows.column(j) for j, name in enumerate(names)}
         if y is not None:
-            columns[self._target] = as_data(validation.column_or_1d(y))
+            columns[target] = as_data(validation.column_or_1d(y))
         return FrameData(list(columns), list(columns.values()))
 
-    def _names(self, width: int) -> Any:
+    def _validated(self, X: Any, fitting: bool) -> Data:
+        """X after scikit-learn's checks. A frame's columns keep their names and their types."""
+        if hasattr(X, "columns"):
+            validation.validate_data(self, X, reset=fitting, skip_check_array=True)
+            model_has_names = self.model.row_spec.wanted is not None
+            if model_has_names or all(isinstance(name, str) for name in X.columns):
+                return as_data(X)
+            return as_data(X).array()
+        dtype = None if _may_have_labels(self.model) else "numeric"
+        return as_data(
+            validation.validate_data(
+                self, X, reset=fitting, dtype=dtype, ensure_all_finite="allow-nan"
+            )
+        )
+
+    def _input_names(self, target: Hashable, width: int) -> Sequence[Hashable]:
         """An array's columns are a Regression's in their order, unless it picks them by number."""
-        names = [name for name in self.model.column_names if name != self._target]
+        names = [name for name in self.model.column_names or () if name != target]
         numbered = all(isinstance(name, int) for name in names)
         return range(width) if numbered or len(names) != width else names
 
+    # Fitting
+
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
-        """`options`, such as sample_weight and lengths, go to the model's `fit`."""
-        rows, model, seed = self._rows(X, y, reset=True), self.model, self.random_state
+        """Fit the model to the rows of X.
+
+        Parameters
+        ----------
+        X : array or frame
+            It has two dimensions, and may hold NaN.
+        y : array, optional
+            The target of a Regression.
+        **options
+            Those of the model's `fit`, such as `sample_weight` and `lengths`.
+
+        Returns
+        -------
+        Estimator
+            This one.
+
+        Examples
+        --------
+        >>> from expfam.sklearn import Estimator
+        >>> Estimator(ef.Poisson()).fit([[1, 10], [3, 20]]).model_
+        Independent([Poisson(rate=2.0), Poisson(rate=15.0)])
+        """
+        rows, model = self._rows(X, y, fitting=True), self.model
         if not model.row_spec.in_sequences:
-            _require_one_order(X, sample_weight=options.get("sample_weight"))
+            _require_same_index(X, "sample_weight", options.get("sample_weight"))
+        seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
         options = {"rng": seed, **(self.options or {}), **options}
-        beside = [options.get(name) for name in ("sample_weight", "lengths")]
-        beside = [name for name in beside if isinstance(name, str)]
-        names = [name for name in rows.names or () if name not in beside] or range(rows.shape[1])
-        self._columns_beside = beside
+        by_row = [options.get("sample_weight"), options.get("lengths")]
+        self._option_columns = [value for value in by_row if isinstance(value, str)]
         if not model.row_spec.ndim and rows.shape[1] > 1:
-            model = _in_every_column(model, names)
+            names = [name for name in rows.names or () if name not in self._option_columns]
+            model = _in_every_column(model, names or range(rows.shape[1]))
         try:
-            self.fit_ = model.fit(self._shaped(model, rows), **options)
+            self.fit_ = model.fit(_shaped_for(model, rows), **options)
         except NoMLEError as error:
+            # scikit-learn's checks look for these words in the refusal of a single row.
             raise NoMLEError(f"{error} (n_samples={rows.shape[0]})") from None
         self.model_ = self.fit_.model
         return self
 
-    @staticmethod
-    def _shaped(model: Any, rows: Any) -> Any:
-        return rows if model.row_spec.ndim else rows.column(0)
-
-    def _ask(self, method: str, X: Any, y: Any = None, **options: Any) -> Any:
+    def _fitted_rows(self, X: Any, y: Any = None) -> Data:
+        """X and y as the fitted model takes them."""
         rows = self._rows(X, y)
-        return getattr(self.model_, method)(self._shaped(self.model_, rows), **options)
+        return _shaped_for(self.model_, rows)
 
-    def score_samples(self, X: Any, y: Any = None, **options: Any) -> Any:
-        """The log density of each row."""
-        return self._ask("logpdf", X, y, **options)
+    # Scores
+
+    def score_samples(self, X: Any, y: Any = None, **options: Any) -> Floats:
+        """The log density of each row.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+        **options
+            Those of the model's `logpdf`, such as `lengths`.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> from expfam.sklearn import Estimator
+        >>> Estimator(ef.Exponential()).fit([[0.5], [1.5]]).score_samples([[1], [3]])
+        array([-1., -3.])
+        """
+        rows = self._fitted_rows(X, y)
+        scores: Floats = self.model_.logpdf(rows, **options)
+        return scores
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> float:
         """The mean log density, of the same rows and columns whatever the model. Higher is better.
 
         A regression is scored on the rows that have all of X and y. Any other model must cover
         every column of X. A collapsed fit scores -inf.
+
+        Parameters
+        ----------
+        X, y, **options
+            As in `score_samples`.
+        sample_weight : array or column name, optional
+            The frequency of each row; or of each sequence, where `lengths` is a list.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from expfam.sklearn import Estimator
+        >>> Estimator(ef.Exponential()).fit([[0.5], [1.5]]).score([[1], [3]])
+        -2.0
         """
         scores, rows = self.score_samples(X, y, **options), self._rows(X, y)
-        beside = [*self._columns_beside, *[sample_weight] * isinstance(sample_weight, str)]
+        option_columns = list(self._option_columns)
         if isinstance(sample_weight, str):
-            sample_weight = rows.select([sample_weight]).column(0).floats()
-        elif np.ndim(options.get("lengths", 0)) and sample_weight is not None:
+            if not isinstance(rows, FrameData):
+                raise DataError(f"sample_weight={sample_weight!r} needs X to be a frame")
+            option_columns.append(sample_weight)
+            sample_weight = rows.column_named(sample_weight).floats()
+        elif sample_weight is not None and np.ndim(options.get("lengths", 0)):
             sample_weight = np.repeat(sample_weight, options["lengths"])
-        if rows.names is not None:
-            rows = rows.without([name for name in rows.names if name in beside])
-        _require_one_order(X, sample_weight=sample_weight)
-        gaps = rows.missing()
-        if self._target is None:
-            self._require_every_column(rows)
-            counted = ~gaps.all(axis=1)
-        else:
-            counted = ~gaps.any(axis=1)
-        weights = counted * (1.0 if sample_weight is None else np.asarray(sample_weight))
+        if isinstance(rows, FrameData):
+            rows = rows.without([name for name in rows.names if name in option_columns])
+        _require_same_index(X, "sample_weight", sample_weight)
+        frequencies = 1.0 if sample_weight is None else np.asarray(sample_weight)
+        weights = self._scored_rows(rows) * frequencies
         if not weights.any():
             raise DataError("No row can be scored: each has a gap in X or y, or no weight")
         if self.fit_.collapsed:
             return -np.inf
         return float(np.average(np.where(weights > 0, scores, 0), weights=weights))
 
+    def _scored_rows(self, rows: Data) -> Bools:
+        """Which rows count. It depends on the data alone, so that all models meet the same."""
+        gaps = rows.missing()
+        if target_of(self.model) is not None:
+            return np.asarray(~gaps.any(axis=1))
+        self._require_every_column(rows)
+        return np.asarray(~gaps.all(axis=1))
+
     def _require_every_column(self, rows: Data) -> None:
         columns = scored_columns(self.model_)
         if rows.names is None or columns is None or len(columns) == len(rows.names):
             return
-        known = {*columns, *getattr(self.model_, "latent", ())}
+        known = {*columns, *latent_nodes(self.model_)}
         if others := [name for name in rows.names if name not in known]:
             raise DataError(
                 f"The model leaves out the columns {others}, and fewer columns always score "
                 "higher. Drop them from X, or add them to the model."
             )
 
-    @_if_model_has("predict")
-    def predict(self, X: Any, **options: Any) -> Any:
-        """The likeliest component or path of states; for a Regression, the target's mean."""
-        return self._ask("predict", X, **options)
+    # Predictions
 
-    @_if_model_has("predict")
+    @_only_for(Mixture, HMM, Regression)
+    def predict(self, X: Any, *, y: Any = None, **options: Any) -> Any:
+        """The likeliest component or path of states; for a Regression, the target's mean.
+
+        Parameters
+        ----------
+        X
+            As in `fit`.
+        y : array, optional
+            A mixture of regressions needs it to tell its components apart.
+        **options
+            Those of the model's `predict`, such as `lengths`.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> from expfam.sklearn import Estimator
+        >>> line = Estimator(ef.Regression(ef.Normal(), "y", ["x"]))
+        >>> line.fit([[0], [1], [2], [3]], [1, 2, 6, 7]).predict([[4]]).round(1)
+        array([9.5])
+        """
+        rows = self._fitted_rows(X, y)
+        if isinstance(self.model_, Regression):
+            return self.model_.predict(rows, **options)
+        return self._hidden_model().predict(rows, **options)
+
+    @_only_for(Mixture, HMM, Regression)
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Any:
-        """`fit`, and then `predict` of the same rows."""
-        lengths = {"lengths": options["lengths"]} if "lengths" in options else {}
-        return self.fit(X, y, **options)._ask("predict", X, y, **lengths)
+        """`fit`, and then `predict` of the same rows.
 
-    @_if_model_has("predict_proba")
-    def predict_proba(self, X: Any, **options: Any) -> Any:
-        """Each component's probability in each row."""
-        return self._ask("predict_proba", X, **options)
+        Parameters
+        ----------
+        X, y, **options
+            As in `fit`.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> from expfam.sklearn import Estimator
+        >>> clusters = Estimator(ef.Mixture(ef.Poisson(), 2), random_state=0)
+        >>> clusters.fit_predict([[0], [1], [2], [30], [31]])
+        array([0, 0, 0, 1, 1])
+        """
+        lengths = {"lengths": options["lengths"]} if "lengths" in options else {}
+        return self.fit(X, y, **options).predict(X, y=y, **lengths)
+
+    @_only_for(Mixture, HMM)
+    def predict_proba(self, X: Any, *, y: Any = None, **options: Any) -> Floats:
+        """Each component's probability in each row.
+
+        Parameters
+        ----------
+        X, y, **options
+            As in `predict`.
+
+        Returns
+        -------
+        array
+            With a column for each component.
+
+        Examples
+        --------
+        >>> from expfam.sklearn import Estimator
+        >>> clusters = Estimator(ef.Mixture(ef.Poisson(), 2), random_state=0)
+        >>> clusters.fit([[0], [1], [2], [30], [31]]).predict_proba([[1], [25]]).round(3)
+        array([[1., 0.],
+               [0., 1.]])
+        """
+        rows = self._fitted_rows(X, y)
+        probabilities: Floats = self._hidden_model().predict_proba(rows, **options)
+        return probabilities
+
+    def _hidden_model(self) -> Mixture | HMM:
+        if not isinstance(self.model_, Mixture | HMM):
+            raise TypeError(
+                "The mixture was fitted to each column alone, so a row has no one component"
+            )
+        return self.model_

@@ -6,45 +6,93 @@ from collections.abc import Hashable, Sequence
 
 from expfam.core.model import Model
 from expfam.errors import DataError
+from expfam.families.derived.independent import Independent
+from expfam.families.univariate import Univariate
+from expfam.families.vector.multinomial import Multinomial
+from expfam.graphs.directed.bayes import BayesNet
+from expfam.graphs.network import Network
+from expfam.latent.hidden import Hidden
+
+COLUMNS_SHOWN = 20  # in an error
+
+
+def components_of(model: Model) -> Sequence[Model]:
+    """Those of a mixture or an HMM. Any other model is its own only component."""
+    return model.components if isinstance(model, Hidden) else [model]
+
+
+def latent_nodes(model: Model) -> tuple[Hashable, ...]:
+    """The variables of a network that are never observed."""
+    return model.latent if isinstance(model, BayesNet) else ()
 
 
 def target_of(model: Model) -> Hashable:
     """The column that a regression, or a mixture of them, predicts. None for any other model."""
-    first = getattr(model, "components", [model])[0]
-    return getattr(first, "target", None)
+    return components_of(model)[0].row_spec.target
+
+
+def takes_totals_as_given(model: Model) -> bool:
+    """Whether it explains each row only given its total, as a Multinomial with no `trials` does."""
+    first = components_of(model)[0]
+    return isinstance(first, Multinomial) and first.trials is None
 
 
 def measure_of(model: Model) -> str:
-    """A Multinomial with no `trials` takes each row's total as given, which others explain."""
-    first = getattr(model, "components", [model])[0]
-    return str(model.row_spec.measure) + " given each row's total" * (
-        getattr(first, "trials", 0) is None
-    )
+    """What its likelihood is, in words such as "density" or "mass"."""
+    measure = model.row_spec.measure
+    return f"{measure} given each row's total" if takes_totals_as_given(model) else measure
 
 
 def scored_columns(model: Model) -> Sequence[Hashable] | None:
     """The columns whose likelihood it gives: a range if it only counts them, None if unknown."""
     if (target := target_of(model)) is not None:
         return [target]
-    if hasattr(model, "nodes"):
-        latent = getattr(model, "latent", ())
+    if isinstance(model, Network):
+        latent = latent_nodes(model)
         return [name for name in model.nodes if name not in latent] if latent else model.nodes
+    if model.column_names:
+        return model.column_names
     width = model.row_spec.width
-    return model.column_names or (range(width) if width else None)
+    return range(width) if width else None
+
+
+def parts_by_column(model: Independent) -> dict[Hashable, Hashable]:
+    """The key of each column's part. They differ where a list of parts was fitted to a frame."""
+    keys = list(model.named_parts)
+    return dict(zip(model.column_names or keys, keys, strict=True))
 
 
 def periods(model: Model) -> dict[Hashable, float]:
     """The columns along which its density repeats, with their periods. A lone one is called 0."""
-    if hasattr(model, "components"):
-        return {c: period for part in model.components for c, period in periods(part).items()}
-    parts = getattr(model, "parts", [model])
-    names = parts if isinstance(parts, dict) else model.column_names or range(len(parts))
-    each = zip(names, parts.values() if isinstance(parts, dict) else parts, strict=False)
-    return {name: part.row_spec.period for name, part in each if part.row_spec.period}
+    found: dict[Hashable, float] = {}
+    if isinstance(model, Hidden):
+        for component in model.components:
+            found |= periods(component)
+    elif isinstance(model, Independent):
+        for column, key in parts_by_column(model).items():
+            if period := model.named_parts[key].row_spec.period:
+                found[column] = period
+    elif period := model.row_spec.period:
+        found[0] = period
+    return found
+
+
+def as_distribution_of_numbers(model: Model) -> Univariate | None:
+    """The model, if its values are numbers, and it has a cdf and quantiles."""
+    if not isinstance(model, Univariate) or model.row_spec.ndim:
+        return None
+    if isinstance(model, Hidden) and periods(model):
+        return None  # each component cuts the circle at a place of its own
+    for component in components_of(model):
+        # Labels have a mean only if they are numbers. Any other mean may cost an integral.
+        has_labels = component.row_spec.has_labels
+        if has_labels and isinstance(component, Univariate) and component.mean is None:
+            return None
+    return model
 
 
 def require_comparable(named: Sequence[tuple[str, Model]]) -> None:
-    """Of models, each under its name for errors."""
+    """Raise unless the models share their measure and their columns. The names are for errors."""
     first_name, first = named[0]
     for name, model in named[1:]:
         if measure_of(model) != measure_of(first):
@@ -58,7 +106,7 @@ def require_comparable(named: Sequence[tuple[str, Model]]) -> None:
     for name, columns in known[1:]:
         first_name, first_columns = known[0]
         if not _same_columns(first_columns, columns):
-            ours, theirs = list(first_columns[:20]), list(columns[:20])
+            ours, theirs = list(first_columns[:COLUMNS_SHOWN]), list(columns[:COLUMNS_SHOWN])
             raise DataError(
                 f"Cannot compare {first_name}, a model of the columns {ours}, with {name}, a model "
                 f"of {theirs}: fewer columns always look likelier. Give every model the same "

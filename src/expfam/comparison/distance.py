@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from expfam.core.reading import Reader
+from expfam._types import Array, Floats, Ints, Shape
+from expfam.core.reading import Rows
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData
 from expfam.families.univariate import Univariate
@@ -15,95 +17,125 @@ from expfam.results.fit import Fit
 STRIDE = 32  # each round of the search looks this much more closely
 
 
-class Sample:
-    """The usable rows of the data, with the flat index of each one's group in the fit."""
+class SortedSample:
+    """The usable rows of the data, sorted by their group and then by their value.
 
-    def __init__(self, fit: Fit, reader: Reader) -> None:
-        def usable(block: Block) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-            x = block.data.floats()
-            rows = block.counted(~np.isnan(x))
-            codes = np.zeros(1, np.int32)
-            if block.groups is not None:
-                known = fit.model.batch_groups
-                codes = block.groups.keys[0] if known is None else known.find(block.groups)
-                codes = codes[block.row_codes()[rows]]
-            return x[rows], None if block.weights is None else block.weights[rows], codes
+    `codes` has the flat index of each row's group in the batch, and is None for a single model.
+    """
 
-        values, weights, codes = zip(*reader.collect(usable), strict=True)
-        self.x = np.concatenate(values)
-        self.weights = None if weights[0] is None else np.concatenate(weights, dtype=np.float64)
-        self.codes = np.concatenate(codes) if fit.batch_shape else None
-        self.sort()
+    def __init__(
+        self, values: Floats, weights: Floats | None, codes: Array | None, batch_shape: Shape
+    ) -> None:
+        if codes is None and weights is None:
+            values = np.sort(values)
+        else:
+            order = np.argsort(values) if codes is None else np.lexsort((values, codes))
+            values = values[order]
+            weights = None if weights is None else weights[order]
+            codes = None if codes is None else codes[order]
+        self.values, self.weights, self.codes = values, weights, codes
+        self.batch_shape = batch_shape
+        # The first row of each group that has any, and the row after its last.
+        changes = np.zeros(0, np.intp) if codes is None else np.flatnonzero(np.diff(codes)) + 1
+        self.starts: Ints = np.append(0, changes)
+        self.ends: Ints = np.append(changes, len(values))
+        self._weight_before = None if weights is None else np.append(0, np.cumsum(weights))
 
-    def sort(self) -> None:
-        if self.codes is None and self.weights is None:
-            self.x = np.sort(self.x)
-            return
-        order = np.argsort(self.x) if self.codes is None else np.lexsort((self.x, self.codes))
-        self.x = self.x[order]
-        self.weights = None if self.weights is None else self.weights[order]
-        self.codes = None if self.codes is None else self.codes[order]
+    @classmethod
+    def read(cls, rows: Rows, fit: Fit) -> SortedSample:
+        """The rows of a fit, in its groups."""
+        fitted_groups = fit.model.batch_groups
 
-    def group_of(self, rows: np.ndarray) -> np.ndarray:
+        def usable(block: Block) -> tuple[Floats, Array | None, Array]:
+            values = block.data.floats()
+            kept = block.counted(~np.isnan(values))
+            weights = None if block.weights is None else block.weights[kept]
+            if block.groups is None:
+                return values[kept], weights, np.zeros(1, np.int32)
+            places = (
+                block.groups.keys[0] if fitted_groups is None else fitted_groups.find(block.groups)
+            )
+            return values[kept], weights, places[block.row_codes()[kept]]
+
+        values, weights, codes = zip(*rows.collect(usable), strict=True)
+        return cls(
+            np.concatenate(values),
+            None if weights[0] is None else np.concatenate(weights, dtype=np.float64),
+            np.concatenate(codes) if fit.batch_shape else None,
+            fit.batch_shape,
+        )
+
+    def unwound(self, model: Univariate) -> SortedSample:
+        """With each angle in the turn over which its model's cdf rises."""
+        values = self.model_for(model, slice(None)).unwound(self.values)
+        return SortedSample(values, self.weights, self.codes, self.batch_shape)
+
+    def group_of(self, rows: Ints) -> Array:
+        """The flat index of each row's group."""
         return np.zeros(len(rows), np.intp) if self.codes is None else self.codes[rows]
 
-    def model_for(self, model: Univariate, rows: Any) -> Univariate:
+    def model_for(self, model: Univariate, rows: Ints | slice) -> Univariate:
+        """The member of the batch for each row."""
         if self.codes is None:
             return model
-        return model.members_at(np.unravel_index(self.codes[rows], model.batch_shape))
+        return model.members_at(np.unravel_index(self.codes[rows], self.batch_shape))
 
-    def starts(self) -> np.ndarray:
-        """The first row of each group that has any."""
-        changes: Any = [] if self.codes is None else np.flatnonzero(np.diff(self.codes)) + 1
-        return np.concatenate([[0], changes]).astype(np.intp)
+    def share_before(self, places: Ints, rows: Ints) -> Floats:
+        """The share of the weight of each row's group that stands before a place in the order."""
+        run = np.searchsorted(self.starts, rows, "right") - 1
+        first, at, last = (
+            place if self._weight_before is None else self._weight_before[place]
+            for place in (self.starts[run], places, self.ends[run])
+        )
+        share: Floats = (at - first) / (last - first)
+        return share
+
+
+class _Cdf(NamedTuple):
+    """At some rows. The two differ where the model has a mass."""
+
+    at: Floats  # P(X <= x)
+    below: Floats  # P(X < x)
+
+
+def _cdf_at(model: Univariate, sample: SortedSample, rows: Ints) -> _Cdf:
+    values, members = sample.values[rows], sample.model_for(model, rows)
+    at = members.tail_rows(ArrayData(values), upper=False)
+    if "mass" not in model.row_spec.measure:
+        return _Cdf(at, at)
+    return _Cdf(at, members.tail_rows(ArrayData(np.nextafter(values, -np.inf)), upper=False))
 
 
 @np.errstate(all="ignore")
-def ks_distance(fit: Fit, sample: Sample) -> Any:
-    """The cdf is evaluated only where its rise leaves room for a larger distance."""
-    model: Univariate = fit.model
+def ks_distance(model: Univariate, sample: SortedSample) -> Floats:
+    """The largest gap between the model's cdf and that of the data, in each group.
+
+    Both only rise, so their values at the ends of a span of rows bound the gap within it. The cdf
+    is evaluated only in the spans that leave room for a larger gap than any found so far.
+    """
     if model.row_spec.period is not None:
-        unwound = object.__new__(Sample)
-        vars(unwound).update(vars(sample), x=sample.model_for(model, ...).unwound(sample.x))
-        sample = unwound
-        sample.sort()
-    n, starts = len(sample.x), sample.starts()
-    totals = None if sample.weights is None else np.concatenate([[0], np.cumsum(sample.weights)])
-    ends = np.append(starts[1:], n)
-
-    def share(before: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The share of each row's group that stands before a place."""
-        run = np.searchsorted(starts, rows, "right") - 1
-        first, at, last = (
-            i if totals is None else totals[i] for i in (starts[run], before, ends[run])
-        )
-        return (at - first) / (last - first)
-
-    largest = np.zeros(np.size(fit.n))
-
-    def measure(rows: np.ndarray) -> np.ndarray:
-        x, models = ArrayData(sample.x[rows]), sample.model_for(model, rows)
-        at = models.tail_rows(x, upper=False)
-        just_below = ArrayData(np.nextafter(x.values, -np.inf))
-        below = (
-            models.tail_rows(just_below, upper=False) if "mass" in model.row_spec.measure else at
-        )
-        # Among tied values the first and the last row give the two sides of the jump.
-        distances = np.maximum(share(rows + 1, rows) - at, below - share(rows, rows))
-        np.fmax.at(largest, sample.group_of(rows), distances)
-        return np.stack([at, below])
-
-    left, right = starts, ends - 1
-    cdf_left, cdf_right = measure(left), measure(right)
+        sample = sample.unwound(model)
+    share_before, largest = sample.share_before, np.zeros(prod(sample.batch_shape))
+    # Each row of knots cuts one span into pieces. At first, the spans are the whole groups.
+    knots = np.column_stack([sample.starts, sample.ends - 1])
     while True:
-        room = np.maximum(share(right, left) - cdf_left[0], cdf_right[1] - share(left + 1, left))
-        live = (right - left > 1) & (room > largest[sample.group_of(left)])
-        if not live.any():
-            break
-        pieces = min(STRIDE, int((right - left)[live].max()))
-        knots = left[live, None] + (right - left)[live, None] * np.arange(pieces + 1) // pieces
-        values = measure(knots.reshape(-1)).reshape(2, *knots.shape)
+        rows = knots.reshape(-1)
+        cdf = _cdf_at(model, sample, rows)
+        # Among tied values the first and the last row give the two sides of the jump.
+        gaps = np.maximum(
+            share_before(rows + 1, rows) - cdf.at, cdf.below - share_before(rows, rows)
+        )
+        np.fmax.at(largest, sample.group_of(rows), gaps)
+
         left, right = knots[:, :-1].reshape(-1), knots[:, 1:].reshape(-1)
-        cdf_left, cdf_right = values[..., :-1].reshape(2, -1), values[..., 1:].reshape(2, -1)
-    result = np.where(fit.failed, np.nan, largest.reshape(fit.batch_shape))
-    return result if fit.batch_shape else float(result)
+        least_cdf = cdf.at.reshape(knots.shape)[:, :-1].reshape(-1)
+        greatest_cdf = cdf.below.reshape(knots.shape)[:, 1:].reshape(-1)
+        bound = np.maximum(
+            share_before(right, left) - least_cdf, greatest_cdf - share_before(left + 1, left)
+        )
+        is_open = (right - left > 1) & (bound > largest[sample.group_of(left)])
+        if not is_open.any():
+            return largest.reshape(sample.batch_shape)
+        lengths = (right - left)[is_open]
+        n_pieces = min(STRIDE, int(lengths.max()))
+        knots = left[is_open, None] + lengths[:, None] * np.arange(n_pieces + 1) // n_pieces

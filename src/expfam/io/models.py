@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import pkgutil
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from expfam.core.model import Model
 from expfam.families import continuous, discrete, vector
+from expfam.families.base import BaseFamily
 from expfam.families.derived.curved import Curved
 from expfam.families.derived.custom.custom import Custom
 from expfam.families.derived.independent import Independent
@@ -21,20 +24,23 @@ from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
 from expfam.regression.regression import Regression
 
-_MODULES = [
-    import_module(f"{folder.__name__}.{m.name}")
-    for folder in (continuous, discrete, vector)
-    for m in pkgutil.iter_modules(folder.__path__)
-]
-_FAMILIES: list[Any] = [
-    c
-    for m in _MODULES
-    for c in vars(m).values()
-    if isinstance(c, type) and issubclass(c, Model) and c.__module__ == m.__name__
-]
-KINDS: dict[str, Any] = {
+
+def _families_in(*folders: ModuleType) -> dict[str, type[BaseFamily]]:
+    """The families that these folders define, so that a new one needs no entry here."""
+    families: dict[str, type[BaseFamily]] = {}
+    for folder in folders:
+        for found in pkgutil.iter_modules(folder.__path__, f"{folder.__name__}."):
+            for name, kind in inspect.getmembers(import_module(found.name), inspect.isclass):
+                is_own = kind.__module__ == found.name and issubclass(kind, BaseFamily)
+                if is_own and kind.model_name == name and not inspect.isabstract(kind):
+                    families[name] = kind
+    return families
+
+
+PLAIN_FAMILIES = _families_in(continuous, discrete, vector)  # those built from no other model
+KINDS: dict[str, Any] = PLAIN_FAMILIES | {
     kind.__name__: kind
-    for kind in (*_FAMILIES, Independent, Regression, Mixture, HMM, BayesNet, MarkovNet, Ising)
+    for kind in (Independent, Regression, Mixture, HMM, BayesNet, MarkovNet, Ising)
 }
 
 
