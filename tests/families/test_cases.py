@@ -127,3 +127,26 @@ def test_statistics_add():
     gamma = ef.Gamma()
     merged = gamma.stats([1, 2]) + gamma.stats([4]) + gamma.stats([])
     assert_allclose(estimates(gamma, merged), estimates(gamma, [1, 2, 4]), rtol=1e-14)
+
+
+def test_independent_takes_a_column_with_no_sufficient_statistics():
+    class Lomax(ef.Family):
+        shape = ef.Positive()
+        support = ef.Interval(0, np.inf)
+
+        def log_density(self, x):
+            return np.log(self.shape) - (self.shape + 1) * np.log1p(x)
+
+    built_in = ef.Independent([ef.Normal(mean=0, sd=1), ef.Poisson(rate=2)])
+    assert built_in.as_sufficient() is built_in
+    assert built_in.row_spec.in_place
+    model = ef.Independent([ef.Exponential(scale=1), Lomax(shape=2)])
+    assert model.as_sufficient() is None
+    assert not model.row_spec.in_place
+    assert_allclose(model.logpdf([[3, 1]]), [-3 - np.log(4)])
+    with pytest.raises(ValueError, match="no sufficient statistics"):
+        model.stats([[3, 1]])
+    with pytest.raises(ValueError, match="not an exponential family"):
+        _ = model.fisher
+    with pytest.raises(TypeError, match="no SciPy form"):
+        model.to_scipy()

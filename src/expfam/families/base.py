@@ -232,6 +232,10 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
     def _as_gaussians(self, diagonal: bool) -> Any:
         return None
 
+    def to_scipy(self) -> Any:
+        """A family that SciPy also has overrides this, to give the frozen distribution."""
+        raise TypeError(f"{self.model_name} has no SciPy form")
+
     def stack_key(self) -> Model | None:
         """Equal for members that work well together as one batch; None if this one does not."""
         return None if self.support_bounds() else self.unset()
