@@ -10,13 +10,13 @@ An engine imports these, and never a family.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from expfam._types import Bools, Floats, Values
+from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.model import Model
 from expfam.core.options import Options, Solution
 from expfam.core.stats import Fault
@@ -133,6 +133,10 @@ class MatchesMoments(Summarised[M]):
         """The free parameters. `spread` is what this model's `summarise_spread` gave."""
 
 
+# For each parameter in order, the first derivative at each value; and for each pair, the second.
+RowDerivatives: TypeAlias = tuple[Sequence[ArrayLike], Sequence[Sequence[ArrayLike]]]
+
+
 class Smooth(Summarised[M]):
     """A model of single numbers whose log density can be evaluated, and so differentiated."""
 
@@ -146,16 +150,27 @@ class Smooth(Summarised[M]):
         """The family's formula, for values within the limits."""
 
     @abstractmethod
+    def broadcast_log_density(self, x: Floats) -> Floats:
+        """The same for a model or a batch, even if the formula takes only plain parameters."""
+
+    @abstractmethod
     def checked_log_density(self, x: Floats) -> Floats:
         """The same in the shape of x and the batch together, and with -inf in place of NaN."""
 
     @abstractmethod
-    def derivatives(self, x: Floats) -> tuple[ArrayLike, ArrayLike] | None:
+    def derivatives(self, x: Floats) -> RowDerivatives | None:
         """The gradient and the Hessian of the log density, or None to have them approximated."""
 
     @abstractmethod
     def first_guess(self, x: Floats) -> Mapping[str, ArrayLike]:
         """Values for some of the parameters, from a sample."""
+
+    def require_normalised(self, near: Floats) -> None:
+        """Raise ValueError if one model's total is clearly not 1. Its mass is `near` these."""
+
+    def parameter_shapes(self) -> Mapping[str, Shape]:
+        """The shape of one value of each parameter."""
+        return dict.fromkeys(self.domains, ())
 
 
 def solve(

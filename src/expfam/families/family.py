@@ -1,35 +1,116 @@
-"""The public base of a family of numbers."""
+"""The base of every family of numbers, and the way to write one's own."""
 
 from __future__ import annotations
 
+import inspect
+from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Floats
-from expfam.core.protocols import M
+from expfam.core.model import Model
+from expfam.core.options import Options, Solution
+from expfam.core.parameters import frozen
+from expfam.core.protocols import M, RowDerivatives
+from expfam.core.reading import Rows
+from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import Support
+from expfam.families.broadcasting import log_density_by_member, vectorised_log_density
 from expfam.families.density import Density
 from expfam.families.supports import Interval
+from expfam.fitting.smooth import local
+from expfam.fitting.smooth.driver import fit_smooth
+from expfam.results.fit import Fit
+from expfam.summaries.derivatives import Derivatives
+
+MOMENTS = ("mean", "var")  # a parameter may be one of these, and then takes its place
 
 
 class Family(Density[M]):
-    """A family of numbers.
+    """A family of distributions of numbers. Subclass it to fit any log density.
+
+    Declare each parameter as a `Real`, a `Positive` or a `Probability`; give the `support` as an
+    `Interval` or as `Integers`; and write `log_density`. The constructor takes the parameters by
+    keyword, and holds those that it is given fixed. The family then does all that a built-in one
+    does, but for `stats` and `save`: it takes weights, groups, files and Dask, and it can be a part
+    of `Independent`, `Curved`, `Mixture`, `HMM` and `BayesNet`.
+
+    The rest has numerical defaults. To be faster or more precise, override `log_tail`, `quantile`,
+    `draw`, `first_guess` or `derivatives`.
+
+    Parameters
+    ----------
+    **parameters : float or array
+        The values of any of the parameters that the subclass declares.
+
+    Notes
+    -----
+    `fit` climbs by Newton's method from the likeliest of many guesses, and takes a few passes over
+    the data. It raises `NoMLEError` where the likelihood rises without end. If that has several
+    peaks, `fit` finds one: pass `start=` to try others. Standard errors are from the observed
+    information.
+
+    A subclass with settings that are not estimated, such as a number of trials, assigns them in its
+    own ``__init__`` and then calls ``super().__init__(**parameters)``.
 
     Examples
     --------
-    >>> isinstance(ef.Gamma(), ef.Family)
-    True
+    >>> class Lomax(ef.Family):
+    ...     shape = ef.Positive()
+    ...     scale = ef.Positive()
+    ...     support = ef.Interval(0, np.inf)
+    ...
+    ...     def log_density(self, x):
+    ...         return np.log(self.shape / self.scale) - (self.shape + 1) * np.log1p(x / self.scale)
+    >>> fit = Lomax().fit([0.1, 0.3, 0.4, 0.9, 1.3, 2.0, 4.5, 21.0])
+    >>> round(fit.params["shape"], 3), round(fit.stderr["shape"], 3)
+    (1.198, 0.86)
+    >>> Lomax(shape=2, scale=1).logpdf([0, -1]).round(3)
+    array([0.693,  -inf])
     """
 
     support: Interval
+    _settings: tuple[str, ...] = ()  # the attributes that a subclass's constructor has set
+
+    def __init_subclass__(cls, model_name: str | None = None) -> None:
+        super().__init_subclass__(model_name)
+        if taken := [name for name in cls.domains if name in dir(Family) and name not in MOMENTS]:
+            raise TypeError(
+                f"A parameter cannot be called {taken[0]!r}: every family has that name"
+            )
+        # So that help() and editors show the parameters. A constructor of its own shows itself.
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        taken_by_keyword = [inspect.Parameter(name, keyword, default=None) for name in cls.domains]
+        is_inherited = cls.__init__ is Family.__init__
+        cls.__signature__ = inspect.Signature(taken_by_keyword) if is_inherited else None
+
+    __signature__: inspect.Signature | None = None
 
     def __init__(self, **parameters: Any) -> None:
+        name = self.model_name
+        if unknown := [given for given in parameters if given not in self.domains]:
+            raise TypeError(f"{name} has no parameter {unknown[0]!r}, only {list(self.domains)}")
+        if not self.domains:
+            raise TypeError(f"{name} needs a parameter: declare one as scale = ef.Positive()")
+        self._settings = tuple(self.__dict__)
         super().__init__(**dict.fromkeys(self.domains) | parameters)
+        if not isinstance(getattr(self, "support", None), Interval):
+            raise TypeError(f"{name} needs a support, such as support = ef.Interval(0, np.inf)")
+
+    def structure(self) -> dict[str, object]:
+        own = {name: self.__dict__[name] for name in self._settings if not name.startswith("_")}
+        return super().structure() | own
+
+    def identity(self) -> tuple[object, ...]:
+        if not self._settings:
+            return super().identity()
+        bare = self._replace(_settings=())
+        return bare.identity(), *(_comparable(self.__dict__[name]) for name in self._settings)
 
     @cached_property
     def limits(self) -> Support:
@@ -39,21 +120,137 @@ class Family(Density[M]):
     def row_spec(self) -> RowSpec:
         return RowSpec(measure="mass" if self.limits.whole else "density")
 
-    def checked_log_density(self, x: Floats) -> Floats:
-        values = self.log_density(x)
-        return np.where(np.isnan(values), -np.inf, values)
+    # What a family defines
 
-    def derivatives(self, x: Floats) -> tuple[ArrayLike, ArrayLike] | None:
-        return None
+    @abstractmethod
+    def log_density(self, x: Floats) -> Floats:
+        """The logarithm of the density, or of the mass, with its normalising constant.
+
+        The parameters are attributes: numbers for one model, and for a batch arrays that broadcast
+        against `x`. A formula that cannot take arrays is called for each member in turn.
+
+        Parameters
+        ----------
+        x : ndarray
+            Values in the support. Where the parameters rule one out, give -inf or NaN.
+
+        Examples
+        --------
+        >>> ef.Exponential(scale=1).log_density(np.array([1.0, 2.0]))
+        array([-1., -2.])
+        """
 
     def first_guess(self, x: Floats) -> Mapping[str, ArrayLike]:
+        """Where `fit` should begin. By default it tries many values that the data suggest.
+
+        Parameters
+        ----------
+        x : ndarray
+            Up to 256 quantiles of the data, in order. With `by=` they are of all the groups.
+
+        Returns
+        -------
+        dict
+            Values for some or all of the parameters.
+
+        Examples
+        --------
+        >>> class Rayleigh(ef.Family):
+        ...     scale = ef.Positive()
+        ...     support = ef.Interval(0, np.inf)
+        ...
+        ...     def log_density(self, x):
+        ...         return np.log(x / self.scale**2) - (x / self.scale) ** 2 / 2
+        ...
+        ...     def first_guess(self, x):
+        ...         return {"scale": np.median(x)}
+        >>> Rayleigh().fit([1, 2, 7]).path["scale"][[0, -1]].round(6)
+        array([2., 3.])
+        """
         return {}
 
-    def summarise(self, block: Any) -> Any:
-        raise NotImplementedError
+    def derivatives(self, x: Floats) -> RowDerivatives | None:
+        """The derivatives of `log_density` in the parameters. By default `fit` takes differences.
 
-    def estimate(self, summary: Any, options: Any) -> Any:
-        raise NotImplementedError
+        Parameters
+        ----------
+        x : ndarray
+            As for `log_density`. The formulas must take arrays of parameters.
 
-    def mean_log_likelihood(self, summary: Any) -> Any:
-        raise NotImplementedError
+        Returns
+        -------
+        gradient : list of arrays
+            One for each parameter, in the order in which they are declared.
+        hessian : list of lists of arrays
+            One for each pair. `fit` checks both against differences before it relies on them.
+
+        Examples
+        --------
+        >>> class Waiting(ef.Family):
+        ...     rate = ef.Positive()
+        ...     support = ef.Interval(0, np.inf)
+        ...
+        ...     def log_density(self, x):
+        ...         return np.log(self.rate) - self.rate * x
+        ...
+        ...     def derivatives(self, x):
+        ...         return [1 / self.rate - x], [[-1 / self.rate**2]]
+        >>> round(Waiting().fit([1, 2, 9]).params["rate"], 6)
+        0.25
+        """
+        return None
+
+    # The density, whatever the formula can take
+
+    def broadcast_log_density(self, x: Floats) -> Floats:
+        x = frozen(np.asarray(x))  # the formula must not write to the user's data
+        if not self.batch_shape:
+            return self.log_density(x)
+        values = vectorised_log_density(self, x)
+        return log_density_by_member(self, x) if values is None else values
+
+    def checked_log_density(self, x: Floats) -> Floats:
+        values = np.asarray(self.broadcast_log_density(x), np.float64)
+        shape = np.broadcast_shapes(np.shape(x), self.batch_shape)
+        if values.shape not in (shape, (), self.batch_shape):
+            raise ValueError(
+                f"The log_density of {self.model_name} must give a value for each x, but gave "
+                f"shape {values.shape} for {shape}"
+            )
+        return np.where(np.isnan(values), -np.inf, np.broadcast_to(values, shape))
+
+    # Fitting by the Smooth engine. A family with sufficient statistics overrides these.
+
+    def stack_key(self) -> Model | None:
+        return None if self.as_sufficient() is None else super().stack_key()
+
+    def fit_rows(self, rows: Rows, options: Options) -> Fit:
+        if self.as_sufficient() is None:
+            return fit_smooth(self, rows, options)
+        return super().fit_rows(rows, options)
+
+    def summarise(self, block: Block) -> M:
+        self.require_set("A summary of a family with no sufficient statistics")
+        return cast(M, local.differentiate(self, block))
+
+    def estimate(self, summary: M, options: Options) -> Solution:
+        assert isinstance(summary, Derivatives)
+        return Solution(local.newton_step(self, summary, options.free), 1)
+
+    def mean_log_likelihood(self, summary: M) -> Floats:
+        assert isinstance(summary, Derivatives)
+        return local.log_likelihood_near(self, summary) / summary.n
+
+    def estimate_covariances(self, summary: M, free: tuple[str, ...]) -> Floats | None:
+        if isinstance(summary, Derivatives):
+            return local.covariances(self, summary, free)
+        return super().estimate_covariances(summary, free)
+
+
+def _comparable(setting: object) -> object:
+    """A value that can be hashed, and that is equal for equal settings."""
+    if isinstance(setting, np.ndarray):
+        return setting.shape, _comparable(setting.ravel().tolist())
+    if isinstance(setting, Mapping):
+        return _comparable(list(setting.items()))
+    return tuple(map(_comparable, setting)) if isinstance(setting, list | tuple) else setting

@@ -1,0 +1,154 @@
+"""The surface that Newton's method climbs, for any likelihood that can be evaluated."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from expfam._types import Bools, Floats, Strings
+from expfam.fitting.smooth.gauge import Gauge, Measurement, chosen, rounding_of, updated
+from expfam.fitting.smooth.newton import GO_ON, Finding
+from expfam.fitting.smooth.stencil import Quadratic
+
+LEVEL = "level"  # the data say nothing along some direction: an asymptote, or a ridge
+ROUGH = "rough"  # there are no derivatives to go by: a kink, or the edge of the support
+
+RESOLVED = 30  # times its noise, from which a difference is believed
+SHORT = 1e-3  # of `Likelihood.lengths`. On an asymptote Newton's step stays near 1.
+LEAST_RADIUS, GREATEST_RADIUS = 2.0, 8.0  # the longest step that is tried, in those lengths
+
+
+class Principal(NamedTuple):
+    """A measurement along the axes of its Hessian. Most have the shape (groups, axes)."""
+
+    directions: Floats  # in coordinates, with one for each column
+    slope: Floats
+    curvature: Floats  # positive at a maximum
+    variance: Floats  # of the rows' slopes
+    noise: Floats
+    moves: Bools  # False for an axis that stands for a held coordinate
+
+    @classmethod
+    def of(cls, found: Measurement, moves: Bools) -> Principal:
+        value, gradient, hessian, outer, roughness = found.quadratic
+        usable = moves & found.is_sound[:, None]
+        both = usable[:, :, None] & usable[:, None, :]
+        hessian = np.where(both, hessian, 0)
+        # A curvature beyond all the others keeps each held coordinate on an axis of its own.
+        apart = 2 * np.abs(hessian).sum(axis=(1, 2), keepdims=True) + 1e-30
+        curvature, axes = np.linalg.eigh(np.where(both, -hessian, apart * np.eye(moves.shape[1])))
+        slope = np.einsum("gji,gj->gi", axes, np.where(usable, gradient, 0))
+        second_moment = np.einsum("gji,gjk,gki->gi", axes, np.where(both, outer, 0), axes)
+        noise = np.einsum("gji,gj->gi", axes**2, np.where(usable, roughness, 0))
+        return cls(
+            found.basis @ axes,
+            slope,
+            curvature,
+            np.maximum(second_moment - slope**2, 0),
+            noise + rounding_of(value)[:, None],
+            np.einsum("gji,gj->gi", axes**2, usable) > 0.5,
+        )
+
+
+class DifferencedSurface:
+    """A `newton.Surface`. `last` holds the measurement at each group's last accepted point.
+
+    A group converges when the square of Newton's decrement is below `enough`. It then takes that
+    step too, which leaves an error of about `enough` standard errors of one row.
+    """
+
+    shrink = 0.25
+    max_refusals = 16
+
+    def __init__(self, gauge: Gauge, enough: float) -> None:
+        self.gauge, self.likelihood, self.enough = gauge, gauge.likelihood, enough
+        n_groups, size = gauge.moves.shape
+        self.value = np.full(n_groups, -np.inf)
+        vectors, matrices = np.zeros((n_groups, size)), np.zeros((n_groups, size, size))
+        nothing = Quadratic(self.value, vectors, matrices, matrices, vectors)
+        self.last = Measurement(nothing, matrices, np.zeros(n_groups, bool))
+        self.level_direction = vectors  # for a group whose verdict is LEVEL
+        self.route: list[tuple[Floats, float]] = []  # the points and values of a single group
+        self._slack = np.zeros(n_groups)
+        self._is_last_step = np.zeros(n_groups, bool)
+
+    def moved(self, point: Floats, step: Floats) -> Floats:
+        return self.likelihood.coordinates.moved(point, step)
+
+    def examine(self, trial: Floats, step: Floats, active: Bools) -> Finding:
+        least = self.value - self._slack
+        finishing = active & self._is_last_step
+        searching = active & ~finishing
+        accepted, verdict = np.zeros(len(trial), bool), np.full(len(trial), "converged", "U9")
+        if finishing.any():
+            value = self.likelihood.values(trial[None], finishing)[0]
+            # A last step that is refused has shrunk to nothing within a few tries.
+            accepted = finishing & (value >= least)
+            self.value = np.where(accepted, value, self.value)
+        if searching.any():
+            found = self.gauge.measure(trial, searching, least)
+            value = found.quadratic.value
+            better = searching & (value >= least) & np.isfinite(value)
+            self.value, self.last = (
+                np.where(better, value, self.value),
+                updated(better, found, self.last),
+            )
+            if better.any():
+                step, own_verdict = self._advise(trial, step, better)
+                verdict[better] = own_verdict[better]
+                self.gauge.relax(better)
+            accepted = accepted | better
+        if len(trial) == 1 and accepted[0]:
+            self.route.append((trial[0], float(self.value[0])))
+        return Finding(accepted, step, verdict)
+
+    def _advise(self, point: Floats, last_step: Floats, groups: Bools) -> tuple[Floats, Strings]:
+        """The next step of these groups, and whether they have ended."""
+        axes, lengths = Principal.of(self.last, self.gauge.moves), self.likelihood.lengths(point)
+        unit = self.gauge.step[:, None]
+        is_resolved = np.abs(axes.curvature) > RESOLVED * axes.noise
+        # Where the Hessian says nothing, the variance of the scores is the information.
+        information = np.where(is_resolved, np.abs(axes.curvature), axes.variance + axes.noise)
+        along = np.where(axes.moves, axes.slope / information, 0)
+        decrement = (along * axes.slope).sum(axis=1)
+        # A saddle or a minimum has no slope to leave by.
+        curves_up = axes.moves & is_resolved & (axes.curvature < 0)
+        along = np.where(
+            curves_up, np.copysign(np.maximum(np.abs(along), 0.1 / unit), along), along
+        )
+
+        spans = np.abs(axes.directions / lengths[:, :, None]).max(axis=1)
+        radius = np.clip(2 * np.abs(last_step / lengths).max(axis=1), LEAST_RADIUS, GREATEST_RADIUS)
+        longest = radius[:, None] / spans
+        step = np.einsum("gij,gj->gi", axes.directions, np.clip(along, -longest, longest))
+
+        is_spent = decrement <= self._attainable(point, axes, information)
+        is_concave = (~axes.moves | (is_resolved & ~curves_up)).all(axis=1)
+        is_short = (np.abs(step) < SHORT * lengths).all(axis=1)
+        is_weak = np.abs(axes.curvature) + axes.variance < 1e-2 * unit**2
+        is_level = (
+            axes.moves & is_weak & ~is_resolved & (np.abs(axes.slope) < RESOLVED * axes.noise)
+        )
+        is_rough = axes.moves & ~is_weak & (~is_resolved | (axes.noise > 1e-3 * information))
+        of_the_rest = np.where(is_level, 0, np.abs(along * axes.slope)).sum(axis=1)
+
+        verdict = np.full(len(point), GO_ON, "U9")
+        verdict[is_level.any(axis=1) & (of_the_rest < 1e-10) & ~curves_up.any(axis=1)] = LEVEL
+        verdict[(is_rough.any(axis=1) & (decrement < 1e-2)) | ~self.last.is_sound] = ROUGH
+        flattest = np.take_along_axis(axes.directions, is_level.argmax(1)[:, None, None], 2)[..., 0]
+        self.level_direction = chosen(groups, flattest, self.level_direction)
+        is_last = is_spent & is_concave & is_short & (self.enough > 0)
+        self._is_last_step = np.where(groups, is_last, self._is_last_step)
+        slack = 10 * np.minimum(axes.noise.max(axis=1), 1e4 * rounding_of(self.value))
+        self._slack = np.where(groups, slack, self._slack)
+        return step, verdict
+
+    def _attainable(self, point: Floats, axes: Principal, information: Floats) -> Floats:
+        """The least decrement that is worth seeking, or that noise and the last bit allow."""
+        from_noise = np.where(axes.moves, axes.noise**2 / information, 0).sum(axis=1)
+        scales = np.abs(np.diagonal(self.gauge.scales, axis1=1, axis2=2))
+        grain = np.where(self.likelihood.coordinates.is_linear, np.spacing(np.abs(point)), 2e-16)
+        from_grain = (np.where(self.gauge.moves, grain / scales, 0) ** 2).sum(axis=1)
+        least: Floats = self.enough + RESOLVED * from_noise + 4 * from_grain
+        return least

@@ -1,0 +1,188 @@
+"""Fits a family from its log density, and says why where it cannot."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from expfam._types import Floats
+from expfam.core.chart import Chart
+from expfam.core.model import Model
+from expfam.core.options import Options, Solution
+from expfam.core.parameters import listed
+from expfam.core.protocols import Smooth
+from expfam.core.reading import Rows
+from expfam.core.stats import Stats
+from expfam.core.surfaces import local_surface
+from expfam.data.blas import serial_blas
+from expfam.data.block import Block
+from expfam.errors import DataError, NoMLEError
+from expfam.fitting.iterative import origin_for, walk
+from expfam.fitting.outcomes import batch_fit, single_fit
+from expfam.fitting.smooth.local import all_coordinates
+from expfam.fitting.smooth.maximum import FOUND, Search
+from expfam.fitting.smooth.newton import IMPOSSIBLE
+from expfam.fitting.smooth.problem import Problem
+from expfam.results.fit import Fit
+from expfam.solvers.base import checked_solver
+from expfam.solvers.newton import Newton
+from expfam.summaries.derivatives import Derivatives
+
+AT_A_WALL = "The maximum is where a row meets the end of the support."
+
+
+class Solved(NamedTuple):
+    """A family's solution on some rows, before it is made a Fit."""
+
+    family: Smooth  # with its fixed parameters in the shape of the batch
+    solution: Solution
+    summary: Derivatives
+    stats: Stats  # of the first pass, which has the groups
+
+
+def fit_smooth(family: Smooth, rows: Rows, options: Options) -> Fit:
+    """The fit of one group, or of a batch."""
+    family, solution, summary, stats = solve_smooth(family, rows, options)
+    if np.ndim(summary.n) or (stats.part is not None and stats.part.groups is not None):
+        return batch_fit(family, solution, summary, options, stats)
+    notes = (AT_A_WALL,) if solution.status == "boundary" else ()
+    return single_fit(family, solution, summary, options, notes=notes)
+
+
+@np.errstate(all="ignore")
+def solve_smooth(family: Smooth, rows: Rows, options: Options) -> Solved:
+    """In a batch, a group with no estimate holds NaN. A single fit raises the reason."""
+    if options.method == "moments":
+        raise ValueError(f"{family.model_name} is fitted by maximum likelihood only")
+    rows.require_passes(f"A fit of {family.model_name}, which has no sufficient statistics,")
+    with serial_blas:
+        problem = Problem(family, rows, options)
+        if problem.is_batch and not isinstance(options.solver, Newton | None):
+            raise ValueError(f"With by= or axis=, {family.model_name} is fitted by Newton() only")
+        if not options.free or not problem.active.any():
+            return _unsearched(problem)
+        search, start = problem.search()
+        _require_normalised(problem, search, start)
+        if not problem.is_batch:
+            _require_maximum(problem, search, rows)
+        solved = _solved(problem, search)
+        if isinstance(options.solver, Newton | None):
+            return solved
+        return _by_solver(problem, solved, start[0], rows)
+
+
+def _summary(problem: Problem, point: Floats, value: Floats, information: Floats) -> Derivatives:
+    """At each group's end, where the gradient is 0. The arguments are of the free coordinates."""
+    whole, batch, n = all_coordinates(problem.family), problem.batch, problem.likelihood.n
+    values = problem.flat_family.parameter_values() | problem.coordinates.values_at(point)
+    at = whole.point_of(values, n.shape).reshape(*batch, whole.size)
+    free = np.flatnonzero(np.isin(whole.owners, problem.options.free))
+    matrix = np.zeros((len(n), whole.size, whole.size))
+    matrix[:, free[:, None], free] = information * n[:, None, None]
+    matrix = matrix.reshape(*batch, whole.size, whole.size)
+    total = np.where(n > 0, value * n, 0).reshape(batch)
+    return Derivatives(problem.tally, at, total, np.zeros_like(at), -matrix, matrix)
+
+
+def _unsearched(problem: Problem) -> Solved:
+    """A model that has nothing free, or a batch in which no group can be fitted."""
+    coordinates, n_groups = problem.coordinates, len(problem.active)
+    point = np.full((n_groups, coordinates.size), np.nan)
+    value = problem.likelihood.values(point[None], problem.active)[0]
+    if not problem.is_batch and value[0] == -np.inf:
+        raise DataError(f"Some rows are impossible under {problem.family!r}")
+    summary = _summary(problem, point, value, np.zeros((*point.shape, coordinates.size)))
+    values = coordinates.values_at(point.reshape(*problem.batch, coordinates.size))
+    return Solved(problem.family, Solution(values), summary, problem.stats)
+
+
+def _solved(problem: Problem, search: Search) -> Solved:
+    coordinates, batch = problem.coordinates, problem.batch
+    failed = np.isin(search.status, ("no_mle", IMPOSSIBLE))
+    point = np.where(failed[:, None], np.nan, search.point)
+    values = coordinates.values_at(point.reshape(*batch, coordinates.size))
+    summary = _summary(problem, point, search.value, search.information)
+    if problem.is_batch:
+        solution = Solution(values, search.steps.reshape(batch), search.status.reshape(batch))
+    else:
+        solution = search.solution(float(summary.n))
+    return Solved(problem.family, solution, summary, problem.stats)
+
+
+def _member(problem: Problem, point: Floats, group: int = 0) -> Smooth:
+    family = problem.flat_family
+    member = family.members_at(group) if family.batch_shape else family
+    return member.with_values(problem.coordinates.values_at(point[group]))
+
+
+def _require_normalised(problem: Problem, search: Search, start: Floats) -> None:
+    """A density that lacks part of its constant has a maximum in the wrong place, or none."""
+    is_found = np.isin(search.status, FOUND)
+    group = int((is_found if is_found.any() else problem.active).argmax())
+    features = problem.features
+    near = np.array([features.least[group], features.centre[group], features.greatest[group]])
+    if is_found[group]:
+        _member(problem, search.point, group).require_normalised(near)
+    elif search.status[group] != IMPOSSIBLE:
+        # The end may be too extreme to integrate, and the start too round to show the fault.
+        nearby = problem.coordinates.moved(start, np.full(start.shape, 0.1))
+        _member(problem, nearby, group).require_normalised(near)
+
+
+def _require_maximum(problem: Problem, search: Search, rows: Rows) -> None:
+    if search.status[0] == "no_mle":
+        raise no_maximum(_member(problem, search.point), search)
+    if search.status[0] != IMPOSSIBLE:
+        return
+    if problem.options.start is not None:
+        raise ValueError("The data are impossible under the start, or too unlikely for float64")
+    # The rows at fault are mostly the extreme ones, so the others show a fair start.
+    sample, features = problem.small_sample, problem.features
+    inner = sample.take((features.least < sample.x) & (sample.x < features.greatest))
+    member = _member(
+        problem, problem.starts(problem.on_sample(inner if len(inner.x) else sample))[0]
+    )
+
+    def first_impossible(block: Block) -> str:
+        x, density = block.data.floats(), member.logpdf_rows(block.data)
+        found = np.flatnonzero(block.counted(~np.isfinite(density)))[:1]
+        return "".join(
+            f", it is {density[i]} for {x[i]}, at index {block.position(int(i))}" for i in found
+        )
+
+    where = next(filter(None, rows.collect(first_impossible)), "")
+    raise DataError(
+        f"The log density of {member.model_name} is not finite for every row at any start that was "
+        f"tried. Under {member!r}{where}. Drop such rows, or pass start=."
+    )
+
+
+def no_maximum(end: Model, search: Search) -> NoMLEError:
+    """The error for a single search whose status is "no_mle", and which ended at this model."""
+    names = listed(search.likelihood.coordinates.names_of(search.blamed[0]))
+    cause = "grows without limit" if search.value[0] == np.inf else "is level or still rising"
+    return NoMLEError(
+        f"{end.model_name} has no maximum-likelihood estimate of {names}: the likelihood {cause} "
+        f"at {end!r}. Hold a parameter fixed, or use the simpler family that this one tends to."
+    )
+
+
+def _by_solver(problem: Problem, solved: Solved, start: Floats, rows: Rows) -> Solved:
+    """Newton's estimate comes first: it alone can tell a limit, or that there is none."""
+    family, options = problem.family, problem.options
+    best = family.with_values(solved.solution.values)
+    first = family.with_values(problem.coordinates.values_at(start))
+    chart = Chart(origin_for(best, first, options.free), options.free)
+    if not chart.size:
+        return solved
+    units = np.where(problem.coordinates.is_linear, problem.features.spread, 1.0)
+    chart.basis = np.diag(units[chart.moves[np.isin(all_coordinates(family).owners, options.free)]])
+
+    def summarise(model: Model) -> Derivatives:
+        summary: Derivatives = model.summarise_all(rows)
+        return summary
+
+    objective, maximum = local_surface(chart, summarise), float(solved.summary.value)
+    solution, summary = walk(chart, objective, checked_solver(options.solver), summarise, maximum)
+    return solved._replace(solution=solution, summary=summary)

@@ -1,0 +1,111 @@
+"""The Smooth engine one step at a time: the summary, step and errors of a family at one point."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from expfam._types import Floats, Values
+from expfam.core.protocols import Smooth
+from expfam.data.block import Block
+from expfam.fitting.smooth.coordinates import Coordinates
+from expfam.fitting.smooth.gauge import Gauge
+from expfam.fitting.smooth.guesses import Features
+from expfam.fitting.smooth.passes import Kept, Piece
+from expfam.fitting.smooth.row_likelihood import RowLikelihood
+from expfam.summaries.derivatives import Derivatives
+from expfam.summaries.gaps import Gap, Gaps
+
+# Of the greatest weight. A row with less changes no sum, but may lie too near the edge of a
+# component's support for any step to be possible.
+NEGLIGIBLE = 1e-14
+LEAST_CURVATURE = 0.05  # of the variance of the scores, which it equals near a regular maximum
+
+
+def all_coordinates(family: Smooth) -> Coordinates:
+    """Those of every parameter, in which `Derivatives` are kept."""
+    return Coordinates(family.domains, family.parameter_shapes())
+
+
+@np.errstate(all="ignore")
+def differentiate(family: Smooth, block: Block) -> Derivatives:
+    """At the family's own parameters: one model, or one member for each of the block's groups."""
+    moments = Gaps.of(Gap.SQUARE, block, family.limits)
+    coordinates, n = all_coordinates(family), moments.n
+    point = coordinates.point_of(family.parameter_values(), n.shape)
+    if block.weights is not None and block.n_groups == 1:
+        is_negligible = block.weights < NEGLIGIBLE * block.weights.max(initial=0)
+        block = block.weighing(np.where(is_negligible, 0, block.weights))
+    piece = Piece.of(
+        block, family.limits, np.arange(len(n), dtype=np.int32) if len(n) > 1 else None
+    )
+    features = Features.of(moments.centre, moments.gap, moments.centre, moments.centre)
+    passes = Kept([piece])
+    likelihood = RowLikelihood(family.unset(), coordinates, passes, n, features.units())
+    scales = np.where(coordinates.at_limit(point), 0, features.scales(coordinates.is_linear))
+    gauge, has_rows = Gauge(likelihood, scales, is_wide=False), n > 0
+    found = gauge.measure(point, has_rows, np.full(len(n), -np.inf)).in_coordinates()
+    value = np.where(has_rows, np.where(np.isfinite(found.value), found.value, -np.inf), 0)
+    return Derivatives(
+        moments.tally,
+        point,
+        n * value,
+        n[:, None] * found.gradient,
+        n[:, None, None] * found.hessian,
+        n[:, None, None] * found.outer,
+    )
+
+
+def log_likelihood_near(family: Smooth, summary: Derivatives) -> Floats:
+    """Exact where the derivatives were taken, and to second order near there."""
+    coordinates = all_coordinates(family)
+    point = coordinates.point_of(family.parameter_values(), family.batch_shape)
+    step = coordinates.step_between(summary.at, point)
+    bend = np.einsum("...i,...ij,...j->...", step, summary.hessian, step)
+    total: Floats = summary.value + (step * summary.gradient).sum(axis=-1) + bend / 2
+    return total
+
+
+@np.errstate(all="ignore")
+def newton_step(family: Smooth, summary: Derivatives, free: tuple[str, ...]) -> Values:
+    """The parameters one step on. It goes uphill and is not long, but may still overshoot."""
+    coordinates, n = all_coordinates(family), np.asarray(summary.n)[..., None]
+    identity = np.eye(coordinates.size)
+    gradient = summary.gradient / n
+    variance = summary.outer / n[..., None] - gradient[..., :, None] * gradient[..., None, :]
+    hessian = summary.hessian / n[..., None]
+    scale = np.sqrt(np.diagonal(np.abs(hessian) + np.abs(variance), axis1=-2, axis2=-1))
+    moves = np.isin(coordinates.owners, free) & (scale > 0) & np.isfinite(scale)
+    both, scale = moves[..., :, None] & moves[..., None, :], np.where(moves, scale, 1)
+    scales = scale[..., :, None] * scale[..., None, :]
+    curvature, axes = np.linalg.eigh(np.where(both, -hessian / scales, identity))
+    spread = np.einsum("...ji,...jk,...ki->...i", axes, np.where(both, variance / scales, 0), axes)
+    information = np.maximum(np.abs(curvature), LEAST_CURVATURE * spread + 1e-12)
+    slope = np.einsum("...ji,...j->...i", axes, np.where(moves, gradient / scale, 0))
+    directions = axes / scale[..., :, None]
+    # At most a factor of e in a positive parameter, and 3 standard errors of one row in any.
+    factors = np.abs(np.where(coordinates.is_linear[:, None], 0, directions)).max(axis=-2)
+    longest = np.minimum(1 / factors, 3 / np.sqrt(information))
+    step = np.einsum(
+        "...ij,...j->...i", directions, np.clip(slope / information, -longest, longest)
+    )
+    following = coordinates.moved(summary.at, np.where(moves, step, 0))
+    is_usable = np.isfinite(summary.value)[..., None] & (n > 0)
+    return coordinates.values_at(np.where(is_usable, following, np.nan))
+
+
+@np.errstate(all="ignore")
+def covariances(family: Smooth, summary: Derivatives, free: tuple[str, ...]) -> Floats:
+    """The inverse of the observed information, for the entries of the free parameters."""
+    coordinates = all_coordinates(family)
+    kept = np.flatnonzero(np.isin(coordinates.owners, free))
+    information = -summary.hessian[..., kept[:, None], kept]
+    scale = np.sqrt(np.diagonal(information, axis1=-2, axis2=-1))
+    moves = (scale > 0) & np.isfinite(scale)
+    both = moves[..., :, None] & moves[..., None, :]
+    correlation = information / scale[..., :, None] / scale[..., None, :]
+    sizes, axes = np.linalg.eigh(np.where(both, correlation, np.eye(len(kept))))
+    sizes = np.where(sizes[..., :1] > 0, sizes, np.nan)
+    slopes = coordinates.slopes(summary.at)[0][..., kept]
+    root = axes / np.sqrt(sizes)[..., None, :] * (slopes / scale)[..., :, None]
+    root = np.where(moves[..., None], root, 0)
+    return np.where(both, root @ root.swapaxes(-1, -2), np.nan)

@@ -1,0 +1,209 @@
+"""One family on some rows: a survey of them, a start, and the search for each group's maximum."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from math import prod
+
+import numpy as np
+
+from expfam._types import Bools, Floats
+from expfam.core.options import Options
+from expfam.core.protocols import Smooth
+from expfam.core.reading import Rows
+from expfam.data.block import Block
+from expfam.fitting.outcomes import opened
+from expfam.fitting.smooth.coordinates import Coordinates
+from expfam.fitting.smooth.gauge import Gauge
+from expfam.fitting.smooth.guesses import Features, likeliest_starts, plausible_values
+from expfam.fitting.smooth.maximum import FOUND, Search
+from expfam.fitting.smooth.newton import IMPOSSIBLE
+from expfam.fitting.smooth.passes import Kept, Piece, passes_over, sample_of
+from expfam.fitting.smooth.row_likelihood import RowLikelihood
+from expfam.fitting.smooth.stencil import Stencil
+from expfam.fitting.sufficient import gather
+from expfam.solvers.newton import Newton
+from expfam.summaries.extremes import Extremes
+from expfam.summaries.gaps import Gap, Gaps
+from expfam.summaries.joint import Joint
+from expfam.summaries.totals import Totals
+
+# Rows. The fit of a sample starts that of four times as many, or more.
+SMALL_SAMPLE, LARGE_SAMPLE = 2**10, 2**15
+N_QUANTILES = 256  # that a family's own `first_guess` is shown
+N_STARTS = 3  # of which the later are tried only where the first finds no maximum
+ONE = np.ones(1, bool)
+
+
+def _survey(family: Smooth, block: Block) -> Joint:
+    """The moments and the extremes of each group, and its share of the rows that are kept."""
+    moments, extremes = Gaps.of(Gap.SQUARE, block, family.limits), Extremes.of(block, family.limits)
+    n_rows = block.n_rows if block.groups is not None else len(Piece.of(block, family.limits).x)
+    shares = np.full((block.n_groups, 1), n_rows / block.n_groups)
+    return Joint([moments, extremes, Totals(moments.tally, shares)])
+
+
+class Problem:
+    """Its constructor takes the first pass, which checks the rows and finds the groups."""
+
+    def __init__(self, family: Smooth, rows: Rows, options: Options) -> None:
+        self.stats = gather(family, rows, summarise=partial(_survey, family))
+        self.family, survey, self.options = opened(family, self.stats, options)
+        assert self.stats.part is not None and isinstance(survey, Joint)
+        self.is_batch, self.batch = self.stats.part.groups is not None, np.shape(survey.n)
+        self.tally, self.active = survey.tally, np.ravel((survey.n > 0) & (survey.n_bad == 0))
+        moments, extremes = survey.part(0, Gaps), survey.part(1, Extremes)
+        figures = moments.centre, moments.gap, extremes.least, extremes.greatest
+        self.features = Features.of(*(np.ravel(figure) for figure in figures))
+        self.n_rows = round(survey.part(2, Totals).sums.sum())
+        self.passes = passes_over(rows, family.limits, self.stats.part.groups, self.n_rows)
+        self.limits = options.solver if isinstance(options.solver, Newton) else Newton()
+
+        shapes = family.parameter_shapes()
+        self.coordinates = Coordinates(family.domains, {n: shapes[n] for n in options.free})
+        self.flat_family = self.family
+        if self.family.batch_shape:
+            cells = np.unravel_index(np.arange(prod(self.batch)), self.batch)
+            self.flat_family = self.family.members_at(cells)
+        if options.free and not self.is_batch:
+            self.features = self._robust_features()
+        self.likelihood = RowLikelihood(
+            self.flat_family,
+            self.coordinates,
+            self.passes,
+            np.ravel(survey.n),
+            self.features.units(),
+        )
+
+    # Samples
+
+    @cached_property
+    def _large_sample(self) -> Piece:
+        return sample_of(self.passes, max(1, self.n_rows // LARGE_SAMPLE))
+
+    @cached_property
+    def small_sample(self) -> Piece:
+        return self._large_sample.thinned(max(1, len(self._large_sample.x) // SMALL_SAMPLE))
+
+    @cached_property
+    def quantiles(self) -> Floats:
+        """Values that stand for the data, in order and with equal weights."""
+        sample = self.small_sample
+        order = np.argsort(sample.x)
+        if sample.weights is None and len(order) <= N_QUANTILES:
+            return sample.x[order]
+        totals = np.cumsum(sample.row_weights()[order])
+        shares = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
+        return sample.x[order[np.searchsorted(totals, shares * totals[-1])]]
+
+    def _robust_features(self) -> Features:
+        """The median and the quartiles, which a heavy tail does not disturb."""
+        low, median, high = self.quantiles[len(self.quantiles) * np.arange(1, 4) // 4, None]
+        spread = np.where(high > low, (high - low) / 1.35, self.features.spread)
+        return Features.of(median, spread, self.features.least, self.features.greatest)
+
+    def on_sample(self, sample: Piece) -> RowLikelihood:
+        """The likelihood of some of a single fit's rows."""
+        n = sample.row_weights().sum(keepdims=True)
+        likelihood = RowLikelihood(
+            self.family, self.coordinates, Kept([sample]), n, self.features.units()
+        )
+        likelihood.has_derivatives = self.likelihood.has_derivatives
+        return likelihood
+
+    # Starts
+
+    def starts(self, likelihood: RowLikelihood) -> Floats:
+        """The user's start; or else the family's own guess, if it has one, and the likeliest others."""
+        start, coordinates = self.options.start, self.coordinates
+        if start is not None:
+            point = coordinates.point_of(start.parameter_values(), self.batch)
+            if (at_limit := coordinates.at_limit(point).reshape(-1, coordinates.size).any(0)).any():
+                name = coordinates.names_of(at_limit)[0]
+                raise ValueError(f"start's {name} is at a limit, which no step can leave")
+            return point.reshape(1, -1, coordinates.size)
+        guess = self._own_guess()
+        choices = {
+            name: [guess[name]]
+            if shape
+            else plausible_values(self.family.domains[name], self.features)
+            for name, shape in coordinates.shapes.items()
+        }
+        own = {name: [value] for name, value in guess.items()}
+        if self.is_batch:
+            # One guess for all the groups may suit only some.
+            choices = {name: own.get(name, []) + values for name, values in choices.items()}
+        others = likeliest_starts(likelihood, choices, self.active, N_STARTS)
+        if self.is_batch or not own:
+            return others
+        return np.concatenate([likeliest_starts(likelihood, choices | own, ONE, 1), others])
+
+    def _own_guess(self) -> dict[str, Floats]:
+        blank = self.family.unset() if self.family.batch_shape else self.family
+        guess = blank.first_guess(self.quantiles.copy())
+        if unknown := [name for name in guess if name not in blank.domains]:
+            raise ValueError(f"first_guess gave {unknown[0]!r}, which is not one of the parameters")
+        return {n: np.asarray(v, np.float64) for n, v in guess.items() if n in self.options.free}
+
+    # The search
+
+    def search(self) -> tuple[Search, Floats]:
+        """Where each group ends, and the start that it first tried."""
+        scales = self.features.scales(self.coordinates.is_linear)
+        is_large = not self.is_batch and self.n_rows >= 4 * SMALL_SAMPLE
+        starts = self.starts(self.on_sample(self.small_sample) if is_large else self.likelihood)
+        self._take_own_derivatives(starts[0], scales)
+        if is_large and self.options.start is None:
+            found = self._from_samples(starts, scales)
+            if found.status[0] in FOUND:
+                return found, starts[0]
+            if found.status[0] != IMPOSSIBLE:
+                return self._retried(found, self.likelihood, starts[1:2], scales), starts[0]
+            starts = self.starts(self.likelihood)  # the samples lacked some row
+        first = Search(self.likelihood, starts[0], scales, self.limits).run(self.active)
+        return self._retried(first, self.likelihood, starts[1:], scales), starts[0]
+
+    def _retried(
+        self, search: Search, likelihood: RowLikelihood, starts: Floats, scales: Floats
+    ) -> Search:
+        """Other starts, for the groups that have found no maximum."""
+        for start in starts if self.limits == Newton() else ():
+            if (lost := self.active & ~np.isin(search.status, FOUND)).any():
+                search.take_better(Search(likelihood, start, scales, self.limits).run(lost), lost)
+        return search
+
+    def _from_samples(self, starts: Floats, scales: Floats) -> Search:
+        """Each fit starts the next, on more rows. Two passes over all of them then suffice."""
+        loose, small = Newton(tol=1e-2), self.on_sample(self.small_sample)
+        first = Search(small, starts[0], scales, loose).run(ONE)
+        found = self._retried(first, small, starts[1:], scales)
+        is_many = self.n_rows >= 4 * LARGE_SAMPLE
+        if is_many and found.is_regular():
+            large = self.on_sample(self._large_sample)
+            found = Search(large, found.point, found.scales, loose, is_wide=False).run(ONE)
+        if not found.is_regular():
+            # A limit, or a row at the edge of the support, may be a chance of the sample.
+            return Search(self.likelihood, starts[0], scales, self.limits).run(ONE)
+        return Search(self.likelihood, found.point, found.scales, self.limits, not is_many).run(ONE)
+
+    def _take_own_derivatives(self, start: Floats, scales: Floats) -> None:
+        """If the family has any; and if they are wrong, say so."""
+        group = int(self.active.argmax())
+        member = self.flat_family.members_at(group) if self.family.batch_shape else self.family
+        member = member.with_values(self.coordinates.values_at(start[group]))
+        if member.derivatives(self.quantiles) is None:
+            return
+        likelihood = self.likelihood if self.is_batch else self.on_sample(self.small_sample)
+        one: Bools = np.arange(len(start)) == group
+        differenced = Gauge(likelihood, scales, is_wide=True).measure(
+            start, one, np.full(len(one), -np.inf)
+        )
+        likelihood.has_derivatives = self.likelihood.has_derivatives = True
+        exact = likelihood.expand(Stencil(start, differenced.basis, True), one)
+        for name in ("gradient", "hessian") if differenced.is_sound[group] else ():
+            ours, theirs = (getattr(each, name)[group] for each in (differenced.quadratic, exact))
+            allowed = 1e-2 * np.abs(ours).max() + 100 * differenced.quadratic.roughness[group].max()
+            if not np.abs(ours - theirs).max() <= allowed + 1e-9:
+                raise ValueError(
+                    f"The {name} that derivatives gives is not that of log_density, at {member!r}"
+                )
