@@ -130,3 +130,10 @@ def test_refusals():
 def test_counts_with_different_totals():
     rows = [[1, 2], [3, 4], [0, 2]]
     assert len(ef.Multinomial().fit(rows).plot(rows).collections[0].get_offsets()) == 3
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_a_mixture_of_angles_has_a_density_and_no_quantiles(k, rng):
+    angles = np.append(rng.vonmises(-2, 9, 50), rng.vonmises(1, 9, 50))
+    ax = ef.Mixture(ef.VonMises(), k).fit(angles, rng=0).plot(angles)
+    assert_allclose(ax.patches[0].get_data().edges[[0, -1]], [-np.pi, np.pi])

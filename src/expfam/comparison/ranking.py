@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
         """
         fit = self.fit
         n_impossible = int(np.sum(fit.status == "bad_data"))
-        total_bic = np.nansum(np.where(fit.failed, worst_bic, _floats(fit.bic)))
+        total_bic = np.nansum(np.where(fit.failed, worst_bic, fit.bic))
         return fit.collapsed, n_impossible, float(total_bic)
 
     def figures(self) -> dict[str, ArrayLike]:
@@ -40,9 +40,9 @@ class Candidate(NamedTuple):
         fit = self.fit
         return {
             "n_params": fit.n_params,
-            "loglik": _floats(fit.loglik),
-            "aic": _floats(fit.aic),
-            "bic": _floats(fit.bic),
+            "loglik": fit.loglik,
+            "aic": fit.aic,
+            "bic": fit.bic,
             "n": fit.n,
             "ks": self.ks,
             "status": fit.status,
@@ -53,7 +53,7 @@ class Candidate(NamedTuple):
         """Its line of the printed table, which has totals for a batch."""
         fit = self.fit
         n = whole_if_possible(np.where(fit.failed, 0, fit.n).sum())
-        totals = [float(np.nansum(_floats(figure))) for figure in (fit.loglik, fit.aic, fit.bic)]
+        totals = [float(np.nansum(figure)) for figure in (fit.loglik, fit.aic, fit.bic)]
         last = int(np.sum(fit.failed)) if fit.batch_shape else self.ks
         return [self.name, n, fit.n_params, *totals, last]
 
@@ -68,11 +68,6 @@ class Failure(NamedTuple):
         """Its entries in the data frame."""
         numbers = dict.fromkeys(("n_params", "loglik", "aic", "bic", "n", "ks"), np.nan)
         return {**numbers, "status": "failed", "collapsed": False}
-
-
-def _floats(figure: ArrayLike | None) -> Floats:
-    """A figure of a fit as a plain array, without the coordinates of the data."""
-    return np.asarray(figure, np.float64)
 
 
 class Comparison:
@@ -105,7 +100,7 @@ class Comparison:
         if not candidates:
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.failures.items())
             raise DataError(f"No candidate could be fitted:{reasons}")
-        worst_bic = np.fmax.reduce([_floats(each.fit.bic) for each in candidates])
+        worst_bic = np.fmax.reduce([np.asarray(each.fit.bic) for each in candidates])
         self._ranked = sorted(candidates, key=lambda each: each.rank(worst_bic))
         self.fits = [each.fit for each in self._ranked]
         self.best = self.fits[0]

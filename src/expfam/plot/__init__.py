@@ -2,52 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from expfam.core.parameters import listed
 from expfam.errors import needs
-from expfam.plot import densities, networks, searches
+from expfam.plot import densities, networks, points, searches
 from expfam.plot.subject import Subject
 from expfam.results.fit import Fit
 
-# In order of preference: each kind, what draws it, and whether it suits a subject.
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PANEL_WIDTH, PANEL_HEIGHT = 5.2, 3.9  # inches
+
+
+class Kind(NamedTuple):
+    """A kind of picture. It is drawn only of a subject that it suits."""
+
+    draw: Callable[[Subject, Axes], None]
+    suits: Callable[[Subject], bool]
+
+
+# In order of preference.
 KINDS = {
-    "states": (densities.states, lambda s: s.model.row_spec.in_sequences and s.data is not None),
-    "lattice": (networks.lattice, networks.is_lattice),
-    "couplings": (networks.couplings, lambda s: hasattr(s.model, "coupling_matrix")),
-    "marginals": (networks.marginals, networks.has_marginals),
-    "predictions": (densities.predictions, densities.has_predictions),
-    "density": (densities.density, densities.has_density),
-    "qq": (densities.quantiles, densities.has_quantiles),
-    "scatter": (densities.scatter, densities.has_scatter),
-    "contours": (searches.contours, searches.has_contours),
-    "trace": (searches.trace, lambda s: s.fit.trace is not None and len(s.fit.trace) > 1),
+    "states": Kind(points.states, points.has_states),
+    "lattice": Kind(networks.lattice, networks.has_lattice),
+    "couplings": Kind(networks.couplings, networks.has_couplings),
+    "marginals": Kind(networks.marginals, networks.has_marginals),
+    "predictions": Kind(points.predictions, points.has_predictions),
+    "density": Kind(densities.density, densities.has_density),
+    "qq": Kind(densities.quantiles, densities.has_quantiles),
+    "scatter": Kind(points.scatter, points.has_scatter),
+    "contours": Kind(searches.contours, searches.has_contours),
+    "trace": Kind(searches.trace, searches.has_trace),
 }
-SIZE = 5.2, 3.9  # inches, of each panel
 
 
-def draw(fit: Fit, data: Any, kind: str | Sequence[str] | None, ax: Any, options: Any) -> Any:
+def draw(
+    fit: Fit, data: Any, kind: str | Sequence[str] | None, ax: Any, options: Mapping[str, Any]
+) -> Any:
+    """`Fit.plot`. It returns `ax` as it was given, or else new axes."""
     fit.require_single("plot")
     subject = Subject(fit, data, options)
-    possible = [name for name, (_, suits) in KINDS.items() if suits(subject)]
-    if kind is None:
-        paired = possible[:2] == ["density", "qq"] and (ax is None or np.size(ax) == 2)
-        kind = possible[: 1 + paired]
-    kinds = [kind] if isinstance(kind, str) else list(kind)
-    if not kinds or not set(kinds) <= set(possible):
-        have = listed(map(repr, possible)) if possible else "none"
-        advice = ". Others need data=" * (data is None)
-        raise ValueError(f"The kinds of plot for this fit are {have}, not {kinds}{advice}")
+    kinds = _chosen_kinds(subject, kind, has_room_for_two=ax is None or np.size(ax) == 2)
     if ax is None:
-        size = SIZE[0] * len(kinds), SIZE[1]
         pyplot = needs("matplotlib.pyplot", "plot")
-        ax = pyplot.subplots(1, len(kinds), figsize=size, layout="constrained")[1]
+        size = PANEL_WIDTH * len(kinds), PANEL_HEIGHT
+        _, ax = pyplot.subplots(1, len(kinds), figsize=size, layout="constrained")
     if np.size(ax) != len(kinds):
         raise ValueError(f"ax must hold one Axes for each of {kinds}")
     with np.errstate(all="ignore"):
-        for name, axes in zip(kinds, np.ravel(ax), strict=True):
-            KINDS[name][0](subject, axes)
+        for name, panel in zip(kinds, np.ravel(ax), strict=True):
+            KINDS[name].draw(subject, panel)
     return ax
+
+
+def _chosen_kinds(
+    subject: Subject, asked: str | Sequence[str] | None, has_room_for_two: bool
+) -> list[str]:
+    possible = [name for name, kind in KINDS.items() if kind.suits(subject)]
+    if asked is not None:
+        kinds = [asked] if isinstance(asked, str) else list(asked)
+    elif possible[:2] == ["density", "qq"] and has_room_for_two:
+        kinds = possible[:2]
+    else:
+        kinds = possible[:1]
+    if kinds and set(kinds) <= set(possible):
+        return kinds
+    have = listed(map(repr, possible)) if possible else "none"
+    message = f"The kinds of plot for this fit are {have}, not {kinds}"
+    if "contours" in kinds and subject.fit.has_local_summary:
+        message += ". Contours need sufficient statistics: sum logpdf(data) over a grid instead"
+    elif subject.data is None:
+        message += ". Others need data="
+    raise ValueError(message)

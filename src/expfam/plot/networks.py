@@ -2,78 +2,112 @@
 
 from __future__ import annotations
 
-from typing import Any
+from math import ceil
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from expfam._types import Array, Floats
 from expfam.errors import DataError
 from expfam.graphs.inference.chains import Chains
-from expfam.plot.subject import BINNED, DATA, Subject, name_ticks, text
+from expfam.graphs.network import Network
+from expfam.graphs.undirected.ising import Ising
+from expfam.plot.subject import DATA_COLOUR, MAX_BINNED, Subject, name_ticks, text
 
-PIXELS = 1024  # along a side, past which couplings share one
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_PIXELS = 1024  # along a side, past which couplings share one
+MAX_BARS = 40
 SWEEPS = 200
-BARS = 40
 
 
-def is_lattice(subject: Subject) -> bool:
-    return hasattr(subject.model, "spins") and subject.model.shape is not None
+def has_couplings(subject: Subject) -> bool:
+    return isinstance(subject.model, Ising)
 
 
-def has_marginals(subject: Subject) -> bool:
-    return hasattr(subject.model, "infer") and bool(subject.model.states)
-
-
-def couplings(subject: Subject, ax: Any) -> None:
-    """Where several share a pixel, it shows the strongest."""
-    matrix, nodes = subject.model.coupling_matrix(sparse=True).tocoo(), subject.model.nodes
-    step, order = -(-len(nodes) // PIXELS), np.argsort(np.abs(matrix.data))
-    image = np.zeros((-(-len(nodes) // step),) * 2)
-    image[matrix.row[order] // step, matrix.col[order] // step] = matrix.data[order]
-    reach, end = np.abs(image).max() or 1, len(image) * step - 0.5
+def couplings(subject: Subject, ax: Axes) -> None:
+    """A heat map of the matrix. Where several entries share a pixel, it shows the strongest."""
+    model = subject.model
+    assert isinstance(model, Ising)
+    matrix, nodes = model.coupling_matrix(sparse=True).tocoo(), model.nodes
+    per_pixel = ceil(len(nodes) / MAX_PIXELS)
+    side = ceil(len(nodes) / per_pixel)
+    image = np.zeros((side, side))
+    order = np.argsort(np.abs(matrix.data))  # so that the strongest is written last
+    image[matrix.row[order] // per_pixel, matrix.col[order] // per_pixel] = matrix.data[order]
+    reach, end = np.abs(image).max() or 1, side * per_pixel - 0.5
     shown = ax.imshow(image, "RdBu_r", vmin=-reach, vmax=reach, extent=(-0.5, end, end, -0.5))
     ax.figure.colorbar(shown, ax=ax, label="coupling")
-    name_ticks(ax.xaxis, nodes, 30)
-    name_ticks(ax.yaxis, nodes, 30)
+    name_ticks(ax.xaxis, nodes, most=30)
+    name_ticks(ax.yaxis, nodes, most=30)
 
 
-def lattice(subject: Subject, ax: Any) -> None:
-    """The first state in the data or the chains; or else a draw. Of a cube, the first slice."""
-    model, title = subject.model, "the first of the data"
-    if subject.data is None:
-        spins = model.gibbs(SWEEPS, rng=0).state[0]
-        title = f"a state after {SWEEPS} Gibbs sweeps"
-    elif isinstance(subject.data, Chains):
-        spins, title = subject.data.state[0], "the first chain"
-    elif (head := subject.reader.head) is not None:
-        spins = head.box((slice(0, 1),)).floats()
-    else:
-        raise DataError("There are no rows to plot")
-    image = np.reshape(spins, (1, 1, *model.shape)[-3:])[0]
+def has_lattice(subject: Subject) -> bool:
+    return isinstance(subject.model, Ising) and subject.model.shape is not None
+
+
+def lattice(subject: Subject, ax: Axes) -> None:
+    """One state of the spins as an image. Of a cube, the first slice."""
+    model = subject.model
+    assert isinstance(model, Ising) and model.shape is not None
+    spins, title = _one_state(subject, model)
+    as_cube = (1, 1, *model.shape)[-3:]
+    image = np.reshape(spins, as_cube)[0]
     low, high = model.spins
     ax.imshow(image, "gray", vmin=low, vmax=high, aspect="equal" if len(image) > 1 else "auto")
     ax.set(title=title, xticks=[], yticks=[])
 
 
-def marginals(subject: Subject, ax: Any) -> None:
-    """Of the first variables, beside their shares of the data."""
+def _one_state(subject: Subject, model: Ising) -> tuple[Array, str]:
+    """The first in the data or the chains, or else a draw; and which of those it is."""
+    if subject.data is None:
+        return model.gibbs(SWEEPS, rng=0).state[0], f"a state after {SWEEPS} Gibbs sweeps"
+    if isinstance(subject.data, Chains):
+        return subject.data.state[0], "the first chain"
+    if (head := subject.reader.head) is None:
+        raise DataError("There are no rows to plot")
+    return head.box((slice(0, 1),)).floats(), "the first of the data"
+
+
+def has_marginals(subject: Subject) -> bool:
+    return isinstance(subject.model, Network) and bool(subject.model.states)
+
+
+def marginals(subject: Subject, ax: Axes) -> None:
+    """The probabilities of the first variables' states, beside their shares of the data."""
+    model = subject.model
+    assert isinstance(model, Network)
+    by_variable = model.infer().marginals
     labels: list[str] = []
-    model, expected, seen = subject.model, [], []
-    found = model.infer().marginals
-    block = None if subject.data is None else subject.rows(BINNED)
-    codes = None if block is None else model.encode_rows(block.data)
-    for place, (name, own) in enumerate(model.states.items()):
-        if labels and len(labels) + len(own) > BARS:
+    probabilities: list[float] = []
+    n_states: list[int] = []
+    for name, states in model.states.items():
+        assert states is not None  # the fit has found them
+        if labels and len(labels) + len(states) > MAX_BARS:
             break
-        labels += [text(f"{name} = {state}") for state in own]
-        expected += list(found[name])
-        if block is not None and codes is not None:
-            totals = np.bincount(codes[:, place] + 2, block.weights, len(own) + 2)[2:]
-            seen += list(totals / totals.sum())
-    at = np.arange(min(len(labels), BARS))
-    if seen:
-        ax.barh(at, seen[:BARS], color=DATA, label="data")
-    ax.plot(expected[:BARS], at, "o", ms=4, label=type(model).__name__)
-    ax.set_yticks(at, labels[:BARS], size=min(10, 220 / len(at)))
-    ax.set(xlabel="probability", xlim=(0, None), ylim=(len(at) - 0.4, -0.6))
-    ax.set_ylim(top=-0.6 - 0.1 * len(at))  # room for the legend
+        labels += [text(f"{name} = {state}") for state in states]
+        probabilities += list(by_variable[name])
+        n_states.append(len(states))
+    n_bars = min(len(labels), MAX_BARS)
+    places = np.arange(n_bars)
+    if subject.data is not None:
+        shares = _shares_of_states(subject, model, n_states)
+        ax.barh(places, shares[:n_bars], color=DATA_COLOUR, label="data")
+    ax.plot(probabilities[:n_bars], places, "o", ms=4, label=model.model_name)
+    ax.set_yticks(places, labels[:n_bars], size=min(10, 220 / n_bars))
+    top = -0.6 - 0.1 * n_bars  # with room for the legend
+    ax.set(xlabel="probability", xlim=(0, None), ylim=(n_bars - 0.4, top))
     ax.legend(frameon=False, ncols=2, loc="upper left")
+
+
+def _shares_of_states(subject: Subject, model: Network, n_states: list[int]) -> Floats:
+    """In the data, for each of the first variables in turn."""
+    block = subject.rows(MAX_BINNED)
+    codes = model.encode_rows(block.data)
+    shares = []
+    for place, count in enumerate(n_states):
+        # The codes of a gap and of an unknown label are -1 and -2.
+        totals = np.bincount(codes[:, place] + 2, block.weights, count + 2)[2:]
+        shares.append(totals / totals.sum())
+    return np.concatenate(shares)
