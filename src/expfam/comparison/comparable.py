@@ -47,9 +47,10 @@ def scored_columns(model: Model) -> Sequence[Hashable] | None:
     """The columns whose likelihood it gives: a range if it only counts them, None if unknown."""
     if (target := target_of(model)) is not None:
         return [target]
+    if isinstance(model, BayesNet):
+        return [name for name in model.nodes if name not in model.latent]
     if isinstance(model, Network):
-        latent = latent_nodes(model)
-        return [name for name in model.nodes if name not in latent] if latent else model.nodes
+        return model.variables.names
     if model.column_names:
         return model.column_names
     width = model.row_spec.width

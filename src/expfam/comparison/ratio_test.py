@@ -7,19 +7,41 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from expfam._types import Floats
 from expfam.comparison.comparable import require_comparable
-from expfam.comparison.nesting import Hypothesis, Nesting, NotNested, nesting
+from expfam.comparison.hypotheses import Hypothesis, Nesting, NotNested
+from expfam.comparison.nesting import nesting
+from expfam.core.model import Model
 from expfam.data.blas import serial_blas
 from expfam.regression.expansion import BASE, Expansion
 from expfam.results.fit import Fit
 
-GROUPS_CHECKED = 16
+GROUPS_CHECKED = 16  # of a batch, for their nesting
 
 
 class LikelihoodRatio(NamedTuple):
-    statistic: float  # twice the gain in log-likelihood
+    """The result of `lr_test`.
+
+    Attributes
+    ----------
+    statistic : float or array
+        Twice the gain in log-likelihood; an array for fits by groups.
+    df : int
+        The degrees of freedom.
+    pvalue : float or array
+        The chance of so large a statistic if the null is true.
+
+    Examples
+    --------
+    >>> x = [1, 2, 3]
+    >>> statistic, df, pvalue = ef.lr_test(ef.Normal(mean=0).fit(x), ef.Normal().fit(x))
+    >>> round(statistic, 3), df, round(pvalue, 3)
+    (5.838, 1, 0.016)
+    """
+
+    statistic: Floats | float
     df: int
-    pvalue: float
+    pvalue: Floats | float
 
 
 def lr_test(null: Fit, full: Fit, *, assume_nested: bool = False) -> LikelihoodRatio:
@@ -76,17 +98,21 @@ def lr_test(null: Fit, full: Fit, *, assume_nested: bool = False) -> LikelihoodR
     df, statistic = df + how.extra_df, np.maximum(statistic, 0)
     pvalue = special.chdtrc(df, statistic)
     if how.n_limits:
-        # Half the time the full fit stays at the limit (Self and Liang, 1987).
-        at_limit = statistic <= 1e-9 * full.n
-        pvalue = (pvalue + (special.chdtrc(df - 1, statistic) if df > 1 else at_limit)) / 2
+        # Half the time the full fit stays at the limit (Self and Liang, 1987), which leaves one
+        # degree of freedom fewer. With none left, the statistic is 0.
+        is_zero = statistic <= 1e-9 * full.n
+        pvalue_at_limit = special.chdtrc(df - 1, statistic) if df > 1 else is_zero
+        pvalue = (pvalue + pvalue_at_limit) / 2
     if null.batch_shape:
         return LikelihoodRatio(statistic, df, pvalue)
     return LikelihoodRatio(float(statistic), df, float(pvalue))
 
 
-def _require_same_rows(null: Fit, full: Fit) -> None:
-    ours, theirs = null.model.batch_groups, full.model.batch_groups
-    same_keys = not (ours and theirs) or ours.in_order_of(theirs).names == ours.names
+def _require_same_rows(null: Fit[Model], full: Fit[Model]) -> None:
+    null_groups, full_groups = null.model.batch_groups, full.model.batch_groups
+    same_keys = True
+    if null_groups and full_groups:
+        same_keys = null_groups.in_order_of(full_groups).names == null_groups.names
     if not (same_keys and null.model.batch_axes.same_as(full.model.batch_axes)):
         raise ValueError("The fits have different groups, or have them in different orders")
     if not np.allclose(null.n, full.n, rtol=1e-12, atol=0):
@@ -96,18 +122,19 @@ def _require_same_rows(null: Fit, full: Fit) -> None:
         )
 
 
-def _nesting(null: Fit, full: Fit) -> Nesting:
+def _nesting(null: Fit[Model], full: Fit[Model]) -> Nesting:
     """In a batch, some of the groups that both could fit stand for them all."""
-    if null.batch_shape:
-        fitted, how = np.flatnonzero(~(null.failed | full.failed)), Nesting()
-        for place in fitted[:: 1 + len(fitted) // GROUPS_CHECKED]:
-            key = (
-                np.unravel_index(place, null.batch_shape)
-                if null.groups is None
-                else null.groups[place]
-            )
-            how = _nesting(null[key], full[key])
-        return how
+    if not null.batch_shape:
+        return _nesting_of_one(null, full)
+    fitted, how = np.flatnonzero(~(null.failed | full.failed)), Nesting()
+    keys = null.groups
+    for place in fitted[:: 1 + len(fitted) // GROUPS_CHECKED]:
+        key = np.unravel_index(place, null.batch_shape) if keys is None else keys[place]
+        how = _nesting_of_one(null[key], full[key])
+    return how
+
+
+def _nesting_of_one(null: Fit[Model], full: Fit[Model]) -> Nesting:
     with serial_blas, np.errstate(all="ignore"):
         how = nesting(Hypothesis(null.model, null.free), Hypothesis(full.model, full.free))
         if _differ_in_data(null, full, how):
@@ -115,13 +142,14 @@ def _nesting(null: Fit, full: Fit) -> Nesting:
     return how
 
 
-def _differ_in_data(null: Fit, full: Fit, how: Nesting) -> bool:
-    """The null must have the same likelihood on the full fit's statistics as on its own."""
-    ours, theirs = null.statistics, full.statistics
+def _differ_in_data(null: Fit[Model], full: Fit[Model], how: Nesting) -> bool:
+    """Whether a total that both fits can give, each from its own statistics, comes out unequal."""
+    null_summary, full_summary = null.statistics, full.statistics
     if how.member is not None and not full.has_local_summary:
-        found, own = how.member.log_likelihood(theirs), null.loglik
-    elif isinstance(ours, Expansion) and isinstance(theirs, Expansion):
-        found, own = theirs.mean(BASE) * full.n, ours.mean(BASE) * null.n
+        by_null, by_full = null.loglik, how.member.log_likelihood(full_summary)
+    elif isinstance(null_summary, Expansion) and isinstance(full_summary, Expansion):
+        # The part of a regression's likelihood that depends on the target alone.
+        by_null, by_full = null_summary.mean(BASE) * null.n, full_summary.mean(BASE) * full.n
     else:
         return False
-    return not np.isclose(found, own, rtol=1e-7, atol=1e-6 * full.n)
+    return not np.isclose(by_full, by_null, rtol=1e-7, atol=1e-6 * full.n)

@@ -229,14 +229,15 @@ class HMM(Hidden):
             "filter", lambda b: self._probabilities(b, False), data, options, len(self.named_parts)
         )
 
-    def _path(self, block: Block) -> np.ndarray:
+    def decode_block(self, block: Block) -> np.ndarray:
+        """`decode` of a block of whole sequences."""
         states = kernels.viterbi(self._scores(block), block.edges, self.initial, self.transition)
         self._require_possible(block, states.min() >= 0)
         return states
 
     def decode(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
         """The likeliest path of states, by Viterbi's algorithm."""
-        return self._over_sequences("decode", self._path, data, {**options, "lengths": lengths})
+        return self._over_sequences("decode", self.decode_block, data, {**options, "lengths": lengths})
 
     predict = decode
 

@@ -135,7 +135,7 @@ def states(subject: Subject, ax: Axes) -> None:
 
     def thinned(block: Block) -> tuple[Data, Array]:
         column = block.data.column(shown) if model.row_spec.ndim else block.data
-        return column.take(np.arange(0, block.n_rows, stride)), model._path(block)[::stride]
+        return column.take(np.arange(0, block.n_rows, stride)), model.decode_block(block)[::stride]
 
     columns, paths = zip(*reader.collect(thinned), strict=True)
     edges = np.cumsum([0, *sizes])
