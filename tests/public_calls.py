@@ -118,6 +118,9 @@ def functions(folder):
 
     yield from map(solved, [ef.EM, ef.Newton, ef.LBFGS, ef.GradientDescent])
     yield from [
+        (ef.Real, {}),
+        (ef.Positive, {"limit": 0}),
+        (ef.Probability, {"zero": False, "one": True}),
         (ef.Interval, {"low": 0, "high": 1}),
         (ef.Integers, {"low": 0, "high": 5}),
         (ef.compare, {"models": [ef.Gamma(), ef.Normal()], "data": x}),

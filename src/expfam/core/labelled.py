@@ -15,6 +15,8 @@ from expfam.data.labels import narrowed, object_array
 
 
 class Labels(NamedTuple):
+    """What the entries of a vector stand for, and the members of a batch."""
+
     columns: tuple[Hashable, ...] | None = None
     groups: Groups | None = None
     axes: Axes | None = None

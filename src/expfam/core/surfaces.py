@@ -14,7 +14,7 @@ from expfam.summaries.base import Tallied
 
 
 def surface(chart: Chart, summary: Tallied) -> Differenced:
-    """From one summary of the data."""
+    """From one summary of the data, with derivatives by differences."""
 
     def value(theta: Floats) -> float:
         model = chart.model_at(theta)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from math import prod
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from expfam._types import Index
+from expfam._types import Array, Index, Shape
 from expfam.data.alignment import Given, line_up, with_columns
 from expfam.data.axes import Axes, Axis
 from expfam.data.chunks import Chunk, Need, chained, open_chunks
@@ -34,7 +35,7 @@ class Batch(Protocol):
     def row_spec(self) -> RowSpec: ...
 
     @property
-    def batch_shape(self) -> tuple[int, ...]: ...
+    def batch_shape(self) -> Shape: ...
 
     @property
     def batch_axes(self) -> Axes: ...
@@ -46,15 +47,21 @@ class Batch(Protocol):
     def laid_along(self, rows: Axes, places: tuple[int, ...] | None) -> Self: ...
 
 
+B = TypeVar("B", bound=Batch)
+
+
 def map_rows(
-    function: Callable[[Any, Data], Any],
-    model: Batch,
+    function: Callable[[B, Data], ArrayLike],
+    model: B,
     data: Any,
     by: Any,
     axis: Any,
     workers: int | None,
 ) -> Any:
-    """function(model, rows), where each row meets its own part of a batch."""
+    """function(model, rows), where each row meets its own part of a batch.
+
+    The result is an array, or a DataArray where the data or the batch have dimensions.
+    """
     check_workers(workers)
     if by is not None and axis is not None:
         raise DataError("Give by= or axis=, not both")
@@ -73,7 +80,7 @@ def map_rows(
 
 
 def _of_data_array(
-    function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
+    function: Callable[[B, Data], ArrayLike], model: B, given: Given, workers: int | None
 ) -> Any:
     """As xarray broadcasts: by name, and over any dimension of the batch that the data lack."""
     rows, batch = given.axes, model.batch_axes
@@ -93,16 +100,11 @@ def _of_data_array(
 
 
 def _of_chunks(
-    function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
-) -> Any:
-    need = Need(
-        model.row_spec.read,
-        model.row_spec.wanted,
-        False,
-        MAX_MEMORY,
-        model.row_spec.states_in,
-        every_row=True,
-    )
+    function: Callable[[B, Data], ArrayLike], model: B, given: Given, workers: int | None
+) -> Array:
+    """Over a scan, a stream or a Dask collection, a chunk at a time."""
+    spec = model.row_spec
+    need = Need(spec.read, spec.wanted, False, MAX_MEMORY, spec.states_in, every_row=True)
     chunks = open_chunks(given.data, need, by=given.by)
     axis = chunks.numbered(given.axis)  # apart, so that what is sent to workers holds no data
     if model.batch_axes.named and (first := chunks.axes()) is not None:
@@ -113,22 +115,21 @@ def _of_chunks(
         one_row = Axes((Axis(1, first.names[0]), *first.each[1:]))
         model, axis = model.laid_along(one_row, None), None
 
-    def of_chunk(chunk: Chunk, workers: int | None) -> list[Any]:
-        rows = model.row_spec.read(chunk.data).shape
-        part = _part_for_chunk(model, chunk, rows[: len(rows) - model.row_spec.ndim])
+    def of_chunk(chunk: Chunk, workers: int | None) -> list[Array]:
+        shape = spec.read(chunk.data).shape
+        part = _part_for_chunk(model, chunk, shape[: len(shape) - spec.ndim])
         return [map_rows(function, part, chunk.data, chunk.beside["by"], axis, workers)]
 
     parts = chunks.fold(of_chunk, chained, workers, False)
-    return np.concatenate(parts or [[]])
+    return np.concatenate(parts) if parts else np.zeros(0)
 
 
-def _part_for_chunk(model: Batch, chunk: Chunk, rows: tuple[int, ...]) -> Batch:
+def _part_for_chunk(model: B, chunk: Chunk, rows: Shape) -> B:
     """The model for a chunk alone, where its batch runs along the axis that is cut."""
     batch, axes = model.batch_shape, model.declared_axes
     if axes is not None and axes.fitted_ndim == len(rows) and axes.kept[0] == 0:
-        model = model.members_at(
-            tuple(slice(None) if a in axes.kept else None for a in range(len(rows)))
-        )
+        with_every_axis = tuple(slice(None) if a in axes.kept else None for a in range(len(rows)))
+        model = model.members_at(with_every_axis)
     elif len(batch) != len(rows) or chunk.beside["by"] is not None:
         return model
     if batch[0] == 1:
@@ -139,21 +140,22 @@ def _part_for_chunk(model: Batch, chunk: Chunk, rows: tuple[int, ...]) -> Batch:
 
 
 def _of_rows(
-    function: Callable[[Any, Data], Any], model: Batch, given: Given, workers: int | None
-) -> Any:
-    data, by, _ = split_named(model.row_spec.read(given.data), given.by, None)
-    axes = model.declared_axes
-    by_column = axes is not None and axes.kept == (1,) and axes.shape != (1,)
-    if model.row_spec.ndim or (given.axis is None and not by_column):
-        data = model.row_spec.aligned(data)
-    if len(data.shape) < model.row_spec.ndim:
+    function: Callable[[B, Data], ArrayLike], model: B, given: Given, workers: int | None
+) -> Array:
+    """Over rows that are in memory."""
+    spec, axes = model.row_spec, model.declared_axes
+    data, by, _ = split_named(spec.read(given.data), given.by, None)
+    batch_is_of_columns = axes is not None and axes.kept == (1,) and axes.shape != (1,)
+    if spec.ndim or (given.axis is None and not batch_is_of_columns):
+        data = spec.aligned(data)
+    if len(data.shape) < spec.ndim:
         raise DataError("Expected a vector, or one vector a row, but found a single value")
-    rows = data.shape[: len(data.shape) - model.row_spec.ndim]
+    rows = data.shape[: len(data.shape) - spec.ndim]
     if by is not None:
         shape, part_of = rows, _by_key(model, by, data, rows)
     else:
         if given.axis is not None or axes is not None or model.batch_groups is not None:
-            model = _spread(model, given.axes_of(data, model.row_spec.ndim), given.axis)
+            model = _spread(model, given.axes_of(data, spec.ndim), given.axis)
         shape, part_of = _broadcasting(model, rows)
     # Only rows that run along the first axis of the result can be cut into blocks.
     divisible = len(rows) == len(shape) > 0 and rows[0] == shape[0] > 1
@@ -175,9 +177,8 @@ def _of_rows(
     return out
 
 
-def _broadcasting(
-    model: Batch, rows: tuple[int, ...]
-) -> tuple[tuple[int, ...], Callable[[slice], Batch]]:
+def _broadcasting(model: B, rows: Shape) -> tuple[Shape, Callable[[slice], B]]:
+    """The shape of the result, and what gives the model for a block along its first axis."""
     batch = model.batch_shape
     try:
         shape = np.broadcast_shapes(rows, batch)
@@ -191,7 +192,7 @@ def _broadcasting(
     return shape, lambda block: model
 
 
-def _spread(model: Batch, rows: Axes, axis: Any) -> Batch:
+def _spread(model: B, rows: Axes, axis: Any) -> B:
     """The model with its batch laid along the rows: as `axis` says, or else as it was fitted."""
     batch = model.batch_axes
     if axis is None:
@@ -209,7 +210,8 @@ def _spread(model: Batch, rows: Axes, axis: Any) -> Batch:
     )
 
 
-def _by_key(model: Batch, by: Any, data: Data, rows: tuple[int, ...]) -> Callable[[slice], Batch]:
+def _by_key(model: B, by: Any, data: Data, rows: Shape) -> Callable[[slice], B]:
+    """What gives the model for a block of rows: a batch with each row's own group."""
     known = model.batch_groups
     if known is None:
         raise DataError("by= needs a model that was fitted with by=")
@@ -217,13 +219,13 @@ def _by_key(model: Batch, by: Any, data: Data, rows: tuple[int, ...]) -> Callabl
         raise DataError(f"by= needs one axis of rows, but they have shape {rows}")
     keys = Keys(by, rows[0])
 
-    def part_of(block: slice) -> Batch:
+    def part_of(block: slice) -> B:
         try:
             groups, codes = keys.encode(block)
         except DataError:
             # A row with nothing in it has the same result in every group, so needs no key.
-            gaps = data.box((block,)).missing()
-            groups, codes = keys.encode(block, (~gaps).reshape(len(gaps), -1).sum(axis=1))
+            present = ~data.box((block,)).missing()
+            groups, codes = keys.encode(block, present.reshape(len(present), -1).sum(axis=1))
         return model.members_at(known.places_of(groups, "The model has")[codes])
 
     return part_of
