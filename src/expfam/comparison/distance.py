@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Array, Floats, Ints, Shape
-from expfam.core.reading import Rows
+from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData
 from expfam.families.univariate import Univariate

@@ -75,7 +75,7 @@ class Chart(Generic[M]):
             whole[self._spans[name].places] = np.reshape(steps, -1)
         theta: Floats = whole[self.moves]
         if self.basis is not None:
-            theta = np.linalg.solve(self.basis, theta)
+            theta[:] = np.linalg.solve(self.basis, theta)
         return theta
 
     def entries(self, theta: Floats) -> Floats:

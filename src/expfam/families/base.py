@@ -12,7 +12,8 @@ from expfam._types import Array, Bools, Floats, Seed, Values
 from expfam.core.model import Model, S
 from expfam.core.options import Options
 from expfam.core.protocols import M, Summarised
-from expfam.core.reading import Reader, Rows
+from expfam.core.reading import Reader
+from expfam.core.rows import Rows
 from expfam.core.stats import Fault, Stats
 from expfam.data.block import Block
 from expfam.data.columns import Data

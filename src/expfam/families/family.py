@@ -16,7 +16,7 @@ from expfam.core.model import Model
 from expfam.core.options import Options, Solution
 from expfam.core.parameters import frozen
 from expfam.core.protocols import M, RowDerivatives
-from expfam.core.reading import Rows
+from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import Support

@@ -11,7 +11,7 @@ import numpy as np
 from expfam.core.options import METHODS, Options, Solution
 from expfam.core.parameters import listed
 from expfam.core.protocols import Summarised, solve, solve_each_group
-from expfam.core.reading import Rows
+from expfam.core.rows import Rows
 from expfam.core.stats import Layout, Part, Stats
 from expfam.data.blas import blas_for
 from expfam.data.block import Block

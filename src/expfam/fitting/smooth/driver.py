@@ -12,7 +12,7 @@ from expfam.core.model import Model
 from expfam.core.options import Options, Solution
 from expfam.core.parameters import listed
 from expfam.core.protocols import Smooth
-from expfam.core.reading import Rows
+from expfam.core.rows import Rows
 from expfam.core.stats import Stats
 from expfam.core.surfaces import local_surface
 from expfam.data.blas import serial_blas

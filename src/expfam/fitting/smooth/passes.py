@@ -11,7 +11,7 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam._types import Bools, Codes, Floats
-from expfam.core.reading import Rows
+from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.data.chunks import chained
 from expfam.data.groups import Groups

@@ -10,7 +10,7 @@ import numpy as np
 from expfam._types import Bools, Floats
 from expfam.core.options import Options
 from expfam.core.protocols import Smooth
-from expfam.core.reading import Rows
+from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.fitting.outcomes import opened
 from expfam.fitting.smooth.coordinates import Coordinates

@@ -1,0 +1,93 @@
+"""Cuts rows that are in memory into blocks, and folds some work over those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from expfam.data.alignment import Given, line_up
+from expfam.data.block import Block
+from expfam.data.chunks import Chunk, T
+from expfam.data.row_spec import COMPILED_CELLS, RowSpec
+from expfam.data.sequences import SequenceSource, runs_of, weights_of_sequences
+from expfam.data.shared_rows import Complete
+from expfam.data.source import Source, open_source, split_named
+from expfam.data.threads import reduce_all
+
+
+@dataclass(slots=True)
+class Cutter:
+    """How a model takes rows that are in memory. It holds no data, so can be sent to a worker."""
+
+    spec: RowSpec
+    axis: Any  # the user's axis=, which a source checks
+    max_memory: float
+    complete: Complete | None = None
+
+    def source(self, data: Any, sample_weight: Any, by: Any, lengths: Any) -> Source:
+        """The user's data and options, checked and ready to give blocks."""
+        spec, max_memory = self.spec, self.max_memory
+        lengths_are_named = isinstance(lengths, str)
+        rows = spec.read(data)
+        keys = lengths if lengths_are_named else by
+        weights = sample_weight
+        if keys is not None or weights is not None:
+            rows, keys, weights = split_named(rows, keys, weights)
+        if self.complete is not None:
+            rows = self.complete.applied(rows)
+        if self.axis is None or spec.ndim:
+            rows = spec.aligned(rows)
+        rows = spec.as_batch_of_rows(rows)
+        if not spec.in_sequences:
+            cells = spec.block_cells
+            return open_source(rows, spec.ndim, weights, keys, self.axis, cells, max_memory)
+        # Opened only to check the shape of the rows, since sequences are cut in their own way.
+        rows = open_source(rows, spec.ndim, None, None, None, COMPILED_CELLS, max_memory).data
+        if lengths_are_named:
+            lengths = runs_of(keys.column(0))
+        if isinstance(sample_weight, str) and rows.shape[0]:
+            weights = weights_of_sequences(weights, lengths)
+        return SequenceSource(rows, weights, lengths, max_memory)
+
+    def fold(
+        self,
+        source: Source,
+        work: Callable[[Block], T],
+        join: Callable[[list[T]], T],
+        workers: int | None,
+        progress: bool | None = False,
+    ) -> T:
+        """The work on each of the source's blocks, joined in a fixed tree."""
+
+        def of_block(number: int) -> T:
+            block = source.block(number)
+            block.address, block.scratch = number, source.scratch
+            if source.count == 1:
+                block.workers = workers
+            return work(block)
+
+        if source.count == 1 and not progress:
+            return of_block(0)
+        workers = source.affordable(workers, self.spec.in_place)
+        return reduce_all(source.count, of_block, join, workers, progress)
+
+    def fold_chunk(
+        self,
+        work: Callable[[Block], T],
+        join: Callable[[list[T]], T],
+        chunk: Chunk,
+        workers: int | None,
+    ) -> T:
+        """The same over one chunk, whose blocks are told where they lie in all the data."""
+
+        def placed(block: Block) -> T:
+            position_in_chunk = block.position
+            block.position = lambda row: chunk.position(position_in_chunk(row))
+            block.address = chunk.number, block.address
+            return work(block)
+
+        spec, given = self.spec, Given(chunk.data, axis=self.axis, **chunk.beside)
+        given = line_up(given, spec.ndim, spec.wanted, spec.in_sequences)
+        source = self.source(given.data, given.sample_weight, given.by, given.lengths)
+        return self.fold(source, placed, join, workers)
