@@ -138,3 +138,16 @@ def test_grouped_models_compare_by_key():
     with pytest.raises(ef.DataError, match="no group 'a'"):
         second.kl(first)
     assert first != ef.Normal().fit([10, 11], by=list("zz")).model
+
+
+def test_categorical_isf_is_exact_for_a_tiny_probability():
+    model = ef.Categorical(probs=[0, 1, 1e-20, 1e-30, 0], states=[0, 1, 2, 3, 4])
+    q = [1, 0.5, 1e-19, 1e-25, 1e-30, 1e-31, 0]
+    assert model.isf(q).tolist() == [1, 1, 1, 2, 2, 3, 3]
+    assert model.isf(model.sf([1, 2, 3])).tolist() == [1, 2, 3]
+    batch = ef.Categorical(probs=[[1, 1e-20, 0], [1e-20, 1, 1e-30]], states=list("abc"))
+    assert batch.isf([[1e-25], [1], [np.nan]]).tolist() == [["b", "b"], ["a", "a"], [None, None]]
+
+
+def test_categorical_has_no_log_density_of_numbers():
+    assert not isinstance(ef.Categorical(), ef.Family)

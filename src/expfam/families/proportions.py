@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Floats, Values
 from expfam.core.domains import Simplex
+from expfam.core.protocols import M
 from expfam.data.columns import as_data
 from expfam.data.logsumexp import logsumexp
 from expfam.families.base import SimpleFamily
@@ -18,75 +19,135 @@ from expfam.families.matrices import diagonal, outer
 from expfam.families.natural import SimpleExponentialFamily
 
 
-class Proportions(SimpleExponentialFamily, SimpleFamily):
-    """The minimal η is log(probs[j] / probs[-1]) for all but the last j."""
+def _user_vector(given: Any) -> Floats:
+    return np.atleast_1d(as_data(given).floats())
+
+
+class Proportions(SimpleExponentialFamily[M], SimpleFamily[M]):
+    """Rows of one or more trials, each with one of k outcomes.
+
+    The minimal η is log(probs[j] / probs[-1]) for all but the last j.
+    """
 
     probs = Simplex()
 
     @property
-    def overcomplete(self) -> np.ndarray:
-        """The k natural parameters log(probs). Adding a constant to them all changes nothing."""
+    def overcomplete(self) -> Floats:
+        """The k natural parameters log(probs). Adding a constant to them all changes nothing.
+
+        Examples
+        --------
+        >>> ef.Categorical(probs=[0.25, 0.75]).overcomplete.round(3)
+        array([-1.386, -0.288])
+        """
         return self._over_batch("overcomplete", lambda: np.log(self.probs), 1)
 
     def from_overcomplete(self, theta: Any) -> Self:
-        """The model whose probabilities are proportional to exp(theta), which may hold -inf."""
-        theta = np.atleast_1d(as_data(theta).floats())
-        if self.natural_size not in (None, theta.shape[-1] - 1):
-            raise ValueError(
-                f"theta needs {self.natural_size + 1} entries, but has shape {theta.shape}"
-            )
+        """The model whose probabilities are proportional to exp(theta).
+
+        Parameters
+        ----------
+        theta : array
+            The k overcomplete parameters, along the last axis. They may hold -inf.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> ef.Categorical().from_overcomplete([3, 3, -np.inf])
+        Categorical(states=(0, 1, 2), probs=[0.5, 0.5, 0.0])
+        """
+        theta, size = _user_vector(theta), self.natural_size
+        if size is not None and theta.shape[-1] != size + 1:
+            raise ValueError(f"theta needs {size + 1} entries, but has shape {theta.shape}")
         with np.errstate(all="ignore"):
             values = {"probs": special.softmax(theta, axis=-1)}
             return self._with_valid_values(values, ValueError, f"theta = {theta}")
 
     @staticmethod
-    def to_overcomplete(eta: Any) -> np.ndarray:
-        """k natural parameters from the minimal k - 1, with the last at 0."""
-        eta = np.atleast_1d(as_data(eta).floats())
+    def to_overcomplete(eta: Any) -> Floats:
+        """The k overcomplete parameters from the minimal k - 1.
+
+        Parameters
+        ----------
+        eta : array
+            The minimal parameters, along the last axis.
+
+        Returns
+        -------
+        array
+            With the last entry at 0.
+
+        Examples
+        --------
+        >>> ef.Categorical.to_overcomplete([1, 2])
+        array([1., 2., 0.])
+        """
+        eta = _user_vector(eta)
         return np.concatenate([eta, np.zeros((*eta.shape[:-1], 1))], axis=-1)
 
     @staticmethod
-    def to_minimal(theta: Any) -> np.ndarray:
-        """The minimal k - 1 natural parameters from any k."""
-        theta = np.atleast_1d(as_data(theta).floats())
-        if (theta == np.inf).any() or (theta[..., -1:] == -np.inf).any():
+    def to_minimal(theta: Any) -> Floats:
+        """The minimal k - 1 natural parameters from any k.
+
+        Parameters
+        ----------
+        theta : array
+            Overcomplete parameters, along the last axis. The last of them must be finite.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> ef.Categorical.to_minimal([2, 3, 1])
+        array([1., 2.])
+        """
+        logits = _user_vector(theta)
+        if (logits == np.inf).any() or (logits[..., -1:] == -np.inf).any():
             raise ValueError("theta must be below infinity, and its last entry finite")
         with np.errstate(over="ignore"):
-            return theta[..., :-1] - theta[..., -1:]
+            return logits[..., :-1] - logits[..., -1:]
 
     @abstractmethod
-    def _draws(self) -> int:
+    def _n_trials(self) -> int:
         """The trials in one row."""
 
-    def _draw_covariance(self) -> np.ndarray:
-        """Of the indicators of one draw."""
+    def _trial_covariance(self) -> Floats:
+        """That of the indicators of one trial's outcome."""
         return diagonal(self.probs) - outer(self.probs)
 
-    def estimate_dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
-        return self._draw_covariance()
+    def estimate_dependence(self, summary: M, free: tuple[str, ...]) -> Floats | None:
+        return self._trial_covariance()
 
-    def _natural(self) -> np.ndarray:
+    def _natural(self) -> Floats:
         return self.to_minimal(np.log(self.probs))
 
-    def values_from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: Floats) -> Values:
         return {"probs": special.softmax(self.to_overcomplete(eta), axis=-1)}
 
-    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
-        return self._draws() * np.logaddexp(0, logsumexp(eta, axis=-1))
+    def unchecked_log_partition(self, eta: Floats) -> Floats:
+        return self._n_trials() * np.logaddexp(0, logsumexp(eta, axis=-1))
 
-    def _extended_log_partition(self, eta: np.ndarray) -> Any:
-        return self.unchecked_log_partition(eta)  # every η is in the domain, and NaN carries through
+    def _extended_log_partition(self, eta: Floats) -> Floats:
+        return self.unchecked_log_partition(
+            eta
+        )  # every η is in the domain, and NaN carries through
 
-    def _moments(self) -> np.ndarray:
-        return self._draws() * self.probs[..., :-1]
+    def _moments(self) -> Floats:
+        return self._n_trials() * self.probs[..., :-1]
 
-    def values_from_moments(self, mu: np.ndarray) -> Values:
-        probs = mu / self._draws()
+    def values_from_moments(self, mu: Floats) -> Values:
+        probs = mu / self._n_trials()
         last = 1 - probs.sum(axis=-1, keepdims=True)
         return {"probs": np.concatenate([probs, np.where(np.abs(last) < 1e-15, 0, last)], axis=-1)}
 
-    def _fisher(self) -> np.ndarray:
-        return self._draws() * self._draw_covariance()[..., :-1, :-1]
+    def _fisher(self) -> Floats:
+        return self._n_trials() * self._trial_covariance()[..., :-1, :-1]
 
-    def _kl(self, other: Any) -> Any:
-        return self._draws() * kernels.poisson_divergence(self.probs, other.probs).sum(axis=-1)
+    def _kl(self, other: Self) -> Floats:
+        per_trial: Floats = kernels.poisson_divergence(self.probs, other.probs).sum(axis=-1)
+        return self._n_trials() * per_trial

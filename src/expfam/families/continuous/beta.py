@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import MatchesMoments
@@ -16,57 +15,85 @@ from expfam.data.block import Block
 from expfam.data.support import BELOW_ONE, OPEN_UNIT, SMALLEST
 from expfam.families.bisection import inverted
 from expfam.families.closed_form import ClosedFormFamily
+from expfam.families.formulas import dirichlet
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
-from expfam.families.vector.dirichlet import Dirichlet
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
-_DIRICHLET = Dirichlet()
+
+def _as_shapes(alpha: Floats) -> Values:
+    return {"a": alpha[..., 0], "b": alpha[..., 1]}
 
 
-class Beta(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
-    """x^(a - 1) (1 - x)^(b - 1) / B(a, b) for 0 < x < 1, with T = (log x, log(1 - x))."""
+class Beta(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMoments[Gaps]):
+    """The Beta distribution, for proportions strictly between 0 and 1.
+
+    It suits rates, shares and uncertain probabilities. The density is::
+
+        x^(a - 1) (1 - x)^(b - 1) / B(a, b),   0 < x < 1
+
+    A parameter that is given is held fixed, and one that is left out is estimated by `fit`.
+
+    Parameters
+    ----------
+    a, b : float or array, optional
+        Above 0. The mean is a / (a + b), and the spread shrinks as a + b grows.
+
+    Notes
+    -----
+    In SciPy this is ``beta(a, b)``, but here 0 and 1 are outside the support, so data that hold
+    them raise `DataError`. The sufficient statistic is T = (log x, log(1 - x)).
+
+    The fit is by Newton's method. Values that are all equal have no estimate of both parameters,
+    and raise `NoMLEError`.
+
+    Examples
+    --------
+    >>> model = ef.Beta().fit([0.12, 0.35, 0.2, 0.51, 0.28]).model
+    >>> np.round([model.a, model.b], 3)
+    array([3.277, 7.937])
+    >>> model.ppf([0.05, 0.95]).round(3)
+    array([0.101, 0.527])
+    """
 
     a = Positive()
     b = Positive()
     limits = OPEN_UNIT
     natural_size = 2
 
-    def __init__(self, *, a: Any = None, b: Any = None) -> None:
+    def __init__(self, *, a: ArrayLike | None = None, b: ArrayLike | None = None) -> None:
         super().__init__(a=a, b=b)
 
-    def _of_pairs(self) -> Dirichlet:
-        """The distribution of (x, 1 - x)."""
-        return _DIRICHLET.with_values({"alpha": vector(self.a, self.b)})
-
-    @staticmethod
-    def _named(alpha: np.ndarray) -> Values:
-        return {"a": alpha[..., 0], "b": alpha[..., 1]}
+    def _alpha(self) -> Floats:
+        """The pair (x, 1 - x) is Dirichlet, with these concentrations."""
+        return vector(self.a, self.b)
 
     # Distribution
 
-    def log_density(self, x: Any, complement: Any = None) -> Any:
-        a, b = self.a, self.b
-        complement = 1 - x if complement is None else complement
-        peak = kernels.gamma_peak(a) + kernels.gamma_peak(b) - kernels.gamma_peak(a + b)
-        shortfall = a * kernels.log_shortfall(x, a / (a + b)) + b * kernels.log_shortfall(
-            complement, b / (a + b)
-        )
-        return peak - shortfall - np.log(x * complement)
+    def log_density(self, x: Floats) -> Floats:
+        return self._log_density(x, 1 - x)
 
-    def _ppf(self, q: Any) -> Any:
+    def _log_density(self, x: Floats, complement: Floats) -> Floats:
+        """`complement` is 1 - x, of which a summary knows more digits than x does."""
+        a, b = self.a, self.b
+        peak = kernels.gamma_peak(a) + kernels.gamma_peak(b) - kernels.gamma_peak(a + b)
+        shortfall_a = a * kernels.log_shortfall(x, a / (a + b))
+        shortfall_b = b * kernels.log_shortfall(complement, b / (a + b))
+        return peak - (shortfall_a + shortfall_b) - np.log(x * complement)
+
+    def _ppf(self, q: Floats) -> Floats:
         far, x = q < 1e-20, super()._ppf(np.maximum(q, 1e-20))  # SciPy's is wrong below that
         return inverted(self._cdf, self._sf, q, np.where(far, 0, x), x) if np.any(far) else x
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return np.clip(rng.beta(self.a, self.b, size), SMALLEST, BELOW_ONE)
 
-    def _mean(self) -> Any:
+    def _mean(self) -> Floats:
         return self.a / (self.a + self.b)
 
-    def _var(self) -> Any:
-        return self._of_pairs()._var()[..., 0]
+    def _var(self) -> Floats:
+        return dirichlet.variance(self._alpha())[..., 0]
 
     def _scipy(self) -> tuple[str, Values]:
         return "beta", {"a": self.a, "b": self.b}
@@ -88,7 +115,7 @@ class Beta(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
             return Solution({"a": a}, steps)
         means, gaps = vector(mean, complement), vector(summary.gap, summary.extra)
         alpha, steps = options.find_roots(kernels.solve_dirichlet, means, gaps, event_ndim=1)
-        return Solution(self._named(alpha), steps)
+        return Solution(_as_shapes(alpha), steps)
 
     def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         mean, complement = spread.centre, -spread.mean_less(1)
@@ -100,9 +127,9 @@ class Beta(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
             total = (mean / spread.gap) * (complement / spread.gap) - 1
         return {"a": total * mean, "b": total * complement}
 
-    def mean_log_likelihood(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Floats:
         spread = (self.a - 1) * summary.gap + (self.b - 1) * summary.extra
-        return self.log_density(summary.centre, -summary.mean_less(1)) - spread
+        return self._log_density(summary.centre, -summary.mean_less(1)) - spread
 
     def compiled_losses(self, summary: Gaps) -> list[Term]:
         means = summary.centre, -summary.mean_less(1)
@@ -110,42 +137,42 @@ class Beta(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         if len(free) == 2:
-            return self._named(self._of_pairs()._unit_stderr(summary, free)["alpha"])
+            return _as_shapes(dirichlet.unit_stderr(self._alpha()))
         own, held = (self.a, self.b) if free == ("a",) else (self.b, self.a)
         information = (held / (own + held) + kernels.digamma_drops(own, held)[1]) / own
         return dict.fromkeys(free, information**-0.5)
 
-    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
-        return self._of_pairs().estimate_dependence(summary, free) if len(free) == 2 else None
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Floats | None:
+        return dirichlet.unit_covariance(self._alpha()) if len(free) == 2 else None
 
     # Natural parameters
 
-    def _statistic(self, x: Any) -> np.ndarray:
+    def _statistic(self, x: Floats) -> Floats:
         return vector(np.log(x), np.log1p(-x))
 
-    def _natural(self) -> np.ndarray:
+    def _natural(self) -> Floats:
         return vector(self.a - 1, self.b - 1)
 
-    def values_from_natural(self, eta: np.ndarray) -> Values:
-        return self._named(eta + 1)
+    def values_from_natural(self, eta: Floats) -> Values:
+        return _as_shapes(eta + 1)
 
-    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
-        return _DIRICHLET.unchecked_in_domain(eta)
+    def unchecked_in_domain(self, eta: Floats) -> Bools | np.bool_:
+        return dirichlet.in_domain(eta)
 
-    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: Floats) -> Floats:
         return special.betaln(eta[..., 0] + 1, eta[..., 1] + 1)
 
-    def _moments(self) -> np.ndarray:
-        return self._of_pairs()._moments()
+    def _moments(self) -> Floats:
+        return dirichlet.mean_logs(self._alpha())
 
-    def values_from_moments(self, mu: np.ndarray) -> Values:
-        return self._named(_DIRICHLET.values_from_moments(mu)["alpha"])
+    def values_from_moments(self, mu: Floats) -> Values:
+        return _as_shapes(dirichlet.alpha_from_mean_logs(mu))
 
-    def _fisher(self) -> np.ndarray:
-        return self._of_pairs()._fisher()
+    def _fisher(self) -> Floats:
+        return dirichlet.fisher(self._alpha())
 
-    def _entropy(self) -> Any:
-        return self._of_pairs()._entropy()
+    def _entropy(self) -> Floats:
+        return dirichlet.entropy(self._alpha())
 
-    def _kl(self, other: Beta) -> Any:
-        return self._of_pairs()._kl(other._of_pairs())
+    def _kl(self, other: Beta) -> Floats:
+        return dirichlet.kl(self._alpha(), vector(other.a, other.b))

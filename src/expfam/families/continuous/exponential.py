@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
@@ -19,28 +18,54 @@ from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Exponential(ClosedFormFamily, SimpleExponentialFamily):
-    """exp(-x / scale) / scale for x >= 0, with T = x."""
+class Exponential(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
+    """The exponential distribution, for waits between events that come at a constant rate.
+
+    The time still to wait does not depend on the time that has passed. The density is::
+
+        exp(-x / scale) / scale,   x >= 0
+
+    A parameter that is given is held fixed, and one that is left out is estimated by `fit`.
+
+    Parameters
+    ----------
+    scale : float or array, optional
+        Above 0. It is the mean, and 1 / rate.
+
+    Notes
+    -----
+    In SciPy this is ``expon(scale=scale)``. The sufficient statistic is T = x.
+
+    The estimate is the mean of the data. Values that are all 0 raise `NoMLEError`.
+
+    Examples
+    --------
+    >>> model = ef.Exponential().fit([1, 2, 6]).model
+    >>> model
+    Exponential(scale=3.0)
+    >>> model.sf([3, 6]).round(3)
+    array([0.368, 0.135])
+    """
 
     scale = Positive()
     limits = NON_NEGATIVE
     no_mle_reason = "every value is 0, so the likelihood grows as the scale shrinks. Use PointMass"
 
-    def __init__(self, *, scale: Any = None) -> None:
+    def __init__(self, *, scale: ArrayLike | None = None) -> None:
         super().__init__(scale=scale)
 
     # Distribution
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Floats) -> Floats:
         return -x / self.scale - np.log(self.scale)
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return rng.exponential(self.scale, size)
 
-    def _mean(self) -> Any:
+    def _mean(self) -> Floats:
         return self.scale
 
-    def _var(self) -> Any:
+    def _var(self) -> Floats:
         return self.scale**2
 
     def _scipy(self) -> tuple[str, Values]:
@@ -54,7 +79,7 @@ class Exponential(ClosedFormFamily, SimpleExponentialFamily):
     def estimate(self, summary: Gaps, options: Options) -> Solution:
         return Solution({"scale": summary.centre})
 
-    def mean_log_likelihood(self, summary: Gaps) -> Any:
+    def mean_log_likelihood(self, summary: Gaps) -> Floats:
         return self.log_density(summary.centre)
 
     def compiled_losses(self, summary: Gaps) -> list[Term]:
@@ -65,32 +90,32 @@ class Exponential(ClosedFormFamily, SimpleExponentialFamily):
 
     # Natural parameters
 
-    def _statistic(self, x: Any) -> np.ndarray:
+    def _statistic(self, x: Floats) -> Floats:
         return vector(x)
 
-    def _natural(self) -> np.ndarray:
+    def _natural(self) -> Floats:
         return vector(-1 / self.scale)
 
-    def values_from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: Floats) -> Values:
         return {"scale": -1 / eta[..., 0]}
 
-    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
+    def unchecked_in_domain(self, eta: Floats) -> Bools:
         return eta[..., 0] < 0
 
-    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: Floats) -> Floats:
         return -np.log(-eta[..., 0])
 
-    def _moments(self) -> np.ndarray:
+    def _moments(self) -> Floats:
         return vector(self.scale)
 
-    def values_from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: Floats) -> Values:
         return {"scale": mu[..., 0]}
 
-    def _fisher(self) -> np.ndarray:
+    def _fisher(self) -> Floats:
         return vector(self._var())[..., None]
 
-    def _entropy(self) -> Any:
+    def _entropy(self) -> Floats:
         return 1 + np.log(self.scale)
 
-    def _kl(self, other: Exponential) -> Any:
+    def _kl(self, other: Exponential) -> Floats:
         return kernels.log_shortfall(self.scale, other.scale)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
-from expfam._types import Values
+from expfam._types import Floats
 from expfam.data.block import Block
 from expfam.data.support import Support
 from expfam.families.closed_form import ClosedFormFamily
@@ -20,30 +19,59 @@ _BINARY = Support("0 or 1", 0.0, 1.0, whole=True)
 
 
 class Bernoulli(Binomial):
-    """p^x (1 - p)^(1 - x) for x = 0 or 1, with T = x."""
+    """The Bernoulli distribution, for outcomes that are 0 or 1.
+
+    It is a Binomial with one trial, and False and True count as 0 and 1. The mass is::
+
+        p^x (1 - p)^(1 - x),   x = 0 or 1
+
+    A parameter that is given is held fixed, and one that is left out is estimated by `fit`.
+
+    Parameters
+    ----------
+    p : float or array, optional
+        The probability of 1, from 0 to 1.
+
+    Notes
+    -----
+    In SciPy this is ``bernoulli(p)``. The sufficient statistic is T = x.
+
+    The estimate is the share of ones. At 0 or 1 it is on the boundary, and has no Fisher standard
+    error.
+
+    Examples
+    --------
+    >>> model = ef.Bernoulli().fit([True, False, True, True]).model
+    >>> model
+    Bernoulli(p=0.75)
+    >>> model.pdf([0, 1])
+    array([0.25, 0.75])
+    """
 
     trials = 1
     structure_names = ()
     limits = _BINARY
 
-    def __init__(self, *, p: Any = None) -> None:
-        ClosedFormFamily.__init__(self, p=p)
+    def __init__(self, *, p: ArrayLike | None = None) -> None:
+        ClosedFormFamily.__init__(self, p=p)  # not the Binomial's, since trials is no argument
 
     def statistic_name(self) -> str:
         return "Bernoulli"
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Floats) -> Floats:
         return np.where(x == 1, np.log(self.p), np.log1p(-self.p))
 
-    def _scipy(self) -> tuple[str, Values]:
+    def _scipy(self) -> tuple[str, dict[str, Floats | float]]:
         return "bernoulli", {"p": self.p}
 
     def summarise(self, block: Block) -> Joint:
         return collapsing(lambda rows: Joint([Gaps.of(Gap.SQUARE, rows, _BINARY)]), block)
 
-    def mean_log_likelihood(self, summary: Joint) -> Any:
-        (ones,) = summary.parts
-        return special.xlogy(ones.centre, self.p) + special.xlog1py(-ones.mean_less(1), -self.p)
+    def mean_log_likelihood(self, summary: Joint) -> Floats:
+        ones = summary.part(0, Gaps)
+        of_ones = np.asarray(special.xlogy(ones.centre, self.p), np.float64)
+        of_zeros = np.asarray(special.xlog1py(-ones.mean_less(1), -self.p), np.float64)
+        return of_ones + of_zeros
 
-    def _entropy(self) -> Any:
+    def _entropy(self) -> Floats:
         return special.entr(self.p) - special.xlog1py(1 - self.p, -self.p)

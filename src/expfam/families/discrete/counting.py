@@ -1,61 +1,94 @@
-"""What the families of counts share."""
+"""What the families of counts share: the Poisson mass, and sums over the support."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from expfam._build import kernels
+from expfam._types import Array, Floats, Shape
 from expfam.families.closed_form import ClosedFormFamily
+from expfam.summaries.gaps import Gaps
 
-EXACT_TERMS = 4096
-PANELS = 256
+F = TypeVar("F", bound=ClosedFormFamily)
+
+EXACT_TERMS = 4096  # those that a long sum adds one by one
+PANELS = 256  # in each of two spacings, for the integral that stands for the rest
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 
 
-def checked_trials(trials: Any) -> int:
+def checked_trials(trials: object) -> int:
+    """The user's number of trials; a ValueError unless it is one whole number from 1."""
     if not isinstance(trials, Real) or not 1 <= float(trials) <= 2**53 or trials % 1:
         raise ValueError(f"trials must be one whole number from 1, not {trials!r}")
     return int(float(trials))
 
 
-def sum_over_counts(term: Callable[[Any], Any], low: float, high: float) -> float:
+def poisson_log_mass(x: Floats, rate: Floats) -> Floats:
+    """As the peak at rate = x less a divergence, so that large counts cancel nothing."""
+    return kernels.poisson_peak(x) - kernels.poisson_divergence(x, rate)
+
+
+def mean_poisson_log_mass(counts: Gaps, rate: Floats) -> Floats:
+    """Its mean over the data, from their summary of the kind `Gap.COUNT`."""
+    divergence = kernels.poisson_divergence(counts.centre, rate)
+    return counts.extra - counts.gap - divergence
+
+
+def poisson_draws(rng: np.random.Generator, rate: Floats, size: Shape) -> Array:
+    """Poisson counts; a ValueError where they would overflow."""
+    if np.any(rate > 9e18):
+        raise ValueError(f"Counts near {np.max(rate):.3g} are too large to draw as 64-bit integers")
+    return rng.poisson(rate, size)
+
+
+def sum_over_counts(term: Callable[[Floats], Floats], low: float, high: float) -> float:
     """The sum of a smooth term from low to high, in bounded time.
 
     Past the first few thousand terms the sum is an integral, with Euler and Maclaurin's correction.
     """
     if high - low < 64 * EXACT_TERMS:
-        return float(term(np.arange(low, high + 1)).sum())
+        return float(term(np.arange(low, high + 1, dtype=np.float64)).sum())
+    first_terms = term(low + np.arange(EXACT_TERMS, dtype=np.float64)).sum()
     start = low + EXACT_TERMS - 0.5
     edges = np.union1d(np.geomspace(start, high, PANELS), np.linspace(start, high, PANELS))
     half = np.diff(edges)[:, None] / 2
     integral = (half * _WEIGHTS * term(edges[:-1, None] + half * (1 + _NODES))).sum()
-    slope = term(start + 0.5) - term(start - 0.5)
-    return float(term(low + np.arange(EXACT_TERMS)).sum() + integral + slope / 24)
+    before, after = term(np.array([start - 0.5, start + 0.5]))
+    return float(first_terms + integral + (after - before) / 24)
 
 
-def expectation(model: ClosedFormFamily, function: Callable[[Any, Any], Any], tail: Any = 0) -> Any:
-    """E function(model, x), for each model of a batch. `tail` is the length of a geometric tail."""
+def expectation(
+    model: F, function: Callable[[F, Floats], Floats], tail: Floats | float = 0
+) -> Floats:
+    """E function(member, x), for each member of a batch.
+
+    `tail` is the length over which a geometric tail falls by a factor of e.
+    """
     batch = model.batch_shape
     result, tails = np.full(batch, np.nan), np.broadcast_to(tail, batch)
     for index in np.ndindex(batch):
-        one = model.members_at(index)
-        if one.failed_members():
-            continue
-        mean, reach = one.mean, 12 * np.sqrt(one.var) + 50 * tails[index] + 40
-        support = one.limits
-        low = max(np.floor(mean - reach), support.low)
-        high = min(np.ceil(mean + reach), support.high)
-
-        def term(x: Any, one: ClosedFormFamily = one) -> Any:
-            mass = np.exp(one.log_density(x))
-            return np.where(mass > 0, mass * function(one, x), 0)
-
-        result[index] = sum_over_counts(term, low, high)
+        member = model.members_at(index)
+        if not member.failed_members():
+            result[index] = _expectation_of_one(member, function, float(tails[index]))
     return result
 
 
-def summed_entropy(model: ClosedFormFamily, tail: Any = 0) -> Any:
+def _expectation_of_one(model: F, function: Callable[[F, Floats], Floats], tail: float) -> float:
+    def term(x: Floats) -> Floats:
+        mass = np.exp(model.log_density(x))
+        return np.where(mass > 0, mass * function(model, x), 0)
+
+    # The mass further than this from the mean is lost in rounding.
+    mean, reach = model.mean, 12 * np.sqrt(model.var) + 50 * tail + 40
+    low = max(np.floor(mean - reach), model.limits.low)
+    high = min(np.ceil(mean + reach), model.limits.high)
+    return sum_over_counts(term, low, high)
+
+
+def summed_entropy(model: ClosedFormFamily, tail: Floats | float = 0) -> Floats:
+    """The entropy of a family of counts, where it has no closed form."""
     return -expectation(model, type(model).log_density, tail)

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Array, Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
-from expfam.core.protocols import MatchesMoments
+from expfam.core.protocols import Contradiction, MatchesMoments
 from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import COUNTS, LARGEST
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.discrete.counting import expectation, summed_entropy
-from expfam.families.discrete.poisson import Poisson, log_mass, poisson_draws
+from expfam.families.discrete.counting import (
+    expectation,
+    poisson_draws,
+    poisson_log_mass,
+    summed_entropy,
+)
+from expfam.families.gamma_tails import gamma_tail
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -26,13 +32,44 @@ from expfam.summaries.base import Summary, collapsing
 from expfam.summaries.gaps import Gaps
 from expfam.summaries.histogram import Histogram
 
-_POISSON = Poisson()
 
+class NegativeBinomial(
+    ClosedFormFamily[Histogram], SimpleExponentialFamily[Histogram], MatchesMoments[Histogram]
+):
+    """The negative binomial distribution, for counts that vary more than a Poisson's.
 
-class NegativeBinomial(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments):
-    """Counts from 0 with this mean and variance mean + mean² / size. size = inf is the Poisson.
+    It is a Poisson whose rate is Gamma, and has the variance mean + mean² / size. With p = size /
+    (size + mean), the mass is::
 
-    For a fixed size, T = x.
+        Γ(x + size) / (Γ(size) x!) p^size (1 - p)^x,   x = 0, 1, ...
+
+    A parameter that is given is held fixed, and one that is left out is estimated by `fit`.
+
+    Parameters
+    ----------
+    size : float or array, optional
+        Above 0, and not always whole. The smaller it is, the more the counts vary; inf is the
+        Poisson.
+    mean : float or array, optional
+        From 0.
+
+    Notes
+    -----
+    In SciPy this is ``nbinom(n=size, p=size / (size + mean))``. It is an exponential family only
+    for a fixed size, and then T = x.
+
+    The size is found by Newton's method, from a histogram of the data, and its standard error comes
+    from the observed information. Data with no more spread than a Poisson's give size = inf.
+
+    Examples
+    --------
+    >>> model = ef.NegativeBinomial().fit([0, 0, 1, 7, 2, 14]).model
+    >>> np.round([model.size, model.mean], 3)
+    array([0.5, 4. ])
+    >>> model.sf([0, 10]).round(3)
+    array([0.666, 0.111])
+    >>> ef.NegativeBinomial().fit([2, 3, 4]).model
+    NegativeBinomial(size=inf, mean=3.0)
     """
 
     size = Positive(limit=np.inf)
@@ -42,15 +79,16 @@ class NegativeBinomial(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments
     must_be_fixed = ("size",)
     no_mle_reason = "every count is 0, which is likeliest as size falls to 0. Leave the mean free"
 
-    def __init__(self, *, size: Any = None, mean: Any = None) -> None:
+    def __init__(self, *, size: ArrayLike | None = None, mean: ArrayLike | None = None) -> None:
         super().__init__(size=size, mean=mean)
 
-    def _or_poisson(self, finite: Any, limit: Any) -> Any:
+    def _or_poisson(self, finite: Floats, limit: Floats | float) -> Floats:
+        """The first where the size is finite, and the second where it is not."""
         return np.where(self.size < np.inf, finite, limit)
 
     # Distribution
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Floats) -> Floats:
         # A Poisson mass at the posterior mean rate, with corrections that vanish as size grows.
         size, mean = self.size, self.mean
         ratio = (size + x) / (size + mean)
@@ -59,35 +97,34 @@ class NegativeBinomial(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments
             - kernels.gamma_peak(size + x)
             - size * kernels.log_shortfall(size + x, size + mean)
         )
-        return log_mass(x, mean * self._or_poisson(ratio, 1)) + self._or_poisson(correction, 0)
+        rate = mean * self._or_poisson(ratio, 1)
+        return poisson_log_mass(x, rate) + self._or_poisson(correction, 0)
 
-    def _tail(self, x: Any, upper: bool) -> Any:
+    def _tail(self, x: Floats, upper: bool) -> Floats:
         size, mean, count = self.size, self.mean, np.clip(x, 0, LARGEST) + 1
         # The incomplete beta function is given the smaller of p and 1 - p, which has the digits.
-        direct, mirrored = special.betainc, special.betaincc
-        if upper:
-            direct, mirrored = mirrored, direct
+        direct = special.betaincc if upper else special.betainc
+        mirrored = special.betainc if upper else special.betaincc
         tail = np.where(
             size < mean,
             direct(size, count, size / (size + mean)),
             mirrored(count, size, mean / (size + mean)),
         )
-        poisson = _POISSON.with_values({"rate": mean})
-        tail = self._or_poisson(tail, poisson._sf(x) if upper else poisson._cdf(x))
+        tail = self._or_poisson(tail, gamma_tail(count, mean, upper=not upper))
         return np.where(x < 0, float(upper), np.where(x == np.inf, float(not upper), tail))
 
-    def _cdf(self, x: Any) -> Any:
+    def _cdf(self, x: Floats) -> Floats:
         return self._tail(x, upper=False)
 
-    def _sf(self, x: Any) -> Any:
+    def _sf(self, x: Floats) -> Floats:
         return self._tail(x, upper=True)
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         shape = self._or_poisson(self.size, 1)
         factors = self._or_poisson(rng.standard_gamma(shape, size) / shape, 1)
         return poisson_draws(rng, self.mean * factors, size)
 
-    def _var(self) -> Any:
+    def _var(self) -> Floats:
         return self.mean * (1 + self.mean / self.size)
 
     def _scipy(self) -> tuple[str, Values]:
@@ -104,7 +141,7 @@ class NegativeBinomial(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments
     def summarise(self, block: Block) -> Histogram:
         return collapsing(lambda rows: Histogram.of(rows, COUNTS), block)
 
-    def _moment_estimates(self, summary: Histogram) -> tuple[Any, Any]:
+    def _moment_estimates(self, summary: Histogram) -> tuple[Floats, Floats]:
         """The mean and the size. Data with no more spread than a Poisson's give size = inf."""
         average = summary.average(summary.values)
         mean = average if self.mean is None else self.mean
@@ -136,19 +173,19 @@ class NegativeBinomial(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments
         mean, size = self._moment_estimates(summary)
         return {"mean": mean, "size": size}
 
-    def contradiction(self, summary: Histogram) -> tuple[Any, str] | None:
+    def contradiction(self, summary: Histogram) -> Contradiction | None:
         if self.mean is None:
             return None
-        return (self.mean == 0) & (
-            summary.average(summary.values) > 0
-        ), "A mean of 0 allows only counts of 0"
+        has_counts = summary.average(summary.values) > 0
+        return Contradiction((self.mean == 0) & has_counts, "A mean of 0 allows only counts of 0")
 
     def _per_entry(self, summary: Histogram) -> NegativeBinomial:
+        """A batch with each group's parameters repeated for each entry of its histogram."""
         return self.with_values(
             {name: summary.per_entry(value) for name, value in self.parameter_values().items()}
         )
 
-    def mean_log_likelihood(self, summary: Histogram) -> Any:
+    def mean_log_likelihood(self, summary: Histogram) -> Floats:
         return summary.average(self._per_entry(summary).log_density(summary.values))
 
     def compiled_losses(self, summary: Histogram) -> list[Term]:
@@ -159,54 +196,55 @@ class NegativeBinomial(ClosedFormFamily, SimpleExponentialFamily, MatchesMoments
         # For the size, the observed information: the expected one is an infinite sum.
         each, x = self._per_entry(summary), summary.values
         excess = (x - each.mean) / (each.size + each.mean)
-        information = kernels.digamma_drops(each.size, x)[1] / each.size - excess**2 / (
-            each.size + x
-        )
+        curvature = kernels.digamma_drops(each.size, x)[1] / each.size
+        information = curvature - excess**2 / (each.size + x)
         return {"size": summary.average(information) ** -0.5, "mean": np.sqrt(self._var())}
 
     # Natural parameters. At size = inf they are the Poisson's.
 
-    def _statistic(self, x: Any) -> np.ndarray:
+    def _statistic(self, x: Floats) -> Floats:
         return vector(x)
 
-    def _log_base(self, x: Any) -> Any:
-        return self._or_poisson(
-            -np.log(self.size + x) - special.betaln(self.size, x + 1), _POISSON._log_base(x)
-        )
+    def _log_base(self, x: Floats) -> Floats:
+        finite = -np.log(self.size + x) - special.betaln(self.size, x + 1)
+        return self._or_poisson(finite, -special.gammaln(x + 1))
 
-    def _natural(self) -> np.ndarray:
+    def _natural(self) -> Floats:
         return vector(self._or_poisson(-np.log1p(self.size / self.mean), np.log(self.mean)))
 
-    def values_from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: Floats) -> Values:
         return {"mean": self._or_poisson(self.size / np.expm1(-eta[..., 0]), np.exp(eta[..., 0]))}
 
-    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
-        return (eta[..., 0] < 0) | (self.size == np.inf)
+    def unchecked_in_domain(self, eta: Floats) -> Bools:
+        inside: Bools = (eta[..., 0] < 0) | (self.size == np.inf)
+        return inside
 
-    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
-        return self._or_poisson(
-            self.size * np.log1p(1 / np.expm1(-eta[..., 0])), np.exp(eta[..., 0])
-        )
+    def unchecked_log_partition(self, eta: Floats) -> Floats:
+        finite = self.size * np.log1p(1 / np.expm1(-eta[..., 0]))
+        return self._or_poisson(finite, np.exp(eta[..., 0]))
 
-    def _moments(self) -> np.ndarray:
+    def _moments(self) -> Floats:
         return vector(self.mean)
 
-    def values_from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: Floats) -> Values:
         return {"mean": mu[..., 0]}
 
-    def _fisher(self) -> np.ndarray:
+    def _fisher(self) -> Floats:
         return vector(self._var())[..., None]
 
-    def _entropy(self) -> Any:
+    def _entropy(self) -> Floats:
         return summed_entropy(self, tail=self.mean / self.size)
 
-    def _kl(self, other: NegativeBinomial) -> Any:
+    def _kl(self, other: NegativeBinomial) -> Floats:
         batch = np.broadcast_shapes(self.batch_shape, other.batch_shape)
-        ours, theirs, result = self.broadcast_to(batch), other.broadcast_to(batch), np.empty(batch)
+        ours, theirs = self.broadcast_to(batch), other.broadcast_to(batch)
+        divergence = np.empty(batch)
         for index in np.ndindex(batch):
-            p, q = ours.members_at(index), theirs.members_at(index)
-            result[index] = expectation(p, q._log_ratio_of, p.mean / p.size)
-        return result
+            member = ours.members_at(index)
+            log_ratio = partial(_log_ratio, other=theirs.members_at(index))
+            divergence[index] = expectation(member, log_ratio, tail=member.mean / member.size)
+        return divergence
 
-    def _log_ratio_of(self, other: NegativeBinomial, x: Any) -> Any:
-        return other.log_density(x) - self.log_density(x)
+
+def _log_ratio(model: NegativeBinomial, x: Floats, other: NegativeBinomial) -> Floats:
+    return model.log_density(x) - other.log_density(x)

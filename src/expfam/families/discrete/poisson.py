@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Array, Floats, Shape, Values
 from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import COUNTS
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.discrete.counting import summed_entropy
+from expfam.families.discrete.counting import (
+    mean_poisson_log_mass,
+    poisson_draws,
+    poisson_log_mass,
+    summed_entropy,
+)
 from expfam.families.gamma_tails import gamma_tail
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
@@ -24,50 +28,61 @@ from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
 
-def log_mass(x: Any, rate: Any) -> Any:
-    """As the peak at rate = x less a divergence, so that large counts cancel nothing."""
-    return kernels.poisson_peak(x) - kernels.poisson_divergence(x, rate)
+class Poisson(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
+    """The Poisson distribution, for counts of events that occur independently.
 
+    It suits arrivals, accidents and defects. The mass is::
 
-def mean_log_mass(counts: Gaps, rate: Any) -> Any:
-    divergence = kernels.poisson_divergence(counts.centre, rate)
-    return counts.extra - counts.gap - divergence
+        rate^x exp(-rate) / x!,   x = 0, 1, ...
 
+    A parameter that is given is held fixed, and one that is left out is estimated by `fit`.
 
-def poisson_draws(rng: np.random.Generator, rate: Any, size: tuple[int, ...]) -> np.ndarray:
-    if np.any(rate > 9e18):
-        raise ValueError(f"Counts near {np.max(rate):.3g} are too large to draw as 64-bit integers")
-    return rng.poisson(rate, size)
+    Parameters
+    ----------
+    rate : float or array, optional
+        The mean, which is also the variance. It may be 0.
 
+    Notes
+    -----
+    In SciPy this is ``poisson(mu=rate)``. The sufficient statistic is T = x.
 
-class Poisson(ClosedFormFamily, SimpleExponentialFamily):
-    """rate^x exp(-rate) / x! for x = 0, 1, ..., with T = x."""
+    The estimate is the mean of the data. For counts whose variance is above their mean, see
+    `NegativeBinomial`.
+
+    Examples
+    --------
+    >>> model = ef.Poisson().fit([2, 0, 3, 1, 4]).model
+    >>> model
+    Poisson(rate=2.0)
+    >>> model.pdf([0, 1, 2]).round(3)
+    array([0.135, 0.271, 0.271])
+    """
 
     rate = Positive(limit=0)
     limits = COUNTS
     row_spec = COUNT_ROWS
 
-    def __init__(self, *, rate: Any = None) -> None:
+    def __init__(self, *, rate: ArrayLike | None = None) -> None:
         super().__init__(rate=rate)
 
     # Distribution
 
-    def log_density(self, x: Any) -> Any:
-        return log_mass(x, self.rate)
+    def log_density(self, x: Floats) -> Floats:
+        return poisson_log_mass(x, self.rate)
 
-    def _cdf(self, x: Any) -> Any:
+    def _cdf(self, x: Floats) -> Floats:
         return np.where(x < 0, 0.0, gamma_tail(x + 1, self.rate, upper=True))
 
-    def _sf(self, x: Any) -> Any:
+    def _sf(self, x: Floats) -> Floats:
         return np.where(x < 0, 1.0, gamma_tail(x + 1, self.rate, upper=False))
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return poisson_draws(rng, self.rate, size)
 
-    def _mean(self) -> Any:
+    def _mean(self) -> Floats:
         return self.rate
 
-    def _var(self) -> Any:
+    def _var(self) -> Floats:
         return self.rate
 
     def _scipy(self) -> tuple[str, Values]:
@@ -81,8 +96,8 @@ class Poisson(ClosedFormFamily, SimpleExponentialFamily):
     def estimate(self, summary: Gaps, options: Options) -> Solution:
         return Solution({"rate": summary.centre})
 
-    def mean_log_likelihood(self, summary: Gaps) -> Any:
-        return mean_log_mass(summary, self.rate)
+    def mean_log_likelihood(self, summary: Gaps) -> Floats:
+        return mean_poisson_log_mass(summary, self.rate)
 
     def compiled_losses(self, summary: Gaps) -> list[Term]:
         return term(Loss.LOG_LINEAR, 1, self.rate, summary.centre, 1)
@@ -92,32 +107,32 @@ class Poisson(ClosedFormFamily, SimpleExponentialFamily):
 
     # Natural parameters
 
-    def _statistic(self, x: Any) -> np.ndarray:
+    def _statistic(self, x: Floats) -> Floats:
         return vector(x)
 
-    def _log_base(self, x: Any) -> Any:
+    def _log_base(self, x: Floats) -> Floats:
         return -special.gammaln(x + 1)
 
-    def _natural(self) -> np.ndarray:
+    def _natural(self) -> Floats:
         return vector(np.log(self.rate))
 
-    def values_from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: Floats) -> Values:
         return {"rate": np.exp(eta[..., 0])}
 
-    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
+    def unchecked_log_partition(self, eta: Floats) -> Floats:
         return np.exp(eta[..., 0])
 
-    def _moments(self) -> np.ndarray:
+    def _moments(self) -> Floats:
         return vector(self.rate)
 
-    def values_from_moments(self, mu: np.ndarray) -> Values:
+    def values_from_moments(self, mu: Floats) -> Values:
         return {"rate": mu[..., 0]}
 
-    def _fisher(self) -> np.ndarray:
+    def _fisher(self) -> Floats:
         return vector(self.rate)[..., None]
 
-    def _entropy(self) -> Any:
+    def _entropy(self) -> Floats:
         return summed_entropy(self)
 
-    def _kl(self, other: Poisson) -> Any:
+    def _kl(self, other: Poisson) -> Floats:
         return kernels.poisson_divergence(self.rate, other.rate)

@@ -2,39 +2,59 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Concentrations
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import SMALLEST
-from expfam.families.matrices import diagonal, outer
+from expfam.families.formulas import dirichlet
 from expfam.families.natural import SimpleExponentialFamily
-from expfam.families.vector.base import ROW_TOLERANCE, Vector
+from expfam.families.vector.base import ROW_TOLERANCE, Vector, pool_missing, with_remainder
 from expfam.solvers.objective import Loss, Term, term
-from expfam.solvers.roots import find_roots
 from expfam.summaries.gaps import Gap, Gaps
 
 
-def log_density(alpha: np.ndarray, x: np.ndarray) -> Any:
-    """As a product of Gamma densities about their means, which no concentration makes cancel."""
-    total = alpha.sum(axis=-1)
-    shortfall = kernels.log_shortfall(x, alpha / total[..., None])
-    peak = kernels.gamma_peak(alpha).sum(axis=-1) - kernels.gamma_peak(total)
-    return peak - (alpha * shortfall + np.log(x)).sum(axis=-1)
+class Dirichlet(Vector[Gaps], SimpleExponentialFamily[Gaps], MatchesMoments[Gaps]):
+    """The Dirichlet distribution, for rows of positive proportions that sum to 1.
 
+    It suits compositions, such as the shares of a budget. With two columns it is the Beta. The
+    density is::
 
-class Dirichlet(Vector, SimpleExponentialFamily, MatchesMoments):
-    """Γ(Σ alpha) Π x^(alpha - 1) / Γ(alpha) on positive rows that sum to 1, with T = log x.
+        Γ(Σ alpha) Π x^(alpha - 1) / Γ(alpha)
 
-    A row that sums to within 0.01 of 1 is taken as rounded, and is rescaled.
+    A parameter that is given is held fixed, and one that is left out is estimated by `fit`.
+
+    Parameters
+    ----------
+    alpha : array, optional
+        A concentration above 0 for each of two or more columns. The mean is alpha / Σ alpha, and
+        the spread shrinks as Σ alpha grows.
+
+    Notes
+    -----
+    A row that sums to within 0.01 of 1 is taken as rounded, and is rescaled. A proportion of 0 is
+    outside the support.
+
+    In SciPy this is ``dirichlet(alpha)``. The sufficient statistic is T = log x.
+
+    The fit is by Newton's method. A row to be fitted must be complete or wholly missing. Rows that
+    are all equal raise `NoMLEError`.
+
+    Examples
+    --------
+    >>> shares = [[0.2, 0.5, 0.3], [0.1, 0.7, 0.2], [0.3, 0.3, 0.4]]
+    >>> model = ef.Dirichlet().fit(shares).model
+    >>> model.alpha.round(2)
+    array([3.54, 8.42, 5.34])
+    >>> model.mean.round(2)
+    array([0.2 , 0.49, 0.31])
     """
 
     alpha = Concentrations()
@@ -44,44 +64,36 @@ class Dirichlet(Vector, SimpleExponentialFamily, MatchesMoments):
         "the rows are all equal, so the likelihood grows with alpha. Give rows that vary"
     )
 
-    def __init__(self, *, alpha: Any = None) -> None:
+    def __init__(self, *, alpha: ArrayLike | None = None) -> None:
         super().__init__(alpha=alpha)
 
     # Distribution
 
-    def _onto_support(self, x: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _onto_support(self, x: Floats) -> tuple[Floats, Bools]:
         total = x.sum(axis=-1)
         inside = (np.abs(total - 1) <= ROW_TOLERANCE) & (x.min(axis=-1) > 0) & (x.shape[-1] > 1)
         return x / total[..., None], inside
 
-    def log_density(self, x: np.ndarray) -> Any:
-        return log_density(self.alpha, x)
+    def log_density(self, x: Floats) -> Floats:
+        return dirichlet.log_density(self.alpha, x)
 
-    def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
-        # The missing entries act as one, which takes what is left.
-        alpha = np.concatenate(
-            [self.alpha[..., observed], self.alpha[..., ~observed].sum(-1, keepdims=True)], -1
-        )
-        x = np.concatenate([x, 1 - x.sum(axis=-1, keepdims=True)], axis=-1)
-        return np.where(x.min(axis=-1) > 0, log_density(alpha, x), -np.inf)
+    def marginal_log_density(self, x: Floats, observed: Bools) -> Floats:
+        x = with_remainder(x, 1)
+        log_density = dirichlet.log_density(pool_missing(self.alpha, observed), x)
+        return np.where(x.min(axis=-1) > 0, log_density, -np.inf)
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
+    def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         # In logs, through Gamma(a) = Gamma(a + 1) U^(1/a), since small shapes underflow.
         size = (*size, self.alpha.shape[-1])
-        logs = (
-            np.log(rng.standard_gamma(self.alpha + 1, size))
-            - rng.standard_exponential(size) / self.alpha
-        )
+        logs: Floats = np.log(rng.standard_gamma(self.alpha + 1, size))
+        logs -= rng.standard_exponential(size) / self.alpha
         return np.maximum(special.softmax(logs, axis=-1), SMALLEST) if logs.size else logs
 
-    def _total(self) -> Any:
-        return self.alpha.sum(axis=-1, keepdims=True)
+    def _mean(self) -> Floats:
+        return dirichlet.mean(self.alpha)
 
-    def _mean(self) -> Any:
-        return self.alpha / self._total()
-
-    def _var(self) -> Any:
-        return self._mean() * _others(self.alpha) / self._total() / (self._total() + 1)
+    def _var(self) -> Floats:
+        return dirichlet.variance(self.alpha)
 
     def _scipy(self) -> tuple[str, Values]:
         return "dirichlet", {"alpha": self.alpha}
@@ -105,32 +117,22 @@ class Dirichlet(Vector, SimpleExponentialFamily, MatchesMoments):
 
     def match_moments(self, summary: Gaps, spread: Gaps, options: Options) -> Values:
         mean = spread.centre
-        total = (mean * _others(mean)).sum(axis=-1) / (spread.gap**2).sum(axis=-1) - 1
+        greatest_variance = (mean * dirichlet.sum_of_others(mean)).sum(axis=-1)
+        total = greatest_variance / (spread.gap**2).sum(axis=-1) - 1
         return {"alpha": mean * total[..., None]}
 
-    def mean_log_likelihood(self, summary: Gaps) -> Any:
-        return self.log_density(summary.centre) - ((self.alpha - 1) * summary.gap).sum(axis=-1)
-
-    def _inverse_information(self) -> tuple[np.ndarray, np.ndarray]:
-        """The inverse is diag(d) + outer(u), by the Sherman-Morrison formula."""
-        alpha, total = self.alpha, self._total()
-        slope, total_slope = kernels.digamma_gaps(alpha)[1], kernels.digamma_gaps(total)[1]
-        # 1 / trigamma(total) - Σ 1 / trigamma(alpha), less the terms that cancel.
-        rest = (alpha * slope / (1 + slope)).sum(axis=-1, keepdims=True) - total * total_slope / (
-            1 + total_slope
-        )
-        return alpha / (1 + slope), alpha / (1 + slope) / np.sqrt(rest)
+    def mean_log_likelihood(self, summary: Gaps) -> Floats:
+        spread: Floats = ((self.alpha - 1) * summary.gap).sum(axis=-1)
+        return self.log_density(summary.centre) - spread
 
     def compiled_losses(self, summary: Gaps) -> list[Term]:
         return term(Loss.DIRICHLET, len(self.alpha), self.alpha, summary.centre, summary.gap)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
-        own, shared = self._inverse_information()
-        return {"alpha": np.hypot(np.sqrt(own), shared)}
+        return {"alpha": dirichlet.unit_stderr(self.alpha)}
 
-    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
-        own, shared = self._inverse_information()
-        return diagonal(own) + outer(shared)
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Floats:
+        return dirichlet.unit_covariance(self.alpha)
 
     # Natural parameters
 
@@ -138,52 +140,34 @@ class Dirichlet(Vector, SimpleExponentialFamily, MatchesMoments):
     def natural_size(self) -> int | None:
         return self.row_spec.width
 
-    def _statistic(self, x: Any) -> np.ndarray:
+    def _statistic(self, x: Floats) -> Floats:
         return np.log(x)
 
-    def _natural(self) -> np.ndarray:
+    def _natural(self) -> Floats:
         return self.alpha - 1
 
-    def values_from_natural(self, eta: np.ndarray) -> Values:
+    def values_from_natural(self, eta: Floats) -> Values:
         return {"alpha": eta + 1}
 
-    def unchecked_in_domain(self, eta: np.ndarray) -> Any:
-        return (eta > -1).all(axis=-1)
+    def unchecked_in_domain(self, eta: Floats) -> Bools | np.bool_:
+        return dirichlet.in_domain(eta)
 
-    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
-        return special.gammaln(eta + 1).sum(axis=-1) - special.gammaln((eta + 1).sum(axis=-1))
+    def unchecked_log_partition(self, eta: Floats) -> Floats:
+        alpha = eta + 1
+        log_beta: Floats = special.gammaln(alpha).sum(axis=-1) - special.gammaln(alpha.sum(axis=-1))
+        return log_beta
 
-    def _gaps(self) -> np.ndarray:
-        """log E x - E log x."""
-        return kernels.digamma_drops(self.alpha, _others(self.alpha))[0]
+    def _moments(self) -> Floats:
+        return dirichlet.mean_logs(self.alpha)
 
-    def _moments(self) -> np.ndarray:
-        return -np.log1p(_others(self.alpha) / self.alpha) - self._gaps()
+    def values_from_moments(self, mu: Floats) -> Values:
+        return {"alpha": dirichlet.alpha_from_mean_logs(mu)}
 
-    def values_from_moments(self, mu: np.ndarray) -> Values:
-        gap = -special.logsumexp(mu, axis=-1, keepdims=True)
-        return {
-            "alpha": find_roots(kernels.solve_dirichlet, np.exp(mu + gap), gap, event_ndim=1)[0]
-        }
+    def _fisher(self) -> Floats:
+        return dirichlet.fisher(self.alpha)
 
-    def _fisher(self) -> np.ndarray:
-        return (
-            diagonal(special.polygamma(1, self.alpha))
-            - special.polygamma(1, self._total())[..., None]
-        )
+    def _entropy(self) -> Floats:
+        return dirichlet.entropy(self.alpha)
 
-    def _entropy(self) -> Any:
-        return ((self.alpha - 1) * self._gaps()).sum(axis=-1) - self.log_density(self._mean())
-
-    def _kl(self, other: Dirichlet) -> Any:
-        mean = self._mean()
-        spread = ((other.alpha - self.alpha) * self._gaps()).sum(axis=-1)
-        return self.log_density(mean) - other.log_density(mean) + spread
-
-
-def _others(values: np.ndarray) -> np.ndarray:
-    """The sum of all the other entries, found without a subtraction."""
-    sums = np.zeros(values.shape)
-    sums[..., 1:] += np.cumsum(values[..., :-1], axis=-1)
-    sums[..., :-1] += np.cumsum(values[..., :0:-1], axis=-1)[..., ::-1]
-    return sums
+    def _kl(self, other: Dirichlet) -> Floats:
+        return dirichlet.kl(self.alpha, other.alpha)

@@ -233,7 +233,7 @@ class MultivariateNormal(Vector, SimpleExponentialFamily):
         scores = np.where(np.isinf(x).any(axis=1), -np.inf, self.log_density(filled) + gains)
         return np.where(gaps.all(axis=1), 0, scores)
 
-    def _marginal_logpdf(self, x: np.ndarray, observed: np.ndarray) -> Any:
+    def marginal_log_density(self, x: np.ndarray, observed: np.ndarray) -> Any:
         marginal = self.with_values(
             {"mean": self.mean[..., observed], "cov": self.cov[..., observed, :][..., observed]}
         )

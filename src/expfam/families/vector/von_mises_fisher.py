@@ -2,47 +2,66 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from expfam._build import kernels
-from expfam._types import Values
+from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive, UnitVector
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
+from expfam.families.formulas import sphere
+from expfam.families.formulas.sphere import NO_DIRECTION, NO_RESULTANT, ONE_DIRECTION, OnSphere
 from expfam.families.matrices import outer
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.vector.base import ROW_TOLERANCE, Vector
 from expfam.solvers.objective import Loss, Term, term
-from expfam.solvers.roots import find_roots
 from expfam.summaries.gaps import Gap, Gaps
 
-# A resultant this short is what rounding leaves of directions that cancel.
-NO_RESULTANT = 1e-15
-NO_DIRECTION = "the directions cancel, so none is likelier than another. Leave kappa free"
-ONE_DIRECTION = (
-    "the directions are all equal, so the likelihood grows without limit as kappa does. "
-    "Hold kappa fixed"
-)
+
+def _mean_versine(summary: Gaps, direction: Floats) -> Floats:
+    """The mean of 1 - direction·x, as half the mean squared distance."""
+    distance_squared: Floats = (summary.gap**2 + summary.mean_less(direction) ** 2).sum(axis=-1)
+    return 0.5 * distance_squared
 
 
-def _length_per_kappa(kappa: Any, dimension: int) -> Any:
-    """A(kappa) / kappa, which is the variance across the mean direction."""
-    return 1 / (dimension + kappa * kernels.resultant(kappa, dimension + 2)[0])
+class VonMisesFisher(Vector[Gaps], SimpleExponentialFamily[Gaps]):
+    """The von Mises-Fisher distribution, for unit vectors in two or more dimensions.
 
+    It suits directions in space, and embeddings that have been scaled to length 1. The density on
+    the unit sphere is::
 
-def unit_stderr(kappa: Any, dimension: int) -> tuple[Any, Any]:
-    """Of the angle in any one plane, and of kappa."""
-    length, _, slope = kernels.resultant(kappa, dimension)
-    return 1 / np.sqrt(kappa * length), np.sqrt(kappa) / np.sqrt(slope)
+        C(kappa) exp(kappa direction·x)
 
+    A parameter that is given is held fixed, and one that is left out is estimated by `fit`.
 
-class VonMisesFisher(Vector, SimpleExponentialFamily):
-    """C(kappa) exp(kappa direction·x) on the unit sphere, with T = x.
+    Parameters
+    ----------
+    direction : array, optional
+        The mean direction, a vector of length 1.
+    kappa : float or array, optional
+        The concentration, from 0, which is uniform.
 
+    Notes
+    -----
     A row whose length is within 0.01 of 1 is taken as rounded, and is rescaled.
+
+    In SciPy this is ``vonmises_fisher(mu=direction, kappa=kappa)``. The sufficient statistic is T =
+    x.
+
+    kappa is found by Newton's method. Rows that are all equal have no estimate of kappa, and rows
+    that cancel have none of the direction under a fixed kappa: both raise `NoMLEError`.
+
+    Examples
+    --------
+    >>> model = ef.VonMisesFisher().fit([[0, 0, 1], [0.6, 0, 0.8], [0, 0.6, 0.8]]).model
+    >>> model.direction.round(3)
+    array([0.219, 0.219, 0.951])
+    >>> round(float(model.kappa), 2)
+    11.32
+    >>> model.logpdf([[0, 0, 1], [0, 0, -1]]).round(2)
+    array([  0.03, -21.49])
     """
 
     direction = UnitVector()
@@ -51,98 +70,92 @@ class VonMisesFisher(Vector, SimpleExponentialFamily):
     _rows_like = RowSpec(ndim=1, measure="density on the sphere")
     no_mle_reason = ONE_DIRECTION
 
-    def __init__(self, *, direction: Any = None, kappa: Any = None) -> None:
+    def __init__(
+        self, *, direction: ArrayLike | None = None, kappa: ArrayLike | None = None
+    ) -> None:
         super().__init__(direction=direction, kappa=kappa)
 
     @property
     def _dimension(self) -> int:
         return int(self.direction.shape[-1])
 
-    def _resultant(self) -> Any:
-        return kernels.resultant(self.kappa, self._dimension)
+    def _on_sphere(self) -> OnSphere:
+        return OnSphere(self.direction, self.kappa)
 
     # Distribution
 
-    def _onto_support(self, x: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _onto_support(self, x: Floats) -> tuple[Floats, Bools]:
         length = np.sqrt((x * x).sum(axis=-1))
         return x / length[..., None], (np.abs(length - 1) <= ROW_TOLERANCE) & (x.shape[-1] > 1)
 
-    def log_density(self, x: np.ndarray) -> Any:
+    def log_density(self, x: Floats) -> Floats:
         # Half the squared distance is 1 - cos, without the cancellation.
-        versine = 0.5 * ((x - self.direction) ** 2).sum(axis=-1)
+        versine: Floats = 0.5 * ((x - self.direction) ** 2).sum(axis=-1)
         return kernels.sphere_peak(self.kappa, self._dimension) - self.kappa * versine
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
-        versine = _sample_versine(rng, np.broadcast_to(self.kappa, size), self._dimension)[
-            ..., None
-        ]
-        across = rng.standard_normal((*size, self._dimension))
+    def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
+        kappa = np.broadcast_to(self.kappa, size)
+        versine = _sample_versine(rng, kappa, self._dimension)[..., None]
+        across: Floats = rng.standard_normal((*size, self._dimension))
         across -= (across * self.direction).sum(axis=-1, keepdims=True) * self.direction
         across /= np.linalg.norm(across, axis=-1, keepdims=True)
         return (1 - versine) * self.direction + np.sqrt(versine * (2 - versine)) * across
 
-    def _mean(self) -> Any:
-        return self._resultant()[0][..., None] * self.direction
+    def _mean(self) -> Floats:
+        return self._on_sphere().resultant()
 
-    def _spreads(self) -> tuple[Any, Any]:
-        """The variances along the mean direction, and across it."""
-        across = _length_per_kappa(self.kappa, self._dimension)
-        along = np.where(self.kappa > 1e-100, self._resultant()[2] / self.kappa, across)
-        return along[..., None], across[..., None]
+    def _var(self) -> Floats:
+        return self._on_sphere().variance()
 
-    def _var(self) -> Any:
-        along, across = self._spreads()
-        return along * self.direction**2 + across * (1 - self.direction**2)
-
-    def _scipy(self) -> tuple[str, Values]:
-        return "vonmises_fisher", {"mu": self.direction, "kappa": max(self.kappa, 1e-300)}
+    def _scipy(self) -> tuple[str, dict[str, Floats | float]]:
+        kappa = max(float(self.kappa), 1e-300)  # SciPy has no kappa = 0
+        return "vonmises_fisher", {"mu": self.direction, "kappa": kappa}
 
     # Fitting
 
     def summarise(self, block: Block) -> Gaps:
         return self._column_gaps(Gap.SQUARE, block)
 
-    @staticmethod
-    def _mean_versine(summary: Gaps, direction: Any) -> Any:
-        return 0.5 * (summary.gap**2 + summary.mean_less(direction) ** 2).sum(axis=-1)
-
     def estimate(self, summary: Gaps, options: Options) -> Solution:
-        mean, direction = summary.centre, self.direction
-        dimension = mean.shape[-1]
-        if direction is None:
+        mean = summary.centre
+        if self.direction is None:
             length = np.linalg.norm(mean, axis=-1)
-            gap = (summary.gap**2).sum(axis=-1) / (1 + length)
-            found = length[..., None] > NO_RESULTANT
-            direction = np.where(found, mean / length[..., None], np.eye(dimension)[0])
+            has_direction: Bools = length[..., None] > NO_RESULTANT
+            if self.kappa is not None:
+                direction = np.where(has_direction, mean / length[..., None], np.nan)
+                return Solution({"direction": direction})
+            # Where the rows cancel, kappa is 0 and any direction will do.
+            direction = np.where(has_direction, mean / length[..., None], np.eye(mean.shape[-1])[0])
+            versine = (summary.gap**2).sum(axis=-1) / (1 + length)
         else:
-            length, gap = (mean * direction).sum(axis=-1), self._mean_versine(summary, direction)
-        if self.kappa is not None:
-            return Solution({"direction": np.where(found, direction, np.nan)})
+            direction = self.direction
+            length, versine = (mean * direction).sum(axis=-1), _mean_versine(summary, direction)
+        length = np.where(length > NO_RESULTANT, length, 0)
         # Rescaling rows that differ only in their lengths leaves a spread of rounding alone.
-        length, gap = np.where(length > NO_RESULTANT, length, 0), np.where(gap > 1e-31, gap, 0)
-        kappa, steps = options.find_roots(kernels.solve_kappa, length, gap, dimension)
+        versine = np.where(versine > 1e-31, versine, 0)
+        kappa, steps = options.find_roots(kernels.solve_kappa, length, versine, mean.shape[-1])
         return Solution({"direction": direction, "kappa": kappa}, steps)
 
     def why_no_mle(self, summary: Gaps, options: Options) -> str:
         return self.no_mle_reason if self.kappa is None else NO_DIRECTION
 
-    def mean_log_likelihood(self, summary: Gaps) -> Any:
-        return kernels.sphere_peak(self.kappa, self._dimension) - self.kappa * self._mean_versine(
-            summary, self.direction
-        )
+    def mean_log_likelihood(self, summary: Gaps) -> Floats:
+        versine = _mean_versine(summary, self.direction)
+        return kernels.sphere_peak(self.kappa, self._dimension) - self.kappa * versine
 
     def compiled_losses(self, summary: Gaps) -> list[Term]:
         apart = UnitVector.reflected(self.direction, summary.mean_less(self.direction))
         return term(Loss.SPHERE, self._dimension, self.kappa, (summary.gap**2).sum(), apart)
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
-        angle, kappa = unit_stderr(self.kappa, self._dimension)
+        angle, kappa = sphere.unit_stderr(self.kappa, self._dimension)
         across = np.sqrt(np.maximum(1 - self.direction**2, 0))
         return {"direction": angle[..., None] * across, "kappa": kappa}
 
-    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: Gaps, free: tuple[str, ...]) -> Floats | None:
         if "direction" not in free:
             return None
+        # The direction's errors are perpendicular to it, and independent of kappa's.
         padding = np.zeros((*self.direction.shape[:-1], len(free) - 1))
         direction = np.concatenate([self.direction, padding], axis=-1)
         return np.eye(direction.shape[-1]) - outer(direction)
@@ -153,61 +166,47 @@ class VonMisesFisher(Vector, SimpleExponentialFamily):
     def natural_size(self) -> int | None:
         return self.row_spec.width
 
-    def _statistic(self, x: Any) -> np.ndarray:
+    def _statistic(self, x: Floats) -> Floats:
         return np.asarray(x)
 
-    def _natural(self) -> np.ndarray:
-        return np.asarray(self.kappa)[..., None] * self.direction
+    def _natural(self) -> Floats:
+        return self._on_sphere().natural()
 
-    def values_from_natural(self, eta: np.ndarray) -> Values:
-        kappa = np.linalg.norm(eta, axis=-1)
-        direction = np.where(kappa[..., None] > 0, eta / kappa[..., None], np.eye(eta.shape[-1])[0])
-        return {"direction": direction, "kappa": kappa}
+    def values_from_natural(self, eta: Floats) -> Values:
+        return OnSphere.from_natural(eta)._asdict()
 
-    def unchecked_log_partition(self, eta: np.ndarray) -> Any:
-        kappa = np.linalg.norm(eta, axis=-1)
-        return kappa - kernels.sphere_peak(kappa, eta.shape[-1])
+    def unchecked_log_partition(self, eta: Floats) -> Floats:
+        return sphere.log_partition(eta)
 
-    def _moments(self) -> np.ndarray:
-        return np.asarray(self._mean())
+    def _moments(self) -> Floats:
+        return self._mean()
 
-    def values_from_moments(self, mu: np.ndarray) -> Values:
-        direction, length = self.values_from_natural(mu).values()
-        kappa = find_roots(kernels.solve_kappa, length, 1 - length, mu.shape[-1])[0]
-        return {"direction": direction, "kappa": kappa}
+    def values_from_moments(self, mu: Floats) -> Values:
+        return OnSphere.from_resultant(mu)._asdict()
 
-    def _fisher(self) -> np.ndarray:
-        along, across = self._spreads()
-        parallel = outer(self.direction)
-        return along[..., None] * parallel + across[..., None] * (
-            np.eye(self._dimension) - parallel
-        )
+    def _fisher(self) -> Floats:
+        return self._on_sphere().covariance()
 
-    def _entropy(self) -> Any:
-        return self.kappa * self._resultant()[1] - kernels.sphere_peak(self.kappa, self._dimension)
+    def _entropy(self) -> Floats:
+        return self._on_sphere().entropy()
 
-    def _kl(self, other: VonMisesFisher) -> Any:
-        length, gap, _ = self._resultant()
-        versine = gap + 0.5 * length * ((self.direction - other.direction) ** 2).sum(axis=-1)
-        return (
-            other.kappa * versine
-            - kernels.sphere_peak(other.kappa, self._dimension)
-            - self._entropy()
-        )
+    def _kl(self, other: VonMisesFisher) -> Floats:
+        return self._on_sphere().kl(OnSphere(other.direction, other.kappa))
 
 
-def _sample_versine(rng: np.random.Generator, kappa: np.ndarray, dimension: int) -> np.ndarray:
+def _sample_versine(rng: np.random.Generator, kappa: Floats, dimension: int) -> Floats:
     """1 - direction·x, by Wood's rejection method, rewritten to keep its digits near 0."""
     half = (dimension - 1) / 2
-    out = np.empty(kappa.size)
-    pending = np.arange(kappa.size)
+    versines = np.empty(kappa.size)
+    pending = np.arange(kappa.size)  # the draws that have yet to be accepted
     kappas = kappa.reshape(-1)
     while len(pending):
         k = kappas[pending]
         b = half / (k + np.hypot(k, half))
         z = rng.beta(half, half, len(pending))
         denominator = 1 - (1 - b) * z
-        out[pending] = versine = 2 * b * z / denominator
-        score = k * (2 * b / (1 + b) - versine) + 2 * half * np.log((1 + b) / (2 * denominator))
-        pending = pending[score < -rng.standard_exponential(len(pending))]
-    return out.reshape(kappa.shape)
+        versines[pending] = proposal = 2 * b * z / denominator
+        log_target = k * (2 * b / (1 + b) - proposal)
+        log_acceptance = log_target + 2 * half * np.log((1 + b) / (2 * denominator))
+        pending = pending[log_acceptance < -rng.standard_exponential(len(pending))]
+    return versines.reshape(kappa.shape)

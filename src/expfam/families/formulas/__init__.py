@@ -1,0 +1,1 @@
+"""Formulas that a family of numbers shares with a family of vectors."""
