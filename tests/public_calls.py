@@ -10,6 +10,7 @@ import expfam as ef
 
 NORMALS = [ef.Normal(mean=0, sd=1), ef.Normal(mean=4, sd=1)]
 EVEN, STICKY, EDGES = [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [("a", "b"), ("b", "c")]
+OVERRIDDEN = {"log_density", "derivatives", "first_guess", "log_tail", "quantile", "draw"}
 STATES = {name: [0, 1] for name in "abc"}
 BUILT = [
     (ef.Mixture, {"components": NORMALS, "weights": EVEN}),
@@ -57,8 +58,9 @@ def attempt(getter):
 
 
 def is_for_users(member):
-    """The methods that only the engines call have no example."""
-    return inspect.isfunction(member) and ">>>" in (inspect.getdoc(member) or "")
+    """Methods that only the engines call have no example, unless users may override them."""
+    doc = inspect.getdoc(member) or ""
+    return inspect.isfunction(member) and ">>>" in doc and member.__name__ not in OVERRIDDEN
 
 
 def methods_of(subject, given):

@@ -3,43 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from expfam._types import Bools, Floats
 
 
-def _rank(x: Any) -> Any:
-    """Floats as integers in the same order; and, from integers, the floats' bits again."""
-    bits = np.asarray(x).view(np.int64)
+def _reordered(bits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The bits of floats as integers in the order of the floats. It is its own inverse."""
     return np.asarray(bits ^ ((bits >> 63) & np.int64(2**63 - 1)))
 
 
-def _halfway(low: Any, high: Any) -> Any:
+def _halfway(low: Floats, high: Floats) -> Floats:
     """By the count of floats between them, so that 64 steps reach any one."""
-    low, high = (_rank(np.asarray(end, np.float64)) for end in (low, high))
-    return _rank((low >> 1) + (high >> 1) + (low & high & 1)).view(np.float64)
+    a, b = (_reordered(np.asarray(end, np.float64).view(np.int64)) for end in (low, high))
+    return _reordered((a >> 1) + (b >> 1) + (a & b & 1)).view(np.float64)
 
 
-def bisect(reached: Callable[[Any], Any], low: Any, high: Any, whole: bool = False) -> Any:
+def bisect(
+    reached: Callable[[Floats], Bools], low: Floats, high: Floats, whole: bool = False
+) -> Floats:
     """The least x in (low, high] at which a monotone test holds, given that it holds at high."""
     while True:
         middle = np.floor(low / 2 + high / 2) if whole else _halfway(low, high)
-        open_ = (low < middle) & (middle < high)
-        if not np.any(open_):
-            return high + 0
+        is_open = (low < middle) & (middle < high)
+        if not np.any(is_open):
+            return high + 0  # which turns -0.0 into 0.0
         there = reached(middle)
-        low, high = np.where(open_ & ~there, middle, low), np.where(open_ & there, middle, high)
+        low = np.where(is_open & ~there, middle, low)
+        high = np.where(is_open & there, middle, high)
 
 
 def inverted(
-    cdf: Callable[[Any], Any], sf: Callable[[Any], Any], q: Any, low: Any, high: Any
-) -> Any:
-    """The quantiles between two bounds, by bisection on whichever tail keeps their digits."""
-    upper = q > 0.999
+    cdf: Callable[[Floats], Floats],
+    sf: Callable[[Floats], Floats],
+    q: Floats,
+    low: Floats,
+    high: Floats,
+    upper: bool = False,
+) -> Floats:
+    """The quantiles between two bounds, by bisection on whichever tail keeps their digits.
 
-    def reached(x: Any) -> Any:
-        below = cdf(x) >= q
-        return np.where(upper, sf(x) <= 1 - q, below) & (q < 1) if np.any(upper) else below
+    With `upper`, q is the probability above the quantile.
+    """
+    below, above = (1 - q, q) if upper else (q, 1 - q)
+    by_sf = below > 0.999
 
-    high = np.where(np.isnan(q), np.nan, np.where(q == 0, low, high))
+    def reached(x: Floats) -> Bools:
+        by_cdf = cdf(x) >= below
+        return np.where(by_sf, sf(x) <= above, by_cdf) & (above > 0) if np.any(by_sf) else by_cdf
+
+    high = np.where(np.isnan(q), np.nan, np.where(below == 0, low, high))
     return bisect(reached, np.nextafter(low, -np.inf), high)

@@ -15,7 +15,7 @@ from expfam.data.row_spec import NUMBER_ROWS
 from expfam.data.support import LARGEST, REAL, Support
 from expfam.families.bisection import bisect
 from expfam.families.family import Family
-from expfam.families.univariate import probabilities
+from expfam.families.univariate import Univariate, probabilities
 from expfam.summaries.base import Summary
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -86,6 +86,12 @@ class ClosedFormFamily(Family[M], Sufficient[M]):
         if not np.all(inside):
             result = np.where(inside, result, np.where(missing, 0.0, -np.inf))
         return result
+
+    def log_tail_rows(self, data: Data, upper: bool) -> Any:
+        return Univariate.log_tail_rows(self, data, upper)
+
+    def _mean(self) -> Any:
+        return self.parameter_values()["mean"]
 
     def tail_rows(self, data: Data, upper: bool) -> Any:
         x = np.floor(data.floats()) if self.limits.whole else data.floats()
