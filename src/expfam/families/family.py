@@ -69,7 +69,7 @@ class Family(Density[M]):
     ...         return np.log(self.shape / self.scale) - (self.shape + 1) * np.log1p(x / self.scale)
     >>> fit = Lomax().fit([0.1, 0.3, 0.4, 0.9, 1.3, 2.0, 4.5, 21.0])
     >>> round(fit.params["shape"], 3), round(fit.stderr["shape"], 3)
-    (1.198, 0.86)
+    (1.104, 0.81)
     >>> Lomax(shape=2, scale=1).logpdf([0, -1]).round(3)
     array([0.693,  -inf])
     """

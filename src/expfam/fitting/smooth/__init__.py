@@ -2,7 +2,7 @@
 
 - `newton`: the one safeguarded loop, for all groups at once. It sees only a `Surface`.
 - `stencil`, `gauge`, `differenced`: a surface for any likelihood that can be evaluated.
-- `maximum`, `compass`: what to do where Newton's method ends short, at a limit, a kink or an asymptote.
+- `maximum`, `level`, `compass`: what to do where Newton's method ends short, at a limit, a kink or an asymptote.
 - `passes`, `row_likelihood`: a family's likelihood over rows.
 - `guesses`, `problem`, `driver`: its starts, its search, and its Fit.
 - `local`: one step at a time, for a part of EM.

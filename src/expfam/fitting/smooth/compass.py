@@ -15,7 +15,7 @@ FINEST = 1e-14  # of a standard error of one row
 
 
 class Corner(NamedTuple):
-    """Where the search ended. The last three have an entry for each coordinate of each group."""
+    """Where the search ended. The obstacles have an entry for each coordinate."""
 
     point: Floats
     value: Floats
@@ -23,6 +23,7 @@ class Corner(NamedTuple):
     at_wall: Bools  # a little further on, the data are impossible
     at_kink: Bools
     is_unbounded: Bools  # the likelihood rises until the parameter or the density overflows
+    is_noisy: Bools  # of each group: whether rounding in the formula hides the shape
 
 
 def along_axes(likelihood: Likelihood, point: Floats, steps: Floats) -> Floats:
@@ -59,7 +60,7 @@ def compass_search(
 
 def _obstacles(
     likelihood: Likelihood, point: Floats, value: Floats, scales: Floats, active: Bools
-) -> tuple[Bools, Bools, Bools]:
+) -> tuple[Bools, Bools, Bools, Bools]:
     """What stops each coordinate, from how the likelihood falls at two distances.
 
     At 1000 times the distance it falls 1e6 times as far from a smooth peak, 1000 times from a kink
@@ -77,8 +78,13 @@ def _obstacles(
 
     at_wall = either_way(np.isinf(near))
     falls = np.isfinite(far) & (near > 100 * rounding_of(value))
-    at_kink = either_way(falls & (near > 3e-5 * far)) & ~at_wall
+    # Between two kinks it may not fall at all, though the rows say much of the parameter.
+    is_flat = either_way(np.abs(far) < 10 * rounding_of(value)) & (scales < likelihood.lengths(point))
+    at_kink = (either_way(falls & (near > 3e-5 * far)) | is_flat) & ~at_wall
     at_pole = either_way(falls & (near > 0.03 * far))
     # A scale that has left the range of any data has not stopped of its own accord.
     has_run_off = ~likelihood.coordinates.is_linear & (np.abs(np.log(np.abs(point))) > 300)
-    return at_wall, at_kink, (at_pole & at_wall) | (has_run_off & (scales > 0))
+    is_unbounded = (at_pole & at_wall) | (has_run_off & (scales > 0))
+    # Away from a wall, only rounding makes the values change as much nearby as further off.
+    is_jagged = np.isfinite(near) & (np.abs(near) > 100 * rounding_of(value) + 0.2 * np.abs(far))
+    return at_wall, at_kink, is_unbounded, (either_way(is_jagged) & ~at_wall).any(axis=1)

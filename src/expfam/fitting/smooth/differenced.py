@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,8 +19,9 @@ SHORT = 1e-3  # of `Likelihood.lengths`. On an asymptote Newton's step stays nea
 LEAST_RADIUS, GREATEST_RADIUS = 2.0, 8.0  # the longest step that is tried, in those lengths
 
 
-class Principal(NamedTuple):
-    """A measurement along the axes of its Hessian. Most have the shape (groups, axes)."""
+@dataclass
+class Principal:
+    """A measurement along the axes of its Hessian. Most fields have the shape (groups, axes)."""
 
     directions: Floats  # in coordinates, with one for each column
     slope: Floats
@@ -28,27 +29,48 @@ class Principal(NamedTuple):
     variance: Floats  # of the rows' slopes
     noise: Floats
     moves: Bools  # False for an axis that stands for a held coordinate
+    unit: Floats  # the length of an axis that the rows inform, in standard errors of one row
+
+    def __post_init__(self) -> None:
+        self.is_resolved = np.abs(self.curvature) > RESOLVED * self.noise
+        self.is_weak = np.abs(self.curvature) + self.variance < 1e-2 * self.unit**2
+        self.curves_up = self.moves & self.is_resolved & (self.curvature < 0)
+        # Where the Hessian says nothing, the variance of the scores is the information.
+        self.information = np.where(self.is_resolved, np.abs(self.curvature), self.variance + self.noise)
 
     @classmethod
-    def of(cls, found: Measurement, moves: Bools) -> Principal:
+    def of(cls, found: Measurement, gauge: Gauge) -> Principal:
         value, gradient, hessian, outer, roughness = found.quadratic
-        usable = moves & found.is_sound[:, None]
+        usable = gauge.moves & found.is_sound[:, None]
         both = usable[:, :, None] & usable[:, None, :]
         hessian = np.where(both, hessian, 0)
         # A curvature beyond all the others keeps each held coordinate on an axis of its own.
         apart = 2 * np.abs(hessian).sum(axis=(1, 2), keepdims=True) + 1e-30
-        curvature, axes = np.linalg.eigh(np.where(both, -hessian, apart * np.eye(moves.shape[1])))
+        curvature, axes = np.linalg.eigh(np.where(both, -hessian, apart * gauge.identity))
         slope = np.einsum("gji,gj->gi", axes, np.where(usable, gradient, 0))
-        second_moment = np.einsum("gji,gjk,gki->gi", axes, np.where(both, outer, 0), axes)
+        second_moment = (axes * (np.where(both, outer, 0) @ axes)).sum(axis=1)
         noise = np.einsum("gji,gj->gi", axes**2, np.where(usable, roughness, 0))
         return cls(
             found.basis @ axes,
             slope,
             curvature,
             np.maximum(second_moment - slope**2, 0),
-            noise + rounding_of(value)[:, None],
+            noise + (rounding_of(value) + gauge.noise / 10)[:, None],
             np.einsum("gji,gj->gi", axes**2, usable) > 0.5,
+            gauge.step[:, None],
         )
+
+    def newton_step(self, lengths: Floats, radius: Floats) -> Floats:
+        """Uphill whatever the curvature, and no more than `radius` lengths along any axis."""
+        along = np.where(self.moves, self.slope / self.information, 0)
+        # A saddle or a minimum has no slope to leave by.
+        away = np.copysign(np.maximum(np.abs(along), 0.1 / self.unit), along)
+        along = np.where(self.curves_up, away, along)
+        # With no curvature to go by, a long step could land where the formula has no digits left.
+        reach = np.where(self.is_weak & ~self.is_resolved, 1, radius[:, None])
+        longest = reach / np.abs(self.directions / lengths[:, :, None]).max(axis=1)
+        step: Floats = np.einsum("gij,gj->gi", self.directions, np.clip(along, -longest, longest))
+        return step
 
 
 class DifferencedSurface:
@@ -68,7 +90,7 @@ class DifferencedSurface:
         vectors, matrices = np.zeros((n_groups, size)), np.zeros((n_groups, size, size))
         nothing = Quadratic(self.value, vectors, matrices, matrices, vectors)
         self.last = Measurement(nothing, matrices, np.zeros(n_groups, bool))
-        self.level_direction = vectors  # for a group whose verdict is LEVEL
+        self.level_direction = vectors  # along which the data say nothing, or else 0
         self.route: list[tuple[Floats, float]] = []  # the points and values of a single group
         self._slack = np.zeros(n_groups)
         self._is_last_step = np.zeros(n_groups, bool)
@@ -105,48 +127,34 @@ class DifferencedSurface:
 
     def _advise(self, point: Floats, last_step: Floats, groups: Bools) -> tuple[Floats, Strings]:
         """The next step of these groups, and whether they have ended."""
-        axes, lengths = Principal.of(self.last, self.gauge.moves), self.likelihood.lengths(point)
-        unit = self.gauge.step[:, None]
-        is_resolved = np.abs(axes.curvature) > RESOLVED * axes.noise
-        # Where the Hessian says nothing, the variance of the scores is the information.
-        information = np.where(is_resolved, np.abs(axes.curvature), axes.variance + axes.noise)
-        along = np.where(axes.moves, axes.slope / information, 0)
-        decrement = (along * axes.slope).sum(axis=1)
-        # A saddle or a minimum has no slope to leave by.
-        curves_up = axes.moves & is_resolved & (axes.curvature < 0)
-        along = np.where(
-            curves_up, np.copysign(np.maximum(np.abs(along), 0.1 / unit), along), along
-        )
-
-        spans = np.abs(axes.directions / lengths[:, :, None]).max(axis=1)
+        axes, lengths = Principal.of(self.last, self.gauge), self.likelihood.lengths(point)
         radius = np.clip(2 * np.abs(last_step / lengths).max(axis=1), LEAST_RADIUS, GREATEST_RADIUS)
-        longest = radius[:, None] / spans
-        step = np.einsum("gij,gj->gi", axes.directions, np.clip(along, -longest, longest))
+        step = axes.newton_step(lengths, radius)
 
-        is_spent = decrement <= self._attainable(point, axes, information)
-        is_concave = (~axes.moves | (is_resolved & ~curves_up)).all(axis=1)
+        gains = np.where(axes.moves, axes.slope**2 / axes.information, 0)
+        attainable = self._attainable(point, axes)
+        is_concave = (~axes.moves | (axes.is_resolved & ~axes.curves_up)).all(axis=1)
         is_short = (np.abs(step) < SHORT * lengths).all(axis=1)
-        is_weak = np.abs(axes.curvature) + axes.variance < 1e-2 * unit**2
-        is_level = (
-            axes.moves & is_weak & ~is_resolved & (np.abs(axes.slope) < RESOLVED * axes.noise)
-        )
-        is_rough = axes.moves & ~is_weak & (~is_resolved | (axes.noise > 1e-3 * information))
-        of_the_rest = np.where(is_level, 0, np.abs(along * axes.slope)).sum(axis=1)
-
-        verdict = np.full(len(point), GO_ON, "U9")
-        verdict[is_level.any(axis=1) & (of_the_rest < 1e-10) & ~curves_up.any(axis=1)] = LEVEL
-        verdict[(is_rough.any(axis=1) & (decrement < 1e-2)) | ~self.last.is_sound] = ROUGH
-        flattest = np.take_along_axis(axes.directions, is_level.argmax(1)[:, None, None], 2)[..., 0]
-        self.level_direction = chosen(groups, flattest, self.level_direction)
-        is_last = is_spent & is_concave & is_short & (self.enough > 0)
+        is_last = (gains.sum(axis=1) <= attainable) & is_concave & is_short & (self.enough > 0)
         self._is_last_step = np.where(groups, is_last, self._is_last_step)
         slack = 10 * np.minimum(axes.noise.max(axis=1), 1e4 * rounding_of(self.value))
-        self._slack = np.where(groups, slack, self._slack)
+        self._slack = np.where(groups, slack + self.gauge.noise, self._slack)
+
+        is_flat = axes.moves & axes.is_weak & ~axes.is_resolved
+        flattest = np.take_along_axis(axes.directions, is_flat.argmax(1)[:, None, None], 2)[..., 0]
+        self.level_direction = chosen(groups, flattest * is_flat.any(1)[:, None], self.level_direction)
+        is_level = is_flat & (np.abs(axes.slope) < RESOLVED * axes.noise)
+        others_are_done = np.where(is_level, 0, gains).sum(axis=1) < 1e-10 + 30 * self.gauge.noise
+        is_sharp = axes.noise > 3e-3 * axes.information + 20 * self.gauge.noise[:, None]
+        is_rough = axes.moves & ~axes.is_weak & (~axes.is_resolved | is_sharp)
+        verdict = np.full(len(point), GO_ON, "U9")
+        verdict[is_level.any(axis=1) & others_are_done & ~axes.curves_up.any(axis=1)] = LEVEL
+        verdict[(is_rough.any(axis=1) & (gains.sum(axis=1) < 1e-2)) | ~self.last.is_sound] = ROUGH
         return step, verdict
 
-    def _attainable(self, point: Floats, axes: Principal, information: Floats) -> Floats:
+    def _attainable(self, point: Floats, axes: Principal) -> Floats:
         """The least decrement that is worth seeking, or that noise and the last bit allow."""
-        from_noise = np.where(axes.moves, axes.noise**2 / information, 0).sum(axis=1)
+        from_noise = np.where(axes.moves, axes.noise**2 / axes.information, 0).sum(axis=1)
         scales = np.abs(np.diagonal(self.gauge.scales, axis1=1, axis2=2))
         grain = np.where(self.likelihood.coordinates.is_linear, np.spacing(np.abs(point)), 2e-16)
         from_grain = (np.where(self.gauge.moves, grain / scales, 0) ** 2).sum(axis=1)

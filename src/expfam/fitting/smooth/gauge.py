@@ -75,6 +75,7 @@ class Gauge:
         self.scales = scales if scales.ndim == 3 else scales[:, :, None] * self.identity
         self.moves = np.diagonal(self.scales, axis1=1, axis2=2) != 0
         self.reach = np.ones(len(scales))  # below 1 where the usual step is too long
+        self.noise = np.zeros(len(scales))  # of the values, where it has had to be measured
 
     @property
     def step(self) -> Floats:
@@ -130,13 +131,24 @@ class Gauge:
 
         excess = np.diagonal(root, axis1=1, axis2=2)
         is_scaled = ((excess > 0.03) & (excess < 8)).all(axis=1)
-        # The likelihood may bend sharply, as it does near the edge of the support.
-        bend = np.diagonal(np.abs(hessian) + outer, axis1=1, axis2=2)
-        is_sharp = (roughness > 1e-3 * bend + 100 * rounding_of(value)[:, None]).any(axis=1)
-        too_long = pending & (~is_possible | (is_scaled & is_sharp & (self.reach > 0.02)))
+        too_long = (pending & ~is_possible) | self._bends_sharply(point, found, usable & is_scaled)
         self.reach = np.where(too_long, self.reach / 8, self.reach)
         suits: Bools = is_scaled & ~too_long
         return suits
+
+    def _bends_sharply(self, point: Floats, found: Measurement, groups: Bools) -> Bools:
+        """Where shorter steps would fit a quadratic better, as near the edge of the support."""
+        value, _, hessian, outer, roughness = found.quadratic
+        bend = np.diagonal(np.abs(hessian) + outer, axis1=1, axis2=2)
+        is_rough = roughness > 3e-4 * bend + 100 * rounding_of(value)[:, None]
+        suspects = groups & is_rough.any(axis=1) & (self.reach > 0.02)
+        if suspects.any():
+            # Rounding in the formula looks the same, but stays as large over far shorter steps.
+            close = self.likelihood.expand(Stencil(point, found.basis / 1000, True), suspects)
+            noise = np.abs(close.hessian).max(axis=(1, 2)) + close.roughness.max(axis=1)
+            self.noise = np.where(suspects, np.nan_to_num(noise, posinf=0), self.noise)
+        is_sharp: Bools = suspects & (is_rough & (roughness > 20 * self.noise[:, None])).any(axis=1)
+        return is_sharp
 
     def relax(self, groups: Bools) -> None:
         """At a new point, longer steps may be possible again."""

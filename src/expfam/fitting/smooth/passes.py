@@ -68,6 +68,16 @@ class Piece:
         codes = None if self.codes is None else self.codes[rows]
         return Piece(self.x[rows], weights, codes, self.places)
 
+    def renumbered(self, numbers: Codes) -> Piece:
+        """The rows of those groups that have a new number, which the others lack as -1."""
+        assert self.places is not None and self.codes is not None
+        is_kept = numbers[self.places] >= 0
+        rows = self.take(is_kept[self.codes])
+        codes = (np.cumsum(is_kept, dtype=np.int32) - 1)[rows.codes]
+        # A piece with no group left still needs one, to hold its sums of nothing.
+        places = numbers[self.places[is_kept]] if is_kept.any() else np.zeros(1, np.int32)
+        return Piece(rows.x, rows.weights, codes, places)
+
     def thinned(self, stride: int) -> Piece:
         """A copy of every so many rows, as one group."""
         weights = None if self.weights is None else self.weights[::stride].copy()
@@ -85,6 +95,9 @@ class Passes(Protocol):
     def fold(self, work: Callable[[Piece], T], join: Callable[[list[T]], T]) -> T:
         """One pass: each piece's result, joined in a tree that does not depend on the threads."""
 
+    def mapped(self, change: Callable[[Piece], Piece]) -> Passes:
+        """Passes over the pieces as they are changed."""
+
 
 class Kept(NamedTuple):
     """Passes over pieces that are in memory."""
@@ -92,9 +105,18 @@ class Kept(NamedTuple):
     pieces: Sequence[Piece]
     workers: int | None = 1
 
+    @classmethod
+    def of(cls, pieces: Sequence[Piece], workers: int | None) -> Kept:
+        """Few rows are joined, since each piece costs a call of the formula for each point."""
+        is_fragmented = len(pieces) > 1 and 0 < sum(len(p.x) for p in pieces) <= JOINED_ROWS
+        return cls([Piece.joined(pieces)] if is_fragmented else pieces, workers)
+
     def fold(self, work: Callable[[Piece], T], join: Callable[[list[T]], T]) -> T:
         pieces = self.pieces
         return reduce_all(len(pieces), lambda number: work(pieces[number]), join, self.workers)
+
+    def mapped(self, change: Callable[[Piece], Piece]) -> Kept:
+        return Kept.of([change(piece) for piece in self.pieces], self.workers)
 
 
 class Reread(NamedTuple):
@@ -109,6 +131,10 @@ class Reread(NamedTuple):
         assert result is not None
         return result
 
+    def mapped(self, change: Callable[[Piece], Piece]) -> Reread:
+        prepare = self.prepare
+        return Reread(self.rows, lambda block: change(prepare(block)))
+
 
 def _piece_of(limits: Support, groups: Groups | None, block: Block) -> Piece:
     places = None if groups is None or block.groups is None else groups.find(block.groups)
@@ -120,9 +146,7 @@ def passes_over(rows: Rows, limits: Support, groups: Groups | None, n_rows: int)
     prepare = partial(_piece_of, limits, groups)
     if n_rows > KEPT_ROWS:
         return Reread(rows, prepare)
-    pieces = rows.collect(prepare)
-    is_fragmented = len(pieces) > 1 and 0 < n_rows <= JOINED_ROWS
-    return Kept([Piece.joined(pieces)] if is_fragmented else pieces, rows.workers)
+    return Kept.of(rows.collect(prepare), rows.workers)
 
 
 def sample_of(passes: Passes, stride: int) -> Piece:

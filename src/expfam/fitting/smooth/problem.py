@@ -158,25 +158,22 @@ class Problem:
             if found.status[0] in FOUND:
                 return found, starts[0]
             if found.status[0] != IMPOSSIBLE:
-                return self._retried(found, self.likelihood, starts[1:2], scales), starts[0]
+                return self._retried(found, starts[1:2], scales), starts[0]
             starts = self.starts(self.likelihood)  # the samples lacked some row
         first = Search(self.likelihood, starts[0], scales, self.limits).run(self.active)
-        return self._retried(first, self.likelihood, starts[1:], scales), starts[0]
+        return self._retried(first, starts[1:], scales), starts[0]
 
-    def _retried(
-        self, search: Search, likelihood: RowLikelihood, starts: Floats, scales: Floats
-    ) -> Search:
-        """Other starts, for the groups that have found no maximum."""
+    def _retried(self, search: Search, starts: Floats, scales: Floats) -> Search:
+        """Other starts, unless the user has set limits on the work."""
         for start in starts if self.limits == Newton() else ():
-            if (lost := self.active & ~np.isin(search.status, FOUND)).any():
-                search.take_better(Search(likelihood, start, scales, self.limits).run(lost), lost)
+            search.retry(start, scales, self.active)
         return search
 
     def _from_samples(self, starts: Floats, scales: Floats) -> Search:
         """Each fit starts the next, on more rows. Two passes over all of them then suffice."""
         loose, small = Newton(tol=1e-2), self.on_sample(self.small_sample)
         first = Search(small, starts[0], scales, loose).run(ONE)
-        found = self._retried(first, small, starts[1:], scales)
+        found = self._retried(first, starts[1:], scales)
         is_many = self.n_rows >= 4 * LARGE_SAMPLE
         if is_many and found.is_regular():
             large = self.on_sample(self._large_sample)

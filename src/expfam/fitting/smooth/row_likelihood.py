@@ -32,6 +32,15 @@ class RowLikelihood(Likelihood):
         self.n, self.units = n, units
         self.has_derivatives = False  # whether to take the family's own, in place of differences
 
+    def of_groups(self, groups: Ints) -> RowLikelihood:
+        numbers = np.full(len(self.n), -1, np.int32)
+        numbers[groups] = np.arange(len(groups))
+        family = self.family.members_at(groups) if self.family.batch_shape else self.family
+        passes = self.passes.mapped(partial(Piece.renumbered, numbers=numbers))
+        part = RowLikelihood(family, self.coordinates, passes, self.n[groups], self.units[groups])
+        part.has_derivatives = self.has_derivatives
+        return part
+
     def _means(self, points: Floats, active: Bools, tabulate: Tabulate, height: int) -> Floats:
         """One pass: each active group's mean of the table's rows, with shape (height, groups)."""
         work = partial(_summed, self.family, self.coordinates, points, active, tabulate, height)

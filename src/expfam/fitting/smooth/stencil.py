@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expfam._types import Bools, Floats
+from expfam._types import Bools, Floats, Ints
 from expfam.fitting.smooth.coordinates import Coordinates
 
 
@@ -83,6 +83,10 @@ class Likelihood(ABC):
     @abstractmethod
     def values(self, points: Floats, active: Bools) -> Floats:
         """At points of shape (points, groups, size). It is -inf where the data are impossible."""
+
+    def of_groups(self, groups: Ints) -> Likelihood:
+        """That of some groups of a batch alone."""
+        raise NotImplementedError
 
     def expand(self, stencil: Stencil, active: Bools) -> Quadratic:
         """To second order. Where a point of the stencil is impossible, the Hessian is not finite."""
