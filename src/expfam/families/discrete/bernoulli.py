@@ -11,6 +11,7 @@ from expfam.data.block import Block
 from expfam.data.support import Support
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.binomial import Binomial
+from expfam.families.discrete.counting import xlog1py, xlogy
 from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
@@ -69,8 +70,8 @@ class Bernoulli(Binomial):
 
     def mean_log_likelihood(self, summary: Joint) -> Floats:
         ones = summary.part(0, Gaps)
-        of_ones = np.asarray(special.xlogy(ones.centre, self.p), np.float64)
-        of_zeros = np.asarray(special.xlog1py(-ones.mean_less(1), -self.p), np.float64)
+        of_ones = xlogy(ones.centre, self.p)
+        of_zeros = xlog1py(-ones.mean_less(1), -self.p)
         return of_ones + of_zeros
 
     def _entropy(self) -> Floats:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Real
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
+from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Floats, Shape
@@ -18,6 +19,10 @@ F = TypeVar("F", bound=ClosedFormFamily)
 EXACT_TERMS = 4096  # those that a long sum adds one by one
 PANELS = 256  # in each of two spacings, for the integral that stands for the rest
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
+
+# SciPy's stubs allow that these give float32, which they never do for float64.
+xlogy = cast(Callable[[Floats, Floats], Floats], special.xlogy)
+xlog1py = cast(Callable[[Floats, Floats], Floats], special.xlog1py)
 
 
 def checked_trials(trials: object) -> int:

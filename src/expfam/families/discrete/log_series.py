@@ -14,7 +14,7 @@ from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import POSITIVE_COUNTS
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.discrete.counting import summed_entropy
+from expfam.families.discrete.counting import summed_entropy, xlogy
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -31,7 +31,7 @@ def _series_excess(p: Floats) -> Floats:
 
 def _log_mass(p: Floats, above_one: Floats, log_x: Floats | float) -> Floats:
     """From x - 1 and log x, or from their means."""
-    log_power = np.asarray(special.xlogy(above_one, p), np.float64)
+    log_power = xlogy(above_one, p)
     return log_power - log_x - np.log1p(_series_excess(p))
 
 

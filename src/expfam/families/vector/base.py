@@ -142,7 +142,7 @@ class Vector(SimpleFamily[M], Sufficient[M]):
 
     def first_fault(self, block: Block) -> Fault | None:
         fault = super().first_fault(block)
-        if fault and np.isnan(fault.value).any():
+        if fault and np.isnan(np.asarray(fault.value)).any():
             rule = f"{fault.rule}, each complete or wholly missing"
             return fault._replace(rule=rule, incomplete=True)
         return fault
