@@ -113,7 +113,7 @@ def test_two_spins_within_the_reported_error():
 def test_a_huge_lattice_needs_no_edge_list():
     model = ef.Ising.lattice((4096, 4096), field=0, coupling=0.3)
     assert model.gibbs(2, rng=0).state.shape == (1, 4096**2)
-    assert "pairs" not in vars(model._layout)
+    assert "pairs" not in vars(model.layout)
 
 
 def test_bad_starts():

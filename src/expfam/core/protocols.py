@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.model import Model
+from expfam.core.model import Model, S
 from expfam.core.options import Options, Solution
 from expfam.core.stats import Fault
 from expfam.data.block import Block
@@ -44,8 +44,34 @@ class Contradiction(NamedTuple):
     message: str
 
 
-class Summarised(Model[M]):
-    """A model of independent rows, which reduces each block of them to a summary that merges.
+class Summariser(Model[S]):
+    """A model of independent rows, which reduces each block of them to a summary that merges."""
+
+    @abstractmethod
+    def summarise(self, block: Block) -> Summary:
+        """The summary of each of the block's groups."""
+
+    @abstractmethod
+    def first_fault(self, block: Block) -> Fault | None:
+        """The first row of the block that is outside the support."""
+
+    def checked_width(self, data: Data) -> int:
+        """The columns of a vector family's rows; a DataError if they are not the model's."""
+        width, wanted = data.shape[-1], self.row_spec.width
+        if width == 0 or wanted not in (None, width):
+            raise DataError(
+                f"{self.model_name} needs {wanted or 'one or more'} columns, "
+                f"but the data have {width}"
+            )
+        return width
+
+    def as_moment_matcher(self) -> MatchesMoments | None:
+        """This model, if its method of moments differs from maximum likelihood."""
+        return None
+
+
+class Summarised(Summariser[M]):
+    """A model whose summary gives its likelihood, and an estimate.
 
     Unless the model is sufficient, the summary holds only near the parameters of the model that
     made it, and `estimate` takes one step from there. That is all that a part of EM needs.
@@ -56,10 +82,6 @@ class Summarised(Model[M]):
     @abstractmethod
     def summarise(self, block: Block) -> M:
         """The summary of each of the block's groups."""
-
-    @abstractmethod
-    def first_fault(self, block: Block) -> Fault | None:
-        """The first row of the block that is outside the support."""
 
     @abstractmethod
     def estimate(self, summary: M, options: Options) -> Solution:
@@ -74,20 +96,6 @@ class Summarised(Model[M]):
 
     def as_sufficient(self) -> Summarised[M] | None:
         return None
-
-    def as_moment_matcher(self) -> MatchesMoments[M] | None:
-        """This model, if its method of moments differs from maximum likelihood."""
-        return None
-
-    def checked_width(self, data: Data) -> int:
-        """The columns of a vector family's rows; a DataError if they are not the model's."""
-        width, wanted = data.shape[-1], self.row_spec.width
-        if width == 0 or wanted not in (None, width):
-            raise DataError(
-                f"{self.model_name} needs {wanted or 'one or more'} columns, "
-                f"but the data have {width}"
-            )
-        return width
 
     def lacks_structure(self) -> bool:
         """Whether `adopt` needs to see all the data."""

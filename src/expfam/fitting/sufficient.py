@@ -10,7 +10,7 @@ import numpy as np
 
 from expfam.core.options import METHODS, Options, Solution
 from expfam.core.parameters import listed
-from expfam.core.protocols import Summarised, solve, solve_each_group
+from expfam.core.protocols import Summarised, Summariser, solve, solve_each_group
 from expfam.core.rows import Rows
 from expfam.core.stats import Layout, Part, Stats
 from expfam.data.blas import blas_for
@@ -26,7 +26,7 @@ from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
 
 
-def needs_spread(family: Summarised, method: str) -> bool:
+def needs_spread(family: Summariser, method: str) -> bool:
     """Whether the method needs the variance beside the family's own statistics."""
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}")
@@ -34,7 +34,7 @@ def needs_spread(family: Summarised, method: str) -> bool:
 
 
 def gather(
-    family: Summarised,
+    family: Summariser,
     rows: Rows,
     with_spread: bool = False,
     summarise: Callable[[Block], Summary] | None = None,
@@ -72,7 +72,7 @@ def gather(
 
 
 def checked_statistics(
-    family: Summarised, stats: Stats, method: str = "mle", **reading: Any
+    family: Summariser, stats: Stats, method: str = "mle", **reading: Any
 ) -> Stats:
     """Statistics that were taken before, if the family can be fitted from them."""
     if given := [n for n in ("sample_weight", "by", "axis") if reading.get(n) is not None]:

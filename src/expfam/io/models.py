@@ -49,9 +49,9 @@ def _blank(model: Any) -> Any:
 
 
 def _ising(model: Ising) -> dict[str, Any]:
-    layout = model._layout
+    layout = model.layout
     if isinstance(layout, Lattice):
-        tied = [model._tied("field"), model._tied("coupling")]
+        tied = [model.is_tied("field"), model.is_tied("coupling")]
         return {"shape": layout.shape, "periodic": layout.wraps, "tied": tied, "spins": model.spins}
     nodes = len(model.nodes) if isinstance(model.nodes, range) else model.nodes
     return {"nodes": nodes, "edges": model.edges, "spins": model.spins}
@@ -59,7 +59,7 @@ def _ising(model: Ising) -> dict[str, Any]:
 
 def _lattice(tied: list[bool], **structure: Any) -> Ising:
     model = Ising.lattice(**structure)
-    sizes = {"field": len(model.nodes), "coupling": model._layout.n_edges}
+    sizes = {"field": len(model.nodes), "coupling": model.layout.n_edges}
     own: Any = {
         name: np.zeros(sizes[name]) for name, one in zip(sizes, tied, strict=True) if not one
     }
@@ -103,7 +103,7 @@ def describe(model: Any) -> dict[str, Any]:
         "groups": model.batch_groups,
         "axes": model.declared_axes,
         "columns": model.column_names,
-        "logs": getattr(model, "_logs", None),
+        "logs": model.exact_logs if isinstance(model, MarkovNet) else None,
     }
     return fields | {key: value for key, value in extras.items() if value is not None}
 
@@ -120,5 +120,7 @@ def rebuild(
             failed = np.isnan(value).any(axis=tuple(range(-domain.ndim, 0)))
             if not np.all(domain.contains(value) | failed):
                 raise ValueError(f"{key} is out of its range")
-    model = model.with_values(parameters | ({} if logs is None else {"_logs": logs}))
+    model = model.with_values(parameters)
+    if logs is not None:
+        model = model.with_exact_logs(logs)
     return model.with_columns(columns).labelled_as(groups, axes)

@@ -19,7 +19,9 @@ from expfam.families.derived.custom.landmarks import Landmarked
 from expfam.fitting.latent import EMFit, Expected
 from expfam.graphs.directed.estimation import Counted
 from expfam.graphs.tables import Tables
-from expfam.graphs.undirected.learning.driver import Outcome, PenaltyPath, UndirectedFit
+from expfam.graphs.undirected.learning.result import UndirectedFit
+from expfam.graphs.undirected.learning.selection import PenaltyPath
+from expfam.graphs.undirected.outcome import Outcome
 from expfam.graphs.variables import Variables
 from expfam.latent.emissions import Weighed
 from expfam.regression.expansion import Expansion
@@ -162,7 +164,7 @@ RECORDS = {
             "penalties": "penalties",
             "l1": "l1",
             "l2": "l2",
-            "eta": "_eta",
+            "eta": "solver_natural",
         },
     ),
 }

@@ -82,7 +82,7 @@ def write_uai(model: Network, path: FilePath) -> None:
     model.require_set("write_uai")
     graph, logs = model.graph, model.log_tables
     tables = getattr(model, "potentials", None)
-    if tables is None or getattr(model, "_logs", None) is not None:
+    if tables is None or (isinstance(model, MarkovNet) and model.exact_logs is not None):
         if np.abs(logs[np.isfinite(logs)]).max(initial=0) > 708:
             raise ValueError("This model's potentials are beyond float64, and so a UAI file")
         tables = graph.split(np.exp(logs))

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from expfam._build import kernels
-from expfam._types import Codes, Floats, Ints
+from expfam._types import Codes, Ints
 from expfam.data.labels import ABSENT
 from expfam.graphs.inference.ordering import elimination_order
 
 # The numbers of variables' states, with the variables along the last axis. Spins take one byte.
 States: TypeAlias = NDArray[np.signedinteger]
 Words: TypeAlias = NDArray[np.uint64]  # the states of the kernels' random generators
+T = TypeVar("T", bound=np.generic)
 
 
 class FactorGraph:
@@ -73,7 +74,7 @@ class FactorGraph:
         sizes = np.multiply.reduceat(self.cards[self.scopes].astype(np.int64), self.edges[:-1])
         return np.append(0, np.cumsum(sizes))
 
-    def split(self, cells: Floats) -> list[Floats]:
+    def split(self, cells: NDArray[T]) -> list[NDArray[T]]:
         """A flat array as one table for each factor."""
         cards, edges = self.cards.tolist(), self.cell_edges.tolist()
         return [
