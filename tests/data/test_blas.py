@@ -76,6 +76,12 @@ def test_a_default_mixture_a_solver_and_a_test(threaded, rng):
     assert not threaded
 
 
+def test_the_quadrature_rule_of_a_custom_family_of_counts(threaded):
+    model = ef.Custom(lambda x: x, ef.Integers(0, np.inf), natural=-1e-6)
+    assert model.mean and model.logsf([1e6, 1e10]).all() and model.isf(1e-9)
+    assert not threaded
+
+
 def test_a_large_matrix_keeps_the_threads(threaded, rng):
     ef.MultivariateNormal().fit(rng.normal(size=(700, 500)))
     assert threaded

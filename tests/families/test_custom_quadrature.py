@@ -181,6 +181,7 @@ def test_both_tails_have_relative_precision(statistic, support, natural, twin):
     assert_allclose(model.sf(high), twin.sf(high), rtol=1e-9)
     assert_allclose(model.ppf(q), low, rtol=1e-9)
     assert_allclose(model.ppf(1 - q[:6]), twin.isf(1 - (1 - q[:6])), rtol=1e-9)
+    assert_allclose(model.isf(q), high, rtol=1e-9)
     assert_allclose(model.cdf(high) + model.sf(high), 1, rtol=1e-15)
 
 
@@ -207,6 +208,7 @@ def test_tails_of_counts(rate):
     assert_allclose(model.cdf(k), below, rtol=1e-9)
     assert_allclose(model.sf(k[k >= rate]), above, rtol=1e-9)
     assert_array_equal(model.ppf(model.cdf(k[:-1])), k[:-1])
+    assert_array_equal(model.isf(model.sf(k[1:])), k[1:])
 
 
 def test_long_and_heavy_tails_of_counts():

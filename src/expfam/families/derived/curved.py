@@ -23,7 +23,7 @@ from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.errors import NoMLEError
 from expfam.families.base import BaseFamily
-from expfam.families.derived.custom.custom import UnseenColumn
+from expfam.families.derived.custom.natural import UnseenColumn
 from expfam.families.derived.members import blank_of, conformed, parts_of
 from expfam.families.natural import ExponentialFamily
 from expfam.families.univariate import Univariate

@@ -2,41 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
+from expfam._types import Bools, Floats
 from expfam.data.blas import serial_blas
 from expfam.errors import DataError
-from expfam.families.derived.custom.panels import NODES
+from expfam.families.derived.custom.form import Form, not_finite
+from expfam.families.derived.custom.panels import NODES, Focus
 from expfam.families.derived.custom.probing import (
     MORE_PROBES,
     PROBES,
     hidden_features,
     steps_within,
 )
-from expfam.families.derived.custom.quadrature import (
-    EPSILON,
-    TAIL_SIZE,
-    Form,
-    Grid,
-    Tail,
-    Weighed,
-    first_grid,
-    is_stale,
-    not_finite,
-    with_tails,
-)
+from expfam.families.derived.custom.quadrature import EPSILON, Grid, first_grid, is_stale
+from expfam.families.derived.custom.weighing import TAIL_SIZE, Tail, Weighed
 
 TOLERANCE = 1e-13  # of a panel, as a share of the whole
 TAIL_TOLERANCE = 1e-11  # of a panel, as a share of what lies beyond it
 ACCEPTABLE = 1e-7  # the error of a total that can be refined no further
+MAX_BLUR = 2e-3  # the rounding error of η·T
 MAX_PANELS = 40_000
 MAX_ROUNDS = 150
 TINY = 1e-306  # below it, floats begin to lose digits
 
-HIDDEN = (
+SPREAD_IS_HIDDEN = (
     "The rounding of the statistic hides the spread of x. Centre x inside the statistic: use "
     "x - c, with c near the data."
 )
@@ -47,44 +40,54 @@ class Normalised:
     """One member of the family, on a grid that is fine enough for it."""
 
     grid: Grid
-    eta: np.ndarray
-    reference: np.ndarray  # a typical T, so that the exponent stays small
+    eta: Floats
+    reference: Floats  # a typical T, so that the exponent stays small
     weighed: Weighed
-    errors: np.ndarray  # of each panel, where refinement had to give up
+    errors: Floats  # of each panel, where refinement had to give up
 
     @property
     def log_partition(self) -> float:
+        """A(η)."""
         return float(self.weighed.log_total + self.eta @ self.reference)
 
     @property
-    def node_mass(self) -> np.ndarray:
+    def node_mass(self) -> Floats:
+        """The probability of each node, with a row for each panel."""
         return self.weighed.mass[: self.grid.x.size].reshape(-1, NODES)
 
-    def tail_mass(self) -> np.ndarray:
-        return self.weighed.mass[self.grid.x.size :].reshape(-1, TAIL_SIZE).sum(axis=1)
+    def panel_mass(self) -> Floats:
+        """That of each panel."""
+        mass: Floats = self.node_mass.sum(axis=1)
+        return mass
 
-    def mass_beyond(self, side: int) -> np.ndarray:
+    def tails_with_mass(self) -> list[tuple[Tail, float]]:
+        """Each of the grid's tails, and its probability."""
+        masses = self.weighed.mass[self.grid.x.size :].reshape(-1, TAIL_SIZE).sum(axis=1)
+        return list(zip(self.grid.tails, masses, strict=True))
+
+    def mass_beyond(self, side: int) -> Floats:
         """For each panel, the mass that lies before it (side -1) or after it (side 1)."""
-        tails = zip(self.grid.tails, self.tail_mass(), strict=True)
-        outermost = sum(mass for tail, mass in tails if tail.side == side)
-        inwards = self.node_mass.sum(axis=1)[::-side]
+        outermost = sum(mass for tail, mass in self.tails_with_mass() if tail.side == side)
+        inwards = self.panel_mass()[::-side]
         return np.cumsum(np.append(outermost, inwards[:-1]))[::-side]
 
-    def log_density(self, x: np.ndarray) -> np.ndarray:
+    def log_density(self, x: Floats) -> Floats:
+        """For x in the support. It is NaN where T or log h is undefined."""
         t, base = self.grid.form.at(x)
         return base + (t - self.reference) @ self.eta - self.weighed.log_total
 
     def moment_of_x(self, power: int, about: float = 0) -> float:
-        endless = [
+        """E (x - about)**power, which may be infinite."""
+        divergent = [
             tail.side**power * np.inf
             for tail in self.grid.tails
             if tail.endless and tail.decay(self.eta) - power < 1e-9
         ]
-        if endless:
-            return float(sum(endless))
+        if divergent:
+            return float(sum(divergent))
         mass = self.node_mass
         total = mass[mass > 0] @ (self.grid.x[mass > 0] - about) ** power
-        for tail, tail_mass in zip(self.grid.tails, self.tail_mass(), strict=True):
+        for tail, tail_mass in self.tails_with_mass():
             if tail_mass > 0:
                 # Along an endless tail, the power of x falls more slowly than the mass.
                 decay = tail.decay(self.eta)
@@ -97,26 +100,28 @@ class Normalised:
         mass = self.node_mass
         return float(EPSILON * (mass[mass > 0] @ np.abs(self.grid.t[mass > 0])) @ np.abs(self.eta))
 
-    def error_of(self, tail: Tail, mass: float) -> float:
+    def _error_of(self, tail: Tail, mass: float) -> float:
         """What comes of taking this tail for a power law."""
         return float(mass * min(tail.curvature(self.eta) / tail.decay(self.eta) ** 2, 1))
 
     def total_error(self) -> float:
         """What is left of the total's relative error, which is mostly from rounding."""
-        return self.blur() + float(self.grid.mass_errors(self.eta, self.node_mass)[0].sum())
+        errors = self.grid.mass_errors(self.eta, self.node_mass)
+        return self.blur() + float(errors.estimated.sum())
 
     def tail_error(self) -> float:
-        return sum(map(self.error_of, self.grid.tails, self.tail_mass()))
+        """What comes of taking both tails for power laws."""
+        return sum(self._error_of(tail, mass) for tail, mass in self.tails_with_mass())
 
     def checked(self) -> Normalised:
         """Raise ValueError if the total cannot be trusted."""
-        if self.blur() > 2e-3:
-            raise DataError(HIDDEN)
-        for tail, mass in zip(self.grid.tails, self.tail_mass(), strict=True):
+        if self.blur() > MAX_BLUR:
+            raise DataError(SPREAD_IS_HIDDEN)
+        for tail, mass in self.tails_with_mass():
             if tail.forced and mass > 1e-9:
-                raise ValueError(not_finite(tail.x, "beyond"))
-            if self.error_of(tail, mass) > 10 * ACCEPTABLE:
-                raise ValueError(no_power_law(tail.x))
+                raise not_finite(tail.x, "beyond")
+            if self._error_of(tail, mass) > 10 * ACCEPTABLE:
+                raise no_power_law(tail.x)
         if self.errors.sum() > ACCEPTABLE:
             raise ValueError(
                 f"The integral over the support is accurate only to {self.errors.sum():.1g}: the "
@@ -138,111 +143,140 @@ class Normalised:
             return None
         heights = self.node_mass / grid.fine
         jagged = np.abs(np.diff(heights)).max(axis=1) > heights.max(axis=1) / 4
-        errors = np.where(short & jagged, grid.mass_errors(self.eta, self.node_mass)[0], 0)
+        errors = np.where(short & jagged, grid.mass_errors(self.eta, self.node_mass).estimated, 0)
         return float(grid.low[errors.argmax()]) if errors.sum() > 10 * ACCEPTABLE else None
 
 
-def no_power_law(edge: float) -> str:
-    return (
+def no_power_law(edge: float) -> ValueError:
+    """The error for an answer that rests on what lies beyond the panels."""
+    return ValueError(
         f"This needs the tail beyond x = {edge:.12g}, which can be integrated only where it is a "
         "power law, and it is not. Use the log of the distance from the bound, or of x, as the "
         "variable."
     )
 
 
-def member_at(form: Form, around: tuple[float, float], eta: tuple[float, ...]) -> Normalised | None:
-    """The member with this η, or None where there is none."""
-    member = _member_at(form, around, eta)
+def rough_tail(x: float) -> ValueError:
+    """The error for a tail that refinement had to give up on."""
+    return ValueError(
+        f"The density is too rough to integrate its tail beyond x = {x:.6g}. "
+        "Narrow the support, or smooth the statistic."
+    )
+
+
+def member_at(form: Form, focus: Focus, eta: tuple[float, ...]) -> Normalised | None:
+    """The member with this η, or None where there is none. It is cached."""
+    member = _cached_member(form, focus, eta)
     if member is None:
-        return _member_at.__wrapped__(form, around, eta)  # there is no grid to check it by
+        return _new_member(form, focus, eta)  # there is no grid to check the cache by
     if is_stale(member.grid):
-        _member_at.cache_clear()
-    return _member_at(form, around, eta)
+        _cached_member.cache_clear()
+    return _cached_member(form, focus, eta)
 
 
-@lru_cache(maxsize=32)
 @np.errstate(all="ignore")
-def _member_at(
-    form: Form, around: tuple[float, float], eta: tuple[float, ...]
-) -> Normalised | None:
+def _new_member(form: Form, focus: Focus, eta: tuple[float, ...]) -> Normalised | None:
     if not np.isfinite(eta).all():
         return None
-    natural, grid = np.array(eta), first_grid(form, around)
+    natural, grid = np.array(eta), first_grid(form, focus)
     member = normalise(grid, natural)
     error = np.inf if member is None else member.tail_error()
     for tail in grid.tails:
         if error > 1e-9 and tail.outward < 0 and tail.curvature(natural) > 1e-6:
             # The mass lies so near a bound that the panels must go nearer, as they do from here.
-            nearer = normalise(first_grid(form, (tail.x, abs(tail.x - tail.origin))), natural)
+            nearer = normalise(first_grid(form, Focus(tail.x, abs(tail.x - tail.origin))), natural)
             if nearer and nearer.tail_error() < error:
                 member, error = nearer, nearer.tail_error()
-    return member and member.checked()
+    return None if member is None else member.checked()
+
+
+_cached_member = lru_cache(maxsize=32)(_new_member)
 
 
 @serial_blas
 @np.errstate(all="ignore")
 def normalise(
-    grid: Grid, eta: np.ndarray, *, probe: bool = True, far_tails: bool = False
+    grid: Grid, eta: Floats, *, probe: bool = True, far_tails: bool = False
 ) -> Normalised | None:
-    """None where the integral diverges.
+    """The member on a refinement of this grid, or None where the integral diverges.
 
     With `probe`, features between the nodes are searched for. With `far_tails`, the mass beyond
     every point has relative precision, down to where it underflows.
     """
-    n_probes = PROBES
-    for round_ in range(MAX_ROUNDS + 1):
-        heaviest = np.nanargmax(np.append(grid.t @ eta + grid.base + np.log(grid.fine), -np.inf))
-        reference = grid.t.reshape(-1, len(eta))[heaviest % grid.x.size]
-        found = with_tails(*grid.flat(reference), eta)
-        if found is None:
-            return None
-        member = Normalised(grid, eta, reference, found, np.zeros(len(grid.low)))
-        errors, rough = (_rough_for_tails if far_tails else _rough_for_total)(member)
+    find_rough = _rough_for_tails if far_tails else _rough_for_total
+    n_rounds, n_probes = 0, PROBES
+    while member := _on_grid(grid, eta):
+        errors, rough = find_rough(member)
         rough &= grid.divisible()
-        if round_ == MAX_ROUNDS or (rough.any() and len(rough) > MAX_PANELS):
-            return Normalised(grid, eta, reference, found, np.where(rough, errors, 0))
-        if rough.any():
-            steps = steps_within(grid, rough) if grid.form.rule.continuous else np.empty(0)
-            grid = grid.split(rough)
-            grid = grid.cut(steps) if len(steps) else grid
-        elif (heavy := grid.worth_summing(found)).any():
-            grid = grid.split(heavy, by_terms=True)
-        elif probe and len(features := hidden_features(grid, _shares(member, far_tails), n_probes)):
-            grid, n_probes = grid.cut(features), MORE_PROBES
-        else:
+        if is_exhausted(n_rounds, rough):
+            return replace(member, errors=np.where(rough, errors, 0))
+        n_rounds += 1
+        if finer := refined(grid, rough, member.panel_mass()):
+            grid = finer
+            continue
+        if not probe:
             return member
+        features = hidden_features(grid, _probe_shares(member, far_tails), n_probes)
+        if not len(features):
+            return member
+        grid, n_probes = grid.cut(features), MORE_PROBES
     return None
 
 
-def _rough_for_total(member: Normalised) -> tuple[np.ndarray, np.ndarray]:
+def is_exhausted(n_rounds: int, rough: Bools) -> bool:
+    """Whether refinement must give up."""
+    return n_rounds == MAX_ROUNDS or (len(rough) > MAX_PANELS and bool(rough.any()))
+
+
+def refined(grid: Grid, rough: Bools, panel_mass: Floats) -> Grid | None:
+    """With the rough panels halved, or else heavy ones summed exactly; None if there are none."""
+    if rough.any():
+        steps = steps_within(grid, rough) if grid.form.rule.continuous else np.empty(0)
+        grid = grid.halved(rough)
+        return grid.cut(steps) if len(steps) else grid
+    heavy = grid.worth_summing(panel_mass)
+    return grid.term_by_term(heavy) if heavy.any() else None
+
+
+def _on_grid(grid: Grid, eta: Floats) -> Normalised | None:
+    """The member on the grid as it is, with T measured from that of the heaviest node."""
+    # The last entry is for a grid on which every log mass is NaN.
+    log_mass = np.append(grid.t @ eta + grid.base + np.log(grid.fine), -np.inf)
+    reference = grid.t.reshape(-1, len(eta))[np.nanargmax(log_mass) % grid.x.size]
+    weighed = grid.integrand(reference).weighed(eta)
+    if weighed is None:
+        return None
+    return Normalised(grid, eta, reference, weighed, np.zeros(len(grid.low)))
+
+
+def _rough_for_total(member: Normalised) -> tuple[Floats, Bools]:
     """Each panel's error, and whether it is too large."""
-    grid, found = member.grid, member.weighed
-    errors, rounding = grid.errors(member.eta, member.reference, found)
-    peaks = grid.hiding_peaks(member.eta, member.reference, found.log_total)
-    return errors, (errors > TOLERANCE + 4 * rounding) | peaks
-
-
-def _rough_for_tails(member: Normalised) -> tuple[np.ndarray, np.ndarray]:
-    """The same, against the smaller of the masses on either side of the panel."""
-    grid, mass = member.grid, member.node_mass
-    totals = mass.sum(axis=1)
-    beyond = np.minimum(member.mass_beyond(-1), member.mass_beyond(1)) + TINY
-    errors, rounding = grid.mass_errors(member.eta, mass)
-    # A part of a panel has the absolute error of the whole, so the whole must not dwarf the part.
-    steep = (totals > 4096 * beyond) & grid.interpolated()
-    peaks = grid.hiding_peaks(member.eta, member.reference, member.weighed.log_total, beyond)
-    return errors, (errors > TAIL_TOLERANCE * beyond + 4 * rounding) | steep | peaks
-
-
-def _shares(member: Normalised, far_tails: bool) -> np.ndarray:
-    """Of the probes: half by mass, and half evenly, since η can make a remote window heavy."""
-    totals = member.node_mass.sum(axis=1)
-    if far_tails:
-        return (totals > 0) / len(totals)
     grid = member.grid
-    lower, upper = np.minimum(np.searchsorted(totals.cumsum(), [0.25, 0.75]), len(totals) - 1)
+    errors = grid.errors(member.eta, member.reference, member.weighed)
+    peaks = grid.hiding_peaks(member.eta, member.reference, member.weighed.log_total)
+    return errors.estimated, errors.exceed(TOLERANCE) | peaks
+
+
+def _rough_for_tails(member: Normalised) -> tuple[Floats, Bools]:
+    """The same, against the smaller of the masses on either side of the panel."""
+    grid = member.grid
+    beyond = np.minimum(member.mass_beyond(-1), member.mass_beyond(1)) + TINY
+    errors = grid.mass_errors(member.eta, member.node_mass)
+    # A part of a panel has the absolute error of the whole, so the whole must not dwarf the part.
+    steep = (member.panel_mass() > 4096 * beyond) & grid.interpolated()
+    log_totals = member.weighed.log_total + np.log(beyond)
+    peaks = grid.hiding_peaks(member.eta, member.reference, log_totals)
+    return errors.estimated, errors.exceed(TAIL_TOLERANCE * beyond) | steep | peaks
+
+
+def _probe_shares(member: Normalised, far_tails: bool) -> Floats:
+    """For each panel: half by mass, and half evenly, since η can make a remote window heavy."""
+    grid, mass = member.grid, member.panel_mass()
+    if far_tails:
+        return np.where(mass > 0, 1 / len(mass), 0)
+    lower, upper = np.minimum(np.searchsorted(mass.cumsum(), [0.25, 0.75]), len(mass) - 1)
     start, stop = grid.low[lower], grid.high[upper]
     # Evenly, that is, between the quartiles, and in the log of the distance outside them.
     reach = np.maximum(grid.high, stop) - np.minimum(grid.low, start)
-    lengths = np.where(totals > 1e-12, (grid.high - grid.low) / reach, 0)
-    return np.where(lengths > 0, totals + lengths / lengths.sum(), 0) / 2
+    lengths = np.where(mass > 1e-12, (grid.high - grid.low) / reach, 0)
+    return np.where(lengths > 0, (mass + lengths / lengths.sum()) / 2, 0)

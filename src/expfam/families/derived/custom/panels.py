@@ -49,6 +49,7 @@ class Rule(ABC):
     """The way to sum or to integrate over one support."""
 
     continuous = False  # whether the total is an integral
+    least_scale = 0.0  # of a focus
 
     def __init__(self, low: float, high: float) -> None:
         self.low, self.high = low, high
@@ -87,8 +88,12 @@ class Rule(ABC):
     def halved(self, panels: Panels) -> Panels:
         """The pieces of divisible panels, in any order."""
 
+    def summable(self, panels: Panels) -> Bools:
+        """Which panels are not summed exactly, but could be."""
+        return np.zeros(len(panels.low), bool)
+
     def term_by_term(self, panels: Panels) -> Panels:
-        """Pieces of these panels that are summed exactly, where there can be such."""
+        """Pieces of summable panels that are summed exactly."""
         return panels
 
     @abstractmethod
@@ -147,6 +152,8 @@ class IntegerRule(Rule):
     A short panel is summed term by term, and a long one from the polynomial through some terms.
     """
 
+    least_scale = 0.5
+
     def first_panels(self, focus: Focus) -> Panels:
         centre, scale = focus
         start, stop = self.low, self.high + 1
@@ -189,6 +196,9 @@ class IntegerRule(Rule):
     def halved(self, panels: Panels) -> Panels:
         low, high = _halves(panels)
         return _shortened(Panels(np.floor(low), np.floor(high)))
+
+    def summable(self, panels: Panels) -> Bools:
+        return ~self.summed_exactly(panels) & _has_every_integer(panels)
 
     def term_by_term(self, panels: Panels) -> Panels:
         return _shortened(panels, True)
@@ -238,8 +248,7 @@ def _weights(nodes: Floats, totals: Floats) -> Floats:
     """The weights at nodes in [-1, 1] that give these totals of the Chebyshev polynomials."""
     n = nodes.shape[-1]
     basis = chebyshev.chebvander(nodes, n - 1).swapaxes(-1, -2)
-    weights: Floats = np.linalg.solve(basis, totals[..., :n, None])[..., 0]
-    return weights
+    return np.asarray(np.linalg.solve(basis, totals[..., :n, None])[..., 0], np.float64)
 
 
 def _both_weights(nodes: Floats, totals: Floats) -> tuple[Floats, Floats]:
@@ -289,6 +298,12 @@ def _holds_floats(panels: Panels, count: int) -> Bools:
     return holds
 
 
+def _has_every_integer(panels: Panels) -> Bools:
+    """Which panels lie where each whole number is a float."""
+    exact: Bools = np.maximum(-panels.low, panels.high) <= 2**53
+    return exact
+
+
 def _halves(panels: Panels) -> Panels:
     low, high = panels
     middle = low / 2 + high / 2
@@ -305,8 +320,7 @@ def _with_edges(panels: Panels, points: Floats) -> Panels:
 def _shortened(panels: Panels, chosen: Bools | bool = False) -> Panels:
     """Cut the chosen panels of integers, and those too short for a polynomial, into exact ones."""
     low, high = panels
-    has_every_integer = np.maximum(-low, high) <= 2**53
-    by_terms = (chosen | (high - low < SMOOTH_LENGTH)) & has_every_integer
+    by_terms = (chosen | (high - low < SMOOTH_LENGTH)) & _has_every_integer(panels)
     counts = np.where(by_terms, np.ceil((high - low) / NODES), 1).astype(np.intp)
     owner, place = pieces_of(counts)
     starts = low[owner] + NODES * place

@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from expfam.families.derived.custom.panels import CHEBYSHEV_NODES, NODES, TO_SERIES
+from expfam._types import Bools, Floats, Ints
+from expfam.families.derived.custom.panels import CHEBYSHEV_NODES, NODES, TO_SERIES, pieces_of
 from expfam.families.derived.custom.quadrature import Grid
 
 PROBES = 2**13  # over the panels that matter
@@ -27,7 +28,7 @@ _BARYCENTRIC = (-1.0) ** np.arange(NODES) * np.where(np.abs(CHEBYSHEV_NODES) == 
 _PLACES = (np.arange(RUN) + np.sqrt(2) - 1) / RUN
 
 
-def _columns(t: np.ndarray, base: np.ndarray) -> np.ndarray:
+def _columns(t: Floats, base: Floats) -> Floats:
     """T, log h where it is finite, and whether it is: all that makes the density."""
     finite = np.isfinite(base)
     return np.concatenate([t, np.where(finite, base, 0)[..., None], finite[..., None]], axis=-1)
@@ -52,7 +53,7 @@ class _Polynomials:
         self.negligible = _NEGLIGIBLE * size + 4 * step / self.width * (greatest - least)
         self.roughness = np.abs(_LAST_COEFFICIENTS @ columns).sum(axis=1)
 
-    def miss(self, panels: np.ndarray, x: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    def miss(self, panels: Ints, x: Floats, allowed: Floats) -> Bools:
         """Where a column is further from its polynomial than the panel is allowed.
 
         `x` has a row for each of `panels`.
@@ -61,10 +62,11 @@ class _Polynomials:
         kernel = places[:, :, None] - self.nodes[panels, None]
         sums = np.reciprocal(kernel, out=kernel) @ self.terms[panels]
         differences = np.abs(_columns(*self.form.at(x)) - sums[..., :-1] / sums[..., -1:])
-        return (differences > allowed[panels, None]).any(axis=-1)
+        misses: Bools = np.logical_or.reduce(differences > allowed[panels, None], axis=-1)
+        return misses
 
 
-def unforeseen(grid: Grid, x: np.ndarray) -> np.ndarray:
+def unforeseen(grid: Grid, x: Floats) -> Floats:
     """Those x at which the grid's nodes do not tell what T and log h are."""
     panels = grid.panel_of(x)
     between = grid.interpolated()[panels]
@@ -76,7 +78,7 @@ def unforeseen(grid: Grid, x: np.ndarray) -> np.ndarray:
     return x[polynomials.miss(owners, x, polynomials.negligible)]
 
 
-def hidden_features(grid: Grid, shares: np.ndarray, n_probes: int = PROBES) -> np.ndarray:
+def hidden_features(grid: Grid, shares: Floats, n_probes: int = PROBES) -> Floats:
     """A point in each feature that the nodes give no sign of. `shares` divides the probes."""
     probed = grid.interpolated() & (shares > 0)
     if not probed.any():
@@ -91,26 +93,25 @@ def hidden_features(grid: Grid, shares: np.ndarray, n_probes: int = PROBES) -> n
     # A column that has yet to vary most likely has a narrow window, and is quick to test.
     level = grid.t[np.isfinite(grid.base)][0]
 
-    def varies(owners: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def varies(owners: Ints, x: Floats) -> Bools:
         t, base = grid.form.at(x)
-        return (t[..., constant] != level[constant]).any(axis=-1) & np.isfinite(base)
+        differs: Bools = (t[..., constant] != level[constant]).any(axis=-1)
+        return differs & np.isfinite(base)
 
     return _probe(panels, shares * MOST_PROBES, varies)
 
 
-def constant_columns(grid: Grid) -> np.ndarray:
+def constant_columns(grid: Grid) -> Bools:
     """Which columns of T are the same at every node."""
     t = np.ascontiguousarray(grid.t[np.isfinite(grid.base)].T)
-    return (t == t[:, :1]).all(axis=1)
+    constant: Bools = (t == t[:, :1]).all(axis=1)
+    return constant
 
 
-def _probe(
-    grid: Grid, counts: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> np.ndarray:
+def _probe(grid: Grid, counts: Floats, test: Callable[[Ints, Floats], Bools]) -> Floats:
     """Where test(panels, x) comes true, among about this many even probes in each panel."""
     n_runs = np.ceil(counts / RUN).astype(np.intp)
-    owners = np.repeat(np.arange(len(n_runs)), n_runs)
-    within = np.arange(len(owners)) - (np.cumsum(n_runs) - n_runs)[owners]
+    owners, within = pieces_of(n_runs)
     found, widths = [np.empty(0)], grid.high - grid.low
     for first in range(0, len(owners), _RUNS_AT_ONCE):
         runs = slice(first, first + _RUNS_AT_ONCE)
@@ -124,7 +125,7 @@ def _probe(
     return np.concatenate(found)
 
 
-def steps_within(grid: Grid, chosen: np.ndarray) -> np.ndarray:
+def steps_within(grid: Grid, chosen: Bools) -> Floats:
     """The numbers on both sides of a step in each of the chosen panels that has one.
 
     Halving the panel would come to the same, in 50 rounds over the whole grid.
@@ -133,6 +134,7 @@ def steps_within(grid: Grid, chosen: np.ndarray) -> np.ndarray:
     found, even = [np.empty(0)], np.linspace(0, 1, NODES)
     for _ in range(14):
         changes = np.abs(np.diff(columns, axis=1))
+        # A step is a gap between two points that holds nearly all of a column's change.
         dominance = (changes / (changes.sum(axis=1, keepdims=True) + 1e-300)).max(axis=-1)
         rows = np.flatnonzero(dominance.max(axis=1) > 0.9)
         gaps = dominance.argmax(axis=1)[rows]
