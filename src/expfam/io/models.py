@@ -78,7 +78,7 @@ def _structure(model: Any) -> dict[str, Any]:
         states = {name: labels for name, labels in model.states.items() if labels is not None}
         if isinstance(model, MarkovNet):
             return {"cliques": model.cliques, "states": states, "features": model.features}
-        nodes = {name: _blank(family) for name, family in model._dag.families.items()}
+        nodes = {name: _blank(family) for name, family in model.dag.families.items()}
         return {"edges": model.edges, "nodes": nodes, "states": states, "latent": model.latent}
     return {name: getattr(model, name) for name in model.structure_names}
 

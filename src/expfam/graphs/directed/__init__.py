@@ -1,1 +1,1 @@
-"""Bayesian networks."""
+"""Bayesian networks. `bayes` is the public class, and `base` what its fits and queries work on."""

@@ -2,380 +2,372 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
-from typing import Any, Self
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from expfam._types import Values
-from expfam.core.composite import Composite, names_in_part
-from expfam.core.domains import Simplex
+from expfam._types import Floats, Seed, Shape, Values
+from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.core.reading import Reader
-from expfam.core.stats import Layout, Part, Stats
-from expfam.data.blas import blas_for
-from expfam.data.block import Block
-from expfam.data.columns import CodedData, Data, FrameData
-from expfam.data.labels import ABSENT, Encoded
-from expfam.data.limits import MAX_MEMORY
+from expfam.core.stats import Stats
+from expfam.data.columns import Data
+from expfam.data.frames import labelled_frame, with_gaps_filled
+from expfam.data.limits import checked_count
 from expfam.errors import DataError
-from expfam.families.matrices import block_diagonal, diagonal, outer
+from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.fitting.iterative import checked_start
-from expfam.fitting.latent import Expected
-from expfam.graphs.directed import gaussian
-from expfam.graphs.directed.estimation import Counted, expect, fit_network, survey
-from expfam.graphs.directed.queries import Queries
-from expfam.graphs.directed.structure import Dag, Node
-from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.network import NetworkRows, refuse_batches
-from expfam.graphs.rows import CodedRows
-from expfam.graphs.tables import Tables, graph_of
-from expfam.graphs.variables import Variables, declared_states
+from expfam.fitting.latent import checked_em
+from expfam.graphs.directed import queries, sampling, uncertainty
+from expfam.graphs.directed.base import Directed
+from expfam.graphs.directed.counting import count_cells, require_countable
+from expfam.graphs.directed.dag import Dag
+from expfam.graphs.directed.declared import declare
+from expfam.graphs.directed.driver import Settings, fit_network
+from expfam.graphs.directed.em import EStep
+from expfam.graphs.directed.summaries import Counted, NetworkSummary
+from expfam.graphs.directed.survey import survey
+from expfam.graphs.factors import Factor
+from expfam.graphs.inference.graph import States
+from expfam.graphs.network import refuse_batches
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
-PLACEHOLDER = Variables((None,), [(0,)])  # a network with no labelled node still needs a graph
 
+class BayesNet(Directed):
+    """A Bayesian network: the product over the nodes of p(node | its parents).
 
-@dataclass(frozen=True, kw_only=True)
-class BayesRows(NetworkRows):
-    nodes: tuple[Hashable, ...]
-    latent: tuple[Hashable, ...]
+    Give the graph, and `fit` estimates the rest from a frame or a dict of columns, which may have
+    gaps. Then `infer` answers one query, `predict_proba` and `impute` answer one for each row, and
+    `sample` draws new rows.
 
-    @property
-    def wanted(self) -> Any:
-        return [name for name in self.nodes if name not in self.latent]
+    Parameters
+    ----------
+    edges : list of pairs
+        Each is (parent, child). They must form no cycle.
+    nodes : mapping or list, optional
+        From a name to its family, which is `Categorical` by default. Any univariate family gets its
+        own parameters for each combination of the node's Categorical parents, and a `Regression`
+        takes other parents as its columns. A list of names adds nodes that have no edges.
+    states : mapping, optional
+        From a Categorical node to its labels, or their count. Otherwise a fit takes those that the
+        column's type declares, or else the labels seen, sorted.
+    latent : list, optional
+        Categorical nodes that are never observed. They have two states by default.
+    tables : mapping, optional
+        From a Categorical node to probabilities that are held fixed, with an axis for each parent
+        and then its own.
 
-    def aligned(self, data: Data) -> Data:
-        """A column for each node. Latent ones hold only gaps."""
-        seen = self.wanted
-        if not isinstance(data, FrameData):
-            if len(data.shape) != 2 or data.shape[1] not in (len(seen), len(self.nodes)):
-                raise DataError(
-                    f"Expected a frame, or a column for each of {len(seen)} nodes; not shape "
-                    f"{data.shape}"
-                )
-            names = seen if data.shape[1] == len(seen) else self.nodes
-            names = range(len(names)) if set(names) == set(range(len(names))) else names
-            data = FrameData(names, [data.column(j) for j in range(len(names))])
-        columns = dict(zip(seen, data.select(seen).columns, strict=True)) if seen else {}
-        gaps = CodedData(
-            Encoded(np.zeros(0), np.broadcast_to(np.int8(ABSENT), data.shape[0])), None, None
-        )
-        return FrameData(self.nodes, [columns.get(name, gaps) for name in self.nodes])
+    Attributes
+    ----------
+    nodes, edges, states, latent
+        The structure. The parameters are in `table(name)` and `node(name)`, and a fit names them
+        "node.parameter".
 
+    Examples
+    --------
+    Estimate the tables, and reason from an effect to its cause:
 
-class BayesNet(Composite, Queries):
-    """The product over the nodes of p(node | its parents). `edges` are (parent, child) pairs.
+    >>> days = {
+    ...     "rain": ["no", "no", "no", "no", "yes", "yes"],
+    ...     "grass": ["dry", "dry", "dry", "wet", "wet", "wet"],
+    ... }
+    >>> model = ef.BayesNet([("rain", "grass")]).fit(days).model
+    >>> model.table("grass")
+    array([[0.75, 0.25],
+           [0.  , 1.  ]])
+    >>> model.infer({"grass": "wet"}).marginals["rain"].round(3)
+    array([0.333, 0.667])
 
-    nodes: maps a name to its family, Categorical by default; or lists names.
-    states: maps a name to its labels or their count. A latent node has two by default.
-    tables: maps a name to its probabilities, with an axis for each parent and then its own.
+    A node of another family, under a parent that is never observed:
+
+    >>> net = ef.BayesNet([("kind", "size")], {"size": ef.Normal()}, latent=["kind"])
+    >>> fit = net.fit({"size": [1, 2, 3, 11, 12, 13]}, rng=0)
+    >>> np.sort(fit.params["size.mean"]).round(3)
+    array([ 2., 12.])
     """
 
-    latent: tuple[Hashable, ...]
-
     def __init__(
-        self, edges: Sequence[tuple[Hashable, Hashable]], nodes: Any = None,
-        states: Mapping[Hashable, Any] | None = None, latent: Sequence[Hashable] = (),
+        self,
+        edges: Sequence[tuple[Hashable, Hashable]],
+        nodes: Any = None,
+        states: Mapping[Hashable, Any] | None = None,
+        latent: Sequence[Hashable] = (),
         tables: Mapping[Hashable, Any] | None = None,
-    ) -> None:  # fmt: skip
-        latent, tables = (latent,) if isinstance(latent, str) else tuple(latent), dict(tables or {})
-        dag = Dag(edges, nodes, [*(states or ()), *latent, *tables])
-        labels = {name: dag.families[name].states for name in dag.labelled}
-        for name in (*(states or ()), *latent, *tables):
-            if name not in labels:
-                raise ValueError(
-                    f"Only a Categorical node has states or a table, or is latent; not {name!r}"
-                )
-        labels |= {name: declared_states(given) for name, given in (states or {}).items()}
-        for name in dag.labelled:
-            given = tables.get(name, dag.families[name].probs)
-            if given is not None:
-                if np.ndim(given) != len(dag.keys[name]) + 1:
-                    raise ValueError(
-                        f"The table of {name!r} needs an axis for each of {(*dag.keys[name], name)}"
-                    )
-                tables[name] = Simplex(len(dag.keys[name]) + 1).checked(
-                    f"The table of {name!r}", given
-                )
-                for axis, size in zip((*dag.keys[name], name), tables[name].shape, strict=False):
-                    labels[axis] = labels[axis] or declared_states(size)
-        labels |= {name: (0, 1) for name in latent if labels[name] is None}
-        variables = Variables(dag.labelled, list(labels.values())) if labels else PLACEHOLDER
-        parts = {}
-        for name, family in dag.families.items():
-            if name in labels:
-                family = family.with_values({"probs": tables.get(name)})
-            parts[name] = Node(family, len(dag.keys[name]))
-        super().__init__(parts)
-        measure = (
-            "mass"
-            if not dag.others
-            else ", ".join(
-                sorted(
-                    f"{f.row_spec.measure.split(' of ')[0]} in {n}" for n, f in dag.families.items()
-                )
-            )
-        )
-        vars(self).update(
-            _dag=dag, latent=latent, _measure=measure, _cells=2**16 if dag.others else 2**20
-        )
-        vars(self).update(vars(self._with_states(variables)))
-
-    def _with_states(self, variables: Variables) -> Self:
-        model, dag = self._replace(variables=variables), self._dag
-        graph_of(variables, model._scopes, MAX_MEMORY)
-        parts = []
-        for name, node in self.named_parts.items():
-            family, shape = node.family, model._key_shape(name)
-            if name in dag.place:
-                family = family._replace(states=variables.states_if_known(dag.place[name]))
-                wanted = (*shape, len(family.states or ()))
-                if family.probs is not None and family.probs.shape != wanted:
-                    raise ValueError(
-                        f"The table of {name!r} needs shape {wanted}, not {family.probs.shape}"
-                    )
-            elif all(shape):
-                try:
-                    family = family.broadcast_to(shape)
-                except ValueError:
-                    raise ValueError(f"The parameters of {name!r} need the shape {shape}") from None
-            parts.append(node._replace(family=family))
-        return model.with_parts(parts)
-
-    # Structure
-
-    @property
-    def nodes(self) -> tuple[Hashable, ...]:
-        """The names of the variables."""
-        return self._dag.names
-
-    @property
-    def edges(self) -> list[tuple[Hashable, Hashable]]:
-        """Pairs of a parent and its child."""
-        return list(self._dag.edges)
-
-    @property
-    def states(self) -> Mapping[Hashable, Any]:
-        """Each Categorical node's states, in order."""
-        return {name: self.variables.states_if_known(i) for name, i in self._dag.place.items()}
-
-    def parents(self, name: Hashable) -> tuple[Hashable, ...]:
-        """In the order of the edges."""
-        return self._dag.parents[self._checked_node(name)]
-
-    def node(self, name: Hashable) -> Any:
-        """The node's family. Its parameters have an axis for each Categorical parent."""
-        return self.named_parts[self._checked_node(name)].family
-
-    def table(self, name: Hashable) -> np.ndarray:
-        """The probabilities, with an axis for each of `parents(name)` and then the node's own."""
-        if self._checked_node(name) not in self._dag.place:
-            raise ValueError(f"{name!r} is not Categorical, so has no table. Use node({name!r}).")
-        return self.node(name).probs
-
-    def to_multivariate_normal(self) -> Any:
-        """The joint distribution of a linear-Gaussian network, with columns named as the nodes."""
-        self.require_set("to_multivariate_normal")
-        return gaussian.joint_normal(self)
-
-    def blas_limit(self) -> AbstractContextManager[None]:
-        return blas_for(len(self._dag.others))
-
-    def _key_shape(self, name: Hashable) -> tuple[int, ...]:
-        return tuple(
-            len(self.variables.states_of(place) or ()) for place in self._dag.key_places(name)
-        )
-
-    def entry_labels(self, name: str, value: Any) -> list[str]:
-        node, own = self.owners[name]
-        axes = [[f"{key}={state}" for state in self.states[key]] for key in self._dag.keys[node]]
-        family = self.named_parts[node].family
-        if family.domains[own].ndim:
-            axes.append(list(map(str, family.parameter_labels(own) or range(np.shape(value)[-1]))))
-        return [f"{name}[{', '.join(cell)}]" if cell else name for cell in product(*axes)]
-
-    def identity(self) -> tuple[Any, ...]:
-        return (
-            frozenset(self._dag.parents.items()),
-            frozenset(self.named_parts.items()),
-            self.latent,
-        )
+    ) -> None:
+        latent = (latent,) if isinstance(latent, str) else tuple(latent)
+        states, tables = states or {}, dict(tables or {})
+        dag = Dag(edges, nodes, [*states, *latent, *tables])
+        variables, parts = declare(dag, states, latent, tables)
+        super().__init__(dag, variables, parts, latent)
 
     def __repr__(self) -> str:
         edges = self.edges
-        shown = (
-            repr(edges) if 0 < len(edges) <= 8 else f"<{len(self.nodes)} nodes, {len(edges)} edges>"
-        )
+        shown = f"<{len(self.nodes)} nodes, {len(edges)} edges>"
+        if 0 < len(edges) <= 8:
+            shown = repr(edges)
         return f"BayesNet({shown}{'' if self.free_parameters() else ', tables=...'})"
 
-    @property
-    def _scopes(self) -> Any:
-        return self._dag.scopes or ((0,),)
+    def to_multivariate_normal(self) -> MultivariateNormal:
+        """The joint distribution of a linear-Gaussian network.
 
-    @cached_property
-    def graph(self) -> FactorGraph:
-        return graph_of(self.variables, self._scopes, np.inf)
+        Every node must be a `Normal`, or a Normal `Regression` with the identity link.
 
-    def _compute_log_tables(self) -> np.ndarray:
-        tables = [self.table(name).reshape(-1) for name in self._dag.labelled]
-        return np.log(np.concatenate(tables or [np.ones(1)]))
+        Returns
+        -------
+        MultivariateNormal
+            Its columns are named as the nodes, and its `condition` answers queries.
 
-    def log_total(self) -> float:
-        return 0.0
+        Examples
+        --------
+        >>> line = ef.Regression(ef.Normal(sd=1), "y", "x", intercept=0, coef=[2])
+        >>> net = ef.BayesNet([("x", "y")], {"x": ef.Normal(mean=0, sd=1), "y": line})
+        >>> net.to_multivariate_normal().cov
+        array([[1., 2.],
+               [2., 5.]])
+        """
+        self.require_set("to_multivariate_normal")
+        return self.joint_normal
 
-    # Rows
+    # Queries
 
-    @cached_property
-    def row_spec(self) -> NetworkRows:
-        return BayesRows(
-            variables=self.variables,
-            nodes=self.nodes,
-            latent=self.latent,
-            measure=self._measure,
-            block_cells=self._cells,
-        )
+    # A network is never a batch, so this takes neither by= nor axis=.
+    def logpdf(self, data: Any, *, workers: int | None = None) -> Any:  # type: ignore[override]
+        """Each row's log probability, with its gaps summed out.
 
-    def _labelled(self, data: Any) -> Data:
-        return (
-            data.select(self._dag.labelled)
-            if self._dag.labelled
-            else FrameData(
-                [None],
-                [
-                    CodedData(
-                        Encoded(np.zeros(1, int), np.zeros(data.shape[0], np.int8)), None, None
-                    )
-                ],
-            )
-        )
+        Parameters
+        ----------
+        data : frame, dict of columns, array, scan, stream or Dask collection
+            The rows. A label that is not one of its node's states is a DataError.
+        workers : int, optional
+            Threads; all the usable cores by default.
 
-    def encode_rows(self, data: Any) -> np.ndarray:
-        return self.variables.encode(self._labelled(data))
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
+        >>> net = ef.BayesNet([("rain", "wet")], tables=tables)
+        >>> np.exp(net.logpdf({"rain": [1, None], "wet": [1, 1]})).round(2)
+        array([0.18, 0.26])
+        """
+        self.require_set("logpdf")
+        return queries.logpdf(self, data, workers)
+
+    def logpdf_rows(self, data: Data) -> Floats:
+        return queries.logpdf_rows(self, data)
+
+    def predict_proba(self, data: Any, target: Hashable, *, workers: int | None = None) -> Floats:
+        """The probability of each of the target's states, given the other cells of each row.
+
+        Parameters
+        ----------
+        data : frame, dict of columns, array, scan, stream or Dask collection
+            The rows. The target's own column is not read, and may be absent.
+        target : hashable
+            A Categorical node.
+        workers : int, optional
+            Threads; all the usable cores by default.
+
+        Returns
+        -------
+        array of shape (rows, states)
+
+        Examples
+        --------
+        >>> tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
+        >>> net = ef.BayesNet([("rain", "wet")], tables=tables)
+        >>> net.predict_proba({"wet": [0, 1]}, "rain").round(3)
+        array([[0.973, 0.027],
+               [0.308, 0.692]])
+        """
+        self.require_set("predict_proba")
+        return queries.predict_proba(self, data, target, workers)
+
+    def impute(self, data: Any, *, workers: int | None = None) -> Any:
+        """The data with each row's gaps filled by their jointly likeliest states.
+
+        A linear-Gaussian network fills in conditional means. Any other fills only its Categorical
+        nodes, and refuses gaps in the rest.
+
+        Parameters
+        ----------
+        data : frame, dict of columns or array
+            The rows.
+        workers : int, optional
+            Threads; all the usable cores by default.
+
+        Returns
+        -------
+        frame, dict or array
+            A copy in the same container. Columns that are no nodes are kept, and each latent node
+            gains one.
+
+        Examples
+        --------
+        >>> tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
+        >>> net = ef.BayesNet([("rain", "wet")], tables=tables)
+        >>> net.impute({"rain": [None, 0], "wet": [1, None]})
+        {'rain': array([1, 0]), 'wet': array([1, 0])}
+        """
+        self.require_set("impute")
+        read = self.row_spec.read(data)
+        columns = queries.filled_columns(self, self.row_spec.aligned(read), workers)
+        return with_gaps_filled(data, read, columns)
+
+    def _split_evidence(
+        self, evidence: Mapping[Hashable, Any] | None
+    ) -> tuple[Mapping[Hashable, Any] | None, list[Factor]]:
+        return queries.split_evidence(self, evidence)
+
+    # Draws
+
+    def sample(
+        self, n: int, *, rng: Seed = None, backend: str | None = None, workers: int | None = None
+    ) -> Any:
+        """Draw independent rows.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        rng : int or numpy.random.Generator, optional
+            The seed.
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            By default, the first that is installed.
+        workers : int, optional
+            Threads. The draws do not depend on it.
+
+        Returns
+        -------
+        frame
+            A column for each node. Text labels come as categories.
+
+        Examples
+        --------
+        >>> tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
+        >>> ef.BayesNet([("rain", "wet")], tables=tables).sample(5, rng=0).shape
+        (5, 2)
+        """
+        self.require_set("sample")
+        columns = sampling.draw_columns(self, checked_count(n), np.random.default_rng(rng), workers)
+        return labelled_frame(columns, backend)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Sample:
+        rows: Sample = self.sample(size[0], rng=rng)
+        return rows
+
+    def chain_starts(self, chains: int, rng: np.random.Generator) -> States:
+        """The network's own draws, which are always possible."""
+        super().chain_starts(chains, rng)  # for its checks
+        return np.ascontiguousarray(sampling.draw_codes(self, chains, rng, 1))
 
     # Fitting
 
-    def statistic_name(self) -> str:
-        digest = hashlib.sha256(repr(self._dag.parents).encode()).hexdigest()[:8]
-        return f"BayesNet({len(self.nodes)} nodes, {len(self._dag.edges)} edges {digest})"
-
-    def _gather(self, reader: Reader) -> Stats:
-        def summarise(block: Block) -> Part:
-            block = block.holding(self._labelled(block.data))
-            tables = Tables.of(block, self.variables, self._scopes)
-            return Part(tables, None, self.first_fault(block) if tables.n_bad.any() else None)
-
-        part = reader.reduce(summarise)
-        if part and part.fault:
-            raise DataError(part.fault.describe(int(part.summary.n_bad[0])))
-        return Stats(
-            Layout(self.statistic_name(), None, None, None, False, False, reader.max_memory), part
-        )
-
-    def _require_countable(self) -> None:
-        if self._dag.others or self.latent:
-            raise ValueError(
-                "Only a network of observed Categorical nodes has statistics: fit the data"
-            )
-
     def stats(self, data: Any, **options: Any) -> Stats:
-        """The counts of a network of Categorical nodes, from complete rows. They add with +."""
+        """The counts of a network of Categorical nodes, from complete rows.
+
+        Parameters
+        ----------
+        data : frame, dict of columns, array, scan, stream or Dask collection
+            The rows.
+        **options
+            `sample_weight`, `workers`, `progress` and `max_memory`.
+
+        Returns
+        -------
+        Stats
+            They add with +, and `fit` takes them in place of data.
+
+        Examples
+        --------
+        >>> net = ef.BayesNet([("a", "b")])
+        >>> total = net.stats({"a": [0], "b": [0]}) + net.stats({"a": [1, 1, 1], "b": [0, 1, 1]})
+        >>> net.fit(total).model.table("a")
+        array([0.25, 0.75])
+        """
         refuse_batches(options)
-        self._require_countable()
-        stats = self._gather(self.open_rows(data, **options))
+        require_countable(self)
+        stats = count_cells(self, self.open_rows(data, **options))
         if stats.n_missing:
             raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
         return stats
 
     def fit(
-        self, data: Any, *, pseudocount: float = 0, solver: EM | None = None,
-        start: Model | None = None, rng: Any = None, **options: Any,
-    ) -> Fit:  # fmt: skip
+        self,
+        data: Any,
+        *,
+        pseudocount: float = 0,
+        solver: EM | None = None,
+        start: Model | None = None,
+        rng: Seed = None,
+        **options: Any,
+    ) -> Fit[BayesNet]:
         """Estimate what was left out: by counting or, with gaps or latent nodes, by EM.
 
-        pseudocount: added to each cell of each free table.
-        The other options are sample_weight, workers, progress and max_memory.
+        A combination of parents that no row has gets a uniform row of a table, and in any other
+        family the fit of all the rows. The summary lists those.
+
+        Parameters
+        ----------
+        data : frame, dict of columns, array, scan, stream, Dask collection or Stats
+            Columns that are no nodes, or are latent, are ignored. An array has its columns in the
+            order of `nodes`.
+        pseudocount : float
+            Added to each cell of each free table. Such a fit has no standard errors.
+        solver : EM, optional
+            The settings of EM, where it is needed.
+        start : BayesNet, optional
+            Where EM begins.
+        rng : int or numpy.random.Generator, optional
+            The seed of EM's random starts, which a latent node needs.
+        **options
+            `sample_weight`, `workers`, `progress` and `max_memory`, as for a family.
+
+        Returns
+        -------
+        Fit
+            After EM, `with_stderr(data)` adds the standard errors.
+
+        Examples
+        --------
+        >>> net = ef.BayesNet([("a", "b")])
+        >>> net.fit({"a": [0, 0, 1], "b": [0, 1, 1]}, pseudocount=1).params["a.probs"]
+        array([0.6, 0.4])
+        >>> net.fit({"a": [0, 0, 1, None], "b": [0, 1, 1, 0]}).params["a.probs"].round(3)
+        array([0.75, 0.25])
         """
         self.require_free()
         refuse_batches(options)
         start = None if start is None else checked_start(self, start)
+        assert isinstance(start, Directed | None)
+        if not (isinstance(pseudocount, Real) and 0 <= float(pseudocount) < np.inf):
+            raise ValueError(f"pseudocount must be a number from 0, not {pseudocount!r}")
+        settings = Settings(pseudocount, checked_em(solver), start, rng)
         with self.blas_limit():
-            return fit_network(self, data, pseudocount, solver, start, rng, options)
+            return fit_network(self, data, settings, options)
 
-    def score_fixed(self, data: Any, **options: Any) -> Fit:
-        return fit_network(self, data, 0, None, None, None, options)
+    def score_fixed(self, data: Any, **reading: Any) -> Fit[BayesNet]:
+        return fit_network(self, data, Settings(), reading)
 
-    def summarise_all(self, reader: Reader) -> Expected:
-        rows = None if self._dag.others else CodedRows(reader, self.variables)
-        return expect(self, reader, rows, survey(self, reader).tally)
+    def summarise_all(self, rows: Reader) -> NetworkSummary:
+        return EStep(self, rows, survey(self, rows).tally)(self)
 
-    def _tables_loglik(self, counts: np.ndarray) -> float:
-        return float(counts[counts > 0] @ self.log_tables[counts > 0])
+    # Uncertainty. After EM, the covariance comes from `with_stderr`.
 
-    def expected_log_likelihood(self, statistics: Any) -> float:
-        if gaussian.is_linear(self._dag):
-            return float(gaussian.joint_normal(self).expected_log_likelihood(statistics))
-        counts, sets = statistics
-        others = zip(self._dag.others, sets, strict=True)
-        return self._tables_loglik(counts) + sum(
-            np.where(own.n > 0, self.named_parts[name].flat().log_likelihood(own), 0).sum()
-            for name, own in others
-        )
+    def estimate_covariance(self, summary: NetworkSummary, free: tuple[str, ...]) -> Floats | None:
+        return None if isinstance(summary, Counted) else summary.covariance
 
-    def log_likelihood(self, summary: Any) -> Any:
-        if not isinstance(summary, Counted):
-            return summary.loglik_near(self)
-        return self._tables_loglik(summary.counts) + sum(
-            np.nansum(f.loglik) for f in summary.fits.values()
-        )
+    def standard_errors(self, summary: NetworkSummary, free: tuple[str, ...]) -> Values:
+        if isinstance(summary, Counted):
+            return uncertainty.standard_errors(self, summary)
+        return super().standard_errors(summary, free)
 
-    def estimate_covariance(self, summary: Any, free: tuple[str, ...]) -> Any:
+    def estimate_dependence(self, summary: NetworkSummary, free: tuple[str, ...]) -> Floats | None:
+        if isinstance(summary, Counted):
+            return uncertainty.dependence(self, summary, free)
         return summary.covariance
-
-    def standard_errors(self, summary: Any, free: tuple[str, ...]) -> Values:
-        if not isinstance(summary, Counted):
-            return super().standard_errors(summary, free)
-        errors = {}
-        for name, counts in zip(self._dag.labelled, self.graph.split(summary.counts), strict=False):
-            table = self.table(name)
-            errors[f"{name}.probs"] = np.sqrt(
-                table * (1 - table) / counts.sum(axis=-1, keepdims=True)
-            )
-        for name, fit in summary.fits.items():
-            for key, error in fit.flat_stderr.items():
-                errors[f"{name}.{key}"] = np.reshape(
-                    error, np.shape(self.node(name).parameter_values()[key])
-                )
-        return errors
-
-    def estimate_dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
-        if not isinstance(summary, Counted):
-            return summary.covariance
-        blocks = []
-        for name, node in self.named_parts.items():
-            if not (names := names_in_part(name, node, free)):
-                continue
-            if name in self._dag.place:
-                rows = self.table(name).reshape(node.size, -1)
-                blocks += list(diagonal(rows) - outer(rows))
-                continue
-            fit, sizes = summary.fits[name], node.flat().count_entries(names)
-            own = fit.model.estimate_dependence(fit.statistics, names)
-            own = np.broadcast_to(
-                np.eye(sum(sizes)) if own is None else own, (node.size, sum(sizes), sum(sizes))
-            )
-            # From the order by combination to that by parameter.
-            places = np.split(
-                np.arange(node.size * sum(sizes)).reshape(node.size, -1),
-                np.cumsum(sizes)[:-1],
-                axis=1,
-            )
-            order = np.concatenate([each.reshape(-1) for each in places])
-            blocks.append(block_diagonal(list(own))[np.ix_(order, order)])
-        return block_diagonal(blocks)

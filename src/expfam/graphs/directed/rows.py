@@ -1,87 +1,87 @@
-"""Rows under a Bayesian network: their codes, and inference over each one's gaps."""
+"""The rows of a Bayesian network: a frame with a column for each node."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from expfam.data.columns import FrameData
-from expfam.data.labels import ABSENT
+from expfam._types import Array, Bools
+from expfam.data.columns import CodedData, Data, FrameData
+from expfam.data.labels import ABSENT, Encoded
 from expfam.errors import DataError
-from expfam.graphs.inference.exact import Sweep, each_row
-from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.variables import UNKNOWN
+from expfam.graphs.directed.dag import Dag, Names
+from expfam.graphs.network import NetworkRows
 
 
-def own_columns(dag: Any, name: Hashable, data: FrameData) -> Any:
+@dataclass(frozen=True, kw_only=True)
+class BayesRows(NetworkRows):
+    """A row has a value, or a gap, for each node."""
+
+    nodes: Names
+    latent: Names
+
+    @property
+    def wanted(self) -> Sequence[Hashable]:
+        return [name for name in self.nodes if name not in self.latent]
+
+    def aligned(self, data: Data) -> FrameData:
+        """A column for each node. Latent ones hold only gaps."""
+        frame, observed = self._named(data), self.wanted
+        columns = {}
+        if observed:
+            columns = dict(zip(observed, frame.select(observed).columns, strict=True))
+        absent: Array = np.broadcast_to(np.int8(ABSENT), frame.shape[0])
+        gaps = CodedData(Encoded(np.zeros(0), absent), None, None)
+        return FrameData(self.nodes, [columns.get(name, gaps) for name in self.nodes])
+
+    def _named(self, data: Data) -> FrameData:
+        """An array has its columns in the order of the nodes, unless those are column numbers."""
+        if isinstance(data, FrameData):
+            return data
+        observed = self.wanted
+        if len(data.shape) != 2 or data.shape[1] not in (len(observed), len(self.nodes)):
+            raise DataError(
+                f"Expected a frame, or a column for each of {len(observed)} nodes; not shape "
+                f"{data.shape}"
+            )
+        numbers = range(data.shape[1])
+        names = observed if len(numbers) == len(observed) else self.nodes
+        if set(names) == set(numbers):
+            names = numbers
+        return FrameData(names, [data.column(j) for j in numbers])
+
+
+def as_frame(data: Data) -> FrameData:
+    """Rows that `BayesRows` has aligned."""
+    assert isinstance(data, FrameData)
+    return data
+
+
+def labelled_columns(dag: Dag, data: Data) -> FrameData:
+    """A column for each variable of the factor graph."""
+    if dag.labelled:
+        return as_frame(data).select(dag.labelled)
+    placeholder = Encoded(np.zeros(1, int), np.zeros(data.shape[0], np.int8))
+    return FrameData([None], [CodedData(placeholder, None, None)])
+
+
+def own_columns(dag: Dag, name: Hashable, data: Data) -> Data:
     """What a node's family reads."""
-    columns = dag.families[name].column_names
-    return data.select([name]).column(0) if columns is None else data.select(columns)
+    frame, columns = as_frame(data), dag.families[name].column_names
+    return frame.column_named(name) if columns is None else frame.select(columns)
 
 
-def combinations(model: Any, name: Hashable, codes: np.ndarray) -> np.ndarray:
-    """The number of each row's combination of the node's labelled parents, or ABSENT."""
-    places = model._dag.key_places(name)
-    if not places:
-        return np.zeros(len(codes), np.int32)
-    own = codes[:, places]
-    numbers = np.ravel_multi_index(tuple(np.maximum(own, 0).T), model.variables.cards[places])
-    return np.where(own.min(axis=1) < 0, ABSENT, numbers).astype(np.int32)
-
-
-def require_inputs(dag: Any, data: FrameData, counted: Any = True) -> None:
+def require_inputs(dag: Dag, data: Data, counted: Bools | bool = True) -> None:
+    """Raise DataError if any of the counted rows has a Regression's target, but lacks an input."""
+    frame = as_frame(data)
     for name in dag.others:
         for parent in dag.inputs(name):
-            if (data.select([parent]).missing() & ~data.select([name]).missing())[:, 0].any(
-                where=counted
-            ):
+            lacks_input = frame.column_named(parent).missing() & ~frame.column_named(name).missing()
+            if lacks_input.any(where=counted):
                 raise DataError(
                     f"{parent!r} is missing where its child {name!r} is not. That has no exact "
                     "answer unless the whole network is linear and Gaussian: drop or fill such "
                     "rows."
                 )
-
-
-class Evidence:
-    """Some rows as a factor graph. The other families' likelihoods of each row are tables over
-    their labelled parents and one more, observed, variable: the row's number.
-    """
-
-    def __init__(self, model: Any, data: Any, counted: Any = True) -> None:
-        dag = model._dag
-        self.model, self.graph, self.tables = model, model.graph, model.log_tables
-        self.codes = model.encode_rows(data)
-        self.unknown = self.codes.min(axis=1, initial=0) == UNKNOWN
-        self.codes[self.unknown] = 0
-        self.rows = self.codes
-        if not dag.others:
-            return
-        require_inputs(dag, data, counted)
-        for name in dag.others:
-            family = model.named_parts[name].flat().members_at((slice(None), None))
-            self.add(dag.key_places(name), family.logpdf_rows(own_columns(dag, name, data)).T)
-
-    def add(self, places: list[int], table: np.ndarray) -> None:
-        """One more factor, over the row's number and these variables."""
-        base, n = self.model.graph, len(self.codes)
-        if self.rows is self.codes:
-            self.rows = np.asfortranarray(
-                np.column_stack([self.codes, np.arange(n, dtype=np.int32)])
-            )
-        scopes = [*self.graph.scope_list, [len(base), *places]]
-        self.graph = FactorGraph.of(np.append(base.cards, np.int64(n)), scopes)
-        self.graph.keep_order(np.append(base.order(base.nothing_seen()), np.int32(len(base))))
-        self.tables = np.append(self.tables, table)
-
-    def scores(self, max_memory: float) -> np.ndarray:
-        totals = self.graph.compiled.score(self.tables, self.rows)
-        if (gaps := np.isnan(totals)).any():
-            totals[gaps] = each_row(self.graph, self.tables, self.rows[gaps], Sweep.SUM, max_memory)
-        return np.where(self.unknown, -np.inf, totals)
-
-    def run(self, sweep: Any, max_memory: float, **outputs: Any) -> np.ndarray:
-        self.rows = np.ascontiguousarray(self.rows)
-        totals = each_row(self.graph, self.tables, self.rows, sweep, max_memory, **outputs)
-        return np.where(self.unknown, -np.inf, totals)

@@ -1,0 +1,161 @@
+"""Fitting a Bayesian network: node by node where the rows are whole, and otherwise by EM."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam._types import Floats, Seed
+from expfam.core.reading import Reader
+from expfam.core.stats import Stats
+from expfam.errors import DataError
+from expfam.fitting.outcomes import NOTHING
+from expfam.graphs.directed.base import Directed
+from expfam.graphs.directed.counting import (
+    count_cells,
+    estimate_tables,
+    require_countable,
+    uniform_row_notes,
+)
+from expfam.graphs.directed.em import NetworkAscent
+from expfam.graphs.directed.node_fits import NodeFit, adopt_structure, fit_node
+from expfam.graphs.directed.starts import random_starts
+from expfam.graphs.directed.summaries import Counted
+from expfam.graphs.directed.survey import Survey, survey
+from expfam.graphs.tables import Tables
+from expfam.results.fit import Fit
+from expfam.results.history import Recorded
+from expfam.solvers.em import EM
+
+
+class Settings(NamedTuple):
+    """The options of `fit` that are not about reading, once they are checked."""
+
+    pseudocount: float = 0
+    solver: EM = EM()
+    start: Directed | None = None
+    rng: Seed = None
+
+    @property
+    def smoothing_notes(self) -> tuple[str, ...]:
+        """What a fit should say of the pseudocount."""
+        return (f"Each cell has a pseudocount of {self.pseudocount}.",) if self.pseudocount else ()
+
+
+@np.errstate(all="ignore")
+def fit_network(model: Directed, data: Any, settings: Settings, reading: Mapping[str, Any]) -> Fit:
+    """`reading` has the options of `open_rows`."""
+    dag = model.dag
+    if settings.start is not None:
+        if settings.start.dag.parents != dag.parents:
+            raise ValueError("start must have the same nodes and edges")
+        model = model.with_states_of(settings.start.variables)
+    if isinstance(data, Stats):
+        _check_statistics(model, data, reading)
+        model, tables = _adopt_states(model, data)
+        return _fit_whole_rows(model, tables.tally, tables.counts, {}, settings)
+
+    reader = model.open_rows(data, **reading)
+    if dag.others or model.latent:
+        reader.require_passes("A network with latent nodes or other families")
+    model, tables = _adopt_states(model, count_cells(model, reader))
+    if not (dag.others or tables.n_missing):
+        return _fit_whole_rows(model, tables.tally, tables.counts, {}, settings)
+
+    reader.require_passes("A fit of rows with missing cells")
+    found = survey(model, reader)
+    model = adopt_structure(model, reader)
+    if found.needs_em(dag):
+        return _fit_by_em(model, reader, found, tables.counts, settings)
+    fits = {name: fit_node(model, name, reader) for name in dag.others}
+    return _fit_whole_rows(model, found.tally, tables.counts, fits, settings)
+
+
+def _check_statistics(model: Directed, stats: Stats, reading: Mapping[str, object]) -> None:
+    require_countable(model)
+    if reading.get("sample_weight") is not None:
+        raise ValueError("Pass sample_weight to stats(): statistics already include them")
+    if stats.layout.family != model.statistic_name():
+        raise DataError(f"These are statistics of {stats.layout.family}, not of this network")
+
+
+def _adopt_states(model: Directed, stats: Stats) -> tuple[Directed, Tables]:
+    """The model with the states that the data show, and the counts in its terms."""
+    if stats.part is None or not (stats.n or model.dag.others):
+        raise DataError(NOTHING)
+    tables = stats.part.summary.take(0)
+    assert isinstance(tables, Tables)
+    model = model.with_states_of(tables.variables)
+    return model, tables.over(model.variables)
+
+
+def _fit_whole_rows(
+    blank: Directed,
+    tally: Floats,
+    counts: Floats,
+    fits: Mapping[Hashable, NodeFit],
+    settings: Settings,
+) -> Fit:
+    """The likelihood is a product over the nodes, so each has its own maximum."""
+    free, pseudocount = blank.free_parameters(), settings.pseudocount
+    values = estimate_tables(blank, counts + pseudocount)
+    notes = uniform_row_notes(blank, counts + pseudocount)
+    for name, own in fits.items():
+        values |= own.values
+        if own.lacking:
+            unseen = blank.combinations_in_words(name, own.lacking)
+            notes.append(f"{name} ignores its parents where no row has them: {unseen}.")
+    model = blank.with_values(values)
+    summary = Counted(tally, counts, {name: own.fit for name, own in fits.items()})
+    loglik = float(model.log_likelihood(summary))
+    if loglik == -np.inf and free:
+        raise DataError("Some rows are impossible under the tables that are held fixed")
+    return Fit(
+        model,
+        summary,
+        free,
+        "mle",
+        0,
+        has_stderr=not pseudocount,
+        is_maximum=not pseudocount,
+        history=Recorded([loglik]),
+        notes=(*notes, *settings.smoothing_notes),
+    )
+
+
+def _fit_by_em(
+    blank: Directed, reader: Reader, found: Survey, counts: Floats, settings: Settings
+) -> Fit:
+    """`counts` are of the rows that have all of a table's nodes."""
+    dag, free, solver = blank.dag, blank.free_parameters(), settings.solver
+    fits = {}
+    if settings.start is None:
+        fits = {name: fit_node(blank, name, reader, for_start=True) for name in dag.others}
+    ascent = NetworkAscent(blank, reader, found, float(settings.pseudocount))
+    if not free:
+        return Fit(blank, ascent.expect(blank), (), "fixed", 0)
+    if bounds := [name for name in blank.support_bounds() if name in free]:
+        raise ValueError(f"EM cannot move a bound of the support: give a value for {bounds[0]}")
+    if settings.start is None:
+        rng = np.random.default_rng(settings.rng)
+        starts = random_starts(blank, counts, fits, found.gapped, solver.restarts, rng)
+    else:
+        starts = [_from_given_start(ascent, settings.start, settings.pseudocount)]
+    run = ascent.best(starts, solver, reader.progress)
+    fit = ascent.fit(run, solver)
+    if dag.labelled:
+        assert isinstance(run.expected.statistics, tuple)
+        expected_counts = run.expected.statistics[0] + settings.pseudocount
+        fit.notes += (*uniform_row_notes(blank, expected_counts), *settings.smoothing_notes)
+    return fit
+
+
+def _from_given_start(ascent: NetworkAscent, start: Directed, pseudocount: float) -> Directed:
+    if start.variables != ascent.blank.variables:
+        raise ValueError("start must have the same states")
+    values = start.parameter_values()
+    model = ascent.blank.with_values({name: values[name] for name in ascent.free})
+    # The prior rules out a probability of 0.
+    return ascent.softened(model, 1e-9) if pseudocount else model

@@ -1,0 +1,122 @@
+"""The fit of a node that is not labelled: its family's own, with a group for each combination."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from expfam._types import Floats, Shape, Values
+from expfam.core.composite import prefixed
+from expfam.core.options import Options
+from expfam.core.rows import Rows, RowsView
+from expfam.data.block import Block
+from expfam.data.groups import Groups
+from expfam.errors import DataError, GroupWarning, NoMLEError
+from expfam.fitting.outcomes import NOTHING
+from expfam.fitting.sufficient import gather
+from expfam.graphs.directed.base import Directed
+from expfam.graphs.directed.rows import own_columns
+from expfam.results.fit import Fit
+
+D = TypeVar("D", bound=Directed)
+
+
+class NodeRows(RowsView):
+    """A network's rows as one node's family sees them.
+
+    If `grouped`, they are a batch over the combinations of its keys, and a row that lacks a key
+    has no weight.
+    """
+
+    def __init__(self, rows: Rows, model: Directed, name: Hashable, grouped: bool) -> None:
+        key_shape = model.key_shape(name)
+        self._shape = (prod(key_shape),) if grouped and key_shape else None
+        change = partial(_by_combination if self._shape else _ungrouped, model, name)
+        head = None if rows.head is None else own_columns(model.dag, name, rows.head)
+        super().__init__(rows, change, head)
+
+    @property
+    def shape(self) -> Shape | None:
+        return self._shape
+
+
+def _ungrouped(model: Directed, name: Hashable, block: Block) -> Block:
+    return block.holding(own_columns(model.dag, name, block.data))
+
+
+def _by_combination(model: Directed, name: Hashable, block: Block) -> Block:
+    codes = model.combination_codes(name, model.encode_rows(block.data))
+    n_groups = prod(model.key_shape(name))
+    return replace(
+        block,
+        data=own_columns(model.dag, name, block.data),
+        weights=(codes >= 0) * (1.0 if block.weights is None else block.weights),
+        codes=np.maximum(codes, 0),
+        n_groups=n_groups,
+        groups=Groups((np.arange(n_groups),), ("index",)),
+    )
+
+
+class NodeFit(NamedTuple):
+    """One node's estimate."""
+
+    values: Values  # its free parameters, as the network names and shapes them
+    fit: Fit  # its family's, which is a batch if the node has keys
+    lacking: list[int]  # the combinations with no estimate, which take that of all the rows
+
+
+def fit_node(model: Directed, name: Hashable, rows: Rows, for_start: bool = False) -> NodeFit:
+    """From the rows that have all its keys. A start for EM makes do where there is no estimate."""
+    try:
+        return _fit_node(model, name, rows, for_start)
+    except (DataError, NoMLEError) as error:
+        cause = str(error)
+        if for_start and cause == NOTHING:
+            cause = "no row has it with all its inputs. Pass start="
+        raise type(error)(f"Node {name!r}: {cause}") from None
+
+
+def _fit_node(model: Directed, name: Hashable, rows: Rows, for_start: bool) -> NodeFit:
+    node = model.named_parts[name]
+    options = Options(node.free_parameters(), workers=rows.workers)
+    family = node.flat if node.family.batch_shape else node.family
+    with warnings.catch_warnings(action="ignore", category=GroupWarning):
+        fit = family.fit_rows(NodeRows(rows, model, name, grouped=True), options)
+    values = {key: np.array(fit.flat_params[key]) for key in options.free}
+    lacking = np.flatnonzero(fit.failed).tolist()
+    if lacking:
+        pooled = node.first_member().fit_rows(NodeRows(rows, model, name, grouped=False), options)
+        unfitted = np.flatnonzero(fit.failed & (fit.status != "no_data")).tolist()
+        if unfitted and not for_start:
+            where = model.combinations_in_words(name, unfitted)
+            raise NoMLEError(f"its rows with {where} have no finite estimate")
+        for key, value in values.items():
+            value[lacking] = pooled.flat_params[key]
+    if shape := model.key_shape(name):
+        values = {key: over_keys(value, shape) for key, value in values.items()}
+    return NodeFit(prefixed(name, values), fit, lacking)
+
+
+def over_keys(value: Floats, key_shape: Shape) -> Floats:
+    """A value whose first axis is over the combinations, with an axis for each key instead."""
+    return value.reshape(key_shape + value.shape[1:])
+
+
+def adopt_structure(model: D, rows: Rows) -> D:
+    """With what only the data can tell a node's family, such as where a statistic has steps."""
+    nodes = dict(model.named_parts)
+    for name in model.dag.others:
+        node = nodes[name]
+        if node.family.lacks_structure():
+            member = node.first_member()
+            part = gather(member, NodeRows(rows, model, name, grouped=False)).part
+            assert part is not None
+            adopted, _ = member.adopt(part.summary.take(0))
+            nodes[name] = node.with_family(adopted.with_values(node.parameter_values()))
+    return model.with_parts(list(nodes.values()))

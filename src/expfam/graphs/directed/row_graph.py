@@ -1,0 +1,66 @@
+"""Exact inference over the gaps of each of many rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from expfam._types import Bools, Codes, Floats
+from expfam.data.columns import Data
+from expfam.graphs.directed.base import Directed
+from expfam.graphs.directed.rows import own_columns, require_inputs
+from expfam.graphs.inference.exact import Sweep, each_row
+from expfam.graphs.inference.graph import FactorGraph
+from expfam.graphs.rows import clear_unknown, log_weights
+
+
+class RowGraph:
+    """Some rows, and a factor graph that gives the likelihood of each.
+
+    It has the network's own tables, and then one for each node that is not labelled. That holds the
+    node's likelihoods, and is over its keys and one more, observed, variable: the row's number.
+    """
+
+    def __init__(self, model: Directed, data: Data, counted: Bools | bool = True) -> None:
+        dag = model.dag
+        self.graph, self.log_tables = model.graph, model.log_tables
+        self.codes = model.encode_rows(data)
+        self._network_graph, self._unknown = model.graph, clear_unknown(self.codes)
+        require_inputs(dag, data, counted)
+        for name in dag.others:
+            densities = model.named_parts[name].log_densities(own_columns(dag, name, data))
+            self.add_table(dag.key_places(name), densities.T)
+
+    def add_table(self, places: list[int], log_table: Floats) -> None:
+        """One more factor, over the row's number and these variables."""
+        own, n_rows = self._network_graph, len(self.codes)
+        if self.graph is own:
+            numbers = np.arange(n_rows, dtype=np.int32)
+            self.codes = np.asfortranarray(np.column_stack([self.codes, numbers]))
+        scopes = [*self.graph.scope_list, [len(own), *places]]
+        self.graph = FactorGraph.of(np.append(own.cards, np.int64(n_rows)), scopes)
+        self.graph.keep_order(np.append(own.order(own.nothing_seen()), np.int32(len(own))))
+        self.log_tables = np.append(self.log_tables, log_table)
+
+    def log_probabilities(self) -> Floats:
+        """Of each row, with its gaps summed out."""
+        return self._ruling_out_unknown(log_weights(self.graph, self.log_tables, self.codes))
+
+    def expected_counts(
+        self, max_memory: float, weights: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Each row's log probability, and the expected count of each cell of the tables."""
+        codes, counts = np.ascontiguousarray(self.codes), np.zeros(self.graph.n_cells)
+        graph, tables = self.graph, self.log_tables
+        totals = each_row(
+            graph, tables, codes, Sweep.SPREAD, max_memory, weights=weights, counts=counts
+        )
+        return self._ruling_out_unknown(totals), counts
+
+    def likeliest_states(self, max_memory: float) -> tuple[Floats, Codes]:
+        """The log probability of each row at its likeliest, and the states that give it."""
+        codes = np.array(self.codes, order="C")  # the kernel fills in the gaps
+        totals = each_row(self.graph, self.log_tables, codes, Sweep.MAXIMISE, max_memory)
+        return self._ruling_out_unknown(totals), codes[:, : len(self._network_graph)]
+
+    def _ruling_out_unknown(self, totals: Floats) -> Floats:
+        return np.where(self._unknown, -np.inf, totals)
