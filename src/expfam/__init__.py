@@ -27,7 +27,7 @@ from expfam.families.continuous.normal import Normal
 from expfam.families.continuous.pareto import Pareto
 from expfam.families.continuous.uniform import Uniform
 from expfam.families.continuous.von_mises import VonMises
-from expfam.families.derived.curved import Curved
+from expfam.families.derived.curved.curved import Curved
 from expfam.families.derived.custom.custom import Custom
 from expfam.families.derived.independent import Independent
 from expfam.families.discrete.bernoulli import Bernoulli

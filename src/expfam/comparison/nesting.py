@@ -23,7 +23,7 @@ from expfam.comparison.membership import in_exponential_family
 from expfam.comparison.subgraphs import Graphical, require_subgraph
 from expfam.core.model import Model
 from expfam.core.protocols import Summarised
-from expfam.families.derived.curved import Curved
+from expfam.families.derived.curved.curved import Curved
 from expfam.families.derived.custom.custom import Custom
 from expfam.families.derived.independent import Independent
 from expfam.families.discrete.categorical import Categorical

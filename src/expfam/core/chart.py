@@ -13,11 +13,11 @@ from expfam.summaries.base import Tallied
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
-    M = TypeVar("M", bound=Model, default=Model)
+    M = TypeVar("M", bound=Model, default=Model, covariant=True)
 else:
     from typing import TypeVar
 
-    M = TypeVar("M", bound=Model)
+    M = TypeVar("M", bound=Model, covariant=True)
 
 
 class _Span(NamedTuple):

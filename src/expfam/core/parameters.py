@@ -290,6 +290,10 @@ class Parameterised:
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"Models are immutable. Make a new {self.model_name} instead.")
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy or a pickle bypasses `__new__`, which may choose a subclass by its arguments."""
+        return _bare, (type(self),), self.__getstate__()
+
     def __getstate__(self) -> dict[str, object]:
         return {name: v for name, v in self.__dict__.items() if name not in self._cached_names}
 
@@ -320,6 +324,10 @@ class Parameterised:
         given = self.structure() | self.parameter_values()
         shown = (f"{name}={short(value)}" for name, value in given.items() if value is not None)
         return f"{self.model_name}({', '.join(shown)})"
+
+
+def _bare(kind: type[Parameterised]) -> Parameterised:
+    return object.__new__(kind)
 
 
 _UNLABELLED = {type(None), int, float, list, np.float64, np.ndarray}

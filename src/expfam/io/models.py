@@ -13,7 +13,7 @@ import numpy as np
 from expfam.core.model import Model
 from expfam.families import continuous, discrete, vector
 from expfam.families.base import BaseFamily
-from expfam.families.derived.curved import Curved
+from expfam.families.derived.curved.curved import Curved
 from expfam.families.derived.custom.custom import Custom
 from expfam.families.derived.independent import Independent
 from expfam.graphs.directed.bayes import BayesNet

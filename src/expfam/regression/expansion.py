@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from expfam._types import AxisIndex, Bools, Codes, Floats
 from expfam.core.domains import correlation_of
 from expfam.summaries.base import Summary
 from expfam.summaries.scatter import Scatter
@@ -22,7 +22,7 @@ class Expansion(Summary):
 
     totals: Totals
     working: Scatter  # of the columns and the working residual, under the working weights
-    at: np.ndarray
+    at: Floats
 
     def __post_init__(self) -> None:
         self.tally = self.totals.tally
@@ -32,7 +32,7 @@ class Expansion(Summary):
         return self.totals.nbytes + self.working.nbytes
 
     @property
-    def overflowed(self) -> Any:
+    def overflowed(self) -> Bools:
         return self.working.overflowed
 
     @classmethod
@@ -43,27 +43,29 @@ class Expansion(Summary):
             np.concatenate([part.at for part in parts]),
         )
 
-    def pool(self, codes: np.ndarray, n_groups: int) -> Expansion:
+    def pool(self, codes: Codes, n_groups: int) -> Expansion:
         at = np.zeros((n_groups, self.at.shape[-1]))
         at[codes] = self.at
         return Expansion(self.totals.pool(codes, n_groups), self.working.pool(codes, n_groups), at)
 
-    def take(self, *index: Any) -> Expansion:
+    def take(self, *index: AxisIndex) -> Expansion:
         return Expansion(self.totals.take(*index), self.working.take(*index), self.at[index])
 
-    def mean(self, total: int) -> Any:
-        return self.totals.sums[..., total] / self.n
+    def mean(self, total: int) -> Floats:
+        per_row: Floats = self.totals.sums[..., total] / self.n
+        return per_row
 
     @property
-    def curvature(self) -> Any:
+    def curvature(self) -> Floats:
         """The mean working weight."""
         return self.working.n / self.n
 
-    def change(self, step: np.ndarray) -> Any:
+    def change(self, step: Floats) -> Floats:
         """The weighted mean of a step's change to the predictor."""
-        return step[..., 0] + (step[..., 1:] * self.working.centre[..., :-1]).sum(axis=-1)
+        shift: Floats = step[..., 0] + (step[..., 1:] * self.working.centre[..., :-1]).sum(axis=-1)
+        return shift
 
-    def misfit(self, coefficients: np.ndarray, is_linear: bool) -> Any:
+    def misfit(self, coefficients: Floats, is_linear: bool) -> Floats:
         """The mean misfit. It is exact at `at`, and everywhere for a linear model."""
         step, working = coefficients - self.at, self.working
         shift, slopes, cov = self.change(step), step[..., 1:], working.cov
@@ -72,15 +74,17 @@ class Expansion(Summary):
         residual = working.centre[..., -1]
         if is_linear:
             left = (residual - shift) + working.offset[..., -1]
-            return (left**2 + np.maximum(cov[..., -1, -1] + spread, 0)) / 2
-        return self.mean(MISFIT) + self.curvature * (shift * (shift - 2 * residual) + spread) / 2
+            mean_square: Floats = left**2 + np.maximum(cov[..., -1, -1] + spread, 0)
+            return mean_square / 2
+        rise: Floats = self.curvature * (shift * (shift - 2 * residual) + spread) / 2
+        return self.mean(MISFIT) + rise
 
-    def normal_matrix(self, with_intercept: bool) -> np.ndarray:
+    def normal_matrix(self, with_intercept: bool) -> Floats:
         """The columns' second moments: about their means, unless the intercept is held."""
         cov, means = self.working.cov[..., :-1, :-1], self.working.centre[..., :-1]
         return cov if with_intercept else cov + means[..., :, None] * means[..., None, :]
 
-    def whitener(self, with_intercept: bool, with_coef: bool) -> np.ndarray:
+    def whitener(self, with_intercept: bool, with_coef: bool) -> Floats:
         """W whose columns are steps that each change the predictor by 1, and independently.
 
         It has a row for every coefficient, and holds NaN where the columns are collinear.
@@ -96,15 +100,14 @@ class Expansion(Summary):
                 axes / np.sqrt(sizes)[..., None, :] / scale[..., None]
             )
         if with_intercept:
-            whitener[..., 0, :] = -(self.working.centre[..., :-1, None] * whitener[..., 1:, :]).sum(
-                -2
-            )
+            means = self.working.centre[..., :-1, None]
+            whitener[..., 0, :] = -(means * whitener[..., 1:, :]).sum(axis=-2)
             whitener[..., 0, 0] = 1
         return whitener
 
     def step(
-        self, held: np.ndarray, with_intercept: bool, with_coef: bool, wanted: Any = None
-    ) -> tuple[np.ndarray, Any]:
+        self, held: Floats, with_intercept: bool, with_coef: bool, wanted: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         """Newton's step from `at`, and its gain. Coefficients that are held move to `held`.
 
         With `wanted`, the step that best changes the predictor by that constant instead.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import reduce
 from operator import or_
 from typing import Self
@@ -13,14 +13,20 @@ from expfam._types import Bools, Floats, Values
 from expfam.core.composite import Composite, names_in_part, prefixed
 from expfam.core.model import Model
 from expfam.core.options import Options, Solution, combined
-from expfam.core.protocols import Contradiction, MatchesMoments, solve
+from expfam.core.protocols import Contradiction, MatchesMoments, Smooth, solve
+from expfam.core.rows import Rows
 from expfam.core.stats import Fault
 from expfam.data.block import Block
+from expfam.data.support import REAL
 from expfam.errors import DataError
+from expfam.families.base import BaseFamily
+from expfam.families.derived.independent_columns import fit_by_column
 from expfam.families.derived.independent_rows import ColumnFamily, total
 from expfam.families.matrices import block_diagonal
+from expfam.results.fit import Fit
 from expfam.solvers.objective import Term
 from expfam.summaries.base import Summary
+from expfam.summaries.extremes import Extremes
 from expfam.summaries.joint import Joint
 
 
@@ -54,10 +60,24 @@ class FittedByColumn(ColumnFamily, MatchesMoments[Joint]):
         return [block.holding(column) for column in self._split(block.data)]
 
     def summarise(self, block: Block) -> Joint:
+        return self._of_columns(block, lambda part, rows: part.summarise(rows))
+
+    def _survey(self, block: Block) -> Joint:
+        """The same before there are parameters, which a part that is not sufficient would need."""
+
+        def summarise(part: BaseFamily, rows: Block) -> Summary:
+            if part.as_sufficient() is not None:
+                summary: Summary = part.summarise(rows)
+                return summary
+            return Extremes.of(rows, part.limits if isinstance(part, Smooth) else REAL)
+
+        return self._of_columns(block, summarise)
+
+    def _of_columns(self, block: Block, summarise: Callable[[BaseFamily, Block], Summary]) -> Joint:
         summaries: list[Summary] = []
         for column, part, rows in self._beside(self._blocks(block)):
             try:
-                summaries.append(part.summarise(rows))
+                summaries.append(summarise(part, rows))
             except DataError as error:
                 raise DataError(f"{error} in column {column!r}") from None
         tally = np.sum([own.tally for own in summaries], axis=0)
@@ -116,6 +136,11 @@ class FittedByColumn(ColumnFamily, MatchesMoments[Joint]):
         return has_empty_column
 
     # Estimates
+
+    def fit_rows(self, rows: Rows, options: Options) -> Fit:
+        if self.as_sufficient() is None:
+            return fit_by_column(self, rows, options, self._survey)
+        return super().fit_rows(rows, options)
 
     def estimate(self, summary: Joint, options: Options) -> Solution:
         return self._estimate_parts(summary, iter(()), options)

@@ -79,7 +79,9 @@ def _obstacles(
     at_wall = either_way(np.isinf(near))
     falls = np.isfinite(far) & (near > 100 * rounding_of(value))
     # Between two kinks it may not fall at all, though the rows say much of the parameter.
-    is_flat = either_way(np.abs(far) < 10 * rounding_of(value)) & (scales < likelihood.lengths(point))
+    is_flat = either_way(np.abs(far) < 10 * rounding_of(value)) & (
+        scales < likelihood.lengths(point)
+    )
     at_kink = (either_way(falls & (near > 3e-5 * far)) | is_flat) & ~at_wall
     at_pole = either_way(falls & (near > 0.03 * far))
     # A scale that has left the range of any data has not stopped of its own accord.
@@ -87,4 +89,5 @@ def _obstacles(
     is_unbounded = (at_pole & at_wall) | (has_run_off & (scales > 0))
     # Away from a wall, only rounding makes the values change as much nearby as further off.
     is_jagged = np.isfinite(near) & (np.abs(near) > 100 * rounding_of(value) + 0.2 * np.abs(far))
-    return at_wall, at_kink, is_unbounded, (either_way(is_jagged) & ~at_wall).any(axis=1)
+    is_noisy = np.asarray((either_way(is_jagged) & ~at_wall).any(axis=1))
+    return at_wall, at_kink, is_unbounded, is_noisy

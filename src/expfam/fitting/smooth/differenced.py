@@ -36,7 +36,9 @@ class Principal:
         self.is_weak = np.abs(self.curvature) + self.variance < 1e-2 * self.unit**2
         self.curves_up = self.moves & self.is_resolved & (self.curvature < 0)
         # Where the Hessian says nothing, the variance of the scores is the information.
-        self.information = np.where(self.is_resolved, np.abs(self.curvature), self.variance + self.noise)
+        self.information = np.where(
+            self.is_resolved, np.abs(self.curvature), self.variance + self.noise
+        )
 
     @classmethod
     def of(cls, found: Measurement, gauge: Gauge) -> Principal:
@@ -142,7 +144,9 @@ class DifferencedSurface:
 
         is_flat = axes.moves & axes.is_weak & ~axes.is_resolved
         flattest = np.take_along_axis(axes.directions, is_flat.argmax(1)[:, None, None], 2)[..., 0]
-        self.level_direction = chosen(groups, flattest * is_flat.any(1)[:, None], self.level_direction)
+        self.level_direction = chosen(
+            groups, flattest * is_flat.any(1, keepdims=True), self.level_direction
+        )
         is_level = is_flat & (np.abs(axes.slope) < RESOLVED * axes.noise)
         others_are_done = np.where(is_level, 0, gains).sum(axis=1) < 1e-10 + 30 * self.gauge.noise
         is_sharp = axes.noise > 3e-3 * axes.information + 20 * self.gauge.noise[:, None]

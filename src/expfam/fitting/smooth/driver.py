@@ -10,20 +10,20 @@ from expfam._types import Floats
 from expfam.core.chart import Chart
 from expfam.core.model import Model
 from expfam.core.options import Options, Solution
-from expfam.core.parameters import listed
 from expfam.core.protocols import Smooth
 from expfam.core.rows import Rows
 from expfam.core.stats import Stats
 from expfam.core.surfaces import local_surface
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
-from expfam.errors import DataError, NoMLEError
+from expfam.errors import DataError
 from expfam.fitting.iterative import origin_for, walk
 from expfam.fitting.outcomes import batch_fit, single_fit
 from expfam.fitting.smooth.local import all_coordinates
 from expfam.fitting.smooth.maximum import FOUND, Search
 from expfam.fitting.smooth.newton import IMPOSSIBLE
 from expfam.fitting.smooth.problem import Problem
+from expfam.fitting.sufficient import gather
 from expfam.results.fit import Fit
 from expfam.solvers.base import checked_solver
 from expfam.solvers.newton import Newton
@@ -98,13 +98,9 @@ def _unsearched(problem: Problem) -> Solved:
 
 
 def _solved(problem: Problem, search: Search) -> Solved:
-    coordinates, batch = problem.coordinates, problem.batch
-    failed = np.isin(search.status, ("no_mle", IMPOSSIBLE))
-    point = np.where(failed[:, None], np.nan, search.point)
-    values = coordinates.values_at(point.reshape(*batch, coordinates.size))
-    summary = _summary(problem, point, search.value, search.information)
+    summary = _summary(problem, search.estimates(), search.value, search.information)
     if problem.is_batch:
-        solution = Solution(values, search.steps.reshape(batch), search.status.reshape(batch))
+        solution = search.batch_solution(problem.batch)
     else:
         solution = search.solution(float(summary.n))
     return Solved(problem.family, solution, summary, problem.stats)
@@ -131,8 +127,8 @@ def _require_normalised(problem: Problem, search: Search, start: Floats) -> None
 
 
 def _require_maximum(problem: Problem, search: Search, rows: Rows) -> None:
-    if search.status[0] == "no_mle":
-        raise no_maximum(_member(problem, search.point), search)
+    advice = "Hold a parameter fixed, or use the simpler family that this one tends to."
+    search.require_maximum(_member(problem, search.point), advice)
     if search.status[0] != IMPOSSIBLE:
         return
     if problem.options.start is not None:
@@ -158,16 +154,6 @@ def _require_maximum(problem: Problem, search: Search, rows: Rows) -> None:
     )
 
 
-def no_maximum(end: Model, search: Search) -> NoMLEError:
-    """The error for a single search whose status is "no_mle", and which ended at this model."""
-    names = listed(search.likelihood.coordinates.names_of(search.blamed[0]))
-    cause = "grows without limit" if search.value[0] == np.inf else "is level or still rising"
-    return NoMLEError(
-        f"{end.model_name} has no maximum-likelihood estimate of {names}: the likelihood {cause} "
-        f"at {end!r}. Hold a parameter fixed, or use the simpler family that this one tends to."
-    )
-
-
 def _by_solver(problem: Problem, solved: Solved, start: Floats, rows: Rows) -> Solved:
     """Newton's estimate comes first: it alone can tell a limit, or that there is none."""
     family, options = problem.family, problem.options
@@ -180,8 +166,9 @@ def _by_solver(problem: Problem, solved: Solved, start: Floats, rows: Rows) -> S
     chart.basis = np.diag(units[chart.moves[np.isin(all_coordinates(family).owners, options.free)]])
 
     def summarise(model: Model) -> Derivatives:
-        summary: Derivatives = model.summarise_all(rows)
-        return summary
+        part = gather(family.with_values(model.parameter_values()), rows).part
+        assert part is not None and isinstance(part.summary, Derivatives)
+        return part.summary.take(0)
 
     objective, maximum = local_surface(chart, summarise), float(solved.summary.value)
     solution, summary = walk(chart, objective, checked_solver(options.solver), summarise, maximum)

@@ -36,13 +36,14 @@ class Measurement(NamedTuple):
         inverse = np.linalg.inv(np.where(both, self.basis, np.eye(moves.shape[1]))) * both
 
         def turned(matrix: Floats) -> Floats:
-            return inverse.swapaxes(1, 2) @ np.where(both, matrix, 0) @ inverse
+            result: Floats = inverse.swapaxes(1, 2) @ np.where(both, matrix, 0) @ inverse
+            return result
 
         gradient = np.einsum("gji,gj->gi", inverse, np.where(moves, gradient, 0))
         return Quadratic(value, gradient, turned(hessian), turned(outer), roughness)
 
 
-def chosen(where: Bools, new: Floats, old: Floats) -> Floats:
+def chosen(where: Bools | np.bool_, new: Floats, old: Floats) -> Floats:
     """The new value for some groups, and the old for the others."""
     return np.where(where.reshape(-1, *[1] * (new.ndim - 1)), new, old)
 
@@ -109,7 +110,7 @@ class Gauge:
         return Measurement(quadratic, basis, active)
 
     def _rescale(self, point: Floats, found: Measurement, pending: Bools) -> Bools:
-        """Fit the steps of the pending groups to what they found, and say if they were near that."""
+        """Fit the pending groups' steps to what they found, and say if they were near that."""
         value, gradient, hessian, outer, roughness = found.quadratic
         total = gradient.sum(1) + roughness.sum(1) + (hessian + outer).sum((1, 2))
         is_possible = np.isfinite(total)

@@ -11,9 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from expfam._types import Bools, Floats, Ints
+from expfam._types import Bools, Floats, Ints, Shape
 from expfam.core.domains import correlation_of
+from expfam.core.model import Model
 from expfam.core.options import Solution
+from expfam.core.parameters import listed
+from expfam.errors import NoMLEError
 from expfam.fitting.smooth.compass import compass_search
 from expfam.fitting.smooth.differenced import LEVEL, ROUGH, DifferencedSurface
 from expfam.fitting.smooth.gauge import Gauge, chosen
@@ -99,16 +102,24 @@ class Search:
 
     def retry(self, start: Floats, scales: Floats, active: Bools) -> None:
         """Search again from another start, for the active groups that have found no maximum."""
-        lost = np.flatnonzero(active & ~np.isin(self.status, FOUND))
-        if not len(lost):
-            return
-        likelihood = self.likelihood if len(active) == 1 else self.likelihood.of_groups(lost)
-        other = Search(likelihood, start[lost], scales[lost], self.limits)
-        other.finish(np.ones(len(lost), bool))
-        # Beside a pole the likelihood is as high as one likes, and a local maximum is the estimate.
-        value, is_found = self.value[lost], np.isin(other.status, FOUND)
-        is_better = is_found & ((other.value >= value - 1e-12) | (value == np.inf))
-        self._adopt(other, lost, is_better | (self.status[lost] == IMPOSSIBLE))
+        if len(lost := np.flatnonzero(active & ~np.isin(self.status, FOUND))):
+            other, value = self._another(start, scales, lost), self.value[lost]
+            # Beside a pole the likelihood has no bound, and a local maximum is the estimate.
+            is_higher = (other.value >= value - 1e-12) | (value == np.inf)
+            is_better = np.isin(other.status, FOUND) & is_higher
+            self._adopt(other, lost, is_better | (self.status[lost] == IMPOSSIBLE))
+
+    def challenge(self, start: Floats, scales: Floats, active: Bools) -> None:
+        """Search again from another start, and keep the higher end for each active group."""
+        if len(groups := np.flatnonzero(active)):
+            other = self._another(start, scales, groups)
+            self._adopt(other, groups, other.value > self.value[groups] + 1e-10)
+
+    def _another(self, start: Floats, scales: Floats, groups: Ints) -> Search:
+        is_whole = len(groups) == len(self.point)
+        likelihood = self.likelihood if is_whole else self.likelihood.of_groups(groups)
+        other = Search(likelihood, start[groups], scales[groups], self.limits)
+        return other.finish(np.ones(len(groups), bool))
 
     def is_regular(self) -> bool:
         """Whether a single group has converged, with every parameter inside its domain."""
@@ -122,6 +133,25 @@ class Search:
         history = Recorded(n * np.array(values), coordinates.values_at(np.array(points)))
         estimates = coordinates.values_at(self.point[0])
         return Solution(estimates, len(values) - 1, str(self.status[0]), history)
+
+    def batch_solution(self, batch: Shape) -> Solution:
+        """That of the groups in this shape, with NaN for those that have no estimate."""
+        values = self.likelihood.coordinates.values_at(self.estimates().reshape(*batch, -1))
+        return Solution(values, self.steps.reshape(batch), self.status.reshape(batch))
+
+    def estimates(self) -> Floats:
+        """The points, with NaN for a group that has no estimate."""
+        return np.where(np.isin(self.status, ("no_mle", IMPOSSIBLE))[:, None], np.nan, self.point)
+
+    def require_maximum(self, end: Model, advice: str) -> None:
+        """Raise NoMLEError if a single group has none. `end` is the model at which it ended."""
+        if self.status[0] == "no_mle":
+            names = listed(self.likelihood.coordinates.names_of(self.blamed[0]))
+            cause = "grows without limit" if self.value[0] == np.inf else "is level or still rising"
+            raise NoMLEError(
+                f"{end.model_name} has no maximum-likelihood estimate of {names}: the likelihood "
+                f"{cause} at {end!r}. {advice}"
+            )
 
     def _adopt(self, other: Search, places: Ints, wanted: Bools) -> None:
         """The ends of some groups of another search, which stand at these places in this one."""
@@ -143,7 +173,9 @@ class Search:
         """The standard error of each coordinate while the others stay."""
         curvature = np.diagonal(np.abs(self.information) + self.outer, axis1=1, axis2=2)
         is_known = np.isfinite(curvature) & (curvature > 0)
-        scales = np.where(is_known, curvature**-0.5, np.abs(np.diagonal(self.scales, axis1=1, axis2=2)))
+        scales = np.where(
+            is_known, curvature**-0.5, np.abs(np.diagonal(self.scales, axis1=1, axis2=2))
+        )
         return np.minimum(scales, 10 * self.likelihood.lengths(self.point))
 
     def _climb(self, groups: Bools, max_iter: int) -> None:

@@ -151,4 +151,5 @@ def passes_over(rows: Rows, limits: Support, groups: Groups | None, n_rows: int)
 
 def sample_of(passes: Passes, stride: int) -> Piece:
     """Every so many rows, as one group."""
-    return Piece.joined(passes.fold(lambda piece: [piece.thinned(stride)], chained))
+    pieces: list[Piece] = passes.fold(lambda piece: [piece.thinned(stride)], chained)
+    return Piece.joined(pieces)

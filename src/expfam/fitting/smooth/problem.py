@@ -94,7 +94,8 @@ class Problem:
             return sample.x[order]
         totals = np.cumsum(sample.row_weights()[order])
         shares = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
-        return sample.x[order[np.searchsorted(totals, shares * totals[-1])]]
+        values: Floats = sample.x[order[np.searchsorted(totals, shares * totals[-1])]]
+        return values
 
     def _robust_features(self) -> Features:
         """The median and the quartiles, which a heavy tail does not disturb."""
@@ -114,12 +115,12 @@ class Problem:
     # Starts
 
     def starts(self, likelihood: RowLikelihood) -> Floats:
-        """The user's start; or else the family's own guess, if it has one, and the likeliest others."""
+        """The user's start; or else any guess of the family's own, and the likeliest others."""
         start, coordinates = self.options.start, self.coordinates
         if start is not None:
             point = coordinates.point_of(start.parameter_values(), self.batch)
-            if (at_limit := coordinates.at_limit(point).reshape(-1, coordinates.size).any(0)).any():
-                name = coordinates.names_of(at_limit)[0]
+            if len(at_limit := np.argwhere(coordinates.at_limit(point))):
+                name = coordinates.owners[at_limit[0, -1]]
                 raise ValueError(f"start's {name} is at a limit, which no step can leave")
             return point.reshape(1, -1, coordinates.size)
         guess = self._own_guess()

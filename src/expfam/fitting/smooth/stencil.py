@@ -84,12 +84,12 @@ class Likelihood(ABC):
     def values(self, points: Floats, active: Bools) -> Floats:
         """At points of shape (points, groups, size). It is -inf where the data are impossible."""
 
+    @abstractmethod
     def of_groups(self, groups: Ints) -> Likelihood:
         """That of some groups of a batch alone."""
-        raise NotImplementedError
 
     def expand(self, stencil: Stencil, active: Bools) -> Quadratic:
-        """To second order. Where a point of the stencil is impossible, the Hessian is not finite."""
+        """To second order. Where any point is impossible, the Hessian is not finite."""
         values = self.values(stencil.points(self.coordinates), active)
         rises = values[1:] - values[0]
         scores = stencil.scores(rises).T

@@ -1,0 +1,1 @@
+"""A family's members along a smooth map from a few parameters."""
