@@ -144,12 +144,11 @@ def _mark_failures(
     found = np.ones(status.shape, bool)
     for name, value in solution.values.items():
         found &= family.domains[name].contains(value)
-    bad = summary.n_bad > 0
+    bad, empty = summary.n_bad > 0, family.lacks_data(summary)
     if contradiction := family.contradiction(summary):
         bad |= contradiction[0] & (summary.n > 0)
     if not found.all():
-        bad |= ~found & (summary.overflowed | (status == "bad_data"))
-    empty = family.lacks_data(summary)
+        bad |= ~found & (summary.overflowed | ((status == "bad_data") & ~empty))
     status[~found] = "no_mle"
     status[empty] = "no_data"
     status[bad] = "bad_data"
