@@ -71,6 +71,22 @@ def test_multivariate_normal():
     return fitting(ef.MultivariateNormal, x, lambda: stats.multivariate_normal.fit(x), (0, 1))
 
 
+class Weibull(ef.Family):
+    shape = ef.Positive()
+    scale = ef.Positive()
+    support = ef.Interval(0, np.inf)
+
+    def log_density(self, x):
+        z = x / self.scale
+        return np.log(self.shape / self.scale) + (self.shape - 1) * np.log(z) - z**self.shape
+
+
+@race("Weibull written by a user in NumPy, 1e6", "SciPy `weibull_min.fit`", 5, 15)
+def test_own_weibull():
+    x = 3 * random().weibull(1.7, 1_000_000)
+    return fitting(Weibull, x, lambda: stats.weibull_min.fit(x, floc=0), (0, 2), 1e-4)
+
+
 @race("Gamma, 100 values, each call", "SciPy `gamma.fit`", 1, 4)
 def test_small_gamma():
     x = random().gamma(2.5, 1.5, 100)
