@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import partial
 
 import mpmath as mp
 import numpy as np
@@ -496,3 +497,157 @@ def test_no_alarm_when_in_doubt():
 def test_a_family_of_ones_own_has_no_scipy_form():
     with pytest.raises(TypeError, match="Lomax has no SciPy form"):
         Lomax(shape=1, scale=1).to_scipy()
+
+
+# The built-in families
+
+
+def beta_tails(a, b, x, complement=None):
+    """By a continued fraction for the smaller tail, which holds for large shapes too."""
+    a, b, complement = mp.mpf(a), mp.mpf(b), 1 - x if complement is None else complement
+    if x > (a + 1) / (a + b + 2):
+        return beta_tails(b, a, complement, x)[::-1]
+    fraction = 1
+    for m in range(1500, -1, -1):
+        even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
+        odd = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
+        fraction = 1 + odd / (1 + even / fraction)
+    lower = x**a * complement**b / (a * mp.beta(a, b) * fraction)
+    return lower, 1 - lower
+
+
+def inverse_gaussian_tails(model, x):
+    root, ratio = mp.sqrt(model.shape / x), x / model.mean
+    mirrored = mp.exp(2 * mp.mpf(model.shape) / model.mean) * phi(-root * (ratio + 1))
+    return phi(root * (ratio - 1)) + mirrored, phi(root * (1 - ratio)) - mirrored
+
+
+def von_mises_tails(model, x):
+    start, kappa = abs(x - model.direction), mp.mpf(model.kappa)
+    edges = [start + (mp.pi - start) * mp.mpf(4) ** -k for k in range(10, -1, -1)]
+    with mp.workdps(25):
+        area = mp.quad(lambda t: mp.exp(kappa * (mp.cos(t) - mp.cos(start))), [start, *edges])
+    lesser = area * mp.exp(kappa * mp.cos(start)) / (2 * mp.pi * mp.besseli(0, kappa))
+    return (lesser, 1 - lesser) if x < model.direction else (1 - lesser, lesser)
+
+
+def built_in_tails(model, x):
+    match model:
+        case ef.Normal(mean=mean, sd=sd):
+            return phi(x, mean, sd), phi(-x, -mean, sd)
+        case ef.LogNormal(meanlog=mean, sdlog=sd):
+            return phi(mp.log(x), mean, sd), phi(-mp.log(x), -mean, sd)
+        case ef.Exponential():
+            return by_hazard(lambda x: x / model.scale)(x)
+        case ef.Pareto():
+            return by_hazard(lambda x: mp.log(x / model.scale) * model.shape)(x)
+        case ef.Geometric():
+            return by_hazard(lambda x: -x * mp.log1p(-model.p))(x)
+        case ef.Uniform(low=low, high=high):
+            return (x - low) / (high - low), (high - x) / (high - low)
+        case ef.Gamma():
+            return gamma_tails(model.shape, x / model.scale)
+        case ef.InverseGamma():
+            return gamma_tails(model.shape, 1 / x * model.scale)[::-1]
+        case ef.Poisson():
+            return gamma_tails(x + 1, model.rate)[::-1]
+        case ef.Beta():
+            return beta_tails(model.a, model.b, x)
+        case ef.Binomial(trials=n):
+            return (1, 0) if x >= n else beta_tails(x + 1, n - x, mp.mpf(model.p))[::-1]
+        case ef.NegativeBinomial():
+            return beta_tails(model.size, x + 1, 1 / (1 + mp.mpf(model.mean) / model.size))
+        case ef.LogSeries():
+            p = mp.mpf(model.p)
+            upper = p ** (x + 1) * mp.hyp2f1(1, 1, x + 2, p / (p - 1)) / (x + 1) / (1 - p)
+            return 1 + upper / mp.log1p(-p), -upper / mp.log1p(-p)
+        case ef.InverseGaussian():
+            return inverse_gaussian_tails(model, x)
+    return von_mises_tails(model, x)
+
+
+BUILT_IN = [
+    (ef.Normal(mean=3, sd=2), [-1e9, -300, -20, 3.5, 30, 300, 1e100]),
+    (ef.LogNormal(meanlog=1, sdlog=0.5), [1e-300, 1e-9, 2, 1e3, 1e300]),
+    (ef.Exponential(scale=2), [1e-300, 1e-9, 2, 100, 2e4, 1e300]),
+    (ef.Pareto(shape=30, scale=3), [3 + 1e-13, 3.1, 1e3, 1e300]),
+    (ef.Uniform(low=-3, high=0), [-3 + 1e-13, -1, -1e-20, -1e-300]),
+    (ef.Gamma(shape=0.3, scale=1e-8), [1e-300, 1e-8, 5e-6, 1e-4, 1, 1e200]),
+    (ef.Gamma(shape=400, scale=1e9), [1e-305, 1e-100, 1e9, 5e10, 4e11, 2e12, 1e14]),
+    (ef.InverseGamma(shape=25, scale=3), [1e-200, 1e-4, 0.005, 0.1, 1e9, 1e100, 1e305]),
+    (ef.Beta(a=300, b=80), [1e-310, 1e-9, 0.1, 0.8, 0.999, 1 - 1e-9, 1 - 2e-16]),
+    (ef.Beta(a=0.5, b=1e5), [1e-300, 1e-5, 0.005, 0.1, 0.99]),
+    (ef.InverseGaussian(mean=2, shape=5), [1e-9, 1e-3, 0.1, 2, 800, 1e5, 1e14]),
+    (ef.InverseGaussian(mean=1, shape=1e-12), [1e-16, 1e-12, 0.5, 1e6, 1e14, 1e16]),
+    (ef.VonMises(direction=1, kappa=5000), [-2, 0.9, 1.01, 1.5, 4.1]),
+    (ef.Poisson(rate=2.5), [0, 3, 30, 150, 2000, 1e15]),
+    (ef.Poisson(rate=3000), [0, 100, 1500, 3000, 5000, 2e4]),
+    (ef.Binomial(trials=5000, p=0.3), [0, 20, 700, 1500, 2500, 4000, 4999]),
+    (ef.Bernoulli(p=1e-200), [0]),
+    (ef.NegativeBinomial(size=0.4, mean=50), [0, 40, 5e4, 1e5, 1e6, 1e12]),
+    (ef.NegativeBinomial(size=2000, mean=1500), [0, 30, 500, 1500, 4000, 1e5]),
+    (ef.Geometric(p=1e-9), [1, 1e9, 1e13, 1e200]),
+    (ef.LogSeries(p=0.99), [1, 10, 3e4, 5e4, 1e6]),
+    (ef.LogSeries(p=1e-30), [1, 4, 7, 9, 100]),
+]
+each_built_in = pytest.mark.parametrize(
+    ("model", "x"), BUILT_IN, ids=[repr(model) for model, _ in BUILT_IN]
+)
+
+
+@each_built_in
+def test_built_in_log_tails(model, x):
+    pair = model.broadcast_to((2,))
+    for upper, name in enumerate(["logcdf", "logsf"]):
+        wanted = exact_log(partial(built_in_tails, model), x, upper)
+        assert_allclose(getattr(model, name)(x), wanted, rtol=1e-10, atol=1e-300)
+        assert_allclose(getattr(pair, name)(np.c_[x])[:, 1], wanted, rtol=1e-10, atol=1e-300)
+        assert_allclose(getattr(model, name)(x[-1]), wanted[-1], rtol=1e-10, atol=1e-300)
+    assert_array_equal(model.logcdf([-np.inf, np.inf, np.nan]), [-np.inf, 0, np.nan])
+    assert_array_equal(model.logsf([-np.inf, np.inf, np.nan]), [0, -np.inf, np.nan])
+
+
+@each_built_in
+def test_built_in_isf(model, x):
+    q = np.array([1e-300, 1e-170, 1e-30, 1e-9, 0.3, 0.99])
+    found, low, high = model.isf(q), model.support.low, model.support.high
+    step = 1e-14 * np.abs(found)
+    before, after = (found - 1, found) if model.limits.whole else (found - step, found + step)
+    tails = partial(built_in_tails, model)
+    assert (exact(tails, before[before >= low], True) >= q[before >= low] * (1 - 1e-9)).all()
+    assert (exact(tails, after[after < high], True) <= q[after < high] * (1 + 1e-9)).all()
+    assert_array_equal(model.isf([1, 0, np.nan]), model.ppf([0, 1, np.nan]))
+    assert_allclose(model.broadcast_to((2,)).isf(q[:, None])[:, 1], found, rtol=1e-14)
+
+
+def test_log_tails_of_degenerate_members():
+    certain = [
+        ef.PointMass(value=1),
+        ef.PointMass(value=[1]),
+        ef.Geometric(p=1),
+        ef.LogSeries(p=0),
+        ef.Bernoulli(p=1),
+    ]
+    for model in certain:
+        assert_array_equal(model.logcdf([0, 1, 2]), [-np.inf, 0, 0])
+        assert_array_equal(model.logsf([0, 1, 2]), [0, -np.inf, -np.inf])
+        assert_array_equal(model.isf([0, 1e-300, 0.5]), 1)
+    for model in (ef.Poisson(rate=0), ef.NegativeBinomial(size=2, mean=0)):
+        assert_array_equal(model.logsf([-1, 0, 5]), [0, -np.inf, -np.inf])
+    limit = ef.NegativeBinomial(size=np.inf, mean=3)
+    assert_allclose(limit.logsf(900), ef.Poisson(rate=3).logsf(900), rtol=1e-12)
+
+
+def test_built_in_supports():
+    assert ef.Normal().support == LINE
+    assert ef.Gamma().support == ef.Exponential().support == HALF_LINE
+    assert ef.Beta().support == ef.Interval(0, 1)
+    assert ef.Poisson().support == COUNTS
+    assert ef.Bernoulli().support == ef.Integers(0, 1)
+    assert ef.Pareto(scale=2).support == ef.Interval(2, np.inf)
+    assert ef.Uniform(low=1, high=3).support == ef.Interval(1, 3)
+    assert ef.PointMass(value=2).support.contains([1.999, 2, 2.001]).tolist() == [
+        False,
+        True,
+        False,
+    ]

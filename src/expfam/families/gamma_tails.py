@@ -1,12 +1,11 @@
 """The regularised incomplete gamma functions. SciPy's lose their digits for a large shape."""
 
-from typing import Any
-
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import special
 
 from expfam._build import kernels
+from expfam._types import Bools, Floats
 from expfam.families.bisection import bisect
 
 LARGE = 1e5
@@ -18,10 +17,10 @@ _SERIES = (
 )
 
 
-def gamma_tail(shape: Any, x: Any, upper: bool) -> Any:
+def gamma_tail(shape: Floats, x: Floats, upper: bool) -> Floats:
     """The mass of a Gamma of scale 1 above x, or up to it."""
     x = np.maximum(x, 0)
-    tail = (special.gammaincc if upper else special.gammainc)(shape, x)
+    tail: Floats = (special.gammaincc if upper else special.gammainc)(shape, x)
     large = (shape >= LARGE) & (shape < np.inf)
     if not np.any(large):
         return tail
@@ -32,16 +31,16 @@ def gamma_tail(shape: Any, x: Any, upper: bool) -> Any:
     return np.where(large, special.ndtr(-sign * eta * np.sqrt(shape)) + sign * correction, tail)
 
 
-def gamma_quantile(shape: Any, q: Any, upper: bool) -> Any:
+def gamma_quantile(shape: Floats, q: Floats, upper: bool) -> Floats:
     """The x at which `gamma_tail` is q."""
-    x = (special.gammainccinv if upper else special.gammaincinv)(shape, q)
+    x: Floats = (special.gammainccinv if upper else special.gammaincinv)(shape, q)
     large = (shape >= LARGE) & (q > 0) & (q < 1)
     if not np.any(large):
         return x
     small_side, above = np.minimum(q, 1 - q), (q < 0.5) == upper
     reach = np.where(large, 45 * np.sqrt(shape), 0)
 
-    def reached(x: Any) -> Any:
+    def reached(x: Floats) -> Bools:
         past_upper = gamma_tail(shape, x, True) <= small_side
         return np.where(above, past_upper, gamma_tail(shape, x, False) >= small_side)
 

@@ -86,6 +86,12 @@ class Beta(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMoments
         far, x = q < 1e-20, super()._ppf(np.maximum(q, 1e-20))  # SciPy's is wrong below that
         return inverted(self._cdf, self._sf, q, np.where(far, 0, x), x) if np.any(far) else x
 
+    def _isf(self, q: Floats) -> Floats:
+        far, x = q < 1e-20, super()._isf(np.maximum(q, 1e-20))
+        if not np.any(far):
+            return x
+        return inverted(self._cdf, self._sf, q, x, np.where(far, 1, x), upper=True)
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return np.clip(rng.beta(self.a, self.b, size), SMALLEST, BELOW_ONE)
 

@@ -11,7 +11,7 @@ from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.support import NON_NEGATIVE
-from expfam.families.closed_form import ClosedFormFamily
+from expfam.families.closed_form import ClosedFormFamily, from_log_sf
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -58,6 +58,9 @@ class Exponential(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
 
     def log_density(self, x: Floats) -> Floats:
         return -x / self.scale - np.log(self.scale)
+
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        return from_log_sf(-np.maximum(x, 0) / self.scale, upper)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return rng.exponential(self.scale, size)

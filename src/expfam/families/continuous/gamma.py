@@ -98,6 +98,9 @@ class Gamma(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMoment
     def _ppf(self, q: Floats) -> Floats:
         return gamma_quantile(self.shape, q, upper=False) * self.scale
 
+    def _isf(self, q: Floats) -> Floats:
+        return gamma_quantile(self.shape, q, upper=True) * self.scale
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         # A small shape can underflow to 0, which is outside the support.
         return np.maximum(rng.gamma(self.shape, self.scale, size), SMALLEST)

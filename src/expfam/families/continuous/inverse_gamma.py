@@ -83,6 +83,9 @@ class InverseGamma(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Matche
     def _ppf(self, q: Floats) -> Floats:
         return self.scale / gamma_quantile(self.shape, q, upper=True)
 
+    def _isf(self, q: Floats) -> Floats:
+        return self.scale / gamma_quantile(self.shape, q, upper=False)
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return np.minimum(self.scale / rng.standard_gamma(self.shape, size), LARGEST)
 

@@ -79,7 +79,12 @@ class InverseGaussian(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Mat
         z = np.where(x < np.inf, near * ((x - self.mean) / self.mean), x)
         own, mirrored = special.erfcx(np.abs(z)), special.erfcx(far + near)
         lesser = np.exp(-z * z) / 2 * np.where(z < 0, own + mirrored, np.maximum(own - mirrored, 0))
-        return np.where(z < 0, lesser, 1 - lesser), np.where(z < 0, 1 - lesser, lesser)
+        cdf, sf = np.where(z < 0, lesser, 1 - lesser), np.where(z < 0, 1 - lesser, lesser)
+        if np.any(cancels := (near < 1e-5 * np.maximum(far, 1)) & (far < 40)):
+            # The two error functions are nearly equal, so their difference comes from the slope.
+            slope = np.maximum(2 / np.sqrt(np.pi) - 2 * far * special.erfcx(far), 0)
+            sf = np.where(cancels, np.exp(-z * z) * near * slope, sf)
+        return cdf, sf
 
     def _cdf(self, x: Floats) -> Floats:
         return self._tails(x)[0]
@@ -90,6 +95,10 @@ class InverseGaussian(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Mat
     def _ppf(self, q: Floats) -> Floats:
         zero = 0 * self.mean * self.shape
         return inverted(self._cdf, self._sf, q, zero, zero + np.inf)
+
+    def _isf(self, q: Floats) -> Floats:
+        zero = 0 * self.mean * self.shape
+        return inverted(self._cdf, self._sf, q, zero, zero + np.inf, upper=True)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         # Michael, Schucany and Haas's two roots, in a form that does not cancel.

@@ -12,7 +12,12 @@ from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, SMALLEST
 from expfam.families.closed_form import ClosedFormFamily
-from expfam.families.continuous.normal import LOG_ROOT_TWO_PI, Normal, mean_log_density
+from expfam.families.continuous.normal import (
+    LOG_ROOT_TWO_PI,
+    Normal,
+    mean_log_density,
+    standard_log_tail,
+)
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -67,6 +72,10 @@ class LogNormal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMo
     def log_density(self, x: Floats) -> Floats:
         log = np.log(x)
         return mean_log_density(log - self.meanlog, 0, self.sdlog) - log
+
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        z = (np.log(np.maximum(x, 0)) - self.meanlog) / self.sdlog
+        return standard_log_tail(z, upper)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return np.clip(rng.lognormal(self.meanlog, self.sdlog, size), SMALLEST, LARGEST)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
@@ -18,6 +19,12 @@ from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
 LOG_ROOT_TWO_PI = float(0.5 * np.log(2 * np.pi))
+
+
+def standard_log_tail(z: Floats, upper: bool) -> Floats:
+    """log P(Z > z), or log P(Z <= z)."""
+    log_tail: Floats = special.log_ndtr(-z if upper else z)
+    return log_tail
 
 
 def mean_log_density(shift: Floats | float, spread: Floats | float, sd: Floats) -> Floats:
@@ -59,6 +66,9 @@ class Normal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Gaussian, Ha
 
     def log_density(self, x: Floats) -> Floats:
         return mean_log_density(x - self.mean, 0, self.sd)
+
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        return standard_log_tail((x - self.mean) / self.sd, upper)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return rng.normal(self.mean, self.sd, size)

@@ -14,7 +14,7 @@ from expfam.core.options import Options, Solution
 from expfam.core.protocols import Contradiction, MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, Support
-from expfam.families.closed_form import ClosedFormFamily
+from expfam.families.closed_form import ClosedFormFamily, from_log_sf
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -85,6 +85,10 @@ class Pareto(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], MatchesMom
     def log_density(self, x: Floats) -> Floats:
         density = np.log(self.shape) - self.shape * kernels.log_ratio(x, self.scale) - np.log(x)
         return np.where(x < self.scale, -np.inf, density)
+
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        log_ratio = kernels.log_ratio(np.maximum(x, self.scale), self.scale)
+        return from_log_sf(-self.shape * log_ratio, upper)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return np.minimum(self.scale * np.exp(rng.standard_exponential(size) / self.shape), LARGEST)

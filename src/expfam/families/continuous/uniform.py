@@ -81,6 +81,16 @@ class Uniform(ClosedFormFamily[Extremes], MatchesMoments[Extremes]):
     def log_density(self, x: Floats) -> Floats:
         return np.where((x < self.low) | (x > self.high), -np.inf, -self._log_width())
 
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        x, half_width = np.clip(x, self.low, self.high), self.high / 2 - self.low / 2
+        below, above = (x / 2 - self.low / 2) / half_width, (self.high / 2 - x / 2) / half_width
+        tail, rest = (above, below) if upper else (below, above)
+        return np.where(tail > 0.5, np.log1p(-rest), np.log(tail))
+
+    def _isf(self, q: Floats) -> Floats:
+        width = self.high - self.low
+        return np.where(q < 0.5, self.high - q * width, self.low + (1 - q) * width)
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return rng.uniform(self.low, self.high, size)
 

@@ -101,15 +101,18 @@ class VonMises(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return self.direction + rng.vonmises(0, self.kappa, size)
 
-    def _tail(self, start: Floats, power: int = 0) -> Floats:
-        """The integral of t^power times the density, over deviations t from `start` to π."""
+    def _tail(self, start: Floats, power: int = 0, lift: Floats | float = 0) -> Floats:
+        """The integral of t^power times the density, over deviations t from `start` to π.
+
+        It is multiplied by exp(lift), which can keep it from underflowing.
+        """
         # Beyond `stop` the density has fallen by a factor of exp(45).
         stop = 2 * np.arcsin(np.sqrt(np.minimum((_versine(start) + 45 / self.kappa) / 2, 1)))
         half = np.maximum(stop - start, 0) / 2
         total: Floats = np.zeros(())
         for node, weight in zip(_NODES, _WEIGHTS, strict=True):
             t = start + half * (1 + node)
-            total = total + weight * t**power * np.exp(-self.kappa * _versine(t))
+            total = total + weight * t**power * np.exp(lift - self.kappa * _versine(t))
         peak: Floats = np.exp(kernels.sphere_peak(self.kappa, 2))
         integral: Floats = total * half
         return integral * peak
@@ -136,11 +139,26 @@ class VonMises(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
     def _sf(self, x: Floats) -> Floats:
         return self._above(self._deviation(x))
 
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        deviation = self._deviation(x) if upper else -self._deviation(x)
+        distance = np.abs(deviation)
+        fall = self.kappa * _versine(distance)
+        log_lesser = np.log(self._tail(distance, lift=fall)) - fall
+        return np.where(deviation >= 0, log_lesser, np.log1p(-np.exp(log_lesser)))
+
     def _ppf(self, q: Floats) -> Floats:
+        return self.direction + self._deviation_at(q)
+
+    def _isf(self, q: Floats) -> Floats:
+        return self.direction - self._deviation_at(q)
+
+    def _deviation_at(self, q: Floats) -> Floats:
+        """The quantile of the deviation."""
         tail = np.minimum(q, 1 - q) + 0 * self.kappa
         inner = np.where((tail > 0) & (tail < 0.5), np.pi, 0)
         distance = bisect(lambda t: self._tail(t) <= tail, np.zeros(np.shape(tail)), inner)
-        return self.direction + np.sign(q - 0.5) * np.where(tail == 0, np.pi, distance)
+        deviation: Floats = np.sign(q - 0.5) * np.where(tail == 0, np.pi, distance)
+        return deviation
 
     def _mean(self) -> Floats:
         return self.direction + 0 * self.kappa

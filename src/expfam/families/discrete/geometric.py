@@ -13,7 +13,7 @@ from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import BELOW_ONE, POSITIVE_COUNTS
-from expfam.families.closed_form import ClosedFormFamily
+from expfam.families.closed_form import ClosedFormFamily, from_log_sf
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -65,6 +65,9 @@ class Geometric(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
 
     def log_density(self, x: Floats) -> Floats:
         return self._log_mass(x - 1)
+
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        return from_log_sf(special.xlog1py(np.maximum(x, 0), -self.p), upper)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return rng.geometric(self.p, size)

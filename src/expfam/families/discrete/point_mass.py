@@ -72,6 +72,12 @@ class PointMass(ClosedFormFamily[Extremes], Atom):
     def _ppf(self, q: Floats) -> Floats:
         return self.value + 0 * q
 
+    def _isf(self, q: Floats) -> Floats:
+        return self._ppf(q)
+
+    def log_tail(self, x: Floats, upper: bool) -> Floats:
+        return np.log(self._sf(x) if upper else self._cdf(x))
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return np.full(size, self.value)
 

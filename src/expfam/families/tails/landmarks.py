@@ -218,7 +218,9 @@ def _in_order(densities: Densities, found: Landmarks) -> Landmarks:
     # Distances are measured from a landmark that is no horizon, so each owner needs one.
     lacking = np.flatnonzero(np.bincount(found.owner, found.kind != Kind.HORIZON, size) == 0)
     if len(lacking):
-        found = Landmarks.joined([found, Landmarks.of(lacking, np.zeros(len(lacking)), Kind.PEAK, 1)])
+        found = Landmarks.joined(
+            [found, Landmarks.of(lacking, np.zeros(len(lacking)), Kind.PEAK, 1)]
+        )
     found = found[np.lexsort((found.x, found.owner))]
     if densities.limits.whole:
         return found

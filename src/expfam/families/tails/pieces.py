@@ -113,7 +113,9 @@ class PowerLaws(Pieces):
 
     def log_share_to_tip(self, x: Floats) -> Floats:
         """That of the mass, from a point within each piece."""
-        log_ratio: Floats = np.log(np.abs(x - self.origin)) - np.log(np.abs(self.base - self.origin))
+        log_ratio: Floats = np.log(np.abs(x - self.origin)) - np.log(
+            np.abs(self.base - self.origin)
+        )
         return self.exponent * log_ratio
 
     def point_at(self, log_share: Floats) -> Floats:
