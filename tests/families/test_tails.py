@@ -494,6 +494,19 @@ def test_no_alarm_when_in_doubt():
     spike.require_normalised(np.array([0.7700001, -1]))
 
 
+def test_mass_in_a_short_stretch_is_found_by_the_parameters():
+    def log_density(x):
+        return np.where((x > 5e5) & (x < 5e5 + 1), 0, -np.inf)
+
+    class Box(Gauss):
+        def log_density(self, x):
+            return log_density(x)
+
+    assert_allclose(Box(location=5e5, scale=1).cdf(5e5 + 0.25), 0.25, rtol=1e-9)
+    with pytest.raises(ValueError, match="narrow the support"):
+        written(log_density).cdf(0)
+
+
 def test_a_family_of_ones_own_has_no_scipy_form():
     with pytest.raises(TypeError, match="Lomax has no SciPy form"):
         Lomax(shape=1, scale=1).to_scipy()
@@ -508,7 +521,7 @@ def beta_tails(a, b, x, complement=None):
     if x > (a + 1) / (a + b + 2):
         return beta_tails(b, a, complement, x)[::-1]
     fraction = 1
-    for m in range(1500, -1, -1):
+    for m in range(200, -1, -1):
         even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
         odd = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
         fraction = 1 + odd / (1 + even / fraction)
@@ -559,7 +572,8 @@ def built_in_tails(model, x):
             return beta_tails(model.size, x + 1, 1 / (1 + mp.mpf(model.mean) / model.size))
         case ef.LogSeries():
             p = mp.mpf(model.p)
-            upper = p ** (x + 1) * mp.hyp2f1(1, 1, x + 2, p / (p - 1)) / (x + 1) / (1 - p)
+            steps = np.arange(5000)
+            upper = p ** (x + 1) * np.sum(model.p**steps / (float(x) + 1 + steps))
             return 1 + upper / mp.log1p(-p), -upper / mp.log1p(-p)
         case ef.InverseGaussian():
             return inverse_gaussian_tails(model, x)

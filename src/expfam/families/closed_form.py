@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from expfam.core.protocols import M, Sufficient
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.row_spec import NUMBER_ROWS
-from expfam.data.support import REAL
+from expfam.data.support import Support
 from expfam.families.bisection import bisect
 from expfam.families.family import Family
 from expfam.families.supports import Integers, Interval
@@ -37,11 +36,10 @@ class ClosedFormFamily(Family[M], Sufficient[M]):
 
     row_spec = NUMBER_ROWS
     no_mle_reason = CONSTANT
-    limits = REAL
     __init__ = Parameterised.__init__  # each has a constructor that names its parameters
 
-    @cached_property
-    def support(self) -> Interval:
+    @property
+    def support(self) -> Interval:  # type: ignore[override]  # only a user's class assigns it
         """The least `Interval` or `Integers` that holds every value of every member.
 
         Examples
@@ -60,6 +58,11 @@ class ClosedFormFamily(Family[M], Sufficient[M]):
         return family(**arguments)
 
     # What a family defines
+
+    @property
+    @abstractmethod
+    def limits(self) -> Support:
+        """Unless it depends on the parameters, a family gives it as a class attribute."""
 
     @abstractmethod
     def log_density(self, x: Floats) -> Floats:

@@ -103,7 +103,7 @@ class InverseGaussian(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Mat
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         # Michael, Schucany and Haas's two roots, in a form that does not cancel.
         y = rng.standard_normal(size) ** 2 * (self.mean / (2 * self.shape))
-        ratio = 1 + y + np.sqrt(y) * np.sqrt(y + 2)
+        ratio: Floats = 1 + y + np.sqrt(y) * np.sqrt(y + 2)
         return self.mean * np.where(rng.random(size) * (1 + ratio) <= ratio, 1 / ratio, ratio)
 
     def _var(self) -> Floats:

@@ -12,6 +12,7 @@ from expfam.core.components import Floored, Gaussian, GaussianSums, HasFloor, Wh
 from expfam.core.domains import Positive, Real
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
+from expfam.data.support import REAL
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.matrices import symmetric, vector
 from expfam.families.natural import SimpleExponentialFamily
@@ -57,6 +58,7 @@ class Normal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Gaussian, Ha
 
     mean = Real()
     sd = Positive()
+    limits = REAL
     natural_size = 2
 
     def __init__(self, *, mean: ArrayLike | None = None, sd: ArrayLike | None = None) -> None:

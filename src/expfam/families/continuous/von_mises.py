@@ -13,6 +13,7 @@ from expfam.core.domains import Angle, Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import NUMBER_ROWS
+from expfam.data.support import REAL
 from expfam.families.bisection import bisect
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.formulas import sphere
@@ -84,6 +85,7 @@ class VonMises(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
 
     direction = Angle()
     kappa = Positive(limit=0)
+    limits = REAL
     natural_size = 2
     row_spec = replace(NUMBER_ROWS, period=2 * np.pi)
 

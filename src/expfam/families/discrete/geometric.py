@@ -67,7 +67,8 @@ class Geometric(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
         return self._log_mass(x - 1)
 
     def log_tail(self, x: Floats, upper: bool) -> Floats:
-        return from_log_sf(special.xlog1py(np.maximum(x, 0), -self.p), upper)
+        log_sf = np.where(x <= 0, 0.0, x * np.log1p(-self.p))
+        return from_log_sf(log_sf, upper)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return rng.geometric(self.p, size)

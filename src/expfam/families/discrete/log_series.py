@@ -29,6 +29,15 @@ def _series_excess(p: Floats) -> Floats:
     return np.where(p < 1e-3, small, -np.log1p(-p) / p - 1)
 
 
+def _far_remainder(p: Floats, n: Floats) -> Floats:
+    """The sum of p^k / k from n on, by a series that is short where p^n is tiny."""
+    odds, series = p / (1 - p), np.ones(())
+    for k in range(8, 0, -1):
+        series = 1 - series * k * odds / (n + k)
+    remainder: Floats = p**n * (series / (n * (1 - p)))
+    return remainder
+
+
 def _log_mass(p: Floats, above_one: Floats, log_x: Floats | float) -> Floats:
     """From x - 1 and log x, or from their means."""
     log_power = xlogy(above_one, p)
@@ -81,6 +90,8 @@ class LogSeries(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
         # The tail of the series is the incomplete beta function B(p; x + 1, b) as b falls to 0.
         b, inside = 1e-100, (x >= 1) & (x < np.inf)
         tail = special.betainc(np.where(inside, x, 1) + 1, b, self.p) / b
+        if np.any(far := tail < 1e-180):
+            tail = np.where(far, _far_remainder(self.p, x + 1), tail)
         tail = np.where(self.p > 0, tail / -np.log1p(-self.p), 0)
         return np.where(inside, tail, np.heaviside(1 - x, 1))
 

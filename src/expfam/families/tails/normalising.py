@@ -107,7 +107,10 @@ def _not_normalised(densities: Densities, owner: int, log_total: float) -> Value
     verb = "sums" if densities.limits.whole else "integrates"
     is_extreme = 700 < abs(log_total) < np.inf
     total = f"exp({log_total:.6g})" if is_extreme else f"{np.exp(log_total):.6g}"
+    advice = "include every constant, and check the support"
+    if log_total == -np.inf:
+        advice += ". If all the mass lies in a short stretch, narrow the support to that"
     return ValueError(
         f"The density of {densities.member(owner)!r} {verb} to {total} over its support, not to 1. "
-        "log_density must be normalised: include every constant, and check the support."
+        f"log_density must be normalised: {advice}."
     )
