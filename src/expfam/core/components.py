@@ -21,6 +21,7 @@ from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
 
 COVARIANCES = ("full", "diag", "tied", "spherical")
+FLOOR = 1e-9  # of a deviation against the data's, and of a correlation matrix's eigenvalues
 
 
 class Atom(ABC):

@@ -235,9 +235,13 @@ class Model(Parameterised, ABC, Generic[S]):
 
     def standard_errors(self, summary: S, free: tuple[str, ...]) -> Values:
         """Those of the free parameters that have them."""
-        cov, values = self.estimate_covariances(summary, free), self.parameter_values()
+        return self.errors_from(self.estimate_covariances(summary, free), free)
+
+    def errors_from(self, cov: Floats | None, free: tuple[str, ...]) -> Values:
+        """The standard errors by name, from the covariance of the free parameters' entries."""
         if cov is None:
             return {}
+        values = self.parameter_values()
         errors = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
         pieces = np.split(errors, np.cumsum(self.count_entries(free))[:-1], axis=-1)
         return {

@@ -225,14 +225,6 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
         summary: Any = part.summary.take(0)
         return self.adopt(summary)[1]
 
-    _expects = False
-
-    def _expect(self, block: Block) -> M:
-        return self.summarise(block)
-
-    def _as_gaussians(self, diagonal: bool) -> Any:
-        return None
-
     def to_scipy(self) -> Any:
         """A family that SciPy also has overrides this, to give the frozen distribution."""
         raise TypeError(f"{self.model_name} has no SciPy form")

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self
 
 import numpy as np
 
@@ -71,10 +71,18 @@ class Expected(Tallied, Generic[T]):
         return np.asarray(self.loglik + gain)
 
 
-class EMFit(Fit):
+class EMFit(Fit[Model]):
     """A fit by EM, whose standard errors need the data again."""
 
-    def with_stderr(self, data: Any, **options: Any) -> Fit:
+    statistics: Expected
+
+    def _standard_errors(self) -> Values:
+        return self.model.errors_from(self.statistics.covariance, self.free)
+
+    def _dependence(self) -> Floats | None:
+        return self.statistics.covariance
+
+    def with_stderr(self, data: Any, **options: Any) -> Self:
         # The observed information takes two passes for each parameter.
         with np.errstate(all="ignore"), self.blas_limit():
             summarise, expected = self.summariser(data, options), self.statistics

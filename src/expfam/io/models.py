@@ -84,8 +84,9 @@ def _structure(model: Any) -> dict[str, Any]:
 
 
 def describe(model: Any) -> dict[str, Any]:
-    name = type(model).__name__
-    if KINDS.get(name) is not type(model):
+    name, kind = model.model_name, KINDS.get(model.model_name)
+    # A constructor may pick a subclass that is defined beside it, as that of Mixture does.
+    if kind is None or type(model).__module__ != kind.__module__:
         held = (
             "holds a function" if isinstance(model, Custom | Curved) else "is not a built-in model"
         )

@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from expfam._build import kernels
+from expfam._types import Array, AxisIndex, Bools, Codes, Floats
+from expfam.core.components import Atom, FillsGaps, Gaussian, GaussianSums, Whitened, as_gaussian
+from expfam.core.model import Model
 from expfam.data.block import Block
 from expfam.data.columns import Data
-from expfam.families.discrete.point_mass import PointMass
+from expfam.families.base import BaseFamily
 from expfam.summaries.base import Summary
 from expfam.summaries.totals import Totals
 
 Stage = kernels.Stage
+M = TypeVar("M", bound=Model)
 
 
-def stacked(parts: Sequence[Any]) -> Any:
+def stacked(members: Sequence[M]) -> M:
     """Members of one family as one model with a batch axis. What is free in any is free in it."""
-    columns = zip(*(part.parameter_values().values() for part in parts), strict=True)
-    return parts[0].with_values({
-        name: None if any(value is None for value in column) else np.array(column)
-        for name, column in zip(parts[0].domains, columns, strict=True)
-    })  # fmt: skip
+    by_parameter = zip(*(member.parameter_values().values() for member in members), strict=True)
+    values = {
+        name: None if any(value is None for value in each) else np.array(each)
+        for name, each in zip(members[0].domains, by_parameter, strict=True)
+    }
+    return members[0].with_values(values)
 
 
-def alike(parts: Sequence[Any]) -> list[list[int]]:
-    """The components in sets that can be stacked."""
-    sets: dict[Any, list[int]] = {}
-    for j, part in enumerate(parts):
-        sets.setdefault(part.unset() if (part.stack_key() is not None) else j, []).append(j)
+def stackable_sets(components: Sequence[BaseFamily]) -> list[list[int]]:
+    """The numbers of the components, in sets that can each be stacked."""
+    sets: dict[Hashable, list[int]] = {}
+    for j, component in enumerate(components):
+        key = component.stack_key()
+        sets.setdefault(j if key is None else key, []).append(j)
     return list(sets.values())
 
 
@@ -47,6 +53,11 @@ class Weighed(Summary):
         self.tally = self.totals.tally
 
     @property
+    def state_counts(self) -> Floats:
+        """The expected counts behind the model's own probabilities, end to end."""
+        return self.totals.sums[..., 1:]
+
+    @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in self.sets)
 
@@ -56,101 +67,190 @@ class Weighed(Summary):
         totals = Totals.join([part.totals for part in parts], max_memory)
         return cls([same[0].join(same, max_memory) for same in sets], totals)
 
-    def pool(self, codes: np.ndarray, n_groups: int) -> Weighed:
-        sizes = [len(each.n) // len(codes) for each in self.sets]
-        sets = [
-            each.pool(np.tile(np.arange(size, dtype=np.int32), len(codes)), size)
-            for each, size in zip(self.sets, sizes, strict=True)
-        ]
+    def pool(self, codes: Codes, n_groups: int) -> Weighed:
+        sets = []
+        for joined in self.sets:
+            n_components = len(joined.n) // len(codes)
+            components = np.tile(np.arange(n_components, dtype=np.int32), len(codes))
+            sets.append(joined.pool(components, n_components))
         return Weighed(sets, self.totals.pool(codes, n_groups))
 
-    def take(self, *index: Any) -> Weighed:
+    def take(self, *index: AxisIndex) -> Weighed:
         return Weighed(self.sets, self.totals.take(*index))
 
 
-class Emissions:
-    def __init__(self, parts: Sequence[Any], sets: list[list[int]], diagonal: bool = False) -> None:
-        self.parts, self.sets = parts, sets
-        self.stacks = [
-            stacked([parts[j] for j in own]) if len(own) > 1 else parts[own[0]] for own in sets
-        ]
-        self.atoms = [j for j, part in enumerate(parts) if isinstance(part, PointMass)]
-        self.spread = [j for j, part in enumerate(parts) if part.row_spec.measure != "mass"]
-        self.gaussian: Any = None
-        if len(sets) == 1 and not self.stacks[0].free_parameters() and not parts[0].batch_shape:
-            self.gaussian = stacked(parts)._as_gaussians(diagonal)
-        if self.gaussian and not 1e-130 < np.abs(self.gaussian[1]).max() < 1e130:
-            self.gaussian = None  # the kernel's squares would leave the range of float64
+class Pass(NamedTuple):
+    """What the compiled E-step gives."""
 
-    def _pass(self, data: Data, weights: Any, stage: Any, table: Any, log_weights: Any = 0) -> Any:
-        if self.gaussian is None or not data.numeric or not data.shape[0]:
+    log_likelihood: float
+    counts: Floats  # the weight of each component's rows
+    sets: list[Summary]
+
+
+class CompiledGaussians:
+    """Gaussian components of one family, which one kernel scores and summarises.
+
+    The kernel takes only whole rows of finite numbers. Each method says if it met any other.
+    """
+
+    def __init__(self, form: Gaussian, whitened: Whitened) -> None:
+        self._form, self._whitened = form, whitened
+
+    @classmethod
+    def of(cls, stack: Model, diagonal: bool) -> CompiledGaussians | None:
+        """None if the family is not Gaussian, or if the kernel's squares would leave float64."""
+        if (form := as_gaussian(stack)) is None:
             return None
-        (means, factors, peaks), rows = self.gaussian, data.numbers().reshape(data.shape[0], -1)
-        return kernels.gaussian_pass(
-            rows, weights, means, factors, peaks + log_weights, stage, table
+        whitened = form.whitened(diagonal)
+        return cls(form, whitened) if 1e-130 < np.abs(whitened.factors).max() < 1e130 else None
+
+    def _rows(self, data: Data) -> Array | None:
+        if not data.numeric or not data.shape[0]:
+            return None
+        if prod(data.shape[1:]) != self._whitened.means.shape[1]:
+            return None
+        return data.numbers().reshape(data.shape[0], -1)
+
+    def write_scores(self, data: Data, table: Floats) -> bool:
+        """Fill the table with each component's log density of each row, if the kernel can."""
+        if (rows := self._rows(data)) is None:
+            return False
+        means, factors, peaks = self._whitened
+        done = kernels.gaussian_pass(rows, None, means, factors, peaks, Stage.SCORES, table)
+        return done is not None
+
+    def mix(self, block: Block, weights: Floats) -> Pass | None:
+        """The whole E-step of a mixture with these weights."""
+        if (rows := self._rows(block.data)) is None:
+            return None
+        means, factors, peaks = self._whitened
+        offsets = peaks + np.log(weights)
+        sums = kernels.gaussian_pass(
+            rows, block.weights, means, factors, offsets, Stage.FUSED, None
         )
+        return None if sums is None else self._from_sums(*sums)
 
-    def fused(self, block: Block, stage: Any, table: Any = None, log_weights: Any = 0) -> Any:
-        """The log-likelihood, the counts and the statistics; or None where the kernel cannot."""
-        found = self._pass(block.data, block.weights, stage, table, log_weights)
-        if not found:
+    def summarise(self, block: Block, responsibilities: Floats) -> Pass | None:
+        """The statistics, where each component's weight of each row is known."""
+        if (rows := self._rows(block.data)) is None:
             return None
-        means = self.gaussian[0]
-        loglik, counts, first, second = found
-        shares = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)[:, None]
-        shift = first * shares
+        means, factors, peaks = self._whitened
+        sums = kernels.gaussian_pass(
+            rows, block.weights, means, factors, peaks, Stage.WEIGHED, responsibilities
+        )
+        return None if sums is None else self._from_sums(*sums)
+
+    def _from_sums(
+        self, log_likelihood: float, counts: Floats, first: Floats, second: Floats
+    ) -> Pass:
+        """From the sums of first and second powers, about the components' present means."""
+        per_row = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)[:, None]
+        shift = first * per_row
         if second.ndim == 2:
-            spread = np.maximum(second * shares - shift**2, 0)
+            spread = np.maximum(second * per_row - shift**2, 0)
         else:
             second = np.tril(second) + np.tril(second, -1).swapaxes(1, 2)
-            spread = second * shares[..., None] - shift[..., None] * shift[:, None]
+            spread = second * per_row[..., None] - shift[..., None] * shift[:, None]
+        means = self._whitened.means
         centre = means + shift
         tally = np.vstack([counts, np.zeros((2, len(counts)))])
-        return (
-            loglik,
-            counts,
-            [self.parts[0]._from_gaussian_sums(tally, centre, shift - (centre - means), spread)],
-        )
+        moments = GaussianSums(tally, centre, shift - (centre - means), spread)
+        return Pass(log_likelihood, counts, [self._form.summary_of_sums(moments)])
 
-    def write_scores(self, block: Block, table: np.ndarray) -> None:
-        if self._pass(block.data, None, Stage.SCORES, table) is None:
-            table[...] = self.scores(block.data)
 
-    def beside_atoms(self, data: Data) -> np.ndarray:
-        return np.isin(data.floats(), [self.parts[j].value for j in self.atoms])
+class Emissions:
+    """The components, with each of the `sets` stacked so that it is worked on at once.
 
-    def scores(self, data: Data) -> np.ndarray:
-        """Shape (components, *rows)."""
-        rows: list[Any] = [None] * len(self.parts)
-        plain = len(data.shape) == 1 + self.parts[0].row_spec.ndim and not self.parts[0].batch_shape
-        if plain and self.gaussian and prod(data.shape[1:]) == self.gaussian[0].shape[1]:
-            table = np.empty((len(rows), data.shape[0]))
-            if self._pass(data, None, Stage.SCORES, table) == () and not np.isnan(table.sum()):
+    Tables of scores and of responsibilities have the components along their first axis.
+    """
+
+    def __init__(
+        self, components: Sequence[BaseFamily], sets: list[list[int]], diagonal: bool = False
+    ) -> None:
+        self._components, self._sets = components, sets
+        self._stacks = [
+            stacked([components[j] for j in own]) if len(own) > 1 else components[own[0]]
+            for own in sets
+        ]
+        atoms = [each.atom_location for each in components if isinstance(each, Atom)]
+        self._atoms = [location for location in atoms if location is not None]
+        # The components that give way to the atoms.
+        self._densities = [
+            j for j, each in enumerate(components) if atoms and each.row_spec.measure != "mass"
+        ]
+        self.compiled: CompiledGaussians | None = None
+        stack = self._stacks[0]
+        if len(sets) == 1 and not stack.free_parameters() and not components[0].batch_shape:
+            stack = stack if len(components) > 1 else stacked(components)
+            self.compiled = CompiledGaussians.of(stack, diagonal)
+
+    def _at_an_atom(self, data: Data) -> Bools:
+        return np.isin(data.floats(), self._atoms)
+
+    def less_atoms(self, data: Data, shares: Floats) -> Floats:
+        """A copy of the shares, in which no density has any of a row that equals an atom."""
+        shares = shares.copy()
+        if self._densities:
+            shares[self._densities] *= ~self._at_an_atom(data)
+        return shares
+
+    def write_scores(self, data: Data, table: Floats) -> None:
+        """Put the `scores` in a table, which may be a view with any strides."""
+        if not (self.compiled and self.compiled.write_scores(data, table)):
+            table[...] = self.scores(data)
+
+    def scores(self, data: Data) -> Floats:
+        """Each component's log density of each row."""
+        first = self._components[0]
+        is_list_of_rows = len(data.shape) == 1 + first.row_spec.ndim and not first.batch_shape
+        if is_list_of_rows and self.compiled:
+            table = np.empty((len(self._components), data.shape[0]))
+            if self.compiled.write_scores(data, table) and not np.isnan(table.sum()):
                 return table
-        for own, stack in zip(self.sets, self.stacks, strict=True):
-            if len(own) > 1 and plain and not stack._expects:
-                found = stack.members_at((slice(None), None)).logpdf_rows(data)
+        found: dict[int, Floats] = {}
+        for own, stack in zip(self._sets, self._stacks, strict=True):
+            # A family that fills gaps does so for one model at a time.
+            if len(own) > 1 and is_list_of_rows and not isinstance(stack, FillsGaps):
+                down_a_column = stack.members_at((slice(None), None))
+                found.update(zip(own, down_a_column.logpdf_rows(data), strict=True))
             else:
-                found = [self.parts[j].logpdf_rows(data) for j in own]
-            for j, row in zip(own, found, strict=True):
-                rows[j] = row
-        scores = np.array(np.broadcast_arrays(*rows), np.float64)
-        if self.atoms and self.spread:
-            # Beside densities, a row equal to a point mass belongs to it alone.
-            scores[self.spread] = np.where(self.beside_atoms(data), -np.inf, scores[self.spread])
+                found.update((j, self._components[j].logpdf_rows(data)) for j in own)
+        scores = np.array(np.broadcast_arrays(*(found[j] for j in sorted(found))), np.float64)
+        if densities := self._densities:
+            scores[densities] = np.where(self._at_an_atom(data), -np.inf, scores[densities])
         return scores
 
-    def summarise(self, block: Block, shares: np.ndarray) -> list[Summary]:
-        """`shares` holds each component's weight of each row."""
-        summaries = []
-        for own in self.sets:
-            first = self.parts[own[0]]
-            if len(own) == 1 or (first._expects and not first.free_parameters()):
-                each = [self.parts[j]._expect(block.weighing(shares[j])) for j in own]
-                summaries.append(each[0].join(each, block.max_memory))
-                continue
-            # The rows once for each component, as groups.
-            data = block.data.take(np.tile(np.arange(block.n_rows), len(own)))
-            rows = Block(data, shares[own].reshape(-1), block.max_memory, block.position, len(own))
-            summaries.append(first.summarise(rows))
-        return summaries
+    def joint_scores(self, data: Data, weights: Floats) -> Floats:
+        """log p(row, component), where the components have these weights."""
+        scores, log_weights = np.moveaxis(self.scores(data), 0, -1), np.log(weights)
+        joint = np.where(log_weights > -np.inf, scores + log_weights, -np.inf)
+        return np.ascontiguousarray(np.moveaxis(joint, -1, 0))
+
+    def responsibilities(self, data: Data, weights: Floats) -> tuple[Floats, Floats]:
+        """Each component's probability given each row, and the log density of the row."""
+        table = self.joint_scores(data, weights)
+        log_density = kernels.responsibilities(table.reshape(len(table), -1))
+        return table, log_density.reshape(table.shape[1:])
+
+    def summarise(self, block: Block, shares: Floats) -> list[Summary]:
+        """The statistics of each set. `shares` holds each component's weight of each row."""
+        return [self._summarise_set(own, block, shares) for own in self._sets]
+
+    def _summarise_set(self, own: list[int], block: Block, shares: Floats) -> Summary:
+        first = self._components[own[0]]
+        fills_gaps = isinstance(first, FillsGaps) and not first.free_parameters()
+        if len(own) == 1 or fills_gaps:
+            each = [_expected_summary(self._components[j], block.weighing(shares[j])) for j in own]
+            return each[0].join(each, block.max_memory)
+        # The rows once for each component, as groups.
+        data = block.data.take(np.tile(np.arange(block.n_rows), len(own)))
+        rows = Block(data, shares[own].reshape(-1), block.max_memory, block.position, len(own))
+        summary: Summary = first.summarise(rows)
+        return summary
+
+
+def _expected_summary(component: BaseFamily, block: Block) -> Summary:
+    summarise: Callable[[Block], Summary] = component.summarise
+    if isinstance(component, FillsGaps) and not component.free_parameters():
+        summarise = component.expected_summary
+    return summarise(block)

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from math import prod
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from expfam._build import kernels
+from expfam._types import Array, Bools, Floats, Ints, Seed, Shape, Values
 from expfam.core.domains import Simplex
+from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.core.stats import Part, merge
 from expfam.data.blas import serial_blas
@@ -21,10 +25,10 @@ from expfam.data.sequences import edges_of
 from expfam.data.threads import check_workers, reduce_all, run_all
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
-from expfam.latent.emissions import Stage
+from expfam.latent.components import checked_components
 from expfam.latent.hidden import Hidden
 from expfam.latent.search import fit_hidden
-from expfam.latent.windows import MARGINS, Unforgotten, Windows
+from expfam.latent.windows import BEGIN, FIRST, MARGINS, MarginTooShort, Windows
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
@@ -34,34 +38,304 @@ FEW_ROWS = 5000  # on which windows save less than they cost
 class HMM(Hidden):
     """A hidden Markov chain, each of whose states emits from its own component.
 
-    transition[i, j] is the chance of going from i to j. `lengths` divides rows into sequences: a
-    list, or the name of a column that is constant within each. A missing row is a step unobserved.
+    The rows are the steps of one sequence, or of several that `lengths=` divides: a list, or the
+    name of a column that is constant within each. A missing row is a step that was not observed.
+    A component's parameters are named like ``"1.rate"``.
+
+    Parameters
+    ----------
+    emissions : family, or list of families
+        One family for all `k` states, or one for each. Any parameter that they have is held fixed.
+    k : int, optional
+        How many states, where one family is given.
+    initial : array of shape (k,), optional
+        The chance of each state at the first step of a sequence.
+    transition : array of shape (k, k), optional
+        transition[i, j] is the chance of going from state i to state j.
+    covariance : {"full", "diag", "tied", "spherical"}
+        For Gaussian emissions, the form of the covariances that `fit` gives them.
+
+    Examples
+    --------
+    >>> counts = [0, 1, 0, 1, 9, 12, 10, 11, 1, 0]
+    >>> model = ef.HMM(ef.Poisson(), 2).fit(counts, rng=0).model
+    >>> [round(float(component.rate), 1) for component in model.components]
+    [0.5, 10.5]
+    >>> model.transition.round(2)
+    array([[0.8 , 0.2 ],
+           [0.25, 0.75]])
+    >>> model.decode(counts)
+    array([0, 0, 0, 0, 1, 1, 1, 1, 0, 0])
     """
 
     initial = Simplex()
     transition = Simplex(ndim=2)
+    _in_sequences = True
 
     def __init__(
-        self, emissions: BaseFamily | Sequence[BaseFamily], k: int | None = None, *, initial: Any = None,
-        transition: Any = None, covariance: str = "full",
-    ) -> None:  # fmt: skip
-        parts = self._gather_components(emissions, k, covariance)
-        k, self._reading["in_sequences"] = len(parts), True
+        self,
+        emissions: BaseFamily | Sequence[BaseFamily],
+        k: int | None = None,
+        *,
+        initial: ArrayLike | None = None,
+        transition: ArrayLike | None = None,
+        covariance: str = "full",
+    ) -> None:
+        components = checked_components(emissions, k, covariance)
+        k = len(components)
         for name, value, shape in (("initial", initial, (k,)), ("transition", transition, (k, k))):
             if value is not None and np.shape(value) != shape:
                 raise ValueError(f"{name} needs shape {shape}, not {np.shape(value)}")
-        super().__init__(dict(enumerate(parts)), initial=initial, transition=transition)
+        super().__init__(components, covariance, initial=initial, transition=transition)
         if self.batch_shape:
             raise ValueError("An HMM's components cannot have array parameters over groups")
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        lengths: Any = None,
+        solver: EM | None = None,
+        start: Model | None = None,
+        rng: Seed = None,
+        **options: Any,
+    ) -> Fit:
+        """Estimate the parameters that were left out, by Baum and Welch's EM.
+
+        Parameters
+        ----------
+        data : array, frame, scan, stream or Dask collection
+            The steps of each sequence in turn.
+        lengths : list of int or column name, optional
+            The length of each sequence, or a column that is constant within each. By default the
+            rows are one sequence.
+        solver : EM, optional
+            The restarts, and when to stop.
+        start : HMM, optional
+            A model to begin from, whose order and zeros are kept. Without it, several starts
+            compete, and states that were given alike come back in the order of their means.
+        rng : int or numpy.random.Generator, optional
+            The seed of those starts.
+        **options
+            `sample_weight`, with one weight for each sequence; and `workers`, `progress` and
+            `max_memory`, as for any family.
+
+        Returns
+        -------
+        Fit
+            Its `with_stderr` adds standard errors.
+
+        Examples
+        --------
+        >>> counts = [0, 1, 9, 12, 10, 11, 1, 0]
+        >>> fit = ef.HMM(ef.Poisson(), 2).fit(counts, lengths=[4, 4], rng=0)
+        >>> fit.params["initial"].round(2), round(fit.params["1.rate"], 1)
+        (array([0.5, 0.5]), 10.5)
+        """
+        return fit_hidden(self, data, solver, start, rng, lengths=lengths, **options)
+
+    # Queries
+
+    def logpdf(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """log p(row | the earlier rows of its sequence), which sum to the log-likelihood.
+
+        Parameters
+        ----------
+        data, lengths, **options
+            As in `fit`.
+
+        Returns
+        -------
+        array
+            One number for each row.
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> chain.logpdf([0, 8, 9]).round(2)
+        array([-1.  , -4.33, -2.13])
+        """
+        steps = self._by_row("logpdf", self._step_logliks, (), data, lengths=lengths, **options)
+        return np.where(np.isnan(steps), -np.inf, steps)
+
+    def logpdf_rows(self, data: Data) -> Floats:
+        steps: Floats = self.logpdf(data)
+        return steps
+
+    def predict_proba(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """Each state's probability at each step, given its whole sequence.
+
+        Parameters
+        ----------
+        data, lengths, **options
+            As in `fit`.
+
+        Returns
+        -------
+        array of shape (rows, k)
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> chain.predict_proba([3, 9]).round(2)
+        array([[0.31, 0.69],
+               [0.  , 1.  ]])
+        """
+        smooth, row = partial(self._probabilities, smoothed=True), (len(self.named_parts),)
+        return self._by_row("predict_proba", smooth, row, data, lengths=lengths, **options)
+
+    def filter(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """Each state's probability at each step, given the rows up to it.
+
+        Parameters
+        ----------
+        data, lengths, **options
+            As in `fit`.
+
+        Returns
+        -------
+        array of shape (rows, k)
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> chain.filter([3, 9]).round(2)
+        array([[0.8, 0.2],
+               [0. , 1. ]])
+        """
+        forward, row = partial(self._probabilities, smoothed=False), (len(self.named_parts),)
+        return self._by_row("filter", forward, row, data, lengths=lengths, **options)
+
+    def decode(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+        """The likeliest path of states, by Viterbi's algorithm.
+
+        Parameters
+        ----------
+        data, lengths, **options
+            As in `fit`.
+
+        Returns
+        -------
+        array of int
+            The number of the state at each step.
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> chain.decode([0, 1, 9, 3, 9])
+        array([0, 0, 1, 1, 1])
+        """
+        return self._by_row("decode", self.decode_block, (), data, lengths=lengths, **options)
+
+    predict = decode
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        lengths: Any = None,
+        rng: Seed = None,
+        return_states: bool = False,
+        workers: int | None = None,
+    ) -> Any:
+        """Draw one sequence of `n` rows, or several of these `lengths`.
+
+        Parameters
+        ----------
+        n : int, optional
+            The number of steps in all.
+        lengths : list of int, optional
+            That of each sequence.
+        rng : int or numpy.random.Generator, optional
+            The seed.
+        return_states : bool
+            Whether to give the state at each step too.
+        workers : int, optional
+            Not used, since each step follows from the one before.
+
+        Returns
+        -------
+        rows : array, or dict of columns
+        states : array of int
+            Only with `return_states`.
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0, 1], [1, 0]])
+        >>> counts, states = chain.sample(lengths=[3, 2], rng=0, return_states=True)
+        >>> counts.shape, states
+        ((5,), array([0, 1, 0, 0, 1]))
+        """
+        self.require_set("sample")
+        check_workers(workers)
+        if n is None and lengths is None:
+            raise TypeError("sample needs n, or lengths")
+        n = checked_count(int(np.sum(lengths)) if n is None else n)
+        generator = np.random.default_rng(rng)
+        cumulative = np.cumsum(np.vstack([self.transition, self.initial]), axis=1)
+        cumulative = cumulative / cumulative[:, -1:]
+        states = kernels.walk_chain(cumulative, generator.random(n), edges_of(lengths, n))
+        with np.errstate(all="ignore"):
+            rows = self._draw_given(states, generator)
+        return (rows, states) if return_states else rows
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Sample:
+        rows: Sample = self.sample(size[0], rng=rng)
+        return rows
+
+    def _by_row(
+        self,
+        purpose: str,
+        function: Callable[[Block], Array],
+        row_shape: Shape,
+        data: Any,
+        /,
+        **reading: Any,
+    ) -> Any:
+        """A function of blocks of whole sequences, over the user's data."""
+        self.require_set(purpose)
+        with serial_blas, np.errstate(all="ignore"):
+            _ = self.emissions  # once, and not by each thread
+            return self.open_rows(data, **reading).by_row(function, np.zeros((0, *row_shape)))
+
+    def _step_logliks(self, block: Block) -> Floats:
+        steps = np.empty(block.n_rows)
+        self._forward_backward(self._scores(block), block, None, steps)
+        return steps
+
+    def _probabilities(self, block: Block, smoothed: bool) -> Floats:
+        table = self._scores(block)
+        weights = np.ones(len(_edges(block)) - 1) if smoothed else None
+        logliks, _ = self._forward_backward(table, block, weights)
+        if not logliks.min() > -np.inf:
+            raise self._impossible(block)
+        return table[:, : len(self.named_parts)]
+
+    def decode_block(self, block: Block) -> Ints:
+        """`decode` of a block of whole sequences."""
+        states = kernels.viterbi(self._scores(block), _edges(block), self.initial, self.transition)
+        if states.min() < 0:
+            raise self._impossible(block)
+        return states
+
+    def _impossible(self, block: Block) -> DataError:
+        row = block.position(int(np.argmax(self._step_logliks(block) == -np.inf)))
+        return DataError(f"The row at index {row} is impossible, given those before it")
 
     # Blocks of whole sequences
 
     def _pieces(self, block: Block) -> list[slice]:
-        step = max(1, self.row_spec.block_cells // 2 // int(np.prod(block.data.shape[1:])))
+        """Runs of rows that are short enough to be scored at once."""
+        step = max(1, self._rows_like.block_cells // 2 // prod(block.data.shape[1:]))
         return [slice(start, start + step) for start in range(0, block.n_rows, step)]
 
     def _table_width(self, block: Block) -> int:
-        """The states, padded as the kernels need."""
+        """The states, padded as the kernels need; an error if such a table is too large."""
         k = len(self.named_parts)
         width = -(-k // kernels.PACK) * kernels.PACK
         work = f"A sequence of {block.n_rows} steps with {k} states"
@@ -69,193 +343,120 @@ class HMM(Hidden):
         require_memory(8 * block.n_rows * width, block.max_memory, work, advice)
         return width
 
-    def _scores(self, block: Block, memory: Callable[[int], np.ndarray] = np.empty) -> np.ndarray:
-        """A row for each step."""
-        k, emissions, pieces = len(self.named_parts), self._emissions(), self._pieces(block)
-        table = memory(block.n_rows * self._table_width(block)).reshape(block.n_rows, -1)
+    def _scores(self, block: Block, allocate: Callable[[int], Floats] = np.empty) -> Floats:
+        """Each state's log density, in a table with a row for each step."""
+        k, emissions, pieces = len(self.named_parts), self.emissions, self._pieces(block)
+        table = allocate(block.n_rows * self._table_width(block)).reshape(block.n_rows, -1)
 
         def fill(number: int) -> None:
-            emissions.write_scores(block.part(pieces[number]), table[pieces[number], :k].T)
+            rows = pieces[number]
+            emissions.write_scores(block.data.box((rows,)), table[rows, :k].T)
 
         run_all(len(pieces), fill, block.workers)
         return table
 
+    def _forward_backward(
+        self, table: Floats, block: Block, weights: Floats | None, steps: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Each sequence's log-likelihood, and the expected transitions.
+
+        The table's scores become the states' probabilities: smoothed and multiplied by the
+        sequences' `weights` if there are any, and otherwise filtered.
+        """
+        return kernels.forward_backward(
+            table, _edges(block), self.initial, self.transition, weights, steps
+        )
+
+    # The E-step
+
     def _weigh(self, block: Block) -> Part:
         self._table_width(block)
-        starts = block.edges[:-1]
-        weights = np.ones(len(starts)) if block.weights is None else block.weights[starts] * 1.0
-        with suppress(FloatingPointError):
-            for margin in MARGINS if block.n_rows > FEW_ROWS else ():
-                with suppress(Unforgotten):
-                    return self._weigh_windows(block, weights, margin)
+        starts = _edges(block)[:-1]
+        weights = np.ones(len(starts))
+        if block.weights is not None:
+            weights = block.weights[starts].astype(np.float64)
+        if block.n_rows > FEW_ROWS:
+            with suppress(FloatingPointError):
+                for margin in MARGINS:
+                    with suppress(MarginTooShort):
+                        return self._weigh_windows(block, weights, margin)
         return self._weigh_whole(block, weights)
 
-    def _weighed(self, rows: Block, shares: np.ndarray, sums: np.ndarray, faults: Any) -> Part:
-        emissions = self._emissions()
-        if found := emissions.fused(rows, Stage.WEIGHED, shares):
-            return self._part(rows, found[2], sums, None, faults)
-        rows = rows.holding(rows.data.prepared())
-        sets = emissions.summarise(rows, np.ascontiguousarray(shares))
-        return self._part(rows, sets, sums, rows.data.missing(), faults)
-
-    def _weigh_windows(self, block: Block, weights: np.ndarray, margin: int) -> Part:
+    def _weigh_windows(self, block: Block, weights: Floats, margin: int) -> Part:
         k, lend = len(self.named_parts), partial(block.borrow, "windows")
-        windows = Windows(block.edges, margin, k)
+        windows = Windows(_edges(block), margin, k)
 
         def weigh(number: int) -> Part:
-            read, counted, own, sequences = windows.piece(number)
+            read, counted, bounds, sequences = windows.piece(number)
             rows = block.part(read)
             scores = block.borrow("scores", k * rows.n_rows).reshape(k, -1)
             for piece in self._pieces(rows):
-                self._emissions().write_scores(rows.part(piece), scores[:, piece])
-            found = kernels.smooth_windows(
-                scores, own, weights[sequences], self.initial, self.transition, lend
+                self.emissions.write_scores(rows.data.box((piece,)), scores[:, piece])
+            smoothed = kernels.smooth_windows(
+                scores, bounds, weights[sequences], self.initial, self.transition, lend
             )
-            if found is None:
+            if smoothed is None:
                 raise FloatingPointError  # only the pass over whole sequences has logarithms
-            loglik, shares, moves, seams = found
+            loglik, shares, transitions, seams = smoothed
             windows.check(number, seams)
-            first = shares[:, own[own[:, 0] == own[:, 1], 0]].sum(axis=1)
+            first_steps = bounds[bounds[:, BEGIN] == bounds[:, FIRST], BEGIN]
+            sums = np.r_[loglik, shares[:, first_steps].sum(axis=1), transitions.flat]
             shares = shares[:, counted.start - read.start : counted.stop - read.start]
-            return self._weighed(
-                block.part(counted), shares, np.r_[loglik, first, moves.flat], None
-            )
+            return self._summarised(block.part(counted), shares, sums)
 
-        return reduce_all(
-            windows.n_pieces, weigh, partial(merge, max_memory=block.max_memory), block.workers
-        )
+        return _merged(windows.n_pieces, weigh, block)
 
-    def _weigh_whole(self, block: Block, weights: np.ndarray) -> Part:
+    def _weigh_whole(self, block: Block, weights: Floats) -> Part:
         k, pieces = len(self.named_parts), self._pieces(block)
         table = self._scores(block, partial(block.borrow, "table"))
-        logliks, moves = kernels.forward_backward(
-            table, block.edges, self.initial, self.transition, weights, None
-        )
+        logliks, transitions = self._forward_backward(table, block, weights)
         loglik = logliks[weights > 0] @ weights[weights > 0]
-        sums = np.r_[loglik, table[block.edges[:-1], :k].sum(axis=0), moves.flat]
-        impossible = self._steps(block) == -np.inf if (logliks == -np.inf).any() else None
+        sums = np.r_[loglik, table[_edges(block)[:-1], :k].sum(axis=0), transitions.flat]
+        impossible = self._step_logliks(block) == -np.inf if (logliks == -np.inf).any() else None
 
         def weigh(number: int) -> Part:
-            rows, own = pieces[number], sums if number == 0 else np.zeros(len(sums))
-            faults = None if impossible is None else impossible[rows]
-            return self._weighed(block.part(rows), table[rows, :k].T, own, faults)
+            rows = pieces[number]
+            own_sums = sums if number == 0 else np.zeros(len(sums))
+            own_impossible = None if impossible is None else impossible[rows]
+            return self._summarised(block.part(rows), table[rows, :k].T, own_sums, own_impossible)
 
-        return reduce_all(
-            len(pieces), weigh, partial(merge, max_memory=block.max_memory), block.workers
-        )
+        return _merged(len(pieces), weigh, block)
 
-    def _counts_of(self, shares: np.ndarray, block: Block) -> np.ndarray:
-        moves = shares[:, :-1] @ (shares[:, 1:] / np.maximum(shares[:, 1:].sum(axis=0), 1e-300)).T
+    def _summarised(
+        self, rows: Block, shares: Floats, sums: Floats, impossible: Bools | None = None
+    ) -> Part:
+        """Some rows' part of the E-step, given each state's weight of each."""
+        compiled = self.emissions.compiled
+        if compiled and (found := compiled.summarise(rows, shares)):
+            return self._weighed_part(rows, found.sets, sums, None, impossible)
+        rows = rows.holding(rows.data.prepared())
+        sets = self.emissions.summarise(rows, np.ascontiguousarray(shares))
+        return self._weighed_part(rows, sets, sums, rows.data.missing(), impossible)
+
+    def rough_counts(self, shares: Floats) -> Floats:
+        following = shares[:, 1:] / np.maximum(shares[:, 1:].sum(axis=0), 1e-300)
+        transitions = shares[:, :-1] @ following.T
         # Noise blurs the partition's transitions towards even, where EM is slow to leave.
-        return np.append(shares.sum(axis=1), moves + np.diag(moves.sum(axis=1)) / 4)
+        staying = np.diag(transitions.sum(axis=1)) / 4
+        return np.append(shares.sum(axis=1), transitions + staying)
 
-    def _of_counts(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+    def counts_by_parameter(self, counts: Floats) -> Values:
         k = len(self.named_parts)
         return {"initial": counts[:k], "transition": counts[k:].reshape(k, k)}
 
-    def _reordered(self, order: np.ndarray) -> Self:
-        values = {
-            "initial": self.initial[order],
-            "transition": self.transition[np.ix_(order, order)],
-        }
-        return self.with_parts([self.named_parts[j] for j in order]).with_values(values)
+    def reordered(self, order: Ints) -> Self:
+        initial, transition = self.initial[order], self.transition[np.ix_(order, order)]
+        model = self.with_parts([self.named_parts[j] for j in order])
+        return model.with_values({"initial": initial, "transition": transition})
 
-    def fit(
-        self, data: Any, *, lengths: Any = None, solver: EM | None = None,
-        start: Model | None = None, rng: Any = None, **options: Any,
-    ) -> Fit:  # fmt: skip
-        """Estimate the parameters that were left out, by Baum and Welch's EM.
 
-        start: a model to begin from, whose order and zeros are kept.
-        sample_weight: one weight for each sequence.
-        The other options are workers, progress and max_memory.
-        """
-        return fit_hidden(self, data, solver, start, rng, {**options, "lengths": lengths})
+def _merged(n_pieces: int, weigh: Callable[[int], Part], block: Block) -> Part:
+    """The parts of a block's pieces as one, worked out on the block's threads."""
+    join: Callable[[list[Part]], Part] = partial(merge, max_memory=block.max_memory)
+    return reduce_all(n_pieces, weigh, join, block.workers)
 
-    # Queries
 
-    def _over_sequences(
-        self, purpose: str, function: Callable[[Block], np.ndarray], data: Any, options: Any,
-        *row: int,
-    ) -> Any:  # fmt: skip
-        self.require_set(purpose)
-        with serial_blas, np.errstate(all="ignore"):
-            self._emissions()
-            return self.open_rows(data, **options).by_row(function, np.zeros((0, *row)))
-
-    def _steps(self, block: Block) -> np.ndarray:
-        steps = np.empty(block.n_rows)
-        kernels.forward_backward(
-            self._scores(block), block.edges, self.initial, self.transition, None, steps
-        )
-        return steps
-
-    def _probabilities(self, block: Block, smoothed: bool) -> np.ndarray:
-        table, weights = self._scores(block), np.ones(len(block.edges) - 1) if smoothed else None
-        logliks = kernels.forward_backward(
-            table, block.edges, self.initial, self.transition, weights, None
-        )[0]
-        self._require_possible(block, logliks.min() > -np.inf)
-        return table[:, : len(self.named_parts)]
-
-    def _require_possible(self, block: Block, possible: bool) -> None:
-        if not possible:
-            row = block.position(int(np.argmax(self._steps(block) == -np.inf)))
-            raise DataError(f"The row at index {row} is impossible, given those before it")
-
-    def logpdf(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
-        """log p(row | the earlier rows of its sequence), which sum to the log-likelihood."""
-        steps = self._over_sequences("logpdf", self._steps, data, {**options, "lengths": lengths})
-        return np.where(np.isnan(steps), -np.inf, steps)
-
-    def logpdf_rows(self, data: Data) -> Any:
-        return self.logpdf(data)
-
-    def predict_proba(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
-        """Each state's probability at each step, given its whole sequence."""
-        options["lengths"] = lengths
-        return self._over_sequences(
-            "predict_proba",
-            lambda b: self._probabilities(b, True),
-            data,
-            options,
-            len(self.named_parts),
-        )
-
-    def filter(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
-        """Each state's probability at each step, given the rows up to it."""
-        options["lengths"] = lengths
-        return self._over_sequences(
-            "filter", lambda b: self._probabilities(b, False), data, options, len(self.named_parts)
-        )
-
-    def decode_block(self, block: Block) -> np.ndarray:
-        """`decode` of a block of whole sequences."""
-        states = kernels.viterbi(self._scores(block), block.edges, self.initial, self.transition)
-        self._require_possible(block, states.min() >= 0)
-        return states
-
-    def decode(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
-        """The likeliest path of states, by Viterbi's algorithm."""
-        return self._over_sequences("decode", self.decode_block, data, {**options, "lengths": lengths})
-
-    predict = decode
-
-    def sample(
-        self, n: int | None = None, *, lengths: Any = None, rng: Any = None,
-        return_states: bool = False, workers: int | None = None,
-    ) -> Any:  # fmt: skip
-        """One sequence of `n` rows, or several of these `lengths`; and, on options, the states."""
-        self.require_set("sample")
-        check_workers(workers)
-        if n is None and lengths is None:
-            raise TypeError("sample needs n, or lengths")
-        n, rng = checked_count(int(np.sum(lengths)) if n is None else n), np.random.default_rng(rng)
-        sums = np.cumsum(np.vstack([self.transition, self.initial]), axis=1)
-        states = kernels.walk_chain(sums / sums[:, -1:], rng.random(n), edges_of(lengths, n))
-        with np.errstate(all="ignore"):
-            rows = self._drawn(states, rng)
-        return (rows, states) if return_states else rows
-
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
-        return self.sample(size[0], rng=rng)
+def _edges(block: Block) -> Ints:
+    """Where each of the block's sequences starts, and the last ends."""
+    assert block.edges is not None
+    return block.edges

@@ -3,108 +3,174 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import reduce, update_wrapper, wraps
+from typing import Any, NoReturn, Self
 
 import numpy as np
-from scipy import special
+from numpy.typing import ArrayLike
 
-from expfam._build import kernels
-from expfam._types import Values
-from expfam.core.composite import names_in_part, prefixed
+from expfam._types import Floats, Ints, Seed, Shape, Values
 from expfam.core.domains import Simplex
-from expfam.core.draws import drawn
+from expfam.core.draws import Sample, drawn
 from expfam.core.model import Model
-from expfam.core.options import Options, Solution
-from expfam.core.protocols import solve
-from expfam.core.stats import Fault, Part, merge
+from expfam.core.rows import Rows
+from expfam.core.stats import Part, merge
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.limits import checked_count
 from expfam.data.pointwise import map_rows
-from expfam.errors import DataError
-from expfam.families.base import BaseFamily
+from expfam.families.base import BaseFamily, WithMoments
 from expfam.families.bisection import inverted
-from expfam.families.discrete.point_mass import PointMass
-from expfam.families.matrices import block_diagonal, diagonal, outer
 from expfam.families.univariate import Univariate, probabilities
-from expfam.fitting.latent import Expected, checked_em
-from expfam.latent.emissions import Stage
+from expfam.fitting.latent import checked_em
+from expfam.latent.components import checked_components
 from expfam.latent.hidden import Hidden
+from expfam.latent.inflated import Inflated, is_inflated
 from expfam.latent.search import fit_hidden
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 from expfam.summaries.joint import Joint
-from expfam.summaries.totals import Totals
 
 
-class Mixture(Hidden, Univariate, BaseFamily):
+class Mixture(Hidden, WithMoments):
     """Σ weights[j] × components[j], from one family and a count, or from a list of families.
 
-    covariance: for Gaussian components, "full", "diag", "tied" or "spherical".
-    Point masses beside one density have a closed form, which also takes `by=`, `axis=` and `stats`.
+    A component's parameters are named like ``"1.mean"``. What else a mixture can do depends on its
+    components:
+
+    - A mixture of single values also has `pdf`, `cdf`, `sf`, `logcdf`, `logsf`, `ppf` and `isf`,
+      as a family does. ``help(model.cdf)`` describes each.
+    - Point masses beside one density have a closed form. Its `fit` also takes `by=` and `axis=`,
+      and it has `stats` if the density does. It can be a column of an `Independent`.
+
+    Parameters
+    ----------
+    components : family, or list of families
+        One family for all `k` components, or one for each. Any parameter that they have is held
+        fixed, and a bound of the support must be.
+    k : int, optional
+        How many components, where one family is given.
+    weights : array of shape (k,), optional
+        The chance of each component.
+    covariance : {"full", "diag", "tied", "spherical"}
+        For Gaussian components, the form of the covariances that `fit` gives them.
+
+    Examples
+    --------
+    >>> model = ef.Mixture(ef.Normal(), 2).fit([0, 1, 2, 9, 10, 11], rng=0).model
+    >>> model.weights.round(2), [round(float(each.mean), 2) for each in model.components]
+    (array([0.5, 0.5]), [1.0, 10.0])
+    >>> model.predict([0.5, 12]), model.cdf([1, 5]).round(2)
+    (array([0, 1]), array([0.25, 0.5 ]))
+
+    A zero-inflated Exponential for each group:
+
+    >>> rain = ef.Mixture([ef.PointMass(value=0), ef.Exponential()])
+    >>> rain.fit([0, 2, 0, 4, 8], by=["a", "a", "b", "b", "b"]).params["1.scale"]
+    array([2., 6.])
     """
 
     weights = Simplex()
 
     def __init__(
-        self, components: BaseFamily | Sequence[BaseFamily], k: int | None = None, *, weights: Any = None,
+        self,
+        components: BaseFamily | Sequence[BaseFamily],
+        k: int | None = None,
+        *,
+        weights: ArrayLike | None = None,
         covariance: str = "full",
-    ) -> None:  # fmt: skip
-        parts = self._gather_components(components, k, covariance)
-        k = len(parts)
-        if weights is not None and np.shape(weights)[-1:] != (k,):
-            raise ValueError(f"weights needs one entry for each of the {k} components")
-        super().__init__(dict(enumerate(parts)), weights=weights)
-        others = [j for j, part in self.named_parts.items() if not isinstance(part, PointMass)]
-        atoms = [part.value for part in self.components if isinstance(part, PointMass)]
-        closed = (
-            len(others) == 1
-            and self.named_parts[others[0]].row_spec.measure != "mass"
-            and len(atoms) > 0
-        )
-        closed = (
-            closed
-            and all(v is not None and not np.ndim(v) for v in atoms)
-            and len(set(atoms)) == len(atoms)
-        )
-        vars(self).update(_density=others[0] if closed else None)
+    ) -> None:
+        checked = checked_components(components, k, covariance)
+        if weights is not None and np.shape(weights)[-1:] != (len(checked),):
+            raise ValueError(f"weights needs one entry for each of the {len(checked)} components")
+        super().__init__(checked, covariance, weights=weights)
 
-    _density: Any  # the one component that is not a point mass, in the closed form
+    def __new__(cls, components: Any = None, *args: Any, **options: Any) -> Mixture:
+        """An instance of the subclass that suits the components."""
+        # Copies and pickles pass no components, and a user's subclass stays what it is.
+        if components is None or cls.__module__ != __name__:
+            return super().__new__(cls)
+        if issubclass(kind := _class_for(components), cls):
+            return super().__new__(kind)
+        # As from type(model)(other components). Python calls __init__ only on a `cls`.
+        return Mixture(components, *args, **options)
 
-    def as_sufficient(self) -> Any:
-        return None if self._density is None else self
+    update_wrapper(__new__, __init__, assigned=())  # so that help() shows the true arguments
 
-    def stack_key(self) -> None:
-        return None
+    def fit(
+        self,
+        data: Any,
+        *,
+        solver: EM | None = None,
+        start: Model | None = None,
+        rng: Seed = None,
+        **options: Any,
+    ) -> Fit:
+        """Estimate the parameters that were left out.
+
+        Parameters
+        ----------
+        data : array, frame, scan, stream or Dask collection
+            The rows. EM reads them many times.
+        solver : EM, optional
+            The restarts, and when to stop.
+        start : Mixture, optional
+            A model to begin from, whose order and zeros are kept. Without it, several starts
+            compete, and components that were given alike come back in the order of their means.
+        rng : int or numpy.random.Generator, optional
+            The seed of those starts.
+        **options
+            `sample_weight`, `workers`, `progress` and `max_memory`, as for any family. Point masses
+            beside one density also take `by` and `axis`.
+
+        Returns
+        -------
+        Fit
+            After EM, its `with_stderr` adds standard errors.
+
+        Examples
+        --------
+        >>> fit = ef.Mixture(ef.Poisson(), 2).fit([0, 1, 2, 19, 20, 21], rng=0)
+        >>> fit.status, round(fit.params["0.rate"], 2), round(fit.params["1.rate"], 2)
+        ('converged', 1.0, 20.0)
+        """
+        if options.get("by") is not None or options.get("axis") is not None:
+            raise ValueError(
+                "by= and axis= need point masses beside one density. Fit each group in turn."
+            )
+        return fit_hidden(self, data, solver, start, rng, **options)
 
     # Distribution
 
-    def _joint_scores(self, data: Data) -> np.ndarray:
-        """log p(row, component), with the components along the first axis."""
-        scores, logs = np.moveaxis(self._emissions().scores(data), 0, -1), np.log(self.weights)
-        return np.ascontiguousarray(
-            np.moveaxis(np.where(logs > -np.inf, scores + logs, -np.inf), -1, 0)
-        )
-
-    def _shares(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        scores = self._joint_scores(data)
-        totals = kernels.responsibilities(scores.reshape(len(scores), -1))
-        return scores, totals.reshape(scores.shape[1:])
-
-    def logpdf_rows(self, data: Data) -> Any:
-        return self._shares(data)[1]
-
-    def log_density(self, x: Any) -> Any:
-        return self.logpdf_rows(ArrayData(np.asarray(x)))
+    def logpdf_rows(self, data: Data) -> Floats:
+        return self.emissions.responsibilities(data, self.weights)[1]
 
     def predict_proba(
         self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
     ) -> Any:
-        """Each component's probability given the row, on a last axis; NaN if it is impossible."""
+        """Each component's probability given the row.
 
-        def of_rows(model: Mixture, rows: Data) -> Any:
-            shares, totals = model._shares(rows)
-            return np.moveaxis(np.where(totals > -np.inf, shares, np.nan), 0, -1)
+        Parameters
+        ----------
+        data, by, axis, workers
+            As in `logpdf`.
+
+        Returns
+        -------
+        array
+            With the components along a new last axis. It is NaN for a row that is impossible.
+
+        Examples
+        --------
+        >>> components = [ef.Normal(mean=0, sd=1), ef.Normal(mean=2, sd=1)]
+        >>> ef.Mixture(components, weights=[0.25, 0.75]).predict_proba([1, 3]).round(2)
+        array([[0.25, 0.75],
+               [0.01, 0.99]])
+        """
+
+        def of_rows(model: Mixture, rows: Data) -> Floats:
+            responsibilities, log_density = model.emissions.responsibilities(rows, model.weights)
+            return np.moveaxis(np.where(log_density > -np.inf, responsibilities, np.nan), 0, -1)
 
         self.require_set("predict_proba")
         return map_rows(of_rows, self, data, by, axis, workers)
@@ -112,233 +178,230 @@ class Mixture(Hidden, Univariate, BaseFamily):
     def predict(
         self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
     ) -> Any:
-        """The likeliest component of each row, and -1 for an impossible row."""
+        """The likeliest component of each row.
 
-        def of_rows(model: Mixture, rows: Data) -> Any:
-            scores = model._joint_scores(rows)
+        Parameters
+        ----------
+        data, by, axis, workers
+            As in `logpdf`.
+
+        Returns
+        -------
+        array of int
+            The component's number, and -1 for a row that is impossible.
+
+        Examples
+        --------
+        >>> components = [ef.Exponential(scale=1), ef.Exponential(scale=10)]
+        >>> ef.Mixture(components, weights=[0.5, 0.5]).predict([1, 20, -1])
+        array([ 0,  1, -1])
+        """
+
+        def of_rows(model: Mixture, rows: Data) -> Ints:
+            scores = model.emissions.joint_scores(rows, model.weights)
             return np.where(scores.max(axis=0) > -np.inf, scores.argmax(axis=0), -1)
 
         self.require_set("predict")
         return map_rows(of_rows, self, data, by, axis, workers)
 
-    def _averaged(self, values: Sequence[Any]) -> Any:
-        weights = np.moveaxis(self.weights, -1, 0)
-        return sum(
-            np.where(w > 0, w * value, 0) if not self.row_spec.ndim else w * value
-            for w, value in zip(weights, values, strict=True)
-        )
-
-    def _ordered_parts(self) -> list[Any]:
-        if self.row_spec.ndim or any(part.row_spec.period for part in self.components):
-            raise TypeError("Only a mixture of numbers on a line has a cdf, an sf and a ppf")
-        return self.components
-
-    def tail_rows(self, data: Data, upper: bool) -> Any:
-        tails = [part.tail_rows(data, upper) for part in self._ordered_parts()]
-        return np.minimum(self._averaged(tails), 1)
-
-    def quantile_rows(self, data: Data, upper: bool) -> Any:
-        """By bisection, which lands exactly on a point mass or a count."""
-        q = 1 - probabilities(data) if upper else probabilities(data)
-        ends = [part.quantile_rows(data, upper) for part in self._ordered_parts()]
-        if any(np.asarray(end).dtype == object for end in ends):
-            raise TypeError("A mixture of labels that are not numbers has no ppf")
-        pairs = zip(np.moveaxis(self.weights, -1, 0), ends, strict=True)
-        used = np.broadcast_arrays(*(np.where(weight > 0, end, np.nan) for weight, end in pairs))
-
-        def cdf(x: Any) -> Any:
-            return self.tail_rows(ArrayData(np.asarray(x)), upper=False)
-
-        def sf(x: Any) -> Any:
-            # A count must be the least whose own cdf reaches q, however that was rounded.
-            return (
-                1 - cdf(x)
-                if self.row_spec.measure == "mass"
-                else self.tail_rows(ArrayData(np.asarray(x)), upper=True)
-            )
-
-        return inverted(cdf, sf, q, np.fmin.reduce(used), np.fmax.reduce(used))
-
     def sample(
-        self, n: int, *, rng: Any = None, return_states: bool = False, workers: int | None = None
+        self, n: int, *, rng: Seed = None, return_states: bool = False, workers: int | None = None
     ) -> Any:
-        """`n` independent rows; and, with `return_states`, the component of each."""
+        """Draw independent rows.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        rng : int or numpy.random.Generator, optional
+            The seed.
+        return_states : bool
+            Whether to give the component of each row too.
+        workers : int, optional
+            Threads. The draws do not depend on it.
+
+        Returns
+        -------
+        rows : array, or dict of columns
+        states : array of int
+            Only with `return_states`.
+
+        Examples
+        --------
+        >>> components = [ef.Uniform(low=0, high=1), ef.Uniform(low=1, high=2)]
+        >>> x, states = ef.Mixture(components, weights=[0.5, 0.5]).sample(9, return_states=True)
+        >>> np.array_equal(np.floor(x), states)
+        True
+        """
         self.require_set("sample")
-        if self.batch_shape and not return_states:
-            return super().sample(n, rng=rng, workers=workers)
         if self.batch_shape:
-            raise ValueError("return_states needs one model. Use fit[key].model.")
+            if return_states:
+                raise ValueError("return_states needs one model. Use fit[key].model.")
+            return super().sample(n, rng=rng, workers=workers)
 
-        def draw(rng: np.random.Generator, n: int) -> Any:
-            states = rng.choice(len(self.named_parts), n, p=self.weights)
-            return self._drawn(states, rng), states
+        def draw(generator: np.random.Generator, count: int) -> Sample:
+            states = generator.choice(len(self.named_parts), count, p=self.weights)
+            rows = self._draw_given(states, generator)
+            return (rows, states) if return_states else rows
 
-        found = drawn(draw, checked_count(n), self.named_parts[0].cells_per_draw, rng, workers)
-        return found if return_states else found[0]
+        return drawn(draw, checked_count(n), self.named_parts[0].cells_per_draw, rng, workers)
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Any:
-        states = (rng.random(size)[..., None] >= np.cumsum(self.weights, axis=-1)[..., :-1]).sum(-1)
-        draws = np.array([part.draw(rng, size) for part in self.components])
-        return np.take_along_axis(draws, states.reshape(1, *size, *[1] * self.row_spec.ndim), 0)[0]
+    def draw(self, rng: np.random.Generator, size: Shape) -> Sample:
+        thresholds = np.cumsum(self.weights, axis=-1)[..., :-1]
+        states = (rng.random(size)[..., None] >= thresholds).sum(axis=-1)
+        draws = np.array([component.draw(rng, size) for component in self.components])
+        chosen = states.reshape((1, *size) + (1,) * self.row_spec.ndim)
+        rows: Sample = np.take_along_axis(draws, chosen, axis=0)[0]
+        return rows
 
-    def _mean(self) -> Any:
-        means = [part.mean for part in self.components]
+    def _averaged(self, values: Sequence[Floats]) -> Floats:
+        """The weighted sum of a value for each component, which may be NaN if it has no weight."""
+        pairs = zip(np.moveaxis(self.weights, -1, 0), values, strict=True)
+        if self.row_spec.ndim:
+            terms = [weight * value for weight, value in pairs]
+        else:
+            terms = [np.where(weight > 0, weight * value, 0) for weight, value in pairs]
+        total: Floats = reduce(np.add, terms)
+        return total
+
+    def _mean(self) -> Floats | None:
+        means = [component.mean for component in self.components]
         return None if any(mean is None for mean in means) else self._averaged(means)
 
-    def _var(self) -> Any:
-        mean = self._mean()
-        return (
-            None
-            if mean is None
-            else self._averaged([p.var + (p.mean - mean) ** 2 for p in self.components])
-        )
+    def _var(self) -> Floats | None:
+        if (mean := self._mean()) is None:
+            return None
+        return self._averaged([each.var + (each.mean - mean) ** 2 for each in self.components])
 
-    def to_scipy(self) -> None:
+    def to_scipy(self) -> NoReturn:
+        """Raise TypeError, since SciPy's frozen distributions include no mixture."""
         raise TypeError("A Mixture has no SciPy form. Use to_scipy() of its components.")
 
-    # EM
-
-    def fit(  # type: ignore[override]
-        self, data: Any, *, solver: EM | None = None, start: Model | None = None, rng: Any = None,
-        **options: Any,
-    ) -> Fit:  # fmt: skip
-        """Estimate the parameters that were left out.
-
-        solver: `EM(...)`. start: a model to begin from, whose order and zeros are kept.
-        The other options are sample_weight, workers, progress and max_memory.
-        """
-        if self.as_sufficient() is not None:
-            checked_em(solver)
-            return super().fit(data, start=start, **options)
-        if options.get("by") is not None or options.get("axis") is not None:
-            raise ValueError(
-                "by= and axis= need point masses beside one density. Fit each group in turn."
-            )
-        return fit_hidden(self, data, solver, start, rng, options)
+    # The E-step
 
     def _weigh(self, block: Block) -> Part:
-        emissions = self._emissions()
-        if found := emissions.fused(block, Stage.FUSED, None, np.log(self.weights)):
-            loglik, counts, sets = found
-            return self._part(block, sets, np.append(loglik, counts), None, None)
-        if emissions.gaussian and block.data.numeric:
+        compiled = self.emissions.compiled
+        if compiled and (found := compiled.mix(block, self.weights)):
+            sums = np.append(found.log_likelihood, found.counts)
+            return self._weighed_part(block, found.sets, sums)
+        if compiled and block.data.numeric:
+            # A few rows with gaps need not keep the rest from the kernel.
             finite = block.finite_rows()
             if 0.5 < finite.mean() < 1:
                 parts = [block.part(np.flatnonzero(rows)) for rows in (finite, ~finite)]
                 return merge([self._weigh(part) for part in parts], block.max_memory)
-        block = block.holding(block.data.prepared())
-        (shares, totals), gaps = self._shares(block.data), block.data.missing()
-        weights = ~self._empty_rows(gaps.reshape(block.n_rows, -1)) * (
-            1.0 if block.weights is None else block.weights
-        )
-        shares *= weights
-        sums = np.append(np.where(weights > 0, totals, 0) @ weights, shares.sum(axis=1))
-        return self._part(
-            block, emissions.summarise(block, shares), sums, gaps, ~(totals > -np.inf)
-        )
+        return self._weigh_any_family(block.holding(block.data.prepared()))
 
-    def _counts_of(self, shares: np.ndarray, block: Block) -> np.ndarray:
-        return shares.sum(axis=1)
+    def _weigh_any_family(self, block: Block) -> Part:
+        shares, log_density = self.emissions.responsibilities(block.data, self.weights)
+        gaps = block.data.missing()
+        has_data = ~self._empty_rows(gaps.reshape(block.n_rows, -1))
+        row_weights = has_data * (1.0 if block.weights is None else block.weights)
+        shares *= row_weights
+        log_likelihood = np.where(row_weights > 0, log_density, 0) @ row_weights
+        sums = np.append(log_likelihood, shares.sum(axis=1))
+        sets = self.emissions.summarise(block, shares)
+        return self._weighed_part(block, sets, sums, gaps, impossible=~(log_density > -np.inf))
 
-    def _of_counts(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+    def rough_counts(self, shares: Floats) -> Floats:
+        counts: Floats = shares.sum(axis=1)
+        return counts
+
+    def counts_by_parameter(self, counts: Floats) -> Values:
         return {"weights": counts}
 
-    def _reordered(self, order: np.ndarray) -> Self:
-        return self.with_parts([self.named_parts[j] for j in order]).with_values(
-            {"weights": self.weights[order]}
-        )
+    def reordered(self, order: Ints) -> Self:
+        model = self.with_parts([self.named_parts[j] for j in order])
+        return model.with_values({"weights": self.weights[order]})
 
-    # The closed form
 
-    def statistic_name(self) -> str:
-        names = [
-            repr(p) if isinstance(p, PointMass) else p.statistic_name() for p in self.components
+class UnivariateMixture(Mixture, Univariate, model_name="Mixture"):
+    """A `Mixture` of single values, which has tails and quantiles."""
+
+    def log_density(self, x: Floats) -> Floats:
+        """`logpdf` of an array in memory."""
+        return self.logpdf_rows(ArrayData(np.asarray(x)))
+
+    def _on_a_line(self) -> list[Univariate]:
+        """The components, if their values have one order."""
+        ordered: list[Univariate] = [
+            each
+            for each in self.components
+            if isinstance(each, Univariate) and not each.row_spec.period
         ]
-        return f"Mixture({', '.join(names)})"
+        if len(ordered) < len(self.named_parts):
+            raise TypeError("Only a mixture of numbers on a line has a cdf, an sf and a ppf")
+        return ordered
 
-    def _of_density(self, block: Block) -> tuple[Block, np.ndarray]:
-        """The rows that are no point mass, and which component each row belongs to."""
-        x = block.data.floats()
-        members = np.array([x == getattr(part, "value", np.nan) for part in self.components])
-        others = ~members.any(axis=0)
-        members[self._density] = others & ~np.isnan(x)
-        return block.weighing(others * (1.0 if block.weights is None else block.weights)), members
+    def tail_rows(self, data: Data, upper: bool) -> Floats:
+        tails = [component.tail_rows(data, upper) for component in self._on_a_line()]
+        return np.minimum(self._averaged(tails), 1)
 
-    def summarise(self, block: Block) -> Joint:
-        rows, members = self._of_density(block)
-        own, counts = self.named_parts[self._density].summarise(rows), block.sums(members.T)
-        tally = np.vstack([counts.sum(axis=1), own.tally[1:]])
-        return Joint([Totals(tally, counts), own])
+    def log_tail_rows(self, data: Data, upper: bool) -> Floats:
+        pairs = zip(np.moveaxis(self.weights, -1, 0), self._on_a_line(), strict=True)
+        terms = [
+            np.where(weight > 0, np.log(weight) + component.log_tail_rows(data, upper), -np.inf)
+            for weight, component in pairs
+        ]
+        log_tail = reduce(np.logaddexp, terms)
+        # Near 0, the logarithm's digits lie in the other tail.
+        return np.where(log_tail > -np.log(2), np.log1p(-self.tail_rows(data, not upper)), log_tail)
 
-    def first_fault(self, block: Block) -> Fault | None:
-        return self.named_parts[self._density].first_fault(self._of_density(block)[0])
+    def quantile_rows(self, data: Data, upper: bool) -> Floats:
+        """By bisection, which lands exactly on a point mass or a count."""
+        q, (low, high) = probabilities(data), self._quantile_bounds(data, upper)
 
-    def lacks_structure(self) -> bool:
-        return (
-            self.as_sufficient() is not None and self.named_parts[self._density].lacks_structure()
-        )
+        def tail(x: Floats) -> Floats:
+            return self.tail_rows(ArrayData(np.asarray(x)), upper)
 
-    def adopt(self, summary: Joint) -> tuple[Self, Joint]:
-        totals, own = summary.parts
-        if not (self.lacks_structure() and np.any(own.n)):
-            return self, summary
-        parts = self.components
-        parts[self._density], own = parts[self._density].adopt(own)
-        return self.with_parts(parts), Joint([totals, own], summary.tally)
+        def other_tail(x: Floats) -> Floats:
+            # A count must be the least whose own tail reaches q, however that was rounded.
+            if self.row_spec.measure == "mass":
+                return 1 - tail(x)
+            return self.tail_rows(ArrayData(np.asarray(x)), not upper)
 
-    def lacks_data(self, summary: Joint) -> Any:
-        return (
-            summary.parts[1].n == 0
-            if self.named_parts[self._density].free_parameters()
-            else summary.n == 0
-        )
+        cdf, sf = (other_tail, tail) if upper else (tail, other_tail)
+        return inverted(cdf, sf, q, low, high, upper)
 
-    def estimate(self, summary: Joint, options: Options) -> Solution:
-        totals, own = summary.parts
-        if options.method != "mle":
-            raise ValueError("A Mixture is fitted by maximum likelihood only")
-        if not np.ndim(own.n) and not own.n and self.named_parts[self._density].free_parameters():
-            raise DataError("Every row is at a point mass, so the density has nothing to fit")
-        density = self.named_parts[self._density]
-        found = solve(density, own, options.for_part(density))
-        values = {
-            "weights": totals.sums / totals.n[..., None],
-            **prefixed(self._density, found.values),
-        }
-        return Solution(values, found.steps, found.status)
+    def _quantile_bounds(self, data: Data, upper: bool) -> tuple[Floats, Floats]:
+        """The least and the greatest quantile of the components that have weight."""
+        ends = [component.quantile_rows(data, upper) for component in self._on_a_line()]
+        if any(np.asarray(end).dtype == object for end in ends):
+            raise TypeError("A mixture of labels that are not numbers has no ppf")
+        pairs = zip(np.moveaxis(self.weights, -1, 0), ends, strict=True)
+        used = np.broadcast_arrays(*(np.where(weight > 0, end, np.nan) for weight, end in pairs))
+        return np.fmin.reduce(used), np.fmax.reduce(used)
 
-    def why_no_mle(self, summary: Joint, options: Options) -> str:
-        return str(self.named_parts[self._density].why_no_mle(summary.parts[1], options))
 
-    def log_likelihood(self, summary: Any) -> Any:
-        if isinstance(summary, Expected):
-            return summary.loglik_near(self)
-        totals, own = summary.parts
-        density = np.where(own.n > 0, self.named_parts[self._density].log_likelihood(own), 0)
-        return special.xlogy(totals.sums, self.weights).sum(axis=-1) + density
+# Its summary is the closed form's, in place of the E-step's that its other bases name.
+class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # type: ignore[misc]
+    """A `Mixture` of point masses beside one density, which is fitted as a family is."""
 
-    def mean_log_likelihood(self, summary: Any) -> Any:
-        return self.log_likelihood(summary) / summary.n
+    # It takes the arguments of Mixture.fit, and those of a family's fit among the options.
+    @wraps(Mixture.fit, assigned=("__doc__",))
+    def fit(  # type: ignore[override]
+        self,
+        data: Any,
+        *,
+        solver: EM | None = None,
+        start: Model | None = None,
+        rng: Seed = None,
+        **options: Any,
+    ) -> Fit:
+        checked_em(solver)
+        return BaseFamily.fit(self, data, start=start, **options)
 
-    def standard_errors(self, summary: Any, free: tuple[str, ...]) -> Values:
-        if isinstance(summary, Expected):
-            return Model.standard_errors(self, summary, free)
-        part = self.named_parts[self._density]
-        errors = part.standard_errors(summary.parts[1], names_in_part(self._density, part, free))
-        shares = np.sqrt(self.weights * (1 - self.weights) / np.asarray(summary.n)[..., None])
-        return {"weights": shares, **prefixed(self._density, errors)}
+    def score_fixed(self, data: Any, **reading: Any) -> Fit:
+        return BaseFamily.score_fixed(self, data, **reading)
 
-    def estimate_dependence(self, summary: Any, free: tuple[str, ...]) -> Any:
-        if isinstance(summary, Expected):
-            return summary.covariance
-        part = self.named_parts[self._density]
-        names = names_in_part(self._density, part, free)
-        own = part.estimate_dependence(summary.parts[1], names)
-        blocks = [diagonal(self.weights) - outer(self.weights)] * ("weights" in free)
-        return block_diagonal(
-            [*blocks, np.eye(sum(part.count_entries(names))) if own is None else own]
-        )
+    def summarise_all(self, rows: Rows) -> Joint:  # type: ignore[override]
+        return BaseFamily.summarise_all(self, rows)
 
-    def score_fixed(self, data: Any, **options: Any) -> Fit:
-        scorer: Any = Hidden if (self.as_sufficient() is None) else BaseFamily
-        return scorer.score_fixed(self, data, **options)
+
+def _class_for(given: object) -> type[Mixture]:
+    """The class for the user's components. Any that are not families are left to `__init__`."""
+    listed = given if isinstance(given, Sequence) else [given]
+    components = [each for each in listed if isinstance(each, BaseFamily)]
+    if len(components) < len(listed) or any(each.row_spec.ndim for each in components):
+        return Mixture
+    return InflatedMixture if is_inflated(components) else UnivariateMixture

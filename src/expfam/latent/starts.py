@@ -1,103 +1,161 @@
-"""Partitions of a sample of rows, from which EM's starts are fitted."""
+"""A sample of the rows, on which EM's starts are made and compete."""
 
 from __future__ import annotations
 
+from functools import cached_property
+from itertools import islice
+from typing import NoReturn
+
 import numpy as np
 
-from expfam.data.columns import Data
-from expfam.data.labels import ABSENT
+from expfam._types import Floats
+from expfam.core.components import FillsGaps, Product
+from expfam.core.options import Options
+from expfam.core.reading import Reader
+from expfam.core.stats import Part
+from expfam.data.blas import serial_blas
+from expfam.data.block import Block
+from expfam.data.support import REAL
+from expfam.errors import NoMLEError
+from expfam.families.base import BaseFamily
+from expfam.latent.ascent import HiddenAscent
+from expfam.latent.emissions import Emissions
+from expfam.latent.hidden import Hidden
+from expfam.latent.partitions import Features, columns_of
+from expfam.latent.updates import floors
+from expfam.summaries.gaps import Gap, Gaps
+from expfam.summaries.joint import Joint
 
-LEAK = 0.01  # of each row's weight goes to the other components, so that none starts singular
-HALVED_COLUMNS = 256
-LLOYD_STEPS = 8
-MAX_INDICATORS = 16
+BUDGET = 3e6  # cells times components, over all the starts
+FEWEST_STARTS, MOST_STARTS = 6, 36
 
 
-def scale_of(x: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation; or robust ones, where a few far values would set those."""
-    middle = np.partition(x, len(x) // 2)[len(x) // 2]
-    distances = np.abs(x - middle)
-    if not (reach := distances.max()):
-        return middle, 0
-    z = (x - middle) / reach
-    shift = z @ weights / weights.sum()
-    deviation = reach * np.sqrt((z - shift) ** 2 @ weights / weights.sum())
-    robust = 30 * np.median(distances[distances > 0])
-    return (middle + reach * shift, deviation) if deviation <= robust else (middle, robust)
+class Trial:
+    """A sample `block` of the reader's rows. `blank` has only the model's fixed parameters."""
 
+    def __init__(self, blank: Hidden, reader: Reader, block: Block, is_all_rows: bool) -> None:
+        self.blank, self.block, self._reader = blank, block, reader
+        weights = np.ones(block.n_rows) if block.weights is None else block.weights * 1.0
+        self.features = Features(block.data, weights, self._numeric_columns())
+        self.floors = self._floors(is_all_rows)
 
-class Features:
-    """Columns in a metric with no units: numbers in their deviations, and labels as indicators."""
+    @cached_property
+    def ascent(self) -> HiddenAscent:
+        """EM on the sample."""
+        return HiddenAscent(self.blank, self._reader.of_sample(self.block), self.floors)
 
-    def __init__(self, data: Data, weights: np.ndarray, numeric: list[int]) -> None:
-        columns = [data] if len(data.shape) == 1 else [data.column(j) for j in range(data.shape[1])]
-        self.weights, self.centres, self.deviations = weights, *np.zeros((2, len(columns)))
-        self.numeric, parts = numeric, []
-        for j, column in enumerate(columns):
-            if j not in numeric:
-                codes = column.labels().codes
-                common = np.argsort(-np.bincount(codes[codes != ABSENT]))[:MAX_INDICATORS]
-                parts.append(1.0 * (codes[:, None] == common))
-                continue
-            x = column.floats()
-            seen = np.isfinite(x) & (weights > 0)
-            if seen.any():
-                centre, deviation = self.centres[j], self.deviations[j] = scale_of(
-                    x[seen], weights[seen]
-                )
-                z = np.clip((x - centre) / (deviation or 1), -1e100, 1e100)
-                parts.append(np.where(seen, z, 0)[:, None])
-        self.points = np.hstack(parts) if parts else np.zeros((len(weights), 1))
-        self.squares = (self.points**2).sum(axis=1)
+    def _numeric_columns(self) -> set[int]:
+        first, shape = self.blank.named_parts[0], self.block.data.shape
+        if isinstance(first, Product):
+            families = list(first.named_parts.values())
+        else:
+            families = [first] * (shape[1] if len(shape) > 1 else 1)
+        return {j for j, family in enumerate(families) if not family.row_spec.has_labels}
 
-    def _distances(self, centres: np.ndarray) -> np.ndarray:
-        return np.maximum(
-            self.squares - 2 * centres @ self.points.T + (centres**2).sum(1)[:, None], 0
-        )
+    def _floors(self, is_all_rows: bool) -> Floats:
+        """Columns that are constant or missing in the sample are measured on all the rows."""
+        features = self.features
+        unknown = [j for j in features.numeric if not features.deviations[j]]
 
-    def _seeds(self, k: int, rng: np.random.Generator) -> np.ndarray:
-        """Greedy k-means++: each seed is the best of a few draws."""
-        chosen, nearest = [], np.full(len(self.points), np.inf)
-        for j in range(k):
-            chances = self.weights * (nearest if j and self.weights @ nearest > 0 else 1)
-            draws = rng.choice(
-                len(chances), 2 + int(np.log(k)) if j else 1, p=chances / chances.sum()
-            )
-            distances = np.minimum(self._distances(self.points[draws]), nearest)
-            best = (distances @ self.weights).argmin()
-            chosen.append(draws[best])
-            nearest = distances[best]
-        return self.points[chosen]
+        def of_block(block: Block) -> Part:
+            columns = columns_of(block.data)
+            moments = [Gaps.of(Gap.SQUARE, block.holding(columns[j]), REAL) for j in unknown]
+            return Part(Joint(moments))
 
-    def partition(self, k: int, number: int, rng: np.random.Generator) -> np.ndarray:
-        """Each component's share of each row. The kinds take turns: settled k-means, its seeds
-        alone, and random shares, which suit components that overlap.
-        """
-        if number % 3 == 2:
-            tilts = (
-                rng.normal(size=(k, self.points.shape[1]))
-                @ self.points.T
-                / np.sqrt(self.points.shape[1])
-            )
-            shares = rng.dirichlet(np.full(k, 0.5), len(self.points)).T * np.exp(np.tanh(tilts))
-            return LEAK / k + (1 - LEAK) * shares / shares.sum(axis=0)
-        centres = self._seeds(k, rng)
-        for _ in range(1 if number % 3 else LLOYD_STEPS):
-            members = self._distances(centres).argmin(axis=0) == np.arange(k)[:, None]
-            totals = members @ self.weights
-            means = (members * self.weights) @ self.points / np.maximum(totals, 1e-300)[:, None]
-            centres = np.where(totals[:, None] > 0, means, centres)
-        # Even a little of a far row would swamp a component.
-        leak = (LEAK if self.numeric else 0.2) * (self.squares < 1e4 * self.points.shape[1])
-        return leak / k + (1 - leak) * members
+        deviations = features.deviations.copy()
+        if unknown and not is_all_rows:
+            part = self._reader.reduce(of_block, quiet=True)
+            assert part is not None and isinstance(part.summary, Joint)
+            measured = part.summary.take(0)
+            for place, j in enumerate(unknown):
+                column = measured.part(place, Gaps)
+                # The starts fill gaps with the centres, so they take these too.
+                features.centres[j], deviations[j] = np.nan_to_num([column.centre, column.gap])
+        return floors(features.centres, deviations)
 
-    def halves(self, shares: np.ndarray, j: int) -> np.ndarray:
-        """Which side each row is on, along the line on which component j is unusually wide."""
-        points, weights = self.points[:, :HALVED_COLUMNS], shares * self.weights
-        means = weights @ points / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-        own, within = points - means[j], points - shares.T @ means
-        pooled = (within.T * self.weights) @ within / self.weights.sum()
-        ridge = 1e-3 * pooled.trace() / len(pooled) + 1e-12
-        whitener = np.linalg.inv(np.linalg.cholesky(pooled + ridge * np.eye(len(pooled))))
-        own = own @ whitener.T
-        return own @ np.linalg.eigh((own.T * weights[j]) @ own)[1][:, -1] > 0
+    @cached_property
+    def _filled(self) -> Block:
+        """The sample as a start takes it. With no model to fill gaps yet, the centres do."""
+        if not isinstance(self.blank.named_parts[0], FillsGaps):
+            return self.block
+        rows = self.block.data.floats()
+        return self.block.holding_numbers(np.where(np.isnan(rows), self.features.centres, rows))
+
+    def starts(self, restarts: int | None, rng: np.random.Generator) -> list[Hidden]:
+        """Models from varied partitions. By default, there are more for small data."""
+        k = len(self.blank.named_parts)
+        affordable = BUDGET / (self.features.points.size * k)
+        count = restarts or (int(np.clip(affordable, FEWEST_STARTS, MOST_STARTS)) if k > 1 else 1)
+        attempts = range(3 * count + 6)
+        with serial_blas:
+            found = (self.start_from(self.features.partition(k, i, rng)) for i in attempts)
+            starts = list(islice(filter(None, found), count))
+            if k > 1 and (even := self.start_from(np.full((k, self.block.n_rows), 1 / k))):
+                self.ascent.trivial = self.ascent.expect(even).objective + 1e-3
+        return starts
+
+    def start_from(self, shares: Floats) -> Hidden | None:
+        """The model fitted to these shares of the rows. None if a component has no estimate."""
+        blank = self.blank
+        shares = blank.emissions.less_atoms(self.block.data, shares * self.features.weights)
+        components = blank.components
+        for j, component in enumerate(components):
+            # Its summary holds only near some parameters, so it needs those first.
+            if component.as_sufficient() is None and component.free_parameters():
+                try:
+                    components[j] = self._fitted_alone(component, shares[j])
+                except NoMLEError:
+                    return None
+        sets = Emissions(components, blank.component_sets).summarise(self._filled, shares)
+        return self.ascent.first_estimate(sets, blank.rough_counts(shares))
+
+    def _fitted_alone(self, component: BaseFamily, weights: Floats) -> BaseFamily:
+        options = Options(component.free_parameters())
+        fit = component.fit_data(self.block.data, options, sample_weight=weights)
+        fitted: BaseFamily = fit.model
+        return fitted
+
+    def refuse(self) -> NoReturn:
+        """Say why there is no start: in a component's own words, if it has no estimate alone."""
+        components = self.blank.components
+        everything = np.tile(self.features.weights, (len(components), 1))
+        shares = self.blank.emissions.less_atoms(self.block.data, everything)
+        for component, weights in zip(components, shares, strict=True):
+            if component.free_parameters():
+                self._fitted_alone(component, weights)
+        raise NoMLEError("No start gave every component an estimate. Use fewer, or pass start=.")
+
+    def responsibilities(self, model: Hidden, weights: Floats) -> Floats:
+        """Each component's probability given each row alone; 0 for a row that is impossible."""
+        table, log_density = model.emissions.responsibilities(self.block.data, weights)
+        return np.where(log_density > -np.inf, table, 0)
+
+    def arranged(self, model: Hidden) -> Hidden:
+        """The model with the components that were given alike in order."""
+        blank = self.blank
+        if not set(type(blank).domains) <= set(blank.free_parameters()):
+            return model  # fixed weights or transitions tell the states apart
+        alike: dict[BaseFamily, list[int]] = {}
+        for j, component in enumerate(blank.components):
+            alike.setdefault(component, []).append(j)
+        order = np.arange(len(model.named_parts))
+        for places in alike.values():
+            if len(places) > 1:
+                keys = self._sort_keys(model, places)
+                order[places] = np.take(places, np.lexsort(keys.T[::-1]))
+        return model if (np.diff(order) > 0).all() else model.reordered(order)
+
+    def _sort_keys(self, model: Hidden, places: list[int]) -> Floats:
+        """A row for each of these components: its mean or, with none, its parameters."""
+        components = [model.named_parts[j] for j in places]
+        has_target = components[0].row_spec.target is not None
+        if not has_target and components[0].as_sufficient() is None:
+            # Its own mean needs an integral, which may be infinite. That of its rows never is.
+            k = len(model.named_parts)
+            return self.features.means(self.responsibilities(model, np.full(k, 1 / k)))[places]
+        keys = []
+        for component in components:
+            mean = None if has_target else component.mean
+            values = component.parameter_values().values() if mean is None else [mean]
+            keys.append(np.concatenate([np.ravel(value) for value in values]))
+        return np.array(keys)

@@ -3,168 +3,144 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from expfam._types import Values
+from expfam._types import Bools, Floats, Values
+from expfam.core.components import FLOOR, Floored, HasFloor, Product
 from expfam.core.composite import prefixed
-from expfam.core.domains import correlation_of
 from expfam.core.options import Options
 from expfam.core.protocols import solve
 from expfam.errors import DataError, NoMLEError
-from expfam.families.continuous.normal import Normal
-from expfam.families.derived.independent import Independent
-from expfam.families.vector.multivariate_normal import MultivariateNormal
+from expfam.families.base import BaseFamily
 from expfam.latent.emissions import stacked
 from expfam.solvers.em import Held
+from expfam.summaries.base import Summary
+from expfam.summaries.joint import Joint
 
-FLOOR = 1e-9  # of a deviation against the data's, and of a correlation matrix's eigenvalues
+
+class Estimate(NamedTuple):
+    """One component's M-step."""
+
+    component: BaseFamily | None  # None where it has no estimate
+    notes: list[Held]  # each goes on from the component's name
 
 
-def floors(centres: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+def floors(centres: Floats, deviations: Floats) -> Floats:
     """The least standard deviation in each column. A constant column has only its size to go by."""
     sizes = np.where(centres != 0, np.abs(centres), 1)
-    return np.where(
-        deviations > 0, np.maximum(FLOOR * deviations, 1e-14 * np.abs(centres)), FLOOR * sizes
-    )
-
-
-def _pooled(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    mean = np.tensordot(counts[counts > 0], squares[counts > 0], 1) / counts.sum()
-    return np.broadcast_to(mean, squares.shape)
-
-
-def _floored_cov(
-    cov: np.ndarray, least: np.ndarray, spherical: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    least = np.full(len(least), least.max()) if spherical else least
-    low = np.diagonal(cov, axis1=1, axis2=2) <= least**2
-    cov = np.where(low[:, :, None] | low[:, None], np.diag(least**2), cov)
-    sizes, axes = np.linalg.eigh(np.nan_to_num(correlation_of(cov)))
-    if (flat := sizes[:, 0] < FLOOR).any():
-        sd = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
-        root = sd[:, :, None] * axes * np.sqrt(np.maximum(sizes, FLOOR))[:, None]
-        cov = np.where(flat[:, None, None], root @ root.swapaxes(1, 2), cov)
-    return cov, np.column_stack([low, flat])
-
-
-def constrained(
-    blank: Any, values: Values, summary: Any, covariance: str, least: np.ndarray
-) -> tuple[Values, dict[str, np.ndarray]]:
-    """The estimates of a stack within the model's constraints, and where each floor binds."""
-    counts = summary.n
-    held: dict[str, np.ndarray] = {}
-    if isinstance(blank, Independent):
-        for (key, part, own), floor in zip(
-            zip(blank.named_parts, blank.named_parts.values(), summary.parts, strict=True),
-            least,
-            strict=True,
-        ):
-            mine = {name: values[f"{key}.{name}"] for name in part.free_parameters()}
-            mine, bound = constrained(part, mine, own, covariance, floor[None])
-            values, held = values | prefixed(key, mine), held | prefixed(key, bound)
-    elif isinstance(blank, MultivariateNormal) and "cov" in values:
-        cov, identity = values["cov"], np.eye(len(least))
-        if covariance == "tied":
-            cov = _pooled(cov, counts)
-        elif covariance == "diag":
-            cov = cov * identity
-        elif covariance == "spherical":
-            cov = np.einsum("kii->k", cov)[:, None, None] * identity / len(least)
-        cov, binding = _floored_cov(cov, least, covariance == "spherical")
-        values = values | {"cov": cov}
-        names = [*(f"variance of {c!r}" for c in blank.column_names or range(len(least))), "cov"]
-        held = dict(zip(names, binding.T, strict=True))
-    elif isinstance(blank, Normal) and "sd" in values:
-        sd = np.sqrt(_pooled(values["sd"] ** 2, counts)) if covariance == "tied" else values["sd"]
-        values, held = values | {"sd": np.maximum(sd, least[0])}, {"sd": sd <= least[0]}
-    return values, held
-
-
-def _collapsed(model: Any, least: np.ndarray) -> Any:
-    """Where a density of any other family has shrunk past the floor."""
-    if isinstance(model, Independent):
-        each = zip(model.named_parts.values(), least, strict=True)
-        return np.any(
-            np.broadcast_arrays(*(_collapsed(part, floor[None]) for part, floor in each)), axis=0
-        )
-    if (
-        isinstance(model, Normal | MultivariateNormal)
-        or model.row_spec.measure == "mass"
-        or model.stack_key() is None
-    ):
-        return False
-    variances = np.asarray(model._var())
-    return (variances < least**2).all(axis=-1) if model.row_spec.ndim else variances < least[0] ** 2
-
-
-def obeys(spreads: np.ndarray, covariance: str) -> bool:
-    """Whether the components' spreads, along the first axis, have the form that is asked for."""
-    if covariance == "tied":
-        return bool((spreads == spreads[0]).all())
-    if covariance == "full" or spreads.ndim < 4:
-        return True
-    scales = spreads if covariance == "diag" else spreads[..., :1, :1]
-    return bool((spreads == scales * np.eye(spreads.shape[-1])).all())
-
-
-def _estimates(blanks: Sequence[Any], current: Sequence[Any] | None, summary: Any) -> Values:
-    """Every parameter of a stack, whose members may each fix different ones."""
-    free = blanks[0].free_parameters()
-    if any(blank.free_parameters() != free for blank in blanks):
-        each = [
-            _estimates([blank], current and [current[j]], summary.take(np.array([j])))
-            for j, blank in enumerate(blanks)
-        ]
-        return {name: np.concatenate([own[name] for own in each]) for name in each[0]}
-    blank, options = stacked(blanks), Options(free, start=current and stacked(current))
-    return blank.parameter_values() | solve(blank, summary, options).values
+    above_rounding = np.maximum(FLOOR * deviations, 1e-14 * np.abs(centres))
+    return np.where(deviations > 0, above_rounding, FLOOR * sizes)
 
 
 def update_set(
-    blanks: Sequence[Any], current: Sequence[Any] | None, summary: Any, covariance: str,
-    least: np.ndarray,
-) -> tuple[list[Any], list[list[Held]]]:  # fmt: skip
+    blanks: Sequence[BaseFamily],
+    current: Sequence[BaseFamily],
+    summary: Summary,
+    covariance: str,
+    least: Floats,
+) -> tuple[list[BaseFamily], list[list[Held]]]:
     """The next components of one set, and what was held back in each.
 
-    A component with no estimate keeps its parameters; with no `current` ones, it is None.
+    A component with no estimate keeps its `current` parameters.
     """
-    blank, notes = stacked(blanks), [[] for _ in blanks]  # type: ignore[var-annotated]
-    if not blank.free_parameters():
-        return list(blanks), notes
-    unbounded = "density" in blank.row_spec.measure  # a mass is at most 1
+    estimates = estimate_set(blanks, current, summary, covariance, least)
+    following = [
+        before if found is None else found
+        for before, (found, _) in zip(current, estimates, strict=True)
+    ]
+    return following, [estimate.notes for estimate in estimates]
+
+
+def estimate_set(
+    blanks: Sequence[BaseFamily],
+    current: Sequence[BaseFamily] | None,
+    summary: Summary,
+    covariance: str,
+    least: Floats,
+) -> list[Estimate]:
+    """The M-step of components that stack. `blanks` are they with only their fixed parameters.
+
+    `summary` has a group for each, and `least` has the `floors` of the columns.
+    """
+    blank = stacked(blanks)
+    if not (free := blank.free_parameters()):
+        return [Estimate(each, []) for each in blanks]
+    is_unbounded = "density" in blank.row_spec.measure  # a mass is at most 1
     summary.tally[2] = 0  # rows outside one component's support are left to the others
     try:
         summary = blank.adopt(summary)[1]
-        found = _estimates(blanks, current, summary)
-        values, held = constrained(
-            blank,
-            {name: found[name] for name in blank.free_parameters()},
-            summary,
-            covariance,
-            least,
-        )
+        found = _maximisers(blanks, current, summary)
+        unconstrained = {name: found[name] for name in free}
+        values, at_floor = _floored(blank, unconstrained, summary, covariance, least)
     except (NoMLEError, DataError):
-        return list(current or [None] * len(blanks)), [
-            [Held("has no estimate", unbounded)] for _ in blanks
-        ]
-    usable = summary.n > 0
+        return [Estimate(None, [Held("has no estimate", is_unbounded)]) for _ in blanks]
+    usable = (summary.n > 0) & ~_collapsed(blank.with_values(values), summary, least)
     for name, value in values.items():
-        usable = usable & blank.domains[name].contains(value)
-    usable = usable & ~np.asarray(_collapsed(blank.with_values(values), least))
-    parts = []
-    for j, own in enumerate(blanks):
-        if not (free := own.free_parameters()):
-            parts.append(own)
-        elif usable[j]:
-            parts.append(own.with_values({name: values[name][j] for name in free}))
-            floored = [name for name, bound in held.items() if bound[j]]
-            notes[j] += [Held(f"has its {name} at the floor", True) for name in floored]
-        else:
-            parts.append(current and current[j])
-            stuck = Held(
-                "has collapsed, and is held" if unbounded else "has no estimate", unbounded
-            )
-            notes[j].append(stuck if summary.n[j] > 0 else Held("has no rows"))
-    return parts, notes
+        usable &= blank.domains[name].contains(value)
+
+    def estimate_of(j: int) -> Estimate:
+        if not (own_free := blanks[j].free_parameters()):
+            return Estimate(blanks[j], [])
+        if usable[j]:
+            bound = [name for name, where in at_floor.items() if where[j]]
+            notes = [Held(f"has its {name} at the floor", collapsed=True) for name in bound]
+            return Estimate(blanks[j].with_values({n: values[n][j] for n in own_free}), notes)
+        if not summary.n[j] > 0:
+            return Estimate(None, [Held("has no rows")])
+        if is_unbounded:
+            return Estimate(None, [Held("has collapsed, and is held", collapsed=True)])
+        return Estimate(None, [Held("has no estimate")])
+
+    return [estimate_of(j) for j in range(len(blanks))]
+
+
+def _maximisers(
+    blanks: Sequence[BaseFamily], current: Sequence[BaseFamily] | None, summary: Summary
+) -> Values:
+    """Every parameter of a stack, whose members may each fix different ones."""
+    free = blanks[0].free_parameters()
+    if all(blank.free_parameters() == free for blank in blanks):
+        stack = stacked(blanks)
+        options = Options(free, start=None if current is None else stacked(current))
+        return stack.parameter_values() | solve(stack, summary, options).values
+    each = [
+        _maximisers([blank], None if current is None else [current[j]], summary.take(np.array([j])))
+        for j, blank in enumerate(blanks)
+    ]
+    return {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+
+
+def _floored(
+    blank: BaseFamily, values: Values, summary: Summary, covariance: str, least: Floats
+) -> Floored:
+    """The estimates of a stack within the model's constraints, and where each floor binds."""
+    if isinstance(blank, HasFloor):
+        return blank.floored(values, summary.n, covariance, least)
+    if not isinstance(blank, Product):
+        return Floored(values, {})
+    assert isinstance(summary, Joint)
+    values = dict(values)
+    at_floor: dict[str, Bools] = {}
+    for j, (key, column) in enumerate(blank.named_parts.items()):
+        own = {name: values[f"{key}.{name}"] for name in column.free_parameters()}
+        found = _floored(column, own, summary.parts[j], covariance, least[j : j + 1])
+        values |= prefixed(key, found.values)
+        at_floor |= {f"{key}.{name}": where for name, where in found.at_floor.items()}
+    return Floored(values, at_floor)
+
+
+def _collapsed(stack: BaseFamily, summary: Summary, least: Floats) -> Bools:
+    """Which densities of a family with no floor of its own have shrunk past the floor."""
+    collapsed = np.zeros(len(summary.n), bool)
+    if isinstance(stack, Product):
+        assert isinstance(summary, Joint)
+        for j, column in enumerate(stack.named_parts.values()):
+            collapsed |= _collapsed(column, summary.parts[j], least[j : j + 1])
+    elif isinstance(stack, HasFloor) or stack.row_spec.measure == "mass":
+        pass
+    elif stack.stack_key() is not None:
+        too_narrow = np.asarray(stack.var) < least**2
+        collapsed |= too_narrow.all(axis=-1) if stack.row_spec.ndim else too_narrow
+    return collapsed

@@ -8,8 +8,11 @@ relative TOLERANCE. Forward and backward steps never widen such a gap.
 from __future__ import annotations
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
+
+from expfam._types import Floats, Ints
 
 MARGINS = (192, 1536)  # rows, tried in turn
 WIDE = 16  # margins in the part of a window that counts
@@ -17,53 +20,71 @@ TOLERANCE = 1e-12
 CELLS = 2**18  # rows times states in a piece
 LANES = 4  # in the widest pack, so that the pieces are the same on every build
 
+# The bounds of a window, as `smooth_windows` takes them. It reads the rows from BEGIN up to END,
+# and those from FIRST up to LAST count.
+BEGIN, FIRST, LAST, END = range(4)
 
-class Unforgotten(Exception):
-    """The margins were too short."""
+
+class MarginTooShort(Exception):
+    """Two windows disagree where they meet: the chain has not forgotten what lies beyond."""
+
+
+class Piece(NamedTuple):
+    """The windows that one thread smooths at a time."""
+
+    read: slice  # the rows that they read
+    counted: slice  # those among them that count
+    bounds: Ints  # of each window, within the rows that are read
+    sequences: Ints  # the number of each window's sequence
 
 
 class Windows:
-    """Each is (begin, first, last, end), as `smooth_windows` takes them."""
+    """The windows over sequences with these `edges`, for a chain of `k` states."""
 
-    def __init__(self, edges: np.ndarray, margin: int, k: int) -> None:
-        lengths, size = np.diff(edges), WIDE * margin
-        counts = -(-lengths // size)
-        self.sequences = np.repeat(np.arange(len(lengths)), counts)
-        begin, end = edges[self.sequences], edges[self.sequences + 1]
-        place = np.arange(len(begin)) - (np.cumsum(counts) - counts)[self.sequences]
-        first = begin + (end - begin) * place // counts[self.sequences]
+    def __init__(self, edges: Ints, margin: int, k: int) -> None:
+        size = WIDE * margin
+        per_sequence = -(-np.diff(edges) // size)
+        sequences = np.repeat(np.arange(len(per_sequence)), per_sequence)
+        start, stop = edges[sequences], edges[sequences + 1]
+        windows_before = np.cumsum(per_sequence) - per_sequence
+        place_in_sequence = np.arange(len(sequences)) - windows_before[sequences]
+        first = start + (stop - start) * place_in_sequence // per_sequence[sequences]
         last = np.append(first[1:], edges[-1])
-        self.bounds = np.column_stack(
-            [np.maximum(first - margin, begin), first, last, np.minimum(last + margin, end)]
-        )
-        rows = max(CELLS // k, size)
-        self.cuts = np.append(
-            np.unique(np.searchsorted(first, np.arange(0, first[-1] + 1, rows)) // LANES) * LANES,
-            len(first),
-        )
-        self.n_pieces = len(self.cuts) - 1
-        self.seams, self.lock = np.full((len(first), 2, 2, k), np.nan), threading.Lock()
+        begin, end = np.maximum(first - margin, start), np.minimum(last + margin, stop)
+        self._sequences, self._bounds = sequences, np.column_stack([begin, first, last, end])
 
-    def _by_length(self, number: int) -> np.ndarray:
-        first, last = self.cuts[number : number + 2]
-        return first + np.argsort(
-            self.bounds[first:last, 3] - self.bounds[first:last, 0], kind="stable"
-        )
+        rows_in_piece = max(CELLS // k, size)
+        openers = np.searchsorted(first, np.arange(0, first[-1] + 1, rows_in_piece))
+        # Piece i has the windows between entries i and i + 1.
+        self._cuts = np.append(np.unique(openers // LANES) * LANES, len(first))
+        self.n_pieces = len(self._cuts) - 1
 
-    def piece(self, number: int) -> tuple[slice, slice, np.ndarray, np.ndarray]:
-        """The rows to read, those that count, the windows in the former, and their sequences."""
-        head, tail = self.bounds[[self.cuts[number], self.cuts[number + 1] - 1]].tolist()
+        # The forward and backward probabilities at each end of each window, once it is smoothed.
+        self._seams = np.full((len(first), 2, 2, k), np.nan)
+        self._lock = threading.Lock()
+
+    def _by_length(self, number: int) -> Ints:
+        """A piece's windows, shortest first, so that those which share a pack end together."""
+        first, last = self._cuts[number : number + 2]
+        bounds = self._bounds[first:last]
+        windows: Ints = first + np.argsort(bounds[:, END] - bounds[:, BEGIN], kind="stable")
+        return windows
+
+    def piece(self, number: int) -> Piece:
+        """One of the `n_pieces`."""
+        head, tail = self._bounds[[self._cuts[number], self._cuts[number + 1] - 1]].tolist()
         own = self._by_length(number)
-        read, counted = slice(head[0], tail[3]), slice(head[1], tail[2])
-        return read, counted, self.bounds[own] - head[0], self.sequences[own]
+        read, counted = slice(head[BEGIN], tail[END]), slice(head[FIRST], tail[LAST])
+        return Piece(read, counted, self._bounds[own] - head[BEGIN], self._sequences[own])
 
-    def check(self, number: int, seams: np.ndarray) -> None:
+    def check(self, number: int, seams: Floats) -> None:
         """Compare a piece's windows with each other, and with the neighbours that are done."""
-        first, last = self.cuts[number : number + 2]
-        later = np.arange(first, min(last + 1, len(self.bounds)))
-        later = later[self.bounds[later, 0] < self.bounds[later, 1]]
-        with self.lock:  # so that the second of two neighbours sees the first
-            self.seams[self._by_length(number)] = seams
-            left, right = self.seams[later - 1, 1], self.seams[later, 0]
+        first, last = self._cuts[number : number + 2]
+        later = np.arange(first, min(last + 1, len(self._bounds)))
+        # A window with no margin before it opens a sequence, and so meets no other.
+        later = later[self._bounds[later, BEGIN] < self._bounds[later, FIRST]]
+        with self._lock:  # so that the second of two neighbours sees the first
+            self._seams[self._by_length(number)] = seams
+            left, right = self._seams[later - 1, 1], self._seams[later, 0]
         if (np.abs(left - right) > TOLERANCE * left + 1e-280).any():
-            raise Unforgotten
+            raise MarginTooShort

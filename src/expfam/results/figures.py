@@ -300,13 +300,19 @@ class Figures(Generic[M_co]):
         errors = self.flat_stderr
         return {name: self._as_given(name, errors.get(name)) for name in self.model.domains}
 
+    def _standard_errors(self) -> Values:
+        return self.model.standard_errors(self.statistics, self.free)
+
+    def _dependence(self) -> Floats | None:
+        return self.model.estimate_dependence(self.statistics, self.free)
+
     @cached_property
     def flat_stderr(self) -> Values:
         """The standard errors that exist, with NaN for any entry that has none."""
         if not self.has_stderr:
             return {}
         with np.errstate(all="ignore"), self.blas_limit():
-            found = self.model.standard_errors(self.statistics, self.free)
+            found = self._standard_errors()
         batch, errors = self.batch_shape, {}
         for name in self.free:
             if name not in found:
@@ -341,7 +347,7 @@ class Figures(Generic[M_co]):
         errors: Floats = np.concatenate(pieces, axis=-1)
         kept = np.flatnonzero(np.repeat([name in self.flat_stderr for name in self.free], sizes))
         with np.errstate(all="ignore"), self.blas_limit():
-            dependence = self.model.estimate_dependence(self.statistics, self.free)
+            dependence = self._dependence()
             if dependence is None:
                 correlation: Floats = np.eye(len(kept))
             else:

@@ -48,8 +48,10 @@ class Normal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Gaussian, Ha
 
     Examples
     --------
-    >>> ef.Normal().fit([1, 3, 5], ddof=1).model
+    >>> ef.Normal().fit([1, 5]).model
     Normal(mean=3.0, sd=2.0)
+    >>> round(ef.Normal().fit([1, 5], ddof=1).params["sd"], 3)
+    2.828
     >>> ef.Normal(mean=0).fit([-2, 2]).model
     Normal(mean=0.0, sd=2.0)
     >>> ef.Normal(mean=0, sd=1).cdf([0, 1.96]).round(3)
@@ -101,15 +103,6 @@ class Normal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Gaussian, Ha
     def compiled_losses(self, summary: Gaps) -> list[Term]:
         shift, spread = summary.mean_less(self.mean) / self.sd, summary.gap / self.sd
         return term(Loss.GAUSSIAN, 2, shift, spread**2)
-
-    def _as_gaussians(self, diagonal: bool) -> tuple[Floats, Floats, Floats]:
-        return self.mean[:, None].copy(), 1 / self.sd[:, None], mean_log_density(0, 0, self.sd)
-
-    def _from_gaussian_sums(
-        self, tally: Floats, centre: Floats, offset: Floats, spread: Floats
-    ) -> Gaps:
-        rows = [tally, centre.T, offset.T, np.sqrt(spread.T), np.zeros(len(centre))]
-        return Gaps(Gap.SQUARE, np.vstack(rows))
 
     def step_unit(self, name: str) -> Floats:
         return self.sd

@@ -11,13 +11,11 @@ from expfam._types import Floats, Shape
 from expfam.core.draws import Sample
 from expfam.data.columns import Data
 from expfam.families.base import BaseFamily
-from expfam.families.continuous.normal import Normal
 from expfam.families.derived.independent_fitting import FittedByColumn
 from expfam.families.derived.independent_natural import NaturalByColumn
 from expfam.families.derived.independent_rows import total
 from expfam.families.matrices import vector
 from expfam.families.univariate import Univariate
-from expfam.summaries.joint import Joint
 
 
 class Independent(FittedByColumn, NaturalByColumn):
@@ -108,20 +106,6 @@ class Independent(FittedByColumn, NaturalByColumn):
 
     def _var(self) -> Floats | None:
         return _stacked([part.var for part in self.named_parts.values()])
-
-    def _as_gaussians(self, diagonal: bool) -> Any:
-        if any(type(part) is not Normal for _, part in self.named_parts.items()):
-            return None
-        means, factors, peaks = zip(
-            *(part._as_gaussians(True) for _, part in self.named_parts.items()), strict=True
-        )
-        return np.hstack(means), np.hstack(factors), sum(peaks)
-
-    def _from_gaussian_sums(self, tally: Any, centre: Any, offset: Any, spread: Any) -> Joint:
-        return Joint([
-            part._from_gaussian_sums(tally, centre[:, [j]], offset[:, [j]], spread[:, [j]])
-            for j, part in enumerate(self.named_parts.values())
-        ])  # fmt: skip
 
 
 def _is_univariate_family(part: object) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from expfam._types import Floats
-from expfam.core.composite import Composite
+from expfam.core.components import Product
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.families.base import BaseFamily
@@ -55,7 +55,7 @@ def _product_measure(parts: Mapping[Hashable, RowSpec]) -> str:
     return "product of " + ", ".join(each)
 
 
-class ColumnFamily(Composite[BaseFamily, Joint], BaseFamily[Joint]):
+class ColumnFamily(Product[BaseFamily], BaseFamily[Joint]):
     """A family whose parts each describe one column."""
 
     _by_name: bool

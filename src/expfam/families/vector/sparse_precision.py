@@ -4,46 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from expfam._types import Bools, Floats
 from expfam.core.domains import correlation_of
 from expfam.data.labels import plain
 from expfam.errors import DataError
 
-Edges = tuple[tuple[Hashable, Hashable], ...]
+Edges: TypeAlias = tuple[tuple[Hashable, Hashable], ...]
 MAX_SWEEPS = 5000
 
 
-def _is_adjacency(rows: list[Any]) -> bool:
-    square = all(len(row) == len(rows) and set(row) <= {0, 1} for row in rows)
-    return square and (len(rows) > 2 or np.array_equal(rows, np.transpose(rows)))
-
-
 def checked_graph(graph: Any) -> Edges:
-    """From edges, larger cliques, or an adjacency matrix."""
-    names = getattr(graph, "columns", None)
-    if names is not None:
-        graph = graph.loc[names].to_numpy() != 0
-    elif not hasattr(graph, "tocoo"):
-        graph = [each if isinstance(each, str) else list(each) for each in graph]
-    if hasattr(graph, "nonzero") or _is_adjacency(graph):
-        pairs = np.transpose(graph.nonzero() if hasattr(graph, "nonzero") else np.nonzero(graph))
-        graph = [pair if names is None else names[pair] for pair in pairs if pair[0] != pair[1]]
-    if any(isinstance(clique, str) or len(set(clique)) < len(clique) for clique in graph):
-        raise ValueError(
-            "graph must list edges or cliques of distinct columns, or be a boolean matrix"
-        )
-    lists = [list(map(plain, clique)) for clique in graph]
-    return tuple({frozenset(e): e for clique in lists for e in combinations(clique, 2)}.values())
+    """The distinct edges, from the user's edges, larger cliques, or adjacency matrix."""
+    edges: dict[frozenset[Hashable], tuple[Hashable, Hashable]] = {}
+    for clique in _cliques(graph):
+        if isinstance(clique, str) or len(set(clique)) < len(clique):
+            raise ValueError(
+                "graph must list edges or cliques of distinct columns, or be a boolean matrix"
+            )
+        for edge in combinations(map(plain, clique), 2):
+            edges[frozenset(edge)] = edge
+    return tuple(edges.values())
 
 
-def allowed(graph: Edges, columns: Sequence[Hashable] | None, width: int) -> np.ndarray:
-    """Where the precision may be other than 0."""
-    places = {name: i for i, name in enumerate(range(width))} | {
-        n: i for i, n in enumerate(columns or ())
-    }
+def _cliques(graph: Any) -> Sequence[Sequence[Hashable]]:
+    if (names := getattr(graph, "columns", None)) is not None:  # a frame
+        linked = graph.loc[names].to_numpy() != 0
+        return [(names[i], names[j]) for i, j in np.argwhere(linked) if i != j]
+    if hasattr(graph, "tocoo"):  # a sparse matrix
+        return [(i, j) for i, j in np.transpose(graph.nonzero()) if i != j]
+    rows = [each if isinstance(each, str) else list(each) for each in graph]
+    return [(i, j) for i, j in np.argwhere(rows) if i != j] if _is_adjacency(rows) else rows
+
+
+def _is_adjacency(rows: Sequence[Sequence[Hashable]]) -> bool:
+    """Two rows of zeros and ones could also be two edges, so they must be symmetric."""
+    if not all(len(row) == len(rows) and set(row) <= {0, 1} for row in rows):
+        return False
+    return len(rows) > 2 or np.array_equal(np.array(rows), np.array(rows).T)
+
+
+def allowed(graph: Edges, columns: Sequence[Hashable] | None, width: int) -> Bools:
+    """Where the precision may be other than 0. An edge gives its columns' names or positions."""
+    places: dict[Hashable, int] = {i: i for i in range(width)}
+    places |= {name: i for i, name in enumerate(columns or ())}
     mask = np.eye(width, dtype=bool)
     for edge in graph:
         if unknown := [name for name in edge if name not in places]:
@@ -51,23 +58,27 @@ def allowed(graph: Edges, columns: Sequence[Hashable] | None, width: int) -> np.
                 f"The graph has the column {unknown[0]!r}, but the data have "
                 f"{list(columns or range(width))}"
             )
-        mask[places[edge[0]], places[edge[1]]] = mask[places[edge[1]], places[edge[0]]] = True
+        i, j = places[edge[0]], places[edge[1]]
+        mask[i, j] = mask[j, i] = True
     return mask
 
 
-def completed(cov: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def completed(cov: Floats, mask: Bools) -> Floats:
     """The covariance that agrees with `cov` on the graph and has the greatest determinant.
 
     Each sweep regresses every column on its neighbours. It is NaN where that does not settle.
     """
     target, sd = correlation_of(cov), np.sqrt(np.diag(cov))
+    if not (np.isfinite(target).all() and sd.all()):
+        return np.full_like(cov, np.nan)
+    neighbours = [np.flatnonzero(row) for row in mask & ~np.eye(len(mask), dtype=bool)]
     matrix = target.copy()
-    for _ in range(MAX_SWEEPS if np.isfinite(target).all() and sd.all() else 0):
+    for _ in range(MAX_SWEEPS):
         before = matrix.copy()
-        for j in range(len(mask)):
-            others = np.flatnonzero(mask[j] & (np.arange(len(mask)) != j))
+        for j, others in enumerate(neighbours):
             slopes = np.linalg.lstsq(matrix[np.ix_(others, others)], target[others, j])[0]
             matrix[j] = matrix[:, j] = np.where(mask[j], target[j], matrix[:, others] @ slopes)
         if np.abs(matrix - before).max() < 1e-14:
-            return matrix * np.outer(sd, sd)
+            settled: Floats = matrix * np.outer(sd, sd)
+            return settled
     return np.full_like(cov, np.nan)

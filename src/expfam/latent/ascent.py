@@ -1,0 +1,74 @@
+"""The two steps of EM for a mixture or an HMM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from expfam._types import Floats
+from expfam.core.rows import Rows
+from expfam.families.base import BaseFamily
+from expfam.fitting.latent import Ascent, Expected
+from expfam.latent.covariances import obeys
+from expfam.latent.emissions import Weighed
+from expfam.latent.hidden import Hidden
+from expfam.latent.updates import estimate_set, update_set
+from expfam.solvers.em import Held
+from expfam.summaries.base import Summary
+
+
+class HiddenAscent(Ascent[Hidden, Weighed]):
+    """`floors` has the least standard deviation in each column of the rows."""
+
+    def __init__(self, blank: Hidden, rows: Rows, floors: Floats) -> None:
+        super().__init__(blank, lambda model: model.summarise_all(rows))
+        self._floors = floors
+
+    def maximise(
+        self, model: Hidden, expected: Expected[Weighed]
+    ) -> tuple[Hidden, tuple[Held, ...]]:
+        blank, weighed = self.blank, expected.statistics
+        components, notes = model.components, []
+        for own, summary in zip(blank.component_sets, weighed.sets, strict=True):
+            blanks, current = [blank.named_parts[j] for j in own], [components[j] for j in own]
+            following, held = update_set(blanks, current, summary, blank.covariance, self._floors)
+            for j, component, own_notes in zip(own, following, held, strict=True):
+                components[j] = component
+                notes += [Held(f"Component {j} {note}.", fell) for note, fell in own_notes]
+        return self._assembled(components, weighed.state_counts, model), tuple(notes)
+
+    def first_estimate(self, sets: Sequence[Summary], state_counts: Floats) -> Hidden | None:
+        """An M-step with no model to fall back on. None if a component has no estimate."""
+        blank, components = self.blank, self.blank.components
+        for own, summary in zip(blank.component_sets, sets, strict=True):
+            blanks = [blank.named_parts[j] for j in own]
+            estimates = estimate_set(blanks, None, summary, blank.covariance, self._floors)
+            for j, (component, _) in zip(own, estimates, strict=True):
+                if component is None:
+                    return None
+                components[j] = component
+        return self._assembled(components, state_counts, None)
+
+    def _assembled(
+        self, components: Sequence[BaseFamily], state_counts: Floats, before: Hidden | None
+    ) -> Hidden:
+        """The model with these components, and with its free probabilities from the counts."""
+        values = {}
+        for name, counts in self.blank.counts_by_parameter(state_counts).items():
+            if name not in self.free:
+                continue
+            totals = counts.sum(axis=-1, keepdims=True)
+            values[name] = counts / totals
+            if not (totals > 0).all():  # a state that is never left
+                kept = 1 / counts.shape[-1] if before is None else before.parameter_values()[name]
+                values[name] = np.where(totals > 0, values[name], kept)
+        return self.blank.with_parts(components).with_values(values)
+
+    def from_users_start(self, start: Hidden) -> Hidden:
+        """The start; or, if it lacks the model's form of covariance, one step on from it."""
+        values = start.parameter_values()
+        model = self.blank.with_values({name: values[name] for name in self.free})
+        if obeys(model.covariance, model.components):
+            return model
+        return self.maximise(model, self.expect(model))[0]

@@ -1,0 +1,105 @@
+"""The components that a user gives to a mixture or an HMM, and the rows that they describe."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from expfam.core.components import Atom, as_gaussian
+from expfam.core.parameters import listed
+from expfam.data.columns import Data
+from expfam.data.row_spec import NUMPY_CELLS, RowSpec
+from expfam.families.base import BaseFamily
+from expfam.latent.covariances import check_covariance
+
+MAX_COMPONENTS = 10_000
+
+
+def checked_components(given: object, k: object, covariance: str) -> list[BaseFamily]:
+    """From a family and a count, or from a list of families."""
+    if isinstance(given, Sequence) and k in (None, len(given)):
+        components = list(given)
+    elif isinstance(given, BaseFamily) and isinstance(k, Integral) and 0 < int(k) <= MAX_COMPONENTS:
+        components = [given] * int(k)
+    else:
+        raise TypeError(
+            f"Give a family and a count from 1 to {MAX_COMPONENTS}, or a list of families"
+        )
+    for each in components or [None]:
+        if not isinstance(each, BaseFamily) or isinstance(each.row_spec, HiddenRows):
+            raise TypeError(f"A component must be a family such as Normal(), not {each!r}")
+    _require_same_rows(components)
+    check_covariance(covariance, components)
+    return components
+
+
+def _typical(components: Sequence[BaseFamily]) -> BaseFamily:
+    """The component that says what the rows are. An atom goes with any measure."""
+    return next((each for each in components if not isinstance(each, Atom)), components[0])
+
+
+def _require_same_rows(components: Sequence[BaseFamily]) -> None:
+    typical = _typical(components)
+    for each in components:
+        same_measure = isinstance(each, Atom) or each.row_spec.measure == typical.row_spec.measure
+        if each.row_spec.ndim != typical.row_spec.ndim or not same_measure:
+            raise ValueError(f"{each!r} and {typical!r} do not describe the same kind of rows")
+    # Models of a target may each have inputs of their own.
+    columns = {
+        each.column_names
+        for each in components
+        if each.column_names and each.row_spec.target is None
+    }
+    if len(columns) > 1:
+        raise ValueError(
+            f"The components need the same columns in the same order, not {listed(columns)}"
+        )
+
+
+def atom_locations(components: Sequence[BaseFamily]) -> list[float]:
+    """Where the atoms lie, leaving out any that is free or that varies over a batch."""
+    locations = [each.atom_location for each in components if isinstance(each, Atom)]
+    known = [each for each in locations if each is not None]
+    return [float(each.flat[0]) for each in known if not each.ndim or not np.ptp(each)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiddenRows(RowSpec):
+    """The rows of a model with hidden states. They are read as its first component reads them."""
+
+    first: RowSpec
+
+    @classmethod
+    def of(
+        cls, components: Sequence[BaseFamily], is_one_stack: bool, in_sequences: bool
+    ) -> HiddenRows:
+        """The rows that these components describe together."""
+        typical = _typical(components)
+        spec, measure = typical.row_spec, typical.row_spec.measure
+        if measure != "mass" and (atoms := atom_locations(components)):
+            measure = f"{measure} with mass at {listed(sorted(set(atoms)))}"
+        if is_one_stack and as_gaussian(typical) is not None:
+            block_cells = 4 * NUMPY_CELLS if spec.ndim else NUMPY_CELLS
+        else:
+            # NumPy holds a copy of the block for each component.
+            block_cells = max(NUMPY_CELLS // len(components), 2**8)
+        columns = dict.fromkeys(name for each in components for name in each.column_names or ())
+        return cls(
+            first=components[0].row_spec,
+            ndim=spec.ndim,
+            columns=tuple(columns) or None,
+            has_labels=spec.has_labels,
+            measure=measure,
+            in_sequences=in_sequences,
+            block_cells=block_cells,
+        )
+
+    def read(self, data: Any) -> Data:
+        return self.first.read(data)
+
+    def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
+        return self.first.states_in(name, place)
