@@ -152,6 +152,25 @@ def test_a_maximum_at_a_kink(n, rng):
     assert_allclose(fit.stderr["location"], scale / np.sqrt(n), rtol=0.15)
 
 
+def test_a_kink_among_many_rows(rng):
+    x = rng.laplace(3, 2, 140_001)
+    fit = Laplace().fit(x)
+    assert fit.params["location"] == pytest.approx(np.median(x), abs=1e-7)
+    assert fit.stderr["location"] == pytest.approx(2 / np.sqrt(len(x)), rel=0.01)
+
+
+def test_an_interrupted_fit_gives_its_last_model(rng):
+    class Interrupted(Weibull):
+        def log_density(self, x):
+            if abs(self.shape - 3) < 0.5:
+                raise KeyboardInterrupt
+            return super().log_density(x)
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        Interrupted().fit(rng.weibull(3, 500), start=Interrupted(shape=1, scale=2))
+    assert 0 < caught.value.model.shape < 2.5
+
+
 def test_each_group_has_its_own_units_and_a_bad_one_spoils_no_other(rng):
     x = rng.weibull(2, (40, 30)) * 10.0 ** rng.integers(-9, 9, (40, 1))
     x[0], x[1, 3], x[2, 5], x[3] = np.nan, -1, 0, 2

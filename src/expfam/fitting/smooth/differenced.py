@@ -85,7 +85,8 @@ class DifferencedSurface:
     shrink = 0.25
     max_refusals = 16
 
-    def __init__(self, gauge: Gauge, enough: float) -> None:
+    def __init__(self, gauge: Gauge, enough: float, route: list[tuple[Floats, float]]) -> None:
+        """A single group's points and values are added to `route` as they are accepted."""
         self.gauge, self.likelihood, self.enough = gauge, gauge.likelihood, enough
         n_groups, size = gauge.moves.shape
         self.value = np.full(n_groups, -np.inf)
@@ -93,7 +94,7 @@ class DifferencedSurface:
         nothing = Quadratic(self.value, vectors, matrices, matrices, vectors)
         self.last = Measurement(nothing, matrices, np.zeros(n_groups, bool))
         self.level_direction = vectors  # along which the data say nothing, or else 0
-        self.route: list[tuple[Floats, float]] = []  # the points and values of a single group
+        self.route = route
         self._slack = np.zeros(n_groups)
         self._is_last_step = np.zeros(n_groups, bool)
 

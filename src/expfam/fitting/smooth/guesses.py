@@ -12,7 +12,7 @@ from expfam._types import Bools, Floats
 from expfam.core.domains import Domain, Positive, Probability
 from expfam.fitting.smooth.stencil import Likelihood
 
-MOST_TRIED = 300  # combinations, past which a fixed random choice of them is tried
+MOST_TRIED = 400  # combinations, past which a fixed random choice of them is tried
 PER_PASS = 2**18  # combinations times groups
 
 
@@ -49,8 +49,9 @@ def plausible_values(domain: Domain, data: Features) -> list[Floats]:
         return [0.3 * one, 0.9 * one]
     if isinstance(domain, Positive):
         largest = np.maximum(np.abs(data.least), np.abs(data.greatest))
-        # A shape, two scales, two rates, and the two ends of a support.
-        return [one, data.spread, size, 1 / data.spread, 1 / size, data.least / 2, 2 * largest]
+        # Two shapes, two scales, two rates, and the two ends of a support.
+        ends = [data.least / 2, 2 * largest]
+        return [one, 5 * one, data.spread, size, 1 / data.spread, 1 / size, *ends]
     # Two shapes, a location, that of the logarithms, and the two ends of a support.
     ends = [data.least - data.spread, data.greatest + data.spread]
     return [0 * one, 0.1 * one, data.centre, np.log(size), *ends]

@@ -65,6 +65,7 @@ class Search:
         self.blamed = np.zeros((n_groups, size), bool)
         self.route: list[tuple[Floats, float]] = []  # of a single group
         self._level_direction = np.zeros((n_groups, size))
+        self._met_rough_ground = False
 
     def run(self, active: Bools) -> Search:
         """Take the active groups to their end."""
@@ -122,9 +123,9 @@ class Search:
         return other.finish(np.ones(len(groups), bool))
 
     def is_regular(self) -> bool:
-        """Whether a single group has converged, with every parameter inside its domain."""
+        """Whether a single group has converged at a smooth peak, inside every domain."""
         at_limit = self.likelihood.coordinates.at_limit(self.point).any()
-        return bool(self.status[0] == "converged" and not at_limit)
+        return bool(self.status[0] == "converged" and not (at_limit or self._met_rough_ground))
 
     def solution(self, n: float) -> Solution:
         """That of a single group, whose rows have this total weight."""
@@ -161,7 +162,7 @@ class Search:
         self.steps[here], self.status[here] = other.steps[wanted], other.status[wanted]
         self.blamed[here] = other.blamed[wanted]
         if wanted.all():
-            self.route = other.route
+            self.route, self._met_rough_ground = other.route, not other.is_regular()
 
     def _gauge(self, held: Bools) -> Gauge:
         held = held | self.likelihood.coordinates.at_limit(self.point)
@@ -181,7 +182,7 @@ class Search:
     def _climb(self, groups: Bools, max_iter: int) -> None:
         enough = max(WIDE_ENOUGH if self.is_wide else NARROW_ENOUGH, self.limits.tol**2)
         gauge = self._gauge(np.zeros(self.point.shape, bool))
-        surface = DifferencedSurface(gauge, enough if self.limits.tol else 0)
+        surface = DifferencedSurface(gauge, enough if self.limits.tol else 0, self.route)
         summit = climb(surface, self.point, groups, max_iter)
         found, measured = surface.last.in_coordinates(), groups & surface.last.is_sound
         self.point = chosen(groups, summit.point, self.point)
@@ -192,7 +193,7 @@ class Search:
         self._level_direction = chosen(groups, surface.level_direction, self._level_direction)
         self.steps += summit.steps
         self.status[groups] = summit.status[groups]
-        self.route += surface.route
+        self._met_rough_ground |= bool((gauge.reach < 1).any())
         # Rounding may refuse the steps along an asymptote before their slope has vanished.
         self.status[groups & (self.status == "stalled") & self._level_direction.any(axis=1)] = LEVEL
 
@@ -206,6 +207,7 @@ class Search:
         self.point = chosen(groups, corner.point, self.point)
         self.value = chosen(groups, corner.value, self.value)
         self.steps += groups
+        self._met_rough_ground = True
         if len(groups) == 1:
             self.route.append((self.point[0], float(self.value[0])))
 

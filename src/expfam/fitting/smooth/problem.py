@@ -12,6 +12,7 @@ from expfam.core.options import Options
 from expfam.core.protocols import Smooth
 from expfam.core.rows import Rows
 from expfam.data.block import Block
+from expfam.errors import resumable
 from expfam.fitting.outcomes import opened
 from expfam.fitting.smooth.coordinates import Coordinates
 from expfam.fitting.smooth.gauge import Gauge
@@ -161,8 +162,19 @@ class Problem:
             if found.status[0] != IMPOSSIBLE:
                 return self._retried(found, starts[1:2], scales), starts[0]
             starts = self.starts(self.likelihood)  # the samples lacked some row
-        first = Search(self.likelihood, starts[0], scales, self.limits).run(self.active)
+        first = self._on_all_rows(starts[0], scales)
         return self._retried(first, starts[1:], scales), starts[0]
+
+    def _on_all_rows(self, start: Floats, scales: Floats, is_wide: bool = True) -> Search:
+        search = Search(self.likelihood, start, scales, self.limits, is_wide)
+
+        def latest() -> Smooth | None:
+            if not search.route:
+                return None
+            return self.family.with_values(self.coordinates.values_at(search.route[-1][0]))
+
+        with resumable(latest):
+            return search.run(self.active)
 
     def _retried(self, search: Search, starts: Floats, scales: Floats) -> Search:
         """Other starts, unless the user has set limits on the work."""
@@ -180,9 +192,9 @@ class Problem:
             large = self.on_sample(self._large_sample)
             found = Search(large, found.point, found.scales, loose, is_wide=False).run(ONE)
         if not found.is_regular():
-            # A limit, or a row at the edge of the support, may be a chance of the sample.
-            return Search(self.likelihood, starts[0], scales, self.limits).run(ONE)
-        return Search(self.likelihood, found.point, found.scales, self.limits, not is_many).run(ONE)
+            # A limit may be a chance of the sample, and a kink needs the wide stencil.
+            return self._on_all_rows(starts[0], scales)
+        return self._on_all_rows(found.point, found.scales, is_wide=not is_many)
 
     def _take_own_derivatives(self, start: Floats, scales: Floats) -> None:
         """If the family has any; and if they are wrong, say so."""
