@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +21,11 @@ from expfam.graphs.directed.counting import (
 )
 from expfam.graphs.directed.em import NetworkAscent
 from expfam.graphs.directed.node_fits import NodeFit, adopt_structure, fit_node
-from expfam.graphs.directed.starts import random_starts
+from expfam.graphs.directed.starts import RandomStarts
 from expfam.graphs.directed.summaries import Counted
 from expfam.graphs.directed.survey import Survey, survey
 from expfam.graphs.tables import Tables
+from expfam.results.figures import UNFINISHED
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded
 from expfam.solvers.em import EM
@@ -118,11 +119,18 @@ def _fit_whole_rows(
         free,
         "mle",
         0,
+        _worst_outcome(fits.values()),
         has_stderr=not pseudocount,
         is_maximum=not pseudocount,
         history=Recorded([loglik]),
         notes=(*notes, *settings.smoothing_notes),
     )
+
+
+def _worst_outcome(fits: Iterable[NodeFit]) -> str | None:
+    """How the search for a node's parameters ended, if any did not simply converge."""
+    outcomes = {outcome for own in fits for outcome in np.ravel(own.fit.status).tolist()}
+    return next((each for each in (*UNFINISHED, "boundary") if each in outcomes), None)
 
 
 def _fit_by_em(
@@ -140,7 +148,7 @@ def _fit_by_em(
         raise ValueError(f"EM cannot move a bound of the support: give a value for {bounds[0]}")
     if settings.start is None:
         rng = np.random.default_rng(settings.rng)
-        starts = random_starts(blank, counts, fits, found.gapped, solver.restarts, rng)
+        starts = RandomStarts(blank, reader, counts, fits, rng).draw(found.gapped, solver.restarts)
     else:
         starts = [_from_given_start(ascent, settings.start, settings.pseudocount)]
     run = ascent.best(starts, solver, reader.progress)

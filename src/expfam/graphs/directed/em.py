@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from math import prod
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from expfam.fitting.latent import Ascent, Expected
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import estimate_tables
 from expfam.graphs.directed.gaussian import rows_with_moments
-from expfam.graphs.directed.node_fits import fit_node, over_keys
+from expfam.graphs.directed.node_fits import fit_node, stacked_values
 from expfam.graphs.directed.row_graph import RowGraph
 from expfam.graphs.directed.rows import own_columns
 from expfam.graphs.directed.summaries import Statistics
@@ -63,13 +62,11 @@ def _expect_block(model: Directed, block: Block) -> Weighed:
     for name, table in zip(dag.others, rows.graph.split(counts)[-len(dag.others) :], strict=True):
         # Each row's weight, shared out between the combinations of the node's keys
         responsibilities = table.reshape(block.n_rows, -1).T
-        family, own = (
-            model.named_parts[name].flat,
-            block.holding(own_columns(dag, name, block.data)),
-        )
+        own = block.holding(own_columns(dag, name, block.data))
+        members = model.named_parts[name].members()
         each = [
-            family.members_at(j).summarise(own.weighing(shares))
-            for j, shares in enumerate(responsibilities)
+            member.summarise(own.weighing(shares))
+            for member, shares in zip(members, responsibilities, strict=True)
         ]
         summaries.append(each[0].join(each, block.max_memory))
     loglik = weights @ np.where(weights > 0, log_probabilities, 0)
@@ -122,7 +119,7 @@ class NetworkAscent(Ascent[Directed, Statistics]):
     ) -> tuple[Values, list[Held]]:
         """Its combinations are updated as the components of a mixture are."""
         free, shape = self.blank.named_parts[name].free_parameters(), model.key_shape(name)
-        current = [model.named_parts[name].flat.members_at(j) for j in range(prod(shape))]
+        current = model.named_parts[name].members()
         blanks = [member.with_values(dict.fromkeys(free)) for member in current]
         members, held = update_set(blanks, current, summary, "full", least_sd)
         notes = []
@@ -130,8 +127,4 @@ class NetworkAscent(Ascent[Directed, Statistics]):
             for note, collapsed in own:
                 where = f" where {model.combinations_in_words(name, [j])}" if shape else ""
                 notes.append(Held(f"{name}{where} {note}.", collapsed))
-        values = {
-            key: over_keys(np.array([member.parameter_values()[key] for member in members]), shape)
-            for key in free
-        }
-        return prefixed(name, values), notes
+        return prefixed(name, stacked_values(members, free, shape)), notes

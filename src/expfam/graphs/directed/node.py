@@ -79,6 +79,10 @@ class Node(Model[Summary]):
             return self.family.members_at(None)
         return self.family.members_at(np.unravel_index(np.arange(self.size), batch))
 
+    def members(self) -> list[BaseFamily]:
+        """A single model for each combination."""
+        return [self.flat.members_at(j) for j in range(self.size)]
+
     def first_member(self) -> BaseFamily:
         """The family of the first combination, as a single model."""
         return self.flat.members_at(0) if self.family.batch_shape else self.family

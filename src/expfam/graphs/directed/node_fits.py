@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -17,12 +17,16 @@ from expfam.core.options import Options
 from expfam.core.rows import Rows, RowsView
 from expfam.data.block import Block
 from expfam.data.groups import Groups
-from expfam.errors import DataError, GroupWarning, NoMLEError
+from expfam.errors import ConvergenceWarning, DataError, GroupWarning, NoMLEError
+from expfam.families.base import BaseFamily
 from expfam.fitting.outcomes import NOTHING
 from expfam.fitting.sufficient import gather
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.rows import own_columns
 from expfam.results.fit import Fit
+from expfam.solvers.newton import Newton
+
+ROUGH_STEPS = 2  # from the first guess, where there is no maximum to go on to
 
 D = TypeVar("D", bound=Directed)
 
@@ -91,7 +95,9 @@ def _fit_node(model: Directed, name: Hashable, rows: Rows, for_start: bool) -> N
     values = {key: np.array(fit.flat_params[key]) for key in options.free}
     lacking = np.flatnonzero(fit.failed).tolist()
     if lacking:
-        pooled = node.first_member().fit_rows(NodeRows(rows, model, name, grouped=False), options)
+        pooled = _pooled_fit(
+            node.first_member(), NodeRows(rows, model, name, grouped=False), options
+        )
         unfitted = np.flatnonzero(fit.failed & (fit.status != "no_data")).tolist()
         if unfitted and not for_start:
             where = model.combinations_in_words(name, unfitted)
@@ -99,11 +105,30 @@ def _fit_node(model: Directed, name: Hashable, rows: Rows, for_start: bool) -> N
         for key, value in values.items():
             value[lacking] = pooled.flat_params[key]
     if shape := model.key_shape(name):
-        values = {key: over_keys(value, shape) for key, value in values.items()}
+        values = {key: _over_keys(value, shape) for key, value in values.items()}
     return NodeFit(prefixed(name, values), fit, lacking)
 
 
-def over_keys(value: Floats, key_shape: Shape) -> Floats:
+def _pooled_fit(family: BaseFamily, rows: Rows, options: Options) -> Fit:
+    """The fit of all the rows, which stands in for that of a combination that has none."""
+    try:
+        return family.fit_rows(rows, options)
+    except NoMLEError:
+        if family.as_sufficient() is not None or family.row_spec.target is not None:
+            raise
+    # Groups that each have a maximum may have none together, as Student's t with two modes. Then
+    # any member that describes the rows fairly will do.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return family.fit_rows(rows, options._replace(solver=Newton(max_iter=ROUGH_STEPS)))
+
+
+def stacked_values(members: Sequence[BaseFamily], names: Iterable[str], key_shape: Shape) -> Values:
+    """Some parameters of a node, from its member for each combination."""
+    each = [member.parameter_values() for member in members]
+    return {name: _over_keys(np.array([own[name] for own in each]), key_shape) for name in names}
+
+
+def _over_keys(value: Floats, key_shape: Shape) -> Floats:
     """A value whose first axis is over the combinations, with an axis for each key instead."""
     return value.reshape(key_shape + value.shape[1:])
 

@@ -49,7 +49,7 @@ def draw_columns(
         family = model.named_parts[name].flat.members_at(model.combination_codes(name, codes))
         if (regression := as_regression(family)) is not None:
             inputs = {parent: columns[parent] for parent in dag.inputs(name)}
-            family = regression.given(_as_rows(inputs or {name: np.zeros(n)}))
+            family = regression.given_rows(_as_rows(inputs or {name: np.zeros(n)}))
         columns[name] = np.asarray(family.draw(rng, (n,)))
     return {name: columns[name] for name in dag.names}
 
