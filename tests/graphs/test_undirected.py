@@ -97,3 +97,19 @@ def test_ways_to_give_a_graph():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_potentials_that_would_overflow_keep_their_logarithms():
+    model = ef.MarkovNet([(0, 1)], 2).from_natural([900, -900, 1])
+    assert np.isfinite(model.potentials).all() and list(model.parameter_values()) == ["potentials"]
+    for same in (model, pickle.loads(pickle.dumps(model))):
+        assert_allclose(same.natural, [900, -900, 1])
+    assert not model.with_values({"potentials": np.ones(4)}).natural.any()
+
+
+@pytest.mark.parametrize("model", [ef.Ising(2), ef.MarkovNet([(0, 1)], 2)], ids=repr)
+def test_an_undirected_model_is_no_component(model):
+    assert model.as_sufficient() is None
+    for components, k in ((model, 2), ([model, model], None)):
+        with pytest.raises(TypeError, match="A component must be a family"):
+            ef.Mixture(components, k)

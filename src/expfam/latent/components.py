@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from expfam.core.components import Atom, as_gaussian
+from expfam.core.model import Model
 from expfam.core.parameters import listed
 from expfam.data.columns import Data
 from expfam.data.row_spec import NUMPY_CELLS, RowSpec
@@ -23,7 +24,7 @@ def checked_components(given: object, k: object, covariance: str) -> list[BaseFa
     """From a family and a count, or from a list of families."""
     if isinstance(given, Sequence) and k in (None, len(given)):
         components = list(given)
-    elif isinstance(given, BaseFamily) and isinstance(k, Integral) and 0 < int(k) <= MAX_COMPONENTS:
+    elif isinstance(given, Model) and isinstance(k, Integral) and 0 < int(k) <= MAX_COMPONENTS:
         components = [given] * int(k)
     else:
         raise TypeError(
