@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import pandas as pd
 from catalogue import MODELS, tied_normal
+from own_families import Weibull
 
 import expfam as ef
 
@@ -30,6 +31,7 @@ BUILT = [
         {"family": ef.Poisson(), "target": "y", "on": "x", "intercept": 1, "coef": [0.5]},
     ),
     (ef.PointMass, {"value": 2}),
+    (Weibull, {"shape": 2, "scale": 3}),
     (ef.Independent, {"parts": NORMALS}),
     (ef.Custom, {"statistic": np.square, "support": ef.Interval(-2, 2), "natural": [-1]}),
     (
@@ -124,6 +126,9 @@ def functions(folder):
         (ef.Positive, {"limit": 0}),
         (ef.Probability, {"zero": False, "one": True}),
         (ef.Interval, {"low": 0, "high": 1}),
+        (ef.Real, {}),
+        (ef.Positive, {}),
+        (ef.Probability, {}),
         (ef.Integers, {"low": 0, "high": 5}),
         (ef.compare, {"models": [ef.Gamma(), ef.Normal()], "data": x}),
         (ef.compare([ef.Gamma()], x).to_frame, {}),

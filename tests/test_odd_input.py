@@ -123,6 +123,7 @@ def test_functions(tmp_path, monkeypatch, rng):
 
 def test_no_public_call_is_left_out(tmp_path):
     covered = {call.__name__ for call, _ in [*BUILT, *functions(tmp_path)]}
-    results = {"Chains", "Comparison", "Fit", "Model", "Posterior", "Stats"}
+    # Users get these from calls, or subclass them.
+    results = {"Chains", "Comparison", "Family", "Fit", "Model", "Posterior", "Stats"}
     calls = {name for name in ef.__all__ if not name.endswith(("Error", "Warning"))}
     assert calls - covered == results

@@ -218,16 +218,28 @@ class Search:
         n_obstacles = (corner.at_wall | corner.at_kink).sum(axis=1)
         self.status[groups & ~unbounded] = "stalled"
         trusted = groups & ~unbounded & ~corner.is_noisy & ~has_strayed
-        if (cornered := trusted & corner.is_settled & (n_obstacles == 1)).any():
-            self.status[cornered] = "converged"
-            self.status[cornered & corner.at_wall.any(axis=1)] = "boundary"
-            # A kink has no second derivative, but the variance of the scores is the information.
-            measurement = self._gauge(corner.at_wall).measure(self.point, cornered, self.value - 1)
-            found = measurement.in_coordinates()
-            information = chosen(corner.at_kink.any(axis=1), found.outer, -found.hessian)
-            self.information = chosen(cornered, information, self.information)
+        cornered = trusted & corner.is_settled & (n_obstacles == 1)
         if (smooth := trusted & (n_obstacles == 0)).any():
             self._climb(smooth, self.limits.max_iter)
+            # Many rows make kinks too fine to see. Off a ridge, a settled search can be believed.
+            is_round = self._score_correlations()[0][:, 0] > 1e-3
+            cornered |= smooth & (self.status == ROUGH) & corner.is_settled & is_round
+        if cornered.any():
+            self._settle_in_corner(cornered, corner.at_wall)
+
+    def _settle_in_corner(self, groups: Bools, at_wall: Bools) -> None:
+        has_wall = at_wall.any(axis=1)
+        self.status[groups] = np.where(has_wall, "boundary", "converged")[groups]
+        found = self._gauge(at_wall).measure(self.point, groups, self.value - 1).in_coordinates()
+        # A kink has no second derivative, but the variance of the scores is the information.
+        information = chosen(has_wall, -found.hessian, found.outer)
+        self.information = chosen(groups, information, self.information)
+
+    def _score_correlations(self) -> tuple[Floats, Floats]:
+        """The eigenvalues of the correlations between the rows' scores, and the eigenvectors."""
+        correlation = np.nan_to_num(correlation_of(self.outer))
+        identity = np.eye(self.point.shape[1], dtype=bool)
+        return np.linalg.eigh(np.where(identity, 1.0, correlation))
 
     def _refuse(self, groups: Bools, blamed: Bools) -> None:
         self.status[groups], self.blamed[groups] = "no_mle", blamed[groups]
@@ -247,9 +259,7 @@ class Search:
     def _refuse_degenerate(self, groups: Bools) -> None:
         """Two ways to have no maximum that leave Newton's steps short."""
         # On a ridge that curves, every row's scores are collinear.
-        correlation = np.nan_to_num(correlation_of(self.outer))
-        identity = np.eye(self.point.shape[1], dtype=bool)
-        sizes, axes = np.linalg.eigh(np.where(identity, 1.0, correlation))
+        sizes, axes = self._score_correlations()
         self._refuse(groups & (sizes[:, 0] < 1e-9), np.abs(axes[:, :, 0]) > 0.01)
         # A density that closes on one value ends as narrow as the last bits of its location.
         is_linear = self.likelihood.coordinates.is_linear
