@@ -190,6 +190,8 @@ def _of_univariate(model, leaves, data):
             atoms.update(leaf.states)
         elif isinstance(leaf, ef.PointMass) or isinstance(support, np.ndarray):
             atoms.update(np.ravel(getattr(leaf, "value", support)).tolist())
+        elif leaf.as_sufficient() is None and max(map(abs, leaf.set_values().values())) > 1e289:
+            return None  # a density with no formula for its quantiles is integrated up to 1e300
         else:
             whole = leaf.row_spec.measure == "mass"
             marks.append(leaf.ppf(np.r_[0, _QUANTILES, 1]))

@@ -7,11 +7,15 @@ batch too, and give a wrong answer with no error. So the vectorised result is ch
 from __future__ import annotations
 
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from expfam._types import Floats
 from expfam.core.protocols import Smooth
+
+# For each family, the numbers of axes on which its formula has passed the check.
+_CONFIRMED: WeakKeyDictionary[type[Smooth], set[int]] = WeakKeyDictionary()
 
 
 def vectorised_log_density(batch: Smooth, x: Floats) -> Floats | None:
@@ -21,16 +25,23 @@ def vectorised_log_density(batch: Smooth, x: Floats) -> Floats | None:
         values = np.broadcast_to(batch.log_density(x), shape)
     except (TypeError, ValueError, IndexError):
         return None
-    parameters = batch.parameter_values()
+    if len(shape) in _CONFIRMED.get(type(batch), ()):
+        return values
+    parameters, x = batch.parameter_values(), np.broadcast_to(x, shape)
+    confirming = set()
     for place in {0, values.size // 2, values.size - 1} if values.size else ():
         cell = np.unravel_index(place, shape)
         own = {name: np.broadcast_to(value, shape)[cell] for name, value in parameters.items()}
         if any(np.isnan(value) for value in own.values()):
             continue
-        alone = np.ravel(batch.with_values(own).log_density(np.broadcast_to(x, shape)[cell][None]))
-        is_close = abs(alone[0] - values[cell]) <= 1e-9 * max(abs(alone[0]), 1)
-        if not is_close and (np.isfinite(alone[0]) or np.isfinite(values[cell])):
+        alone = np.ravel(batch.with_values(own).log_density(x[cell][None]))[0]
+        if abs(alone - values[cell]) <= 1e-9 * max(abs(alone), 1) and np.isfinite(alone):
+            confirming.add(tuple(own.values()))
+        elif np.isfinite(alone) or np.isfinite(values[cell]):
             return None
+    # Only members that differ in every parameter can show that the formula keeps them apart.
+    if len(confirming) > 1 and all(len(set(same)) > 1 for same in zip(*confirming, strict=True)):
+        _CONFIRMED.setdefault(type(batch), set()).add(len(shape))
     return values
 
 

@@ -9,7 +9,15 @@ import numpy as np
 from expfam._types import Bools, Floats, Ints
 from expfam.families.tails.densities import Densities, ends_of, ragged_range
 from expfam.families.tails.integration import Goal, edge_width, partition
-from expfam.families.tails.landmarks import QUICK, SHORT, THOROUGH, Kind, Landmarks, find_landmarks
+from expfam.families.tails.landmarks import (
+    FARTHEST,
+    QUICK,
+    SHORT,
+    THOROUGH,
+    Kind,
+    Landmarks,
+    find_landmarks,
+)
 from expfam.families.tails.pieces import Partition
 
 CLEARLY_OFF = 1e-3  # in the total
@@ -83,9 +91,14 @@ def require_normalised(densities: Densities, near: Floats) -> None:
     hinted = densities.with_hints(near[None, np.isfinite(near)])
     result = integrated(hinted, _ROUGH)
     (log_total,), (error,) = result.log_total, result.error
-    in_doubt = error > 1e-4 or log_total == -np.inf
+    in_doubt = error > 1e-4 or log_total == -np.inf or _is_out_of_range(hinted, 0)
     if result.is_off(CLEARLY_OFF)[0] and not in_doubt and not (log_total < 0 and _has_atom(hinted)):
         raise _not_normalised(densities, 0, log_total)
+
+
+def _is_out_of_range(densities: Densities, owner: int) -> bool:
+    """Whether its mass may lie beyond the points at which the formula is evaluated."""
+    return bool(densities.magnitudes[owner] > FARTHEST / 1e10)
 
 
 def _has_atom(densities: Densities) -> bool:
@@ -104,6 +117,9 @@ def _has_atom(densities: Densities) -> bool:
 
 
 def _not_normalised(densities: Densities, owner: int, log_total: float) -> ValueError:
+    if _is_out_of_range(densities, owner):
+        member = densities.member(owner)
+        return ValueError(f"{member!r} is too large for float64 to integrate. Change the units.")
     verb = "sums" if densities.limits.whole else "integrates"
     is_extreme = 700 < abs(log_total) < np.inf
     total = f"exp({log_total:.6g})" if is_extreme else f"{np.exp(log_total):.6g}"

@@ -67,7 +67,7 @@ def _obstacles(
     or a wall, and about twice from a pole of the density.
     """
     size = point.shape[1]
-    grain = np.where(likelihood.coordinates.is_linear, np.spacing(np.abs(point)), 2e-16)
+    grain = likelihood.coordinates.grains(point)
     near_steps = np.where(scales > 0, np.maximum(1e-8 * scales, 100 * grain), 0)
     near_points = along_axes(likelihood, point, near_steps)
     near = value - likelihood.values(near_points, active)

@@ -74,6 +74,10 @@ class Coordinates:
         first, second = (ahead - behind) / 2e-4, (ahead + behind - 2 * point) / 1e-8
         return np.where(self.is_linear, 1.0, first), np.where(self.is_linear, 0.0, second)
 
+    def grains(self, point: Floats) -> Floats:
+        """The shortest step that changes each entry."""
+        return np.where(self.is_linear, np.spacing(np.abs(point)), np.finfo(np.float64).eps)
+
     def contains(self, point: Floats) -> Bools:
         """Which points have every parameter in its domain."""
         inside = np.ones(point.shape[:-1], bool)

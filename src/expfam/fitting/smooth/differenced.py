@@ -161,7 +161,7 @@ class DifferencedSurface:
         """The least decrement that is worth seeking, or that noise and the last bit allow."""
         from_noise = np.where(axes.moves, axes.noise**2 / axes.information, 0).sum(axis=1)
         scales = np.abs(np.diagonal(self.gauge.scales, axis1=1, axis2=2))
-        grain = np.where(self.likelihood.coordinates.is_linear, np.spacing(np.abs(point)), 2e-16)
+        grain = self.likelihood.coordinates.grains(point)
         from_grain = (np.where(self.gauge.moves, grain / scales, 0) ** 2).sum(axis=1)
         least: Floats = self.enough + RESOLVED * from_noise + 4 * from_grain
         return least

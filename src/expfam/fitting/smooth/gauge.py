@@ -17,7 +17,7 @@ from expfam.fitting.smooth.stencil import Likelihood, Quadratic, Stencil
 WIDE_STEP, NARROW_STEP = 2e-3, 2e-4
 LONGEST = 15  # times that, in `Likelihood.lengths`: the step where the data say nothing
 LEAST_REACH = 1e-3  # of the usual step, to which the edge of the support may shrink one
-MAX_RESCALINGS = 40
+MAX_RESCALINGS = 20
 EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -93,7 +93,11 @@ class Gauge:
                 break
             suits = self._rescale(point, found, pending)
             is_sound |= pending & suits
-            pending = pending & ~suits & (self.reach >= LEAST_REACH)
+            steps = np.abs(np.diagonal(self.scales, axis1=1, axis2=2)) * self.step[:, None]
+            is_too_fine = (self.moves & (steps < self.likelihood.coordinates.grains(point))).any(
+                axis=1
+            )
+            pending = pending & ~suits & (self.reach >= LEAST_REACH) & ~is_too_fine
             if pending.any():
                 found = updated(pending, self._once(point, pending), found)
         return found._replace(is_sound=is_sound)

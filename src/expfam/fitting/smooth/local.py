@@ -7,8 +7,9 @@ import numpy as np
 from expfam._types import Floats, Values
 from expfam.core.protocols import Smooth
 from expfam.data.block import Block
+from expfam.fitting.smooth.compass import along_axes
 from expfam.fitting.smooth.coordinates import Coordinates
-from expfam.fitting.smooth.gauge import Gauge
+from expfam.fitting.smooth.gauge import Gauge, updated
 from expfam.fitting.smooth.guesses import Features
 from expfam.fitting.smooth.passes import Kept, Piece
 from expfam.fitting.smooth.row_likelihood import RowLikelihood
@@ -42,8 +43,17 @@ def differentiate(family: Smooth, block: Block) -> Derivatives:
     passes = Kept([piece])
     likelihood = RowLikelihood(family.unset(), coordinates, passes, n, features.units())
     scales = np.where(coordinates.at_limit(point), 0, features.scales(coordinates.is_linear))
-    gauge, has_rows = Gauge(likelihood, scales, is_wide=False), n > 0
-    found = gauge.measure(point, has_rows, np.full(len(n), -np.inf)).in_coordinates()
+    has_rows, any_value = n > 0, np.full(len(n), -np.inf)
+    measurement = Gauge(likelihood, scales, is_wide=False).measure(point, has_rows, any_value)
+    if (
+        blocked := has_rows & ~measurement.is_sound & np.isfinite(measurement.quadratic.value)
+    ).any():
+        # A parameter that has met the edge of the support stays there, and the others move.
+        nearby = likelihood.values(along_axes(likelihood, point, 1e-5 * scales), blocked)
+        at_wall = np.isinf(nearby).reshape(2, coordinates.size, -1).any(axis=0).T
+        gauge = Gauge(likelihood, np.where(at_wall, 0, scales), is_wide=False)
+        measurement = updated(blocked, gauge.measure(point, blocked, any_value), measurement)
+    found = measurement.in_coordinates()
     value = np.where(has_rows, np.where(np.isfinite(found.value), found.value, -np.inf), 0)
     return Derivatives(
         moments.tally,

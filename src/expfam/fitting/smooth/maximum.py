@@ -262,8 +262,7 @@ class Search:
         sizes, axes = self._score_correlations()
         self._refuse(groups & (sizes[:, 0] < 1e-9), np.abs(axes[:, :, 0]) > 0.01)
         # A density that closes on one value ends as narrow as the last bits of its location.
-        is_linear = self.likelihood.coordinates.is_linear
-        is_narrow = is_linear & (self._axis_scales() < 1e4 * np.spacing(np.abs(self.point)))
+        is_narrow = self._axis_scales() < 1e4 * self.likelihood.coordinates.grains(self.point)
         collapsed = groups & is_narrow.any(axis=1)
         self._refuse(collapsed, ~is_narrow | is_narrow.all(axis=1, keepdims=True))
         self.value[collapsed] = np.inf

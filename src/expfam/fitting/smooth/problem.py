@@ -178,8 +178,9 @@ class Problem:
 
     def _retried(self, search: Search, starts: Floats, scales: Floats) -> Search:
         """Other starts, unless the user has set limits on the work."""
+        varies = self.features.least < self.features.greatest  # one value has no second peak
         for start in starts if self.limits == Newton() else ():
-            search.retry(start, scales, self.active)
+            search.retry(start, scales, self.active & (varies | (search.status == IMPOSSIBLE)))
         return search
 
     def _from_samples(self, starts: Floats, scales: Floats) -> Search:

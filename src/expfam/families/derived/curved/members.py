@@ -12,6 +12,7 @@ import numpy as np
 from expfam._types import Floats, Values
 from expfam.core.composite import Composite
 from expfam.core.domains import Between
+from expfam.core.model import Model
 from expfam.core.parameters import frozen, listed
 from expfam.core.protocols import Smooth
 from expfam.families.base import BaseFamily
@@ -67,11 +68,12 @@ class Curve:
 
     def _first_member(self) -> BaseFamily:
         member = self.function(**self.start)
-        if not isinstance(member, BaseFamily) or member.free_parameters() or member.batch_shape:
+        if not isinstance(member, Model) or member.free_parameters() or member.batch_shape:
             raise TypeError(f"The function must give one family with all set, not {member!r}")
-        if member.as_sufficient() is None and not isinstance(member, Smooth):
+        can_be_fitted = member.as_sufficient() is not None or isinstance(member, Smooth)
+        if not (can_be_fitted and isinstance(member, BaseFamily)):
             raise TypeError(
-                f"Curved needs a family of numbers, or one with statistics, not {member!r}"
+                f"Curved needs a family with sufficient statistics, or a Family, not {member!r}"
             )
         member = _plain(member)
         # A parameter that is held may set what no free one could, such as a number of trials.
