@@ -190,9 +190,13 @@ def test_windows_give_the_step_of_whole_sequences(k, stay, apart, path, rng, mon
 
     def step(workers):
         return start.unset().fit(
-            x, lengths=lengths, sample_weight=weights, start=start, workers=workers,
+            x,
+            lengths=lengths,
+            sample_weight=weights,
+            start=start,
+            workers=workers,
             solver=ef.EM(accelerate=False, tol=0, max_iter=1),
-        )  # fmt: skip
+        )
 
     fit = step(2)
     assert fit.model == step(1).model

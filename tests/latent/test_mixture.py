@@ -1,5 +1,7 @@
 """Mixtures, and the lone MultivariateNormal with gaps."""
 
+import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -11,6 +13,8 @@ from scipy import optimize, special, stats
 from sklearn.mixture import GaussianMixture
 
 import expfam as ef
+from expfam.families.base import BaseFamily
+from expfam.families.univariate import Univariate
 
 quietly = pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")
 TWO = ef.Mixture([ef.Normal(mean=0, sd=1), ef.Normal(mean=2, sd=1)], weights=[0.3, 0.7])
@@ -41,9 +45,15 @@ def test_plain_em_is_scikit_learns_step_for_step(covariance, d, rng):
         "spherical": np.ones(3),
     }
     theirs = GaussianMixture(
-        3, covariance_type=covariance, reg_covar=0, tol=0, max_iter=7, means_init=x[:3],
-        weights_init=[0.2, 0.3, 0.5], precisions_init=np.array(precisions[covariance]) / 9,
-    ).fit(x)  # fmt: skip
+        3,
+        covariance_type=covariance,
+        reg_covar=0,
+        tol=0,
+        max_iter=7,
+        means_init=x[:3],
+        weights_init=[0.2, 0.3, 0.5],
+        precisions_init=np.array(precisions[covariance]) / 9,
+    ).fit(x)
     parts = [ef.MultivariateNormal(mean=mean, cov=9 * np.eye(d)) for mean in x[:3]]
     start = ef.Mixture(parts, weights=[0.2, 0.3, 0.5], covariance=covariance)
     fit = start.unset().fit(x, start=start, solver=plain(7))
@@ -197,10 +207,13 @@ def test_mixtures_of_regressions(family, rng):
 
 def test_large_mixed_frames_with_gaps(rng):
     n, group = 40_000, rng.random(40_000) < 0.3
-    frame = pd.DataFrame({
-        "size": rng.normal(5 * group), "visits": rng.poisson(1 + 6 * group),
-        "kind": np.where(rng.random(n) < 0.1 + 0.7 * group, "a", "b"),
-    }).mask(rng.random((n, 3)) < 0.1)  # fmt: skip
+    frame = pd.DataFrame(
+        {
+            "size": rng.normal(5 * group),
+            "visits": rng.poisson(1 + 6 * group),
+            "kind": np.where(rng.random(n) < 0.1 + 0.7 * group, "a", "b"),
+        }
+    ).mask(rng.random((n, 3)) < 0.1)
     frame.loc[n - 1, "kind"] = "rare"
     columns = {"size": ef.Normal(), "visits": ef.Poisson(), "kind": ef.Categorical()}
     fit, again = (
@@ -249,10 +262,19 @@ def latent_classes(path, k):
 
 
 PUBLISHED = {
-    "waiting": -1034.002, "faithful": -1130.264, "quakes 1": -391.9189, "quakes 2": -360.3690,
-    "quakes 3": -356.8489, "hmm 2": -341.87870, "hmm 3": -328.52748, "carcinoma 2": -317.2568,
-    "carcinoma 3": -293.705, "carcinoma 4": -289.2858, "values 1": -543.6498, "values 2": -504.4677,
-}  # fmt: skip
+    "waiting": -1034.002,
+    "faithful": -1130.264,
+    "quakes 1": -391.9189,
+    "quakes 2": -360.3690,
+    "quakes 3": -356.8489,
+    "hmm 2": -341.87870,
+    "hmm 3": -328.52748,
+    "carcinoma 2": -317.2568,
+    "carcinoma 3": -293.705,
+    "carcinoma 4": -289.2858,
+    "values 1": -543.6498,
+    "values 2": -504.4677,
+}
 
 
 def published(shared, name):
@@ -409,3 +431,42 @@ def test_overlapping_components_beat_a_chance_cluster_of_the_sample(seed):
 def test_a_rare_component_that_is_real_stays(rng):
     x = rng.normal(np.repeat([0, 30], [49_950, 50]))
     assert_allclose(ef.Mixture(ef.Normal(), 2).fit(x, rng=0).model.weights, [0.999, 0.001])
+
+
+def test_a_mixture_has_only_the_bases_that_are_true_of_it():
+    inflated = ef.Mixture([ef.PointMass(value=0), ef.Gamma()])
+    vectors = ef.Mixture(ef.MultivariateNormal(), 2)
+    models = inflated, TWO, vectors
+    assert [isinstance(model, Univariate) for model in models] == [True, True, False]
+    assert [isinstance(model, BaseFamily) for model in models] == [True, False, False]
+    for model in models:
+        assert isinstance(model, ef.Mixture) and repr(model).startswith("Mixture(")
+        assert copy.copy(model) == pickle.loads(pickle.dumps(model)) == model
+        assert type(model)(ef.MultivariateNormal(), 2) == vectors
+    assert str(inspect.signature(ef.Mixture)).count("covariance") == 1
+    for nested in (inflated, TWO):
+        with pytest.raises(TypeError, match="must be a family"):
+            ef.Mixture([nested, ef.Normal()])
+
+
+def test_a_saved_batch_of_point_masses_keeps_its_closed_form(tmp_path):
+    fit = ef.Mixture([ef.PointMass(value=0), ef.Exponential()]).fit([0, 2, 0, 4], by=[0, 0, 1, 1])
+    ef.save(fit, tmp_path / "fit.json")
+    loaded = ef.load(tmp_path / "fit.json")
+    assert loaded.model == fit.model
+    assert_allclose(loaded.loglik, fit.loglik)
+
+
+def test_far_tails():
+    x = np.array([-60, -3, 1, 9, 60])
+    parts = [stats.norm(0), stats.norm(2)]
+    for name in ("logcdf", "logsf"):
+        expected = special.logsumexp([getattr(p, name)(x) for p in parts], 0, [[0.3], [0.7]])
+        assert_allclose(getattr(TWO, name)(x), expected, atol=1e-15)
+    assert_allclose(TWO.logcdf(12), -TWO.sf(12))
+    assert np.isnan(TWO.logsf(np.nan)) and TWO.logsf(np.inf) == -np.inf
+    q = np.array([1e-300, 1e-30, 0.4, 1 - 1e-9])
+    assert_allclose(TWO.sf(TWO.isf(q)), q, rtol=1e-10)
+    assert TWO.isf([0, 1]).tolist() == [np.inf, -np.inf]
+    counts = ef.Mixture([ef.Poisson(rate=1), ef.Poisson(rate=5)], weights=[0.5, 0.5])
+    assert counts.isf(counts.sf(range(80))).tolist() == list(range(80))

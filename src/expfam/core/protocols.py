@@ -105,6 +105,17 @@ class Summarised(Summariser[M]):
         """The model with the structure that the data reveal, and the summary in its terms."""
         return self, summary
 
+    def roughly_fitted(self, block: Block) -> Self:
+        """A model that can summarise these rows: one near their fit, unless it is sufficient.
+
+        It passes over rows outside the support, and raises NoMLEError if it finds no such model.
+        """
+        return self
+
+    def level_parameters(self, summary: M, free: tuple[str, ...]) -> list[str]:
+        """Where steps of `estimate` have come to rest, those that are on their way to a limit."""
+        return []
+
     def contradiction(self, summary: M) -> Contradiction | None:
         """Where the fixed parameters rule the data out."""
         return None

@@ -6,7 +6,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from expfam.data.support import Support
 from expfam.families.broadcasting import log_density_by_member, vectorised_log_density
 from expfam.families.density import Density
 from expfam.families.supports import Interval
-from expfam.fitting.smooth import local
+from expfam.fitting.smooth import local, rough
 from expfam.fitting.smooth.driver import fit_smooth
 from expfam.results.fit import Fit
 from expfam.summaries.derivatives import Derivatives
@@ -228,6 +228,16 @@ class Family(Density[M]):
         if self.as_sufficient() is None:
             return fit_smooth(self, rows, options)
         return super().fit_rows(rows, options)
+
+    def roughly_fitted(self, block: Block) -> Self:
+        if self.as_sufficient() is None and self.free_parameters():
+            return rough.roughly_fitted(self, block)
+        return self
+
+    def level_parameters(self, summary: M, free: tuple[str, ...]) -> list[str]:
+        if isinstance(summary, Derivatives):
+            return rough.level_parameters(self, summary, free)
+        return []
 
     def summarise(self, block: Block) -> M:
         self.require_set("A summary of a family with no sufficient statistics")

@@ -147,7 +147,8 @@ class Ascent(ABC, Generic[M, T]):
             run.model, run.expected = model, self.expect(model)
             run.notes = self.maximise(model, run.expected)[1]
         if converged:
-            run.notes += self._divergences(run.model, run.expected)
+            following = self.maximise(run.model, run.expected)[0]
+            run.notes += self._divergences(run.model, following, run.expected)
             status = "boundary" if run.notes else "converged"
         else:
             status = "max_iter"
@@ -166,9 +167,9 @@ class Ascent(ABC, Generic[M, T]):
             collapsed=any(held.collapsed for held in run.notes),
         )
 
-    def _divergences(self, model: M, expected: Expected[T]) -> tuple[Held, ...]:
-        """A note on each parameter that goes on growing, though the likelihood has converged."""
-        names = model.diverging_parameters(self.maximise(model, expected)[0])
+    def _divergences(self, model: M, following: M, expected: Expected[T]) -> tuple[Held, ...]:
+        """Notes on the parameters that still move at the `following` step, after convergence."""
+        names = model.diverging_parameters(following)
         return tuple(Held(f"{name} grows without limit: its rows are separated.") for name in names)
 
     def _probabilities(self, model: M) -> dict[str, Probability]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from expfam._types import Floats
+from expfam.core.parameters import listed
 from expfam.core.rows import Rows
 from expfam.families.base import BaseFamily
 from expfam.fitting.latent import Ascent, Expected
@@ -16,6 +17,8 @@ from expfam.latent.hidden import Hidden
 from expfam.latent.updates import estimate_set, update_set
 from expfam.solvers.em import Held
 from expfam.summaries.base import Summary
+
+UNCLAIMED_GAIN = 1.0  # nats that a further step promises, though EM could take none
 
 
 class HiddenAscent(Ascent[Hidden, Weighed]):
@@ -32,23 +35,48 @@ class HiddenAscent(Ascent[Hidden, Weighed]):
         components, notes = model.components, []
         for own, summary in zip(blank.component_sets, weighed.sets, strict=True):
             blanks, current = [blank.named_parts[j] for j in own], [components[j] for j in own]
-            following, held = update_set(blanks, current, summary, blank.covariance, self._floors)
+            floors = self._floors_for(blanks[0])
+            following, held = update_set(blanks, current, summary, blank.covariance, floors)
             for j, component, own_notes in zip(own, following, held, strict=True):
                 components[j] = component
                 notes += [Held(f"Component {j} {note}.", fell) for note, fell in own_notes]
         return self._assembled(components, weighed.state_counts, model), tuple(notes)
 
-    def first_estimate(self, sets: Sequence[Summary], state_counts: Floats) -> Hidden | None:
-        """An M-step with no model to fall back on. None if a component has no estimate."""
-        blank, components = self.blank, self.blank.components
+    def first_estimate(
+        self, known: Sequence[BaseFamily], sets: Sequence[Summary], state_counts: Floats
+    ) -> Hidden | None:
+        """An M-step for what the `known` components lack. None if one of them has no estimate."""
+        blank, components = self.blank, list(known)
         for own, summary in zip(blank.component_sets, sets, strict=True):
-            blanks = [blank.named_parts[j] for j in own]
-            estimates = estimate_set(blanks, None, summary, blank.covariance, self._floors)
+            blanks = [known[j] for j in own]
+            floors = self._floors_for(blanks[0])
+            estimates = estimate_set(blanks, None, summary, blank.covariance, floors)
             for j, (component, _) in zip(own, estimates, strict=True):
                 if component is None:
                     return None
                 components[j] = component
         return self._assembled(components, state_counts, None)
+
+    def _floors_for(self, component: BaseFamily) -> Floats:
+        """Those of the columns that the component has a distribution for."""
+        if (target := component.row_spec.target) is None:
+            return self._floors
+        return self._floors[[(self.blank.column_names or ()).index(target)]]
+
+    def _divergences(
+        self, model: Hidden, following: Hidden, expected: Expected[Weighed]
+    ) -> tuple[Held, ...]:
+        notes = list(super()._divergences(model, following, expected))
+        for own, summary in zip(model.component_sets, expected.statistics.sets, strict=True):
+            for place, j in enumerate(own):
+                last, step = model.named_parts[j], following.named_parts[j]
+                was_held = step is last  # and so has its note already
+                if was_held or last.as_sufficient() is not None:
+                    continue
+                free = self.blank.named_parts[j].free_parameters()
+                if note := _why_unsettled(last, step, summary.take(place), free):
+                    notes.append(Held(f"Component {j} {note}."))
+        return tuple(notes)
 
     def _assembled(
         self, components: Sequence[BaseFamily], state_counts: Floats, before: Hidden | None
@@ -72,3 +100,15 @@ class HiddenAscent(Ascent[Hidden, Weighed]):
         if obeys(model.covariance, model.components):
             return model
         return self.maximise(model, self.expect(model))[0]
+
+
+def _why_unsettled(
+    last: BaseFamily, step: BaseFamily, summary: Summary, free: tuple[str, ...]
+) -> str | None:
+    """Why Newton's steps on a component have ended, if that is not at a maximum."""
+    if names := last.level_parameters(summary, free):
+        return f"tends to a limit of its family: the likelihood is level in {listed(names)}"
+    summary = last.adopt(summary)[1]
+    if step.log_likelihood(summary) - last.log_likelihood(summary) > UNCLAIMED_GAIN:
+        return "stopped short of a maximum, where its density is not smooth in its parameters"
+    return None

@@ -14,14 +14,21 @@ from expfam.core.composite import Composite, names_in_part, prefixed
 from expfam.core.domains import Simplex
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import solve
+from expfam.core.rows import Rows, RowsView
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.families.matrices import block_diagonal, diagonal, outer
+from expfam.fitting.outcomes import opened
+from expfam.fitting.sufficient import gather
 from expfam.latent.components import atom_locations
+from expfam.results.fit import Fit
+from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
+
+ALL_AT_ATOMS = "Every row is at a point mass, so the density has nothing to fit"
 
 
 def is_inflated(components: Sequence[BaseFamily]) -> bool:
@@ -30,6 +37,18 @@ def is_inflated(components: Sequence[BaseFamily]) -> bool:
     if len(others) != 1 or others[0].row_spec.measure == "mass":
         return False
     return 0 < len(set(atom_locations(components))) == len(components) - 1
+
+
+def _summary(counts: Floats, of_density: Summary) -> Joint:
+    """From the weight of each part's rows. Only the density has missing or bad rows."""
+    tally = of_density.tally.copy()
+    tally[0] = counts.sum(axis=-1)
+    return Joint([Totals(tally, counts), of_density])
+
+
+def _require_likelihood(options: Options) -> None:
+    if options.method not in ("mle", "fixed"):
+        raise ValueError("A Mixture is fitted by maximum likelihood only")
 
 
 class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
@@ -45,6 +64,10 @@ class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
     @property
     def _density(self) -> BaseFamily:
         return self.named_parts[self._density_key]
+
+    def _with_density(self, density: BaseFamily) -> Self:
+        parts = self.named_parts | {self._density_key: density}
+        return self.with_parts(list(parts.values()))
 
     def as_sufficient(self) -> Self | None:
         return None if self._density.as_sufficient() is None else self
@@ -70,9 +93,13 @@ class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
 
     def summarise(self, block: Block) -> Joint:
         members, others = self._split(block)
-        own, counts = self._density.summarise(others), block.sums(members.T)
-        tally = np.vstack([counts.sum(axis=1), own.tally[1:]])
-        return Joint([Totals(tally, counts), own])
+        return _summary(block.sums(members.T), self._density.summarise(others))
+
+    def _counted(self, block: Block) -> Totals:
+        """The weight of each part's rows alone."""
+        counts, tally = block.sums(self._split(block)[0].T), np.zeros((3, block.n_groups))
+        tally[0] = counts.sum(axis=1)
+        return Totals(tally, counts)
 
     def first_fault(self, block: Block) -> Fault | None:
         return self._density.first_fault(self._split(block)[1])
@@ -84,23 +111,63 @@ class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
         totals, own = summary.parts
         if not (self.lacks_structure() and np.any(own.n)):
             return self, summary
-        parts = list(self.named_parts.values())
-        parts[self._density_key], own = self._density.adopt(own)
-        return self.with_parts(parts), Joint([totals, own], summary.tally)
+        density, own = self._density.adopt(own)
+        return self._with_density(density), Joint([totals, own], summary.tally)
 
     def lacks_data(self, summary: Joint) -> Bools:
         needed = summary.parts[1] if self._density.free_parameters() else summary
         empty: Bools = needed.n == 0
         return empty
 
+    def roughly_fitted(self, block: Block) -> Self:
+        return self._with_density(self._density.roughly_fitted(self._split(block)[1]))
+
+    def level_parameters(self, summary: Joint, free: tuple[str, ...]) -> list[str]:
+        key, density = self._density_key, self._density
+        names = density.level_parameters(summary.parts[1], names_in_part(key, density, free))
+        return [f"{key}.{name}" for name in names]
+
     # Estimates
+
+    def fit_rows(self, rows: Rows, options: Options) -> Fit:
+        density = self._density
+        # A single density with nothing free can be summarised where it is, in one pass.
+        if self.as_sufficient() is not None or not (density.free_parameters() or self.batch_shape):
+            return super().fit_rows(rows, options)
+        return self._fit_apart(rows, options)
+
+    def _fit_apart(self, rows: Rows, options: Options) -> Fit:
+        """The weights by counting, and the density by its own engine on the other rows."""
+        _require_likelihood(options)
+        rows.require_passes("A mixture whose density has no sufficient statistics")
+        key, density = self._density_key, self._density
+        model, totals, _ = opened(self, gather(self, rows, summarise=self._counted), options)
+        assert isinstance(totals, Totals)
+        if not np.ndim(totals.n) and not totals.sums[key]:
+            raise DataError(ALL_AT_ATOMS)
+        start = options.start.named_parts[key] if isinstance(options.start, Composite) else None
+        others = RowsView(rows, lambda block: self._split(block)[1], rows.head)
+        own = density.fit_rows(others, options.for_part(density, start))
+        assert isinstance(own.statistics, Summary)
+        model = model.with_values(prefixed(key, own.model.parameter_values()))
+        if "weights" in options.free:
+            weights = totals.sums / np.where(own.failed, np.nan, totals.n)[..., None]
+            model = model.with_values({"weights": weights})
+        return Fit(
+            model.labelled_as(own.model.batch_groups, own.model.declared_axes),
+            _summary(totals.sums, own.statistics),
+            options.free,
+            options.method,
+            own.n_iter,
+            own.outcome,
+            notes=own.notes,
+        )
 
     def estimate(self, summary: Joint, options: Options) -> Solution:
         totals, own, density = summary.part(0, Totals), summary.parts[1], self._density
-        if options.method != "mle":
-            raise ValueError("A Mixture is fitted by maximum likelihood only")
+        _require_likelihood(options)
         if not np.ndim(own.n) and not own.n and density.free_parameters():
-            raise DataError("Every row is at a point mass, so the density has nothing to fit")
+            raise DataError(ALL_AT_ATOMS)
         found = solve(density, own, options.for_part(density))
         weights = totals.sums / totals.n[..., None]
         values = {"weights": weights, **prefixed(self._density_key, found.values)}

@@ -13,7 +13,7 @@ from expfam.core.parameters import listed
 from expfam.core.reading import Reader
 from expfam.core.stats import Part
 from expfam.data.blas import blas_for
-from expfam.data.columns import Data
+from expfam.data.block import Block
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.fitting.iterative import checked_start
@@ -88,23 +88,23 @@ def _sampled(
     block, is_all_rows = reader.sample(size, rng)
     if block is None or not block.counted(np.ones(block.n_rows, bool)).any():
         raise DataError(NOTHING)
-    blank = _with_structure(model, reader, block.data, start)
+    blank = _with_structure(model, reader, block, start)
     return Trial(blank, reader, block, is_all_rows), is_all_rows
 
 
-def _with_structure(model: Hidden, reader: Reader, sample: Data, start: Hidden | None) -> Hidden:
+def _with_structure(model: Hidden, reader: Reader, sample: Block, start: Hidden | None) -> Hidden:
     """The model with the structure that only the data or the start can tell, such as states."""
     components = []
     adopted: dict[BaseFamily, BaseFamily] = {}  # so that equal components share one pass
     for j, component in enumerate(model.components):
         spec = component.row_spec
         if spec.ndim and spec.target is None:
-            component.checked_width(sample)
+            component.checked_width(sample.data)
         if start is not None:
             component = start.named_parts[j].with_values(component.parameter_values())
         elif component.lacks_structure():
             if component not in adopted:
-                adopted[component] = _adopting(component, reader)
+                adopted[component] = _adopting(component, reader, sample)
             component = adopted[component]
         if spec.ndim:
             component = component.with_columns(component.column_names or reader.names)
@@ -113,8 +113,12 @@ def _with_structure(model: Hidden, reader: Reader, sample: Data, start: Hidden |
     return model.with_structure(components, columns)
 
 
-def _adopting(component: BaseFamily, reader: Reader) -> BaseFamily:
-    part = reader.reduce(lambda block: Part(component.summarise(block)))
+def _adopting(component: BaseFamily, reader: Reader, sample: Block) -> BaseFamily:
+    """The component with the structure that all the rows show."""
+    ready = component
+    if component.as_sufficient() is None:
+        ready = component.roughly_fitted(sample)
+    part = reader.reduce(lambda block: Part(ready.summarise(block)))
     assert part is not None
     return component.adopt(part.summary.take(0))[0]
 

@@ -100,20 +100,13 @@ class Trial:
         shares = blank.emissions.less_atoms(self.block.data, shares * self.features.weights)
         components = blank.components
         for j, component in enumerate(components):
-            # Its summary holds only near some parameters, so it needs those first.
-            if component.as_sufficient() is None and component.free_parameters():
+            if component.as_sufficient() is None:
                 try:
-                    components[j] = self._fitted_alone(component, shares[j])
+                    components[j] = component.roughly_fitted(self.block.weighing(shares[j]))
                 except NoMLEError:
                     return None
         sets = Emissions(components, blank.component_sets).summarise(self._filled, shares)
-        return self.ascent.first_estimate(sets, blank.rough_counts(shares))
-
-    def _fitted_alone(self, component: BaseFamily, weights: Floats) -> BaseFamily:
-        options = Options(component.free_parameters())
-        fit = component.fit_data(self.block.data, options, sample_weight=weights)
-        fitted: BaseFamily = fit.model
-        return fitted
+        return self.ascent.first_estimate(components, sets, blank.rough_counts(shares))
 
     def refuse(self) -> NoReturn:
         """Say why there is no start: in a component's own words, if it has no estimate alone."""
@@ -121,8 +114,8 @@ class Trial:
         everything = np.tile(self.features.weights, (len(components), 1))
         shares = self.blank.emissions.less_atoms(self.block.data, everything)
         for component, weights in zip(components, shares, strict=True):
-            if component.free_parameters():
-                self._fitted_alone(component, weights)
+            if free := component.free_parameters():
+                component.fit_data(self.block.data, Options(free), sample_weight=weights)
         raise NoMLEError("No start gave every component an estimate. Use fewer, or pass start=.")
 
     def responsibilities(self, model: Hidden, weights: Floats) -> Floats:

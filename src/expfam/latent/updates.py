@@ -17,7 +17,13 @@ from expfam.families.base import BaseFamily
 from expfam.latent.emissions import stacked
 from expfam.solvers.em import Held
 from expfam.summaries.base import Summary
+from expfam.summaries.derivatives import Derivatives
 from expfam.summaries.joint import Joint
+
+NORMAL_ENTROPY = 0.5 * np.log(2 * np.pi * np.e)  # at a standard deviation of 1
+# Times the floor, at which a density on rows that are all equal has collapsed. A user's formula
+# may lose all its digits, and so stop shrinking, long before the floor itself.
+EARLY_COLLAPSE = 1e6
 
 
 class Estimate(NamedTuple):
@@ -138,9 +144,28 @@ def _collapsed(stack: BaseFamily, summary: Summary, least: Floats) -> Bools:
         assert isinstance(summary, Joint)
         for j, column in enumerate(stack.named_parts.values()):
             collapsed |= _collapsed(column, summary.parts[j], least[j : j + 1])
-    elif isinstance(stack, HasFloor) or stack.row_spec.measure == "mass":
-        pass
+        return collapsed
+    if isinstance(stack, HasFloor) or "density" not in stack.row_spec.measure:
+        return collapsed
+    if stack.as_sufficient() is None:
+        collapsed |= _is_too_high(stack, summary, least)
     elif stack.stack_key() is not None:
         too_narrow = np.asarray(stack.var) < least**2
         collapsed |= too_narrow.all(axis=-1) if stack.row_spec.ndim else too_narrow
     return collapsed
+
+
+def _is_too_high(stack: BaseFamily, summary: Summary, least: Floats) -> Bools:
+    """Which densities are higher on their rows than a Normal at the floor would be.
+
+    This needs no variance, which would take an integral, and may be infinite under any peak.
+    """
+    highest = -NORMAL_ENTROPY - np.log(least).sum()
+    if isinstance(summary, Derivatives):
+        # Where they were taken, since a long step on from there is only a guess.
+        height = summary.value / summary.n
+        highest = highest - np.where(summary.has_one_value, np.log(EARLY_COLLAPSE), 0)
+    else:
+        height = stack.mean_log_likelihood(summary)
+    too_high: Bools = height > highest
+    return too_high

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from expfam._types import Seed
 from expfam.core.options import Options
 from expfam.core.rows import Rows
 from expfam.data.axes import Axes
+from expfam.data.block import Block
 from expfam.data.indexed import is_pandas
 from expfam.data.pointwise import map_rows
-from expfam.errors import DataError
+from expfam.errors import DataError, NoMLEError
 from expfam.families.family import Family
 from expfam.regression.model import RegressionModel
 from expfam.regression.scoring import fit_by_scoring
@@ -121,6 +122,16 @@ class Regression(RegressionModel):
         if reading.get("by") is not None and not isinstance(options.solver, Newton | None):
             raise ValueError("A Regression with by= is fitted by Newton() only")
         return super().fit_data(data, options, **reading)
+
+    def roughly_fitted(self, block: Block) -> Self:
+        if self.response.is_linear or not (free := self.free_parameters()):
+            return self
+        is_good = ~self.row_spec.table_of(block.data).bad
+        weights = is_good * (1.0 if block.weights is None else block.weights)
+        if not weights.any():
+            raise NoMLEError("No row is in the support of this Regression")
+        fitted: Self = self.fit_data(block.data, Options(free), sample_weight=weights).model
+        return fitted
 
     def fit_rows(self, rows: Rows, options: Options) -> Fit:
         # A linear model needs only one pass, but more of them recover its last digits.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam._build import kernels
-from expfam._types import AxisIndex, Codes, Floats
+from expfam._types import AxisIndex, Bools, Codes, Floats
 from expfam.summaries.base import Summary, join_tallies, pool_tally
 
 
@@ -25,6 +25,13 @@ class Derivatives(Summary):
     gradient: Floats  # (*batch, size)
     hessian: Floats  # (*batch, size, size)
     outer: Floats  # of the rows' gradients, as the Hessian
+
+    @property
+    def has_one_value(self) -> Bools:
+        """The groups whose rows all have the same gradient, as rows that are equal do."""
+        squares = self.n * np.trace(self.outer, axis1=-2, axis2=-1)
+        all_alike: Bools = (self.gradient**2).sum(axis=-1) > (1 - 1e-9) * squares
+        return all_alike
 
     def _totals(self) -> tuple[Floats, ...]:
         return self.value, self.gradient, self.hessian, self.outer

@@ -107,6 +107,17 @@ class FittedByColumn(ColumnFamily, MatchesMoments[Joint]):
                 faults.append(fault._replace(column=column))
         return min(faults, key=lambda fault: fault.position, default=None)
 
+    def roughly_fitted(self, block: Block) -> Self:
+        columns = self._beside(self._blocks(block))
+        return self.with_parts([part.roughly_fitted(rows) for _, part, rows in columns])
+
+    def level_parameters(self, summary: Joint, free: tuple[str, ...]) -> list[str]:
+        return [
+            f"{column}.{name}"
+            for column, part, own in self._beside(summary.parts)
+            for name in part.level_parameters(own, names_in_part(column, part, free))
+        ]
+
     def lacks_structure(self) -> bool:
         return any(part.lacks_structure() for part in self.named_parts.values())
 

@@ -6,5 +6,5 @@
 - `passes`, `row_likelihood`: a family's likelihood over rows.
 - `guesses`, `problem`, `driver`: its starts, its search, and its Fit.
 - `on_summary`: the same search on sufficient statistics.
-- `local`: one step at a time, for a part of EM.
+- `local`, `rough`: one step at a time, and a point to start from, for a part of EM.
 """
