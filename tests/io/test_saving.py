@@ -3,6 +3,7 @@
 import datetime
 import enum
 import gzip
+import hashlib
 import json
 import os
 from decimal import Decimal
@@ -208,3 +209,42 @@ def test_new_files_have_the_keys_of_version_1(tmp_path):
         return {tuple(key for key in entry if key not in added) for entry in entries}
 
     assert without_added(written) == without_added(stored)
+
+
+def test_a_users_class_is_refused_whatever_its_name(tmp_path):
+    class Gamma(ef.Family):
+        scale = ef.Positive()
+        support = ef.Interval(0, np.inf)
+
+        def log_density(self, x):
+            return -x / self.scale - np.log(self.scale)
+
+    class Normal(ef.Normal):
+        pass
+
+    class Blend(ef.Mixture, model_name="Mixture"):
+        pass
+
+    for value in (
+        Gamma(scale=1),
+        Gamma().fit([1, 2]),
+        ef.Mixture(Gamma(), 2),
+        ef.Independent([ef.Gamma(), Gamma()]),
+        Normal(),
+        Blend(ef.Normal(), 2),
+    ):
+        with pytest.raises(TypeError, match=r"not a built-in model.*fit\.params"):
+            ef.save(value, tmp_path / "own.json")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["Family", "Custom", "Curved", "Model", "Node", "Fit"])
+def test_loading_builds_only_the_models_that_can_be_saved(name, tmp_path):
+    path = tmp_path / "a.json"
+    ef.save(ef.Normal(), path)
+    file = json.loads(path.read_text())
+    file["content"]["name"] = name
+    content = json.dumps(file["content"], separators=(",", ":"), sort_keys=True)
+    path.write_text(json.dumps(file | {"sha256": hashlib.sha256(content.encode()).hexdigest()}))
+    with pytest.raises(ef.DataError, match=f"damaged: '{name}'"):
+        ef.load(path)

@@ -14,13 +14,15 @@ from expfam.data.limits import require_memory
 from expfam.errors import DataError
 from expfam.io import models, records
 from expfam.io.text import FilePath, read_text, write_text
-from expfam.io.values import decode_value, encode_value
+from expfam.io.values import Json, decode_value, encode_value
 
 VERSION = 1
 MAX_TEXT = 2**30  # characters
+# What building objects from the wrong fields can raise.
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: object) -> Json:
     if isinstance(value, Model):
         name, fields = "model", models.describe(value)
     elif type(value) in records.NAMES:
@@ -30,19 +32,25 @@ def _encode(value: Any) -> Any:
     return {"type": name, **{key: _encode(field) for key, field in fields.items()}}
 
 
-def _decode(value: Any) -> Any:
+def _decode(value: Json) -> object:
+    if isinstance(value, list):
+        # The long lists hold only numbers or text, and need no call for each item.
+        is_flat = {list, dict}.isdisjoint(map(type, value))
+        return value if is_flat else list(map(_decode, value))
     if not isinstance(value, dict):
-        nested = isinstance(value, list) and not {list, dict}.isdisjoint(map(type, value))
-        return list(map(_decode, value)) if nested else value
-    fields = {key: _decode(field) for key, field in value.items()}
-    if fields["type"] == "model":
-        return models.rebuild(**{key: field for key, field in fields.items() if key != "type"})
-    if fields["type"] in records.RECORDS:
-        return records.rebuild(fields["type"], fields)
+        return value
+    fields: dict[str, Any] = {key: _decode(field) for key, field in value.items()}
+    name = fields["type"]
+    if name == "model":
+        del fields["type"]
+        return models.rebuild(**fields)
+    if name in records.RECORDS:
+        return records.rebuild(name, fields)
     return decode_value(fields)
 
 
-def _text(content: Any) -> str:
+def _text(content: Json) -> str:
+    """In one canonical form, so that the checksum survives a change of layout."""
     return json.dumps(content, allow_nan=False, separators=(",", ":"), sort_keys=True)
 
 
@@ -50,10 +58,28 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def save(obj: Any, path: FilePath) -> None:
-    """Write a model, statistics or a fit, or a list or dict of those. The path may end in .gz.
+def save(obj: object, path: FilePath) -> None:
+    """Write a model, statistics or a fit to a JSON file, for `load`.
 
     Numbers are kept to the bit. A failure leaves any earlier file as it was.
+
+    Parameters
+    ----------
+    obj : Model, Stats or Fit, or a list or dict of those
+        What to write.
+    path : path
+        It may end in .gz.
+
+    Raises
+    ------
+    TypeError
+        For a model that holds your code: a `Custom`, a `Curved` or your own `Family`.
+
+    Examples
+    --------
+    >>> ef.save(ef.Poisson().fit([1, 2, 6]), "fit.json")
+    >>> ef.load("fit.json").params
+    {'rate': 3.0}
     """
     if isinstance(obj, str | os.PathLike):
         raise TypeError("save takes the object, and then the path")
@@ -67,7 +93,28 @@ def save(obj: Any, path: FilePath) -> None:
 
 
 def load(path: FilePath) -> Any:
-    """What `save` wrote. No code in the file is run."""
+    """Read what `save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : path
+        It may end in .gz.
+
+    Returns
+    -------
+    Model, Stats or Fit, or a list or dict of those
+
+    Raises
+    ------
+    DataError
+        If the file is damaged or edited, or is from a newer version of the format.
+
+    Examples
+    --------
+    >>> ef.save({"prior": ef.Beta(a=1, b=3)}, "models.json.gz")
+    >>> ef.load("models.json.gz")
+    {'prior': Beta(a=1.0, b=3.0)}
+    """
     text = read_text(path, MAX_TEXT)
     try:
         file = json.loads(text)
@@ -85,12 +132,5 @@ def load(path: FilePath) -> Any:
             raise ValueError("its content does not match its checksum")
         with np.errstate(all="ignore"):
             return _decode(file["content"])
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+    except DAMAGE as error:
         raise DataError(f"{path} is damaged: {error}") from None
