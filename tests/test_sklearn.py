@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from own_families import Lomax, OwnNormal
 from sklearn.linear_model import PoissonRegressor
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
@@ -105,3 +106,26 @@ def test_weights_of_sequences(rng):
     chain = Estimator(ef.HMM(ef.Normal(), 2), random_state=0)
     assert chain.fit_predict(X, **options).sum() == pytest.approx(50, abs=2)
     assert chain.score(X, **options) == pytest.approx(chain.fit_.loglik / 240)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_users_family(width):
+    ours, theirs = (Estimator(model).fit(X[:, :width]) for model in (OwnNormal(), ef.Normal()))
+    assert_allclose(ours.score_samples(X[:, :width]), theirs.score_samples(X[:, :width]), 1e-6)
+    assert not hasattr(ours, "predict")
+
+
+def test_a_users_family_in_a_search(rng):
+    heavy = rng.pareto(0.8, (300, 1))
+    search = GridSearchCV(Estimator(Lomax()), {"model": [ef.Gamma(), Lomax()]}, cv=3).fit(heavy)
+    assert search.best_params_["model"] == Lomax()
+
+
+def test_a_users_family_beside_a_point_mass(rng):
+    claims = rng.pareto(2, (300, 2)) * (rng.random((300, 2)) < 0.7)
+    model = ef.Mixture([ef.PointMass(value=0), Lomax()])
+    fitted = Estimator(model, random_state=0).fit(claims)
+    total = sum(model.fit(column, rng=0).loglik for column in claims.T)
+    assert fitted.score(claims) == pytest.approx(total / 300)
+    with pytest.raises(TypeError, match="each column alone"):
+        fitted.predict(claims)

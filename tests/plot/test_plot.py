@@ -7,6 +7,7 @@ import pytest
 from catalogue import MODELS, each
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
+from own_families import GeneralisedPoisson, Lomax
 from scipy import stats
 from workloads import every_workload, frame
 
@@ -137,3 +138,40 @@ def test_a_mixture_of_angles_has_a_density_and_no_quantiles(k, rng):
     angles = np.append(rng.vonmises(-2, 9, 50), rng.vonmises(1, 9, 50))
     ax = ef.Mixture(ef.VonMises(), k).fit(angles, rng=0).plot(angles)
     assert_allclose(ax.patches[0].get_data().edges[[0, -1]], [-np.pi, np.pi])
+
+
+def test_a_users_family_with_no_mean(rng):
+    x = stats.lomax.rvs(0.7, size=300, random_state=rng)
+    fit = Lomax().fit(x)
+    peer = stats.lomax(fit.params["shape"], scale=fit.params["scale"])
+    density, quantiles, trace = axes = fit.plot(x, ["density", "qq", "trace"])
+    at, height = density.lines[0].get_data()
+    assert_allclose(height, peer.pdf(at))
+    assert_allclose(quantiles.lines[0].get_xdata(), peer.ppf((np.arange(300) + 0.5) / 300))
+    assert trace.lines[0].get_ydata()[-1] == pytest.approx(fit.loglik)
+    render(axes)
+    assert fit.plot().has_data()
+    with pytest.raises(ValueError, match="Contours need sufficient statistics"):
+        fit.plot(kind="contours")
+
+
+def test_a_users_counts(rng):
+    x = rng.negative_binomial(3, 0.4, 300)
+    fit = GeneralisedPoisson().fit(x)
+    masses, quantiles = fit.plot(x)
+    at, height = masses.lines[0].get_data()
+    assert_allclose(height, fit.model.pdf(at))
+    assert height.sum() > 0.99 and quantiles.has_data()
+
+
+def test_a_parameter_may_have_the_name_of_another_models_structure(rng):
+    class Named(ef.Family):
+        components = ef.Positive()
+        weights = ef.Positive()
+        support = ef.Interval(0, np.inf)
+
+        def log_density(self, x):
+            return stats.gamma.logpdf(x, self.components, scale=self.weights)
+
+    x = rng.gamma(3, size=50)
+    render(ef.compare([Named()], x).best.plot(x))
