@@ -85,13 +85,9 @@ def test_a_null_at_a_declared_limit():
 
 def test_a_component_is_matched_with_its_own_family():
     x = np.append(np.zeros(60), COUNTS)
-    null, full = (
-        ef.Mixture([counts, ef.PointMass(value=0)][::order]).fit(x, rng=0)
-        for counts, order in [
-            (GeneralisedPoisson(rate=3, excess=0), 1),
-            (GeneralisedPoisson(rate=3), -1),
-        ]
-    )
+    zero, once = ef.PointMass(value=0), ef.EM(restarts=1)
+    null = ef.Mixture([GeneralisedPoisson(rate=3, excess=0), zero]).fit(x, solver=once, rng=0)
+    full = ef.Mixture([zero, GeneralisedPoisson(rate=3)]).fit(x, solver=once, rng=0)
     test = ef.lr_test(null, full)
     assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1) / 2, abs=0)
 

@@ -205,8 +205,8 @@ def _preference(null: Hypothesis, full: Hypothesis, how: Nesting) -> float:
     score = 2.0
     if full.free:
         score += 1  # since only a component with nothing to estimate may be left over
-    if not how.n_limits:
-        score += 0.1
     if type(null.model) is type(full.model):
-        score += 0.01  # rather than a pair that passes only because no rule knows it
+        score += 0.1  # rather than a pair that passes only because no rule knows it
+    if not how.n_limits:
+        score += 0.01
     return score
