@@ -14,6 +14,7 @@ from expfam.core.model import Model
 from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.indexed import BY_POSITION, is_pandas
 from expfam.errors import DataError, NoMLEError, needs
+from expfam.families.base import BaseFamily
 from expfam.families.derived.independent import Independent
 from expfam.fitting.estimable import Estimable
 from expfam.graphs.network import Network
@@ -53,13 +54,14 @@ def _may_have_labels(model: Model) -> bool:
 def _in_every_column(model: Estimable, columns: Sequence[Hashable]) -> Estimable:
     """A model of single values as one of rows whose columns are independent, given any state."""
 
-    def repeated(part: Any) -> Independent:  # which checks what it is given
+    def repeated(part: BaseFamily) -> Independent:
         if isinstance(columns, range):
             return Independent([part] * len(columns))
         return Independent(dict.fromkeys(columns, part))
 
-    if not isinstance(model, Mixture | HMM) or model.as_sufficient() is not None:
+    if isinstance(model, BaseFamily):  # as a zero-inflated density is, having no hidden state
         return repeated(model)
+    assert isinstance(model, Mixture | HMM)
     components = [repeated(component) for component in model.components]
     # Independent columns have a diagonal covariance already.
     covariance = "full" if model.covariance == "diag" else model.covariance

@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose, assert_equal
 from workloads import WORKLOADS, every_workload, frame
 
 import expfam as ef
+from expfam.io.models import KINDS
 
 ROWS = frame(300)
 STORED = Path(__file__).parents[1] / "stored"
@@ -248,3 +249,11 @@ def test_loading_builds_only_the_models_that_can_be_saved(name, tmp_path):
     path.write_text(json.dumps(file | {"sha256": hashlib.sha256(content.encode()).hexdigest()}))
     with pytest.raises(ef.DataError, match=f"damaged: '{name}'"):
         ef.load(path)
+
+
+def test_a_file_can_name_just_the_public_models_that_hold_no_code():
+    public = {name: getattr(ef, name) for name in ef.__all__}
+    models = {n: k for n, k in public.items() if isinstance(k, type) and issubclass(k, ef.Model)}
+    for name in ("Model", "Family", "Custom", "Curved"):
+        del models[name]
+    assert models == KINDS

@@ -80,7 +80,7 @@ def periods(model: Model) -> dict[Hashable, float]:
 
 def as_distribution_of_numbers(model: Model) -> Univariate | None:
     """The model, if its values are numbers, and it has a cdf and quantiles."""
-    if not isinstance(model, Univariate) or model.row_spec.ndim:
+    if not isinstance(model, Univariate):
         return None
     if isinstance(model, Hidden) and periods(model):
         return None  # each component cuts the circle at a place of its own

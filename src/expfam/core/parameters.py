@@ -301,9 +301,18 @@ class Parameterised:
         for name, value in state.items():
             self.__dict__[name] = frozen(value) if isinstance(value, np.ndarray) else value
 
-    def structure(self) -> dict[str, object]:
-        """What the constructor takes beside the parameters."""
+    def fixed_settings(self) -> dict[str, object]:
+        """The plain values that are never estimated, such as a number of trials."""
         return {name: getattr(self, name) for name in self.structure_names}
+
+    def structure(self) -> dict[str, object]:
+        """All that the constructor takes beside the parameters. It is saved under these keys."""
+        return self.fixed_settings()
+
+    @classmethod
+    def from_structure(cls, structure: Mapping[str, Any]) -> Self:
+        """A model with this `structure()`, which has been read from a file."""
+        return cls(**structure)
 
     def identity(self) -> tuple[object, ...]:
         """Equal for two models exactly when they are."""
@@ -312,7 +321,7 @@ class Parameterised:
             for value in self.parameter_values().values()
         ]
         groups = self.batch_groups and tuple(self.batch_groups.index)
-        return type(self), groups, *self.structure().values(), *values
+        return type(self), groups, *self.fixed_settings().values(), *values
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parameterised) and self.identity() == other.identity()
@@ -321,7 +330,7 @@ class Parameterised:
         return hash(self.identity())
 
     def __repr__(self) -> str:
-        given = self.structure() | self.parameter_values()
+        given = self.fixed_settings() | self.parameter_values()
         shown = (f"{name}={short(value)}" for name, value in given.items() if value is not None)
         return f"{self.model_name}({', '.join(shown)})"
 

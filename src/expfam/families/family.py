@@ -102,9 +102,9 @@ class Family(Density[M]):
         if not isinstance(getattr(self, "support", None), Interval):
             raise TypeError(f"{name} needs a support, such as support = ef.Interval(0, np.inf)")
 
-    def structure(self) -> dict[str, object]:
+    def fixed_settings(self) -> dict[str, object]:
         own = {name: self.__dict__[name] for name in self._settings if not name.startswith("_")}
-        return super().structure() | own
+        return super().fixed_settings() | own
 
     def identity(self) -> tuple[object, ...]:
         if not self._settings:

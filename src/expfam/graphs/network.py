@@ -80,6 +80,10 @@ class Network(Estimable[S], Factorised):
         """
         return self.variables.by_name(self.variables.states_if_known)
 
+    def known_states(self) -> dict[Hashable, Labels]:
+        """The states of the variables that have them yet."""
+        return {name: labels for name, labels in self.states.items() if labels is not None}
+
     def state_sets(self) -> list[Sequence[Hashable]]:
         # A network too large for a dict of its states is too large to search for a summary's note.
         states = self.states

@@ -215,9 +215,11 @@ def completed(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
         return {"axes": None, **fields}
     if kind is Groups and "titles" not in fields:
         # It gave these names to keys that had none.
-        unnamed = {"group", *(f"group_{j}" for j in range(len(fields["names"])))}
-        return fields | {"names": tuple(None if n in unnamed else n for n in fields["names"])}
+        names = fields["names"]
+        unnamed = {"group", *(f"group_{j}" for j in range(len(names)))}
+        return fields | {"names": tuple(None if name in unnamed else name for name in names)}
     if issubclass(kind, Fit) and "collapsed" not in fields:
+        # Only its notes said so.
         floored = ("at the floor.", "has collapsed, and is held.")
         return fields | {"collapsed": any(note.endswith(floored) for note in fields["notes"])}
     return fields

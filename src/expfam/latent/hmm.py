@@ -90,6 +90,9 @@ class HMM(Hidden):
         if self.batch_shape:
             raise ValueError("An HMM's components cannot have array parameters over groups")
 
+    def structure(self) -> dict[str, object]:
+        return {"emissions": self.components, **super().structure()}
+
     def fit(
         self,
         data: Any,

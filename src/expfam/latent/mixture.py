@@ -97,6 +97,9 @@ class Mixture(Hidden, WithMoments):
 
     update_wrapper(__new__, __init__, assigned=())  # so that help() shows the true arguments
 
+    def structure(self) -> dict[str, object]:
+        return {"components": self.components, **super().structure()}
+
     def fit(
         self,
         data: Any,

@@ -63,7 +63,7 @@ def _atoms(model: Model) -> dict[int, float]:
 
 
 def has_density(subject: Subject) -> bool:
-    return isinstance(subject.model, Univariate) and not subject.model.row_spec.ndim
+    return isinstance(subject.model, Univariate)
 
 
 def density(subject: Subject, ax: Axes) -> None:

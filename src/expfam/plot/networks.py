@@ -6,6 +6,7 @@ from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from expfam._types import Array, Floats
 from expfam.errors import DataError
@@ -30,7 +31,7 @@ def couplings(subject: Subject, ax: Axes) -> None:
     """A heat map of the matrix. Where several entries share a pixel, it shows the strongest."""
     model = subject.model
     assert isinstance(model, Ising)
-    matrix, nodes = model.coupling_matrix(sparse=True).tocoo(), model.nodes
+    matrix, nodes = coo_array(model.coupling_matrix(sparse=True)), model.nodes
     per_pixel = ceil(len(nodes) / MAX_PIXELS)
     side = ceil(len(nodes) / per_pixel)
     image = np.zeros((side, side))

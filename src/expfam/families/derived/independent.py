@@ -71,6 +71,9 @@ class Independent(FittedByColumn, NaturalByColumn):
         """
         return dict(self.named_parts) if self._by_name else list(self.named_parts.values())
 
+    def structure(self) -> dict[str, object]:
+        return {"parts": self.parts}
+
     def __repr__(self) -> str:
         return f"Independent({self.parts!r})"
 

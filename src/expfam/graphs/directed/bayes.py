@@ -103,6 +103,19 @@ class BayesNet(Directed):
         variables, parts = declare(dag, states, latent, tables)
         super().__init__(dag, variables, parts, latent)
 
+    def structure(self) -> dict[str, object]:
+        blank_families = {
+            name: family.with_values(dict.fromkeys(family.domains))
+            for name, family in self.dag.families.items()
+        }
+        states = self.known_states()
+        return {
+            "edges": self.edges,
+            "nodes": blank_families,
+            "states": states,
+            "latent": self.latent,
+        }
+
     def __repr__(self) -> str:
         edges = self.edges
         shown = f"<{len(self.nodes)} nodes, {len(edges)} edges>"

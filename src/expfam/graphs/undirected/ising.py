@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -227,6 +227,25 @@ class Ising(SpinModel, Undirected[Totals]):
         if name == "field":
             return [f"field[{node}]" for node in self.nodes]
         return [f"coupling[{first}, {second}]" for first, second in self._named_edges()]
+
+    def structure(self) -> dict[str, object]:
+        layout, spins = self.layout, self.spins
+        if isinstance(layout, Lattice):
+            tied = [self.is_tied("field"), self.is_tied("coupling")]
+            return {"shape": layout.shape, "periodic": layout.wraps, "tied": tied, "spins": spins}
+        nodes = len(self.nodes) if isinstance(self.nodes, range) else self.nodes
+        return {"nodes": nodes, "edges": self.edges, "spins": spins}
+
+    @classmethod
+    def from_structure(cls, structure: Mapping[str, Any]) -> Self:
+        if "periodic" not in structure:
+            return super().from_structure(structure)
+        layout = Lattice(structure["shape"], structure["periodic"])
+        field_is_tied, coupling_is_tied = structure["tied"]
+        # One parameter is untied, and not the other, only by giving it a value for each entry.
+        field = None if field_is_tied else np.zeros(len(layout.names))
+        coupling = None if coupling_is_tied else np.zeros(layout.n_edges)
+        return cls._on_layout(layout, field, coupling, structure["spins"], tied=True)
 
     def identity(self) -> tuple[object, ...]:
         return self.layout.identity(), self.spins, super().identity()

@@ -168,6 +168,9 @@ class MarkovNet(CliqueModel, Undirected[Tables]):
             for cell in product(*(texts[v] for v in scope))
         ]
 
+    def structure(self) -> dict[str, object]:
+        return {"cliques": self.cliques, "states": self.known_states(), "features": self.features}
+
     def identity(self) -> tuple[object, ...]:
         features = tuple((self.clique_structure.features or {}).items())
         return tuple(self.cliques), features, self.variables, super().identity()

@@ -166,9 +166,9 @@ def _change(member: BaseFamily, first: BaseFamily) -> str | None:
         or member.column_names != first.column_names
     ):
         return "the columns or parts, or their order"
-    structure = member.structure()
-    for name, value in first.structure().items():
-        if np.any(structure[name] != value):
+    settings = member.fixed_settings()
+    for name, value in first.fixed_settings().items():
+        if np.any(settings[name] != value):
             return name
     if member.row_spec.width != first.row_spec.width:
         return "the number of columns"
