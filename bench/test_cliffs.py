@@ -61,9 +61,12 @@ def beside(title, ours, peer, theirs):
 
 N = 10_000_000
 FAMILIES = [
-    ef.Normal(mean=3, sd=2), ef.Gamma(shape=2.5, scale=1.5), ef.Beta(a=2, b=5),
-    ef.VonMises(direction=1, kappa=3), ef.Poisson(rate=4.2),
-]  # fmt: skip
+    ef.Normal(mean=3, sd=2),
+    ef.Gamma(shape=2.5, scale=1.5),
+    ef.Beta(a=2, b=5),
+    ef.VonMises(direction=1, kappa=3),
+    ef.Poisson(rate=4.2),
+]
 
 
 @pytest.mark.parametrize("model", FAMILIES, ids=lambda model: type(model).__name__)

@@ -29,9 +29,11 @@ def uniform(side, chains, peer_chains):
         assert abs(correlation(ours, side) - correlation(theirs, side)) < 0.03
 
     return Race(
-        lambda: model.gibbs(200, chains, rng=0, workers=1).state, peer, check,
+        lambda: model.gibbs(200, chains, rng=0, workers=1).state,
+        peer,
+        check,
         peer_work=peer_chains / chains,
-    )  # fmt: skip
+    )
 
 
 @race("Gibbs, uniform 1024² lattice, 200 sweeps, one core", "mcising (Metropolis)", 10, 50)
@@ -53,9 +55,13 @@ def test_spin_glass():
 
     def peer():
         return SimulatedAnnealingSampler().sample(
-            problem, num_reads=1, num_sweeps=1000, beta_range=(1, 1), seed=0,
+            problem,
+            num_reads=1,
+            num_sweeps=1000,
+            beta_range=(1, 1),
+            seed=0,
             proposal_acceptance_criteria="Gibbs",
-        )  # fmt: skip
+        )
 
     def check(state, theirs):
         energy = -(state[0, i] * state[0, j]) @ couplings

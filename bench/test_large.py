@@ -153,6 +153,10 @@ def test_dask(title, fit, shape):
             del kept
     sent = f"{bytes_sent(fit, data.blocks[:2])} bytes"
     record(
-        "dask", Fit=title, One_worker=shown(times[0]), Two_workers=shown(times[1]),
-        Gain=f"{times[0] / times[1]:.2f}×", Sent_by_a_partition=sent,
-    )  # fmt: skip
+        "dask",
+        Fit=title,
+        One_worker=shown(times[0]),
+        Two_workers=shown(times[1]),
+        Gain=f"{times[0] / times[1]:.2f}×",
+        Sent_by_a_partition=sent,
+    )

@@ -27,6 +27,8 @@ def test_rows_times_ten(layout):
     tracemalloc.stop()
     assert fit.n + fit.n_missing == len(x)
     record(
-        "memory", Input=layout, **{"1e7_rows": shown(small), "1e8_rows": shown(large)},
+        "memory",
+        Input=layout,
+        **{"1e7_rows": shown(small), "1e8_rows": shown(large)},
         Memory_added=f"{peak / 1e6:.1f} MB",
-    )  # fmt: skip
+    )

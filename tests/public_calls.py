@@ -83,12 +83,26 @@ def calls_on(model):
     eta, over = attempt(lambda: model.natural), attempt(lambda: model.overcomplete)
     tables = over if isinstance(over, tuple) else (None, None)
     given = {
-        "data": rows, "n": 5, "q": [0.1, 0.7], "other": model, "eta": eta, "theta": over,
-        "mu": attempt(lambda: model.moments), "evidence": {0: 1.0}, "name": node, "target": node,
-        "precision": np.eye(2), "precision_mean": [0.0, 1.0], "sweeps": 20, "spins": (0, 1),
-        "node_tables": tables[0], "edge_tables": tables[1], "names": [node],
-        "sample()": {} if isinstance(model, ef.Regression) else {"n": 5}, "infer()": {"sweeps": 50},
-    }  # fmt: skip
+        "data": rows,
+        "n": 5,
+        "q": [0.1, 0.7],
+        "other": model,
+        "eta": eta,
+        "theta": over,
+        "mu": attempt(lambda: model.moments),
+        "evidence": {0: 1.0},
+        "name": node,
+        "target": node,
+        "precision": np.eye(2),
+        "precision_mean": [0.0, 1.0],
+        "sweeps": 20,
+        "spins": (0, 1),
+        "node_tables": tables[0],
+        "edge_tables": tables[1],
+        "names": [node],
+        "sample()": {} if isinstance(model, ef.Regression) else {"n": 5},
+        "infer()": {"sweeps": 50},
+    }
     free, fit = model.unset(), None
     options = {"start": model} if isinstance(model, ef.Mixture | ef.HMM) else {}
     for method, arguments in methods_of(model, given):

@@ -60,14 +60,19 @@ def test_compare(run):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("fit gamma claims.csv -c x", "above 0"), ("fit gama claims.csv", "not one of"),
-        ("fit gamma absent.csv", "no file"), ("fit gamma claims.csv", "--column"),
-        ("fit gamma claims.csv -c nope", "'nope'"), ("fit binomial claims.csv -c count", "trials"),
-        ("fit gamma claims.csv -c label", "line 2"), ("compare claims.csv -c label", "line 2"),
-        ("fit gamma claims.csv -c amount --save claims.csv", "overwrite"), ("", "required"),
+        ("fit gamma claims.csv -c x", "above 0"),
+        ("fit gama claims.csv", "not one of"),
+        ("fit gamma absent.csv", "no file"),
+        ("fit gamma claims.csv", "--column"),
+        ("fit gamma claims.csv -c nope", "'nope'"),
+        ("fit binomial claims.csv -c count", "trials"),
+        ("fit gamma claims.csv -c label", "line 2"),
+        ("compare claims.csv -c label", "line 2"),
+        ("fit gamma claims.csv -c amount --save claims.csv", "overwrite"),
+        ("", "required"),
         ("fit gamma claims.csv -c amount --fix rate=1", "rate"),
     ],
-)  # fmt: skip
+)
 def test_errors_take_one_line(run, line, cause):
     code, out, err = run(line)
     assert code and not out and err.count("\n") == 1 and cause in err

@@ -172,7 +172,9 @@ def apart(model):
     """The model, and another of its family that is easy to tell from it."""
     if isinstance(model, ef.Categorical):
         return [model, ef.Categorical(probs=[0.9, 0.05, 0.05], states=model.states)]
-    name = next((n for n in ("scale", "mean", "rate") if n in model.domains), [*model.domains][0])
+    name = next(
+        (n for n in ("scale", "mean", "rate") if n in model.domains), next(iter(model.domains))
+    )
     value = model.domains[name].moved(getattr(model, name), np.array(2.5), model.step_unit(name))
     return [model, model.with_values({name: value})]
 

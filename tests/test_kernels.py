@@ -32,9 +32,11 @@ def test_the_requested_build_is_running():
 
 def test_an_unknown_build_is_refused():
     run = subprocess.run(
-        [sys.executable, "-c", "import expfam"], env={**os.environ, "EXPFAM_ISA": "sse9"},
-        capture_output=True, text=True,
-    )  # fmt: skip
+        [sys.executable, "-c", "import expfam"],
+        env={**os.environ, "EXPFAM_ISA": "sse9"},
+        capture_output=True,
+        text=True,
+    )
     assert "EXPFAM_ISA is 'sse9'" in run.stderr
 
 
@@ -126,8 +128,18 @@ def test_logsumexp_agrees_with_scipy(shape, rng):
 @pytest.mark.parametrize("padding", [0, 100])
 def test_logsumexp_at_the_edges(padding):
     inf, nan = np.inf, np.nan
-    rows = [[-inf, -inf], [inf, 1], [inf, inf], [inf, -inf], [nan, 1], [1, nan], [inf, nan],
-            [0, -40], [1e308, 1e308], [-1e4, -1e4]]  # fmt: skip
+    rows = [
+        [-inf, -inf],
+        [inf, 1],
+        [inf, inf],
+        [inf, -inf],
+        [nan, 1],
+        [1, nan],
+        [inf, nan],
+        [0, -40],
+        [1e308, 1e308],
+        [-1e4, -1e4],
+    ]
     expected = [-inf, inf, inf, inf, nan, nan, nan, np.exp(-40), 1e308, -1e4 + np.log(2)]
     rows = np.pad(rows, [(0, 0), (0, padding)], constant_values=-inf)
     assert_allclose(ef.logsumexp(rows, axis=1), expected, rtol=1e-15)

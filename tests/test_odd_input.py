@@ -18,10 +18,34 @@ pytestmark = pytest.mark.kernels
 EXTREMES = [np.nan, np.inf, -np.inf, 0, -1, 1e308, -1e308, 5e-324, 2.0**63]
 ENDLESS = 10**30
 STRANGE = [
-    None, True, "x", "", b"x", 1j, 0, -1, 2.5, np.nan, np.inf, 1e308, ENDLESS, [], {}, (), [[]],
-    [None], ["a", 1], [[1], [1, 2]], {"x": 1}, object(), np.zeros((0, 2)), np.ones((2, 2, 2)),
-    np.array([1j]), np.array(["2020-01-01"], "M8[D]"), ef.Normal(),
-]  # fmt: skip
+    None,
+    True,
+    "x",
+    "",
+    b"x",
+    1j,
+    0,
+    -1,
+    2.5,
+    np.nan,
+    np.inf,
+    1e308,
+    ENDLESS,
+    [],
+    {},
+    (),
+    [[]],
+    [None],
+    ["a", 1],
+    [[1], [1, 2]],
+    {"x": 1},
+    object(),
+    np.zeros((0, 2)),
+    np.ones((2, 2, 2)),
+    np.array([1j]),
+    np.array(["2020-01-01"], "M8[D]"),
+    ef.Normal(),
+]
 MAY_BE_NAN = ("statistic", "predict_proba", "to_frame")  # for impossible rows, and empty cells
 CLEAR = (ValueError, TypeError, KeyError, OSError, DeprecationWarning)
 

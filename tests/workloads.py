@@ -12,14 +12,21 @@ def frame(n=1500):
     rng = np.random.default_rng(1)
     state = (np.cumsum(rng.random(n) < 0.05) % 2).astype(int)
     x, spins = rng.normal(4 * state), np.where(rng.random((3, n)) < 0.25 + state / 2, 1, -1)
-    return pd.DataFrame({
-        "x": x, "z": np.where(rng.random(n) < 0.1, np.nan, x + rng.normal(size=n)),
-        "amount": rng.gamma(2, size=n), "count": rng.poisson(1 + 3 * state),
-        "weight": rng.integers(0, 4, n), "store": np.arange(n) * 7 // n,
-        "label": np.where(np.arange(n) > n - 5, "late", np.array(["no", "yes"])[state]),
-        "mark": np.where(rng.random(n) < 0.1, None, np.array(["u", "v"])[(x > 1) * 1]),
-        "a": spins[0], "b": spins[1], "c": spins[2],
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "x": x,
+            "z": np.where(rng.random(n) < 0.1, np.nan, x + rng.normal(size=n)),
+            "amount": rng.gamma(2, size=n),
+            "count": rng.poisson(1 + 3 * state),
+            "weight": rng.integers(0, 4, n),
+            "store": np.arange(n) * 7 // n,
+            "label": np.where(np.arange(n) > n - 5, "late", np.array(["no", "yes"])[state]),
+            "mark": np.where(rng.random(n) < 0.1, None, np.array(["u", "v"])[(x > 1) * 1]),
+            "a": spins[0],
+            "b": spins[1],
+            "c": spins[2],
+        }
+    )
 
 
 PAIRS, NORMALS = [("a", "b"), ("b", "c")], {"x": ef.Normal(), "z": ef.Normal()}

@@ -1,6 +1,6 @@
 """Small linear algebra stays off BLAS's threads, and the user's own limit comes back."""
 
-import sys
+import inspect
 from functools import wraps
 
 import numpy as np
@@ -32,7 +32,7 @@ def threaded(monkeypatch):
     def watching(function):
         @wraps(function)
         def watched(*arguments, **options):
-            caller = sys._getframe(1)
+            caller = inspect.currentframe().f_back
             if caller.f_globals["__name__"].startswith("expfam") and threads() > 1:
                 places.add(f"{caller.f_globals['__name__']}.{caller.f_code.co_name}")
             return function(*arguments, **options)

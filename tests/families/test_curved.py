@@ -59,9 +59,10 @@ def test_a_start_at_a_minimum_is_left(rng):
 def test_a_reparameterisation_gives_the_same_fit(rng):
     x = 1e6 + rng.normal(size=200)
     family = ef.Curved(
-        lambda centre, var: ef.Normal(mean=centre, sd=var**0.5), {"centre": 0, "var": 1},
+        lambda centre, var: ef.Normal(mean=centre, sd=var**0.5),
+        {"centre": 0, "var": 1},
         {"var": (0, None)},
-    )  # fmt: skip
+    )
     fit, plain = family.fit(x), ef.Normal().fit(x)
     assert fit.params["centre"] == pytest.approx(x.mean(), abs=1e-6)
     assert fit.params["var"] == pytest.approx(x.var(), rel=1e-6)

@@ -64,11 +64,9 @@ def test_kl_aligns_states():
 
 
 def test_independent_columns_use_the_rows_that_they_have():
-    frame = pd.DataFrame({
-        "other": "ignored",
-        "size": [1.0, 2, 4, None, None],
-        "kind": ["a", "b", None, "b", None],
-    })  # fmt: skip
+    frame = pd.DataFrame(
+        {"other": "ignored", "size": [1.0, 2, 4, None, None], "kind": ["a", "b", None, "b", None]}
+    )
     fit = ef.Independent({"kind": ef.Categorical(), "size": ef.Gamma()}).fit(frame)
     size, kind = ef.Gamma().fit([1, 2, 4]), ef.Categorical().fit(list("abb"))
     assert fit.model.parts == {"kind": kind.model, "size": size.model}

@@ -36,8 +36,11 @@ def root_near(equations, start):
     """Solved in relative terms, since the unknowns may have any size."""
     scaled = mp.findroot(
         lambda *t: equations(*(s * mp.exp(u) for s, u in zip(start, t, strict=True))),
-        [mp.mpf("1e-6")] * len(start), solver="mdnewton", tol=1e-90, verify=False,
-    )  # fmt: skip
+        [mp.mpf("1e-6")] * len(start),
+        solver="mdnewton",
+        tol=1e-90,
+        verify=False,
+    )
     return [s * mp.exp(u) for s, u in zip(start, scaled, strict=True)]
 
 
@@ -148,10 +151,13 @@ def test_negative_binomial(size, average):
         float((-len(x) * mp.diff(score, r)) ** -0.5), rel=1e-9
     )
     loglik = mp.fsum(
-        mp.loggamma(k + r) - mp.loggamma(r) - mp.loggamma(k + 1)
-        - r * mp.log1p(centre / r) - k * mp.log1p(r / centre)
+        mp.loggamma(k + r)
+        - mp.loggamma(r)
+        - mp.loggamma(k + 1)
+        - r * mp.log1p(centre / r)
+        - k * mp.log1p(r / centre)
         for k in values
-    )  # fmt: skip
+    )
     assert fit.loglik == pytest.approx(float(loglik), rel=1e-13)
 
 
@@ -175,9 +181,14 @@ def test_entropy_of_wide_discrete_distributions():
 def test_a_change_of_units_changes_only_the_units(unit, rng):
     x = rng.gamma(3, size=3000)
     for family, unitless in [
-        (ef.Normal(), ()), (ef.Exponential(), ()), (ef.Uniform(), ()), (ef.InverseGaussian(), ()),
-        (ef.Gamma(), ("shape",)), (ef.InverseGamma(), ("shape",)), (ef.Pareto(), ("shape",)),
-    ]:  # fmt: skip
+        (ef.Normal(), ()),
+        (ef.Exponential(), ()),
+        (ef.Uniform(), ()),
+        (ef.InverseGaussian(), ()),
+        (ef.Gamma(), ("shape",)),
+        (ef.InverseGamma(), ("shape",)),
+        (ef.Pareto(), ("shape",)),
+    ]:
         plain = family.fit(x)
         for fit in every_route(family, x * unit):
             assert fit.loglik == pytest.approx(plain.loglik - len(x) * np.log(unit), rel=1e-13)

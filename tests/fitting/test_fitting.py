@@ -220,10 +220,19 @@ def test_boundaries(family, x, name, limit):
 
 @pytest.mark.parametrize(
     "family",
-    [ef.Normal(), ef.LogNormal(), ef.Gamma(), ef.InverseGamma(), ef.InverseGaussian(), ef.Pareto(),
-     ef.Beta(), ef.VonMises(), ef.Uniform()],
+    [
+        ef.Normal(),
+        ef.LogNormal(),
+        ef.Gamma(),
+        ef.InverseGamma(),
+        ef.InverseGaussian(),
+        ef.Pareto(),
+        ef.Beta(),
+        ef.VonMises(),
+        ef.Uniform(),
+    ],
     ids=repr,
-)  # fmt: skip
+)
 @pytest.mark.parametrize("n", [1, 7, 5000])
 def test_constant_data_have_no_maximum(family, n, rng):
     for weights in (None, rng.random(n)):

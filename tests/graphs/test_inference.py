@@ -115,9 +115,10 @@ def test_refusals():
     model = ef.MarkovNet([("a", "b")], {"a": ["x", "y"], "b": 2}, [np.eye(2)])
     for evidence, message in [
         ({"c": 0}, "no variable 'c'"),
-        ({"a": "z"}, "no state 'z'"), ({"a": "x", "b": 1}, "impossible"),
+        ({"a": "z"}, "no state 'z'"),
+        ({"a": "x", "b": 1}, "impossible"),
         ({"a": []}, "impossible"),
-    ]:  # fmt: skip
+    ]:
         for method in ("exact", "gibbs", "mean_field"):
             with pytest.raises(ef.DataError, match=message):
                 model.infer(evidence, method)

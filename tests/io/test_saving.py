@@ -69,15 +69,18 @@ def test_other_structures(again):
     for model in (
         ef.Ising.lattice((3, 4), (True, False), field=0.1, coupling=0.2, spins=(0, 1)),
         ef.Ising.lattice((3, 3), field=np.arange(9) / 9, coupling=0.2),
-        ef.Ising.lattice(4, tied=False), ef.Ising(3, [(0, 2)], field=[0, np.inf, 1], coupling=1),
-        ef.Ising(1, field=1), ef.MarkovNet([("a", "b")], 2, features=features, weights=[1]),
+        ef.Ising.lattice(4, tied=False),
+        ef.Ising(3, [(0, 2)], field=[0, np.inf, 1], coupling=1),
+        ef.Ising(1, field=1),
+        ef.MarkovNet([("a", "b")], 2, features=features, weights=[1]),
         ef.MarkovNet([(1, 0)], 2).from_natural([900, -900, 1]),
         ef.BayesNet([("h", "x")], {"x": ef.Normal(mean=[0, 1])}, latent="h"),
         ef.Mixture([ef.PointMass(value=0), ef.Gamma(shape=2)]),
         ef.Mixture(ef.MultivariateNormal(), 2, covariance="tied"),
-        ef.MultivariateNormal(graph=[("a", "b")]), ef.NegativeBinomial(size=np.inf, mean=2),
+        ef.MultivariateNormal(graph=[("a", "b")]),
+        ef.NegativeBinomial(size=np.inf, mean=2),
         ef.Regression(ef.Gamma(shape=2), "y", [], "log", offset="t", intercept=1),
-    ):  # fmt: skip
+    ):
         assert again(model) == model and repr(again(model)) == repr(model)
 
 
@@ -99,13 +102,16 @@ def test_failed_groups_solvers_and_penalties(again):
 @pytest.mark.parametrize(
     "states",
     [
-        [1, 2], ["1", "2"], [True, False], [1.0, np.inf],
-        [2**70, "été\n\"", b"\xff", (1, ("a", 2.5))],
+        [1, 2],
+        ["1", "2"],
+        [True, False],
+        [1.0, np.inf],
+        [2**70, 'été\n"', b"\xff", (1, ("a", 2.5))],
         [datetime.date(2020, 1, 2), datetime.time(3), datetime.timedelta(1, 2, 3), Decimal("1.10")],
         [datetime.datetime(2020, 1, 2, tzinfo=ZoneInfo("UTC"))],
         [frozenset([1]), pd.Interval(0, 1.5)],
     ],
-)  # fmt: skip
+)
 def test_labels_keep_their_types(states, again):
     table = np.arange(1, len(states) + 1) / sum(range(len(states) + 1))
     model = ef.BayesNet([], ["a"], {"a": states}, tables={"a": table})

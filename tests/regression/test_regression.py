@@ -14,9 +14,14 @@ from numpy.testing import assert_allclose
 import expfam as ef
 
 LINKS = {
-    "identity": "Identity", "log": "Log", "inverse": "InversePower", "sqrt": "Sqrt",
-    "logit": "Logit", "probit": "Probit", "cloglog": "CLogLog",
-}  # fmt: skip
+    "identity": "Identity",
+    "log": "Log",
+    "inverse": "InversePower",
+    "sqrt": "Sqrt",
+    "logit": "Logit",
+    "probit": "Probit",
+    "cloglog": "CLogLog",
+}
 CASES = [
     *((ef.Normal(sd=0.2), "Gaussian", link, 1) for link in ("identity", "log", "inverse")),
     *((ef.Gamma(shape=4), "Gamma", link, 1) for link in ("log", "inverse", "identity")),

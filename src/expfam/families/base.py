@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -35,10 +35,13 @@ def per_model(value: T) -> T | float:
 
 
 class WithMoments(Model[S]):
-    """A model whose rows have a mean and a variance. Both are None where the rows are labels."""
+    """A model whose rows have a mean and a variance.
+
+    Like parameters, they are typed as arrays, though one model gives floats, and labels None.
+    """
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Floats:
         """E x.
 
         Examples
@@ -48,10 +51,10 @@ class WithMoments(Model[S]):
         """
         self.require_set("mean")
         with np.errstate(all="ignore"):
-            return per_model(self._mean())
+            return cast(Floats, per_model(self._mean()))
 
     @property
-    def var(self) -> Any:
+    def var(self) -> Floats:
         """The variance; for a vector family, that of each entry.
 
         Examples
@@ -61,7 +64,7 @@ class WithMoments(Model[S]):
         """
         self.require_set("var")
         with np.errstate(all="ignore"):
-            return per_model(self._var())
+            return cast(Floats, per_model(self._var()))
 
     def _mean(self) -> Floats | None:
         """A family with no parameter called `mean` overrides this."""
@@ -222,7 +225,7 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
         part = gather(self, rows).part
         if part is None:
             raise DataError("There are no rows")
-        summary: Any = part.summary.take(0)
+        summary = cast(M, part.summary.take(0))  # a Part does not know its kind of summary
         return self.adopt(summary)[1]
 
     def to_scipy(self) -> Any:

@@ -14,6 +14,9 @@ from expfam.fitting.smooth.stencil import Quadratic
 LEVEL = "level"  # the data say nothing along some direction: an asymptote, or a ridge
 ROUGH = "rough"  # there are no derivatives to go by: a kink, or the edge of the support
 
+# The squared decrement from which one more step is exact enough: with a wide stencil to rounding,
+# and with a narrow one to a thousandth of a standard error of 1e8 rows.
+WIDE_ENOUGH, NARROW_ENOUGH = 1e-14, 1e-7
 RESOLVED = 30  # times its noise, from which a difference is believed
 SHORT = 1e-3  # of `Likelihood.lengths`. On an asymptote Newton's step stays near 1.
 LEAST_RADIUS, GREATEST_RADIUS = 2.0, 8.0  # the longest step that is tried, in those lengths
@@ -96,6 +99,7 @@ class DifferencedSurface:
         self.level_direction = vectors  # along which the data say nothing, or else 0
         self.route = route
         self._slack = np.zeros(n_groups)
+        self._foreseen = self.value  # by the quadratic, for the next step
         self._is_last_step = np.zeros(n_groups, bool)
 
     def moved(self, point: Floats, step: Floats) -> Floats:
@@ -107,7 +111,10 @@ class DifferencedSurface:
         searching = active & ~finishing
         accepted, verdict = np.zeros(len(trial), bool), np.full(len(trial), "converged", "U9")
         if finishing.any():
-            value = self.likelihood.values(trial[None], finishing)[0]
+            # A pass over many rows is dear, and the step is no longer than those of the stencil.
+            value = self._foreseen
+            if self.gauge.is_wide or self.enough > NARROW_ENOUGH:
+                value = self.likelihood.values(trial[None], finishing)[0]
             # A last step that is refused has shrunk to nothing within a few tries.
             accepted = finishing & (value >= least)
             self.value = np.where(accepted, value, self.value)
@@ -135,6 +142,7 @@ class DifferencedSurface:
         step = axes.newton_step(lengths, radius)
 
         gains = np.where(axes.moves, axes.slope**2 / axes.information, 0)
+        self._foreseen = np.where(groups, self.value + gains.sum(axis=1) / 2, self._foreseen)
         attainable = self._attainable(point, axes)
         is_concave = (~axes.moves | (axes.is_resolved & ~axes.curves_up)).all(axis=1)
         is_short = (np.abs(step) < SHORT * lengths).all(axis=1)

@@ -18,7 +18,13 @@ from expfam.core.options import Solution
 from expfam.core.parameters import listed
 from expfam.errors import NoMLEError
 from expfam.fitting.smooth.compass import compass_search
-from expfam.fitting.smooth.differenced import LEVEL, ROUGH, DifferencedSurface
+from expfam.fitting.smooth.differenced import (
+    LEVEL,
+    NARROW_ENOUGH,
+    ROUGH,
+    WIDE_ENOUGH,
+    DifferencedSurface,
+)
 from expfam.fitting.smooth.gauge import Gauge, chosen
 from expfam.fitting.smooth.level import off_level_ground
 from expfam.fitting.smooth.newton import IMPOSSIBLE, climb
@@ -26,9 +32,6 @@ from expfam.fitting.smooth.stencil import Likelihood
 from expfam.results.history import Recorded
 from expfam.solvers.newton import Newton
 
-# The squared decrement from which one more step is exact enough: with a wide stencil to rounding,
-# and with a narrow one to a thousandth of a standard error of 1e8 rows.
-WIDE_ENOUGH, NARROW_ENOUGH = 1e-14, 1e-7
 FIRST_HEAT = 12  # steps, after which the groups of a batch that are left go on by themselves
 STRAY = 5  # of `Likelihood.lengths`
 FOUND = ("converged", "boundary")

@@ -21,7 +21,8 @@ from expfam.data.threads import reduce_all
 T = TypeVar("T")
 
 KEPT_ROWS = 2**21  # up to which the rows are read once, and kept in memory between the passes
-JOINED_ROWS = 2**16  # up to which they are kept as one piece
+JOINED_ROWS = 2**16  # up to which they are joined
+SHARED_ROWS = 2**14  # from which a lone piece is cut in two
 
 
 @dataclass(slots=True)
@@ -107,9 +108,13 @@ class Kept(NamedTuple):
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], workers: int | None) -> Kept:
-        """Few rows are joined, since each piece costs a call of the formula for each point."""
-        is_fragmented = len(pieces) > 1 and 0 < sum(len(p.x) for p in pieces) <= JOINED_ROWS
-        return cls([Piece.joined(pieces)] if is_fragmented else pieces, workers)
+        """Few rows are joined, since each piece costs calls of the formula; many go to threads."""
+        n_rows = sum(len(piece.x) for piece in pieces)
+        if len(pieces) > 1 and 0 < n_rows <= JOINED_ROWS:
+            pieces = [Piece.joined(pieces)]
+        if len(pieces) == 1 and n_rows >= SHARED_ROWS:
+            pieces = [pieces[0].take(slice(n_rows // 2)), pieces[0].take(slice(n_rows // 2, None))]
+        return cls(pieces, workers)
 
     def fold(self, work: Callable[[Piece], T], join: Callable[[list[T]], T]) -> T:
         pieces = self.pieces

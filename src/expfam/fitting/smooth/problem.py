@@ -15,7 +15,7 @@ from expfam.data.block import Block
 from expfam.errors import resumable
 from expfam.fitting.outcomes import opened
 from expfam.fitting.smooth.coordinates import Coordinates
-from expfam.fitting.smooth.gauge import Gauge
+from expfam.fitting.smooth.gauge import NARROW_STEP, Gauge
 from expfam.fitting.smooth.guesses import Features, likeliest_starts, plausible_values
 from expfam.fitting.smooth.maximum import FOUND, Search
 from expfam.fitting.smooth.newton import IMPOSSIBLE
@@ -29,8 +29,8 @@ from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
 
-# Rows. The fit of a sample starts that of four times as many, or more.
-SMALL_SAMPLE, LARGE_SAMPLE = 2**10, 2**15
+SMALL_SAMPLE, LARGE_SAMPLE = 2**10, 2**15  # rows, whose fits start that of many more
+MANY = 2**15  # rows, from which a pass is worth saving at the cost of the eighth digit
 N_QUANTILES = 256  # that a family's own `first_guess` is shown
 N_STARTS = 3  # of which the later are tried only where the first finds no maximum
 ONE = np.ones(1, bool)
@@ -58,6 +58,7 @@ class Problem:
         self.features = Features.of(*(np.ravel(figure) for figure in figures))
         self.n_rows = round(survey.part(2, Totals).sums.sum())
         self.passes = passes_over(rows, family.limits, self.stats.part.groups, self.n_rows)
+        self._workers = rows.workers
         self.limits = options.solver if isinstance(options.solver, Newton) else Newton()
 
         shapes = family.parameter_shapes()
@@ -80,7 +81,9 @@ class Problem:
 
     @cached_property
     def _large_sample(self) -> Piece:
-        return sample_of(self.passes, max(1, self.n_rows // LARGE_SAMPLE))
+        return sample_of(
+            self.passes, max(8 if self.n_rows >= MANY else 1, self.n_rows // LARGE_SAMPLE)
+        )
 
     @cached_property
     def small_sample(self) -> Piece:
@@ -108,7 +111,11 @@ class Problem:
         """The likelihood of some of a single fit's rows."""
         n = sample.row_weights().sum(keepdims=True)
         likelihood = RowLikelihood(
-            self.family, self.coordinates, Kept([sample]), n, self.features.units()
+            self.family,
+            self.coordinates,
+            Kept.of([sample], self._workers),
+            n,
+            self.features.units(),
         )
         likelihood.has_derivatives = self.likelihood.has_derivatives
         return likelihood
@@ -188,14 +195,27 @@ class Problem:
         loose, small = Newton(tol=1e-2), self.on_sample(self.small_sample)
         first = Search(small, starts[0], scales, loose).run(ONE)
         found = self._retried(first, starts[1:], scales)
-        is_many = self.n_rows >= 4 * LARGE_SAMPLE
+        is_many = self.n_rows >= MANY
         if is_many and found.is_regular():
             large = self.on_sample(self._large_sample)
             found = Search(large, found.point, found.scales, loose, is_wide=False).run(ONE)
         if not found.is_regular():
             # A limit may be a chance of the sample, and a kink needs the wide stencil.
             return self._on_all_rows(starts[0], scales)
-        return self._on_all_rows(found.point, found.scales, is_wide=not is_many)
+        if not is_many:
+            return self._on_all_rows(found.point, found.scales)
+        return self._on_all_rows(self._chord_step(found), found.scales, is_wide=False)
+
+    def _chord_step(self, of_sample: Search) -> Floats:
+        """Newton's step with the sample's Hessian, which needs only one-sided slopes of all rows."""
+        steps = NARROW_STEP * of_sample.scales[0]
+        offsets = np.vstack([np.zeros(len(steps)), steps.T])[:, None]
+        values = self.likelihood.values(self.coordinates.moved(of_sample.point, offsets), ONE)[:, 0]
+        if not np.isfinite(values).all():
+            return of_sample.point
+        information = steps.T @ of_sample.information[0] @ steps
+        slopes = values[1:] - values[0] + np.diag(information) / 2
+        return self.coordinates.moved(of_sample.point, steps @ np.linalg.solve(information, slopes))
 
     def _take_own_derivatives(self, start: Floats, scales: Floats) -> None:
         """If the family has any; and if they are wrong, say so."""

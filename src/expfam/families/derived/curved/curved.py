@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -182,13 +182,13 @@ class Curved(BaseFamily, OnCurve):
     def logpdf_rows(self, data: Data) -> Floats:
         return self.member.logpdf_rows(data)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Any:
-        return self.member.draw(rng, size)
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return cast(Array, self.member.draw(rng, size))  # or columns, which no caller opens
 
-    def _mean(self) -> Any:
+    def _mean(self) -> Floats:
         return self.member.mean
 
-    def _var(self) -> Any:
+    def _var(self) -> Floats:
         return self.member.var
 
     def to_scipy(self) -> Any:
