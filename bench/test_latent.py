@@ -34,9 +34,16 @@ def steps(n, d, covariance):
     solver = ef.EM(accelerate=False, tol=0, max_iter=10)
     precisions = np.array([np.eye(d) if covariance == "full" else np.ones(d)] * K) / 4
     peer = GaussianMixture(
-        K, covariance_type=covariance, reg_covar=0, tol=0, max_iter=10, means_init=x[:K],
-        weights_init=weights, precisions_init=precisions, init_params="random_from_data",
-    )  # fmt: skip
+        K,
+        covariance_type=covariance,
+        reg_covar=0,
+        tol=0,
+        max_iter=10,
+        means_init=x[:K],
+        weights_init=weights,
+        precisions_init=precisions,
+        init_params="random_from_data",
+    )
 
     def check(fit, theirs):
         assert_allclose([part.mean for part in fit.model.components], theirs.means_, atol=1e-7)

@@ -44,3 +44,9 @@ def test_example(example, tmp_path, monkeypatch):
     failed = runner.run(example, clear_globs=False).failed
     pyplot.close("all")
     assert not failed
+
+
+@pytest.mark.parametrize("name", ef.__all__)
+def test_every_public_name_has_an_example(name):
+    text = getattr(ef, name).__doc__
+    assert "Examples\n" in text and ">>> " in text

@@ -199,9 +199,24 @@ def test_supports_that_move_with_the_parameters(rng):
 
 def test_a_component_that_is_stuck_at_a_jump_says_so(rng):
     x = np.append(5 + rng.exponential(1, 200), rng.normal(0, 1, 200))
-    fit = ef.Mixture([ShiftedExponential(), ef.Normal()]).fit(x, rng=0, solver=FEW)
-    assert (fit.status, fit.collapsed) == ("boundary", False)
+    with pytest.warns(ef.ConvergenceWarning, match="stopped short"):
+        fit = ef.Mixture([ShiftedExponential(), ef.Normal()]).fit(x, rng=0, solver=FEW)
+    assert (fit.status, fit.collapsed) == ("stalled", False)
     assert fit.notes[0].startswith("Component 0 stopped short of a maximum")
+    network = ef.BayesNet([("state", "x")], {"x": ShiftedExponential()}, latent=["state"])
+    with pytest.warns(ef.ConvergenceWarning, match="stopped short"):
+        assert network.fit({"x": x}, rng=0, solver=FEW).status == "stalled"
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_errors_follow_the_units(unit, rng):
+    x = unit * rng.normal(np.repeat([0, 4], 150))
+    ours, theirs = (
+        ef.Mixture(family, 2).fit(x, rng=0, solver=FEW).with_stderr(x).stderr
+        for family in (OwnNormal(), ef.Normal())
+    )
+    for name, error in theirs.items():
+        np.testing.assert_allclose(ours[name], error, rtol=1e-3)
 
 
 def test_a_row_that_no_component_can_have_is_named():

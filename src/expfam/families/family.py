@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Floats
+from expfam.core.domains import Real
 from expfam.core.model import Model
 from expfam.core.options import Options, Solution
 from expfam.core.parameters import frozen
@@ -220,6 +221,18 @@ class Family(Density[M]):
         return np.where(np.isnan(values), -np.inf, np.broadcast_to(values, shape))
 
     # Fitting by the Smooth engine. A family with sufficient statistics overrides these.
+
+    def step_unit(self, name: str) -> Floats | float:
+        if self.as_sufficient() is not None or not isinstance(self.domains[name], Real):
+            return 1.0
+        return local.standard_error_of_a_row(self, name, self._typical_values)
+
+    @cached_property
+    def _typical_values(self) -> Floats:
+        """Quantiles along a first axis, with those of the batch after it."""
+        shares = np.linspace(0.1, 0.9, 8).reshape(-1, *[1] * len(self.batch_shape))
+        with np.errstate(all="ignore"):
+            return self.quantile(shares, False) + np.zeros(self.batch_shape)
 
     def stack_key(self) -> Model | None:
         return None if self.as_sufficient() is None else super().stack_key()

@@ -149,10 +149,13 @@ class Ascent(ABC, Generic[M, T]):
         if converged:
             following = self.maximise(run.model, run.expected)[0]
             run.notes += self._divergences(run.model, following, run.expected)
-            status = "boundary" if run.notes else "converged"
-        else:
+        if not converged:
             status = "max_iter"
-            complain(status, "EM")
+        elif any(held.stalled for held in run.notes):
+            status = "stalled"
+        else:
+            status = "boundary" if run.notes else "converged"
+        complain(status, "EM")
         return EMFit(
             run.model,
             run.expected,

@@ -7,18 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from expfam._types import Floats
-from expfam.core.parameters import listed
 from expfam.core.rows import Rows
 from expfam.families.base import BaseFamily
 from expfam.fitting.latent import Ascent, Expected
 from expfam.latent.covariances import obeys
 from expfam.latent.emissions import Weighed
 from expfam.latent.hidden import Hidden
-from expfam.latent.updates import estimate_set, update_set
+from expfam.latent.updates import estimate_set, update_set, why_unsettled
 from expfam.solvers.em import Held
 from expfam.summaries.base import Summary
-
-UNCLAIMED_GAIN = 1.0  # nats that a further step promises, though EM could take none
 
 
 class HiddenAscent(Ascent[Hidden, Weighed]):
@@ -36,10 +33,10 @@ class HiddenAscent(Ascent[Hidden, Weighed]):
         for own, summary in zip(blank.component_sets, weighed.sets, strict=True):
             blanks, current = [blank.named_parts[j] for j in own], [components[j] for j in own]
             floors = self._floors_for(blanks[0])
-            following, held = update_set(blanks, current, summary, blank.covariance, floors)
-            for j, component, own_notes in zip(own, following, held, strict=True):
+            following, all_notes = update_set(blanks, current, summary, blank.covariance, floors)
+            for j, component, own_notes in zip(own, following, all_notes, strict=True):
                 components[j] = component
-                notes += [Held(f"Component {j} {note}.", fell) for note, fell in own_notes]
+                notes += [held.said_of(f"Component {j}") for held in own_notes]
         return self._assembled(components, weighed.state_counts, model), tuple(notes)
 
     def first_estimate(
@@ -70,12 +67,9 @@ class HiddenAscent(Ascent[Hidden, Weighed]):
         for own, summary in zip(model.component_sets, expected.statistics.sets, strict=True):
             for place, j in enumerate(own):
                 last, step = model.named_parts[j], following.named_parts[j]
-                was_held = step is last  # and so has its note already
-                if was_held or last.as_sufficient() is not None:
-                    continue
                 free = self.blank.named_parts[j].free_parameters()
-                if note := _why_unsettled(last, step, summary.take(place), free):
-                    notes.append(Held(f"Component {j} {note}."))
+                if held := why_unsettled(last, step, summary.take(place), free):
+                    notes.append(held.said_of(f"Component {j}"))
         return tuple(notes)
 
     def _assembled(
@@ -100,15 +94,3 @@ class HiddenAscent(Ascent[Hidden, Weighed]):
         if obeys(model.covariance, model.components):
             return model
         return self.maximise(model, self.expect(model))[0]
-
-
-def _why_unsettled(
-    last: BaseFamily, step: BaseFamily, summary: Summary, free: tuple[str, ...]
-) -> str | None:
-    """Why Newton's steps on a component have ended, if that is not at a maximum."""
-    if names := last.level_parameters(summary, free):
-        return f"tends to a limit of its family: the likelihood is level in {listed(names)}"
-    summary = last.adopt(summary)[1]
-    if step.log_likelihood(summary) - last.log_likelihood(summary) > UNCLAIMED_GAIN:
-        return "stopped short of a maximum, where its density is not smooth in its parameters"
-    return None

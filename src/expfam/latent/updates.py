@@ -9,11 +9,13 @@ import numpy as np
 
 from expfam._types import Bools, Floats, Values
 from expfam.core.components import FLOOR, Floored, HasFloor, Product
-from expfam.core.composite import prefixed
+from expfam.core.composite import names_in_part, prefixed
 from expfam.core.options import Options
-from expfam.core.protocols import solve
+from expfam.core.parameters import listed
+from expfam.core.protocols import Smooth, solve
 from expfam.errors import DataError, NoMLEError
 from expfam.families.base import BaseFamily
+from expfam.fitting.smooth.local import all_coordinates
 from expfam.latent.emissions import stacked
 from expfam.solvers.em import Held
 from expfam.summaries.base import Summary
@@ -24,6 +26,7 @@ NORMAL_ENTROPY = 0.5 * np.log(2 * np.pi * np.e)  # at a standard deviation of 1
 # Times the floor, at which a density on rows that are all equal has collapsed. A user's formula
 # may lose all its digits, and so stop shrinking, long before the floor itself.
 EARLY_COLLAPSE = 1e6
+UNCLAIMED_GAIN = 1.0  # nats that a further step promises, though EM could take none
 
 
 class Estimate(NamedTuple):
@@ -100,6 +103,43 @@ def estimate_set(
         return Estimate(None, [Held("has no estimate")])
 
     return [estimate_of(j) for j in range(len(blanks))]
+
+
+def why_unsettled(
+    last: BaseFamily, step: BaseFamily, summary: Summary, free: tuple[str, ...]
+) -> Held | None:
+    """Why Newton's steps on a component have ended, if that is not at a maximum.
+
+    `step` is one more M-step on from `last`, which made the summary.
+    """
+    was_held = step is last  # and so has its note already
+    if was_held or last.as_sufficient() is not None:
+        return None
+    if names := last.level_parameters(summary, free):
+        return Held(f"tends to a limit of its family: the likelihood is level in {listed(names)}")
+    summary = last.adopt(summary)[1]
+    gain = step.log_likelihood(summary) - last.log_likelihood(summary)
+    if gain > UNCLAIMED_GAIN or _is_pinned(last, summary, free):
+        note = "stopped short of a maximum, where its density is not smooth in its parameters"
+        return Held(note, stalled=True)
+    return None
+
+
+def _is_pinned(component: BaseFamily, summary: Summary, free: tuple[str, ...]) -> bool:
+    """Whether the edge of its support stops a free parameter, which other rows might lie beyond."""
+    if isinstance(component, Product):
+        assert isinstance(summary, Joint)
+        columns = zip(component.named_parts.items(), summary.parts, strict=True)
+        return any(
+            _is_pinned(part, own, names_in_part(key, part, free)) for (key, part), own in columns
+        )
+    if not (isinstance(component, Smooth) and isinstance(summary, Derivatives) and summary.n > 0):
+        return False
+    coordinates = all_coordinates(component)
+    could_move = np.isin(coordinates.owners, free) & ~coordinates.at_limit(summary.at)
+    return bool(
+        (could_move & (np.diag(summary.outer) == 0) & (np.diag(summary.hessian) == 0)).any()
+    )
 
 
 def _maximisers(

@@ -63,6 +63,11 @@ class Held(NamedTuple):
 
     note: str
     collapsed: bool = False  # whether the likelihood would otherwise grow without limit
+    stalled: bool = False  # whether it is short of a maximum
+
+    def said_of(self, part: str) -> Held:
+        """With the note as a sentence about this part."""
+        return self._replace(note=f"{part} {self.note}.")
 
 
 class Expectation(Protocol):

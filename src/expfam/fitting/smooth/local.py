@@ -65,6 +65,21 @@ def differentiate(family: Smooth, block: Block) -> Derivatives:
     )
 
 
+@np.errstate(all="ignore")
+def standard_error_of_a_row(family: Smooth, name: str, typical: Floats) -> Floats:
+    """Roughly, of a real parameter. `typical` has values of x along its first axis."""
+    value, here = family.parameter_values()[name], family.checked_log_density(typical)
+    # It may be a location, a slope or a shape, so the step is found by trial.
+    error = np.maximum(np.ptp(typical, axis=0), 1e4 * np.spacing(np.abs(value)))
+    for _ in range(8):
+        there = family.with_values({name: value + 1e-2 * error}).checked_log_density(typical)
+        change = 100 * np.sqrt(((there - here) ** 2).mean(axis=0))
+        error = error / np.clip(np.nan_to_num(change, nan=np.inf), 1e-3, 1e3)
+        if np.all((change > 0.1) & (change < 10)):
+            break
+    return np.where(np.isfinite(error) & (error > 0), error, 1.0)
+
+
 def log_likelihood_near(family: Smooth, summary: Derivatives) -> Floats:
     """Exact where the derivatives were taken, and to second order near there."""
     coordinates = all_coordinates(family)

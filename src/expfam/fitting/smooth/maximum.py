@@ -220,7 +220,13 @@ class Search:
         # Steps along the axes prove a maximum only where at most one of them meets an obstacle.
         n_obstacles = (corner.at_wall | corner.at_kink).sum(axis=1)
         self.status[groups & ~unbounded] = "stalled"
-        trusted = groups & ~unbounded & ~corner.is_noisy & ~has_strayed
+        trusted = (
+            groups
+            & ~unbounded
+            & ~corner.is_noisy
+            & ~has_strayed
+            & ~self._at_last_bits().any(axis=1)
+        )
         cornered = trusted & corner.is_settled & (n_obstacles == 1)
         if (smooth := trusted & (n_obstacles == 0)).any():
             self._climb(smooth, self.limits.max_iter)
@@ -244,6 +250,10 @@ class Search:
         identity = np.eye(self.point.shape[1], dtype=bool)
         return np.linalg.eigh(np.where(identity, 1.0, correlation))
 
+    def _at_last_bits(self) -> Bools:
+        """The coordinates whose standard error is hardly more than their rounding."""
+        return self._axis_scales() < 1e4 * self.likelihood.coordinates.grains(self.point)
+
     def _refuse(self, groups: Bools, blamed: Bools) -> None:
         self.status[groups], self.blamed[groups] = "no_mle", blamed[groups]
 
@@ -265,7 +275,7 @@ class Search:
         sizes, axes = self._score_correlations()
         self._refuse(groups & (sizes[:, 0] < 1e-9), np.abs(axes[:, :, 0]) > 0.01)
         # A density that closes on one value ends as narrow as the last bits of its location.
-        is_narrow = self._axis_scales() < 1e4 * self.likelihood.coordinates.grains(self.point)
+        is_narrow = self._at_last_bits()
         collapsed = groups & is_narrow.any(axis=1)
         self._refuse(collapsed, ~is_narrow | is_narrow.all(axis=1, keepdims=True))
         self.value[collapsed] = np.inf

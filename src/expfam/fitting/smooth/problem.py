@@ -207,7 +207,7 @@ class Problem:
         return self._on_all_rows(self._chord_step(found), found.scales, is_wide=False)
 
     def _chord_step(self, of_sample: Search) -> Floats:
-        """Newton's step with the sample's Hessian, which needs only one-sided slopes of all rows."""
+        """Newton's step by the sample's Hessian, which needs only one-sided slopes."""
         steps = NARROW_STEP * of_sample.scales[0]
         offsets = np.vstack([np.zeros(len(steps)), steps.T])[:, None]
         values = self.likelihood.values(self.coordinates.moved(of_sample.point, offsets), ONE)[:, 0]

@@ -372,11 +372,6 @@ class BayesNet(Directed):
 
     # Uncertainty. After EM, the covariance comes from `with_stderr`.
 
-    def chart_basis(self, summary: NetworkSummary, free: tuple[str, ...]) -> Floats | None:
-        if isinstance(summary, Counted) or not isinstance(summary.statistics, tuple):
-            return None
-        return uncertainty.chart_basis(self, summary.statistics[1], free)
-
     def estimate_covariance(self, summary: NetworkSummary, free: tuple[str, ...]) -> Floats | None:
         return None if isinstance(summary, Counted) else summary.covariance
 

@@ -23,7 +23,7 @@ from expfam.graphs.directed.summaries import Statistics
 from expfam.graphs.directed.survey import Survey
 from expfam.graphs.rows import CodedRows, expected_counts, row_weights
 from expfam.latent.emissions import Weighed
-from expfam.latent.updates import update_set
+from expfam.latent.updates import update_set, why_unsettled
 from expfam.solvers.em import Held
 from expfam.summaries.base import Summary
 from expfam.summaries.scatter import Scatter
@@ -122,9 +122,26 @@ class NetworkAscent(Ascent[Directed, Statistics]):
         current = model.named_parts[name].members()
         blanks = [member.with_values(dict.fromkeys(free)) for member in current]
         members, held = update_set(blanks, current, summary, "full", least_sd)
-        notes = []
-        for j, own in enumerate(held):
-            for note, collapsed in own:
-                where = f" where {model.combinations_in_words(name, [j])}" if shape else ""
-                notes.append(Held(f"{name}{where} {note}.", collapsed))
+        notes = [each.said_of(_part(model, name, j)) for j, own in enumerate(held) for each in own]
         return prefixed(name, stacked_values(members, free, shape)), notes
+
+    def _divergences(
+        self, model: Directed, following: Directed, expected: Expected[Statistics]
+    ) -> tuple[Held, ...]:
+        notes = list(super()._divergences(model, following, expected))
+        if isinstance(expected.statistics, Scatter):
+            return tuple(notes)
+        for name, summary in zip(model.dag.others, expected.statistics[1], strict=True):
+            free = self.blank.named_parts[name].free_parameters()
+            before, after = (each.named_parts[name].members() for each in (model, following))
+            for j, (last, step) in enumerate(zip(before, after, strict=True)):
+                if summary.n[j] > 0 and (held := why_unsettled(last, step, summary.take(j), free)):
+                    notes.append(held.said_of(_part(model, name, j)))
+        return tuple(notes)
+
+
+def _part(model: Directed, name: Hashable, combination: int) -> str:
+    """A node under one combination of its keys, in words."""
+    if not model.key_shape(name):
+        return str(name)
+    return f"{name} where {model.combinations_in_words(name, [combination])}"

@@ -5,16 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from expfam._types import Floats, Values
-from expfam.core.composite import names_in_part, prefixed
-from expfam.core.protocols import Smooth
+from expfam.core.composite import names_in_part
 from expfam.families.matrices import block_diagonal, diagonal, outer
-from expfam.fitting.smooth.local import all_coordinates
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.node import Node
 from expfam.graphs.directed.summaries import Counted
 from expfam.results.fit import Fit
-from expfam.summaries.base import Summary
-from expfam.summaries.derivatives import Derivatives
 
 
 def standard_errors(model: Directed, summary: Counted) -> Values:
@@ -55,35 +51,3 @@ def _node_dependence(node: Node, fit: Fit, free: tuple[str, ...]) -> Floats:
     order = np.concatenate([own.reshape(-1) for own in by_parameter])
     reordered: Floats = block_diagonal(list(each))[np.ix_(order, order)]
     return reordered
-
-
-def chart_basis(model: Directed, summaries: list[Summary], free: tuple[str, ...]) -> Floats | None:
-    """The steps in which to difference the likelihood after EM, given its expected `summaries`.
-
-    A family that is only a log density cannot say how long a step of its location should be.
-    """
-    lengths: Values = {}
-    for name, summary in zip(model.dag.others, summaries, strict=True):
-        lengths |= prefixed(name, _step_lengths(model.named_parts[name], summary))
-    if lengths.keys().isdisjoint(free):
-        return None
-    values, entries = model.parameter_values(), []
-    for name, domain in model.domains.items():
-        if name in free:
-            movable = domain.movable(values[name])
-            entries.append(np.broadcast_to(lengths.get(name, 1.0), movable.shape)[movable])
-    return np.diag(np.concatenate(entries))
-
-
-def _step_lengths(node: Node, summary: Summary) -> Values:
-    """For each parameter that may be any real number, its standard error from one row."""
-    if not (isinstance(summary, Derivatives) and isinstance(node.family, Smooth)):
-        return {}
-    coordinates, lengths = all_coordinates(node.family), {}
-    errors = np.sqrt(summary.n[:, None] / np.diagonal(summary.outer, axis1=1, axis2=2))
-    errors = np.where(np.isfinite(errors) & (errors > 0), errors, 1.0)
-    for name, value in node.parameter_values().items():
-        columns = np.equal(coordinates.owners, name) & coordinates.is_linear
-        if columns.any():
-            lengths[name] = errors[:, columns].reshape(np.shape(value)) / node.step_unit(name)
-    return lengths
