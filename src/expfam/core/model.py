@@ -63,7 +63,8 @@ class Model(Parameterised, ABC, Generic[S]):
 
     def state_sets(self) -> list[Sequence[Hashable]]:
         """The states of each of its columns of labels, where they are known."""
-        return []
+        states = self.row_spec.states
+        return [states] if states else []
 
     def open_rows(self, data: Any, **options: Any) -> Reader:
         """The data, with `fit`'s options on how to read them, ready for any number of passes."""
