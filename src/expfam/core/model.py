@@ -63,8 +63,7 @@ class Model(Parameterised, ABC, Generic[S]):
 
     def state_sets(self) -> list[Sequence[Hashable]]:
         """The states of each of its columns of labels, where they are known."""
-        states = self.row_spec.states
-        return [states] if states else []
+        return []
 
     def open_rows(self, data: Any, **options: Any) -> Reader:
         """The data, with `fit`'s options on how to read them, ready for any number of passes."""

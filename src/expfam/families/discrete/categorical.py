@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real as RealNumber
@@ -155,6 +155,9 @@ class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts]):
     @cached_property
     def row_spec(self) -> RowSpec:
         return replace(COUNT_ROWS, has_labels=True, states=self.states)
+
+    def state_sets(self) -> list[Sequence[Hashable]]:
+        return [self.states] if self.states else []
 
     def parameter_labels(self, name: str) -> tuple[Hashable, ...] | None:
         return self.states
