@@ -290,9 +290,17 @@ class Parameterised:
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"Models are immutable. Make a new {self.model_name} instead.")
 
+    def _become(self, kind: type[Parameterised]) -> None:
+        """In a constructor: take on the subclass that suits the arguments."""
+        own = _as_written(type(self))
+        # After type(model)(...), ours is one such subclass already, and may be the wrong one.
+        self.__class__ = kind if own.__module__ == kind.__module__ else _combined(own, kind)
+
     def __reduce__(self) -> tuple[object, ...]:
-        """A copy or a pickle bypasses `__new__`, which may choose a subclass by its arguments."""
-        return _bare, (type(self),), self.__getstate__()
+        # A class that `_become` made has no name to be found by, but its bases have.
+        kind = type(self)
+        bases = kind.__bases__ if kind in _COMBINED.values() else (kind, kind)
+        return _bare, bases, self.__getstate__()
 
     def __getstate__(self) -> dict[str, object]:
         return {name: v for name, v in self.__dict__.items() if name not in self._cached_names}
@@ -335,8 +343,24 @@ class Parameterised:
         return f"{self.model_name}({', '.join(shown)})"
 
 
-def _bare(kind: type[Parameterised]) -> Parameterised:
-    return object.__new__(kind)
+_COMBINED: dict[tuple[type, type], type] = {}
+
+
+def _combined(own: type, kind: type) -> type:
+    """A class that is both. Only a user's subclass needs a new one."""
+    if issubclass(kind, own) or issubclass(own, kind):
+        return kind if issubclass(kind, own) else own
+    if (own, kind) not in _COMBINED:
+        _COMBINED[own, kind] = type(own.__name__, (own, kind), {"__module__": own.__module__})
+    return _COMBINED[own, kind]
+
+
+def _as_written(kind: type) -> type:
+    return kind.__bases__[0] if kind in _COMBINED.values() else kind
+
+
+def _bare(own: type, kind: type) -> object:
+    return object.__new__(_combined(own, kind))
 
 
 _UNLABELLED = {type(None), int, float, list, np.float64, np.ndarray}

@@ -101,7 +101,7 @@ def batch_fit(
     """The fits of many groups. One that fails holds NaN, and spoils no other."""
     assert stats.part is not None
     batch = np.shape(summary.n)
-    steps = np.zeros(batch, np.int32) + solution.steps
+    steps = np.full(batch, solution.steps, np.int32)
     status = np.full(batch, "converged", "U9")
     if solution.status is None:
         status[steps >= options.max_steps] = "max_iter"

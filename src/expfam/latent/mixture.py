@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce, update_wrapper, wraps
+from functools import reduce, wraps
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from expfam.core.domains import Simplex
 from expfam.core.draws import Sample, drawn
 from expfam.core.model import Model
 from expfam.core.rows import Rows
-from expfam.core.stats import Part, merge
+from expfam.core.stats import Part, Stats, merge
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.limits import checked_count
@@ -83,22 +83,26 @@ class Mixture(Hidden, WithMoments):
         checked = checked_components(components, k, covariance)
         if weights is not None and np.shape(weights)[-1:] != (len(checked),):
             raise ValueError(f"weights needs one entry for each of the {len(checked)} components")
-        super().__init__(checked, covariance, weights=weights)
-
-    def __new__(cls, components: Any = None, *args: Any, **options: Any) -> Mixture:
-        """An instance of the subclass that suits the components."""
-        # Copies and pickles pass no components, and a user's subclass stays what it is.
-        if components is None or cls.__module__ != __name__:
-            return super().__new__(cls)
-        if issubclass(kind := _class_for(components), cls):
-            return super().__new__(kind)
-        # As from type(model)(other components). Python calls __init__ only on a `cls`.
-        return Mixture(components, *args, **options)
-
-    update_wrapper(__new__, __init__, assigned=())  # so that help() shows the true arguments
+        self._become(_class_for(checked))
+        Hidden.__init__(self, checked, covariance, weights=weights)
 
     def structure(self) -> dict[str, object]:
         return {"components": self.components, **super().structure()}
+
+    def stats(self, data: Any, **options: Any) -> Stats:
+        """The sufficient statistics, which only point masses beside one density have.
+
+        Parameters
+        ----------
+        data, **options
+            As in a family's `stats`.
+
+        Examples
+        --------
+        >>> ef.Mixture([ef.PointMass(value=0), ef.Exponential()]).stats([0, 2, 5]).n
+        3
+        """
+        raise ValueError(f"{self!r} has no sufficient statistics: fit it to the data")
 
     def fit(
         self,
@@ -394,6 +398,9 @@ class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # typ
         checked_em(solver)
         return BaseFamily.fit(self, data, start=start, **options)
 
+    def stats(self, data: Any, **options: Any) -> Stats:
+        return BaseFamily.stats(self, data, **options)
+
     def score_fixed(self, data: Any, **reading: Any) -> Fit:
         return BaseFamily.score_fixed(self, data, **reading)
 
@@ -401,10 +408,7 @@ class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # typ
         return BaseFamily.summarise_all(self, rows)
 
 
-def _class_for(given: object) -> type[Mixture]:
-    """The class for the user's components. Any that are not families are left to `__init__`."""
-    listed = given if isinstance(given, Sequence) else [given]
-    components = [each for each in listed if isinstance(each, BaseFamily)]
-    if len(components) < len(listed) or any(each.row_spec.ndim for each in components):
+def _class_for(components: Sequence[BaseFamily]) -> type[Mixture]:
+    if any(each.row_spec.ndim for each in components):
         return Mixture
     return InflatedMixture if is_inflated(components) else UnivariateMixture

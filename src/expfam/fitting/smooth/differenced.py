@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam._types import Bools, Floats, Strings
-from expfam.fitting.smooth.gauge import Gauge, Measurement, chosen, rounding_of, updated
+from expfam.fitting.smooth.gauge import Gauge, Measurement, chosen, rounding_of, size_of, updated
 from expfam.fitting.smooth.newton import GO_ON, Finding
 from expfam.fitting.smooth.stencil import Quadratic
 
@@ -62,7 +62,7 @@ class Principal:
             np.maximum(second_moment - slope**2, 0),
             noise + (rounding_of(value) + gauge.noise / 10)[:, None],
             np.einsum("gji,gj->gi", axes**2, usable) > 0.5,
-            gauge.step[:, None],
+            (gauge.step * np.sqrt(size_of(value)))[:, None],
         )
 
     def newton_step(self, lengths: Floats, radius: Floats) -> Floats:
@@ -157,7 +157,8 @@ class DifferencedSurface:
             groups, flattest * is_flat.any(1, keepdims=True), self.level_direction
         )
         is_level = is_flat & (np.abs(axes.slope) < RESOLVED * axes.noise)
-        others_are_done = np.where(is_level, 0, gains).sum(axis=1) < 1e-10 + 30 * self.gauge.noise
+        negligible = 1e-10 * size_of(self.value) + 30 * self.gauge.noise
+        others_are_done = np.where(is_level, 0, gains).sum(axis=1) < negligible
         is_sharp = axes.noise > 3e-3 * axes.information + 20 * self.gauge.noise[:, None]
         is_rough = axes.moves & ~axes.is_weak & (~axes.is_resolved | is_sharp)
         verdict = np.full(len(point), GO_ON, "U9")

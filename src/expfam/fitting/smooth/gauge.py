@@ -63,6 +63,11 @@ def rounding_of(value: Floats) -> Floats:
     return 2 * EPSILON * np.maximum(np.abs(value), 1)
 
 
+def size_of(value: Floats) -> Floats:
+    """What counts as 1 nat. Far from the optimum the values are large, and so is their rounding."""
+    return np.maximum(np.abs(value) / 100, 1)
+
+
 class Gauge:
     """Keeps each group's steps from one point to the next."""
 
@@ -120,8 +125,7 @@ class Gauge:
         is_possible = np.isfinite(total)
         usable = pending & is_possible
         curvatures, axes = np.linalg.eigh(chosen(usable, hessian, self.identity))
-        # Far from the optimum the values are large, and so is their rounding.
-        size = np.maximum(np.abs(value) / 100, 1)[:, None, None]
+        size = size_of(value)[:, None, None]
         information = (axes * np.abs(curvatures)[:, None]) @ axes.swapaxes(1, 2) + outer / size
         information /= 2 * size
         relative = found.basis / self.likelihood.lengths(point)[:, :, None] / LONGEST

@@ -55,3 +55,10 @@ def off_level_ground(
                 is_best = trying & (likelihood.values(trial[None], trying)[0] >= least)
                 result, moved = chosen(is_best, trial, result), moved | is_best
     return result, moved
+
+
+def is_flat_peak(likelihood: Likelihood, point: Floats, value: Floats, groups: Bools) -> Bools:
+    """Whether a lone parameter is at a maximum with no curvature, as that of -x⁴ is."""
+    sides = likelihood.values(along_axes(likelihood, point, likelihood.lengths(point)), groups)
+    falls: Bools = groups & (sides.max(axis=0) < value - 1000 * CLEAR_RISE)
+    return falls

@@ -26,13 +26,14 @@ from expfam.fitting.smooth.differenced import (
     DifferencedSurface,
 )
 from expfam.fitting.smooth.gauge import Gauge, chosen
-from expfam.fitting.smooth.level import off_level_ground
+from expfam.fitting.smooth.level import is_flat_peak, off_level_ground
 from expfam.fitting.smooth.newton import IMPOSSIBLE, climb
 from expfam.fitting.smooth.stencil import Likelihood
 from expfam.results.history import Recorded
 from expfam.solvers.newton import Newton
 
 FIRST_HEAT = 12  # steps, after which the groups of a batch that are left go on by themselves
+RUN_OFF = 100  # in the logarithm of a parameter
 STRAY = 5  # of `Likelihood.lengths`
 FOUND = ("converged", "boundary")
 
@@ -91,7 +92,7 @@ class Search:
         self._climb(active, self.limits.max_iter)
         self.is_wide = True  # only a wide stencil can tell level ground from rough
         for _ in range(self.point.shape[1] + 2):
-            if not (level := active & (self.status == LEVEL)).any():
+            if not (level := active & np.isin(self.status, (LEVEL, ROUGH, "stalled"))).any():
                 break
             self.point, moved = off_level_ground(
                 self.likelihood, self.start, self.point, self.value, self._level_direction, level
@@ -243,6 +244,11 @@ class Search:
         # A kink has no second derivative, but the variance of the scores is the information.
         information = chosen(has_wall, -found.hessian, found.outer)
         self.information = chosen(groups, information, self.information)
+        # The wall may leave the other parameters with no effect, as a factor of 0 does.
+        effects = np.diagonal(np.abs(found.hessian) + found.outer, axis1=1, axis2=2)
+        is_idle = effects * self.likelihood.lengths(self.point) ** 2 < 1e-9
+        is_idle &= ~at_wall & ~self.likelihood.coordinates.at_limit(self.point)
+        self._refuse(groups & has_wall & is_idle.any(axis=1), is_idle)
 
     def _score_correlations(self) -> tuple[Floats, Floats]:
         """The eigenvalues of the correlations between the rows' scores, and the eigenvectors."""
@@ -260,6 +266,9 @@ class Search:
     def _conclude(self, groups: Bools) -> None:
         """Turn the verdicts that are left into the statuses of a Fit."""
         self.status[self.status == ROUGH] = "stalled"
+        if self.point.shape[1] == 1 and (level := groups & (self.status == LEVEL)).any():
+            is_peak = is_flat_peak(self.likelihood, self.point, self.value, level)
+            self.status[is_peak], self.information[is_peak] = "converged", 0
         shares = np.abs(self._level_direction / self.likelihood.lengths(self.point))
         is_blamed = shares > 0.01 * shares.max(axis=1, keepdims=True)
         self._refuse(groups & (self.status == LEVEL), is_blamed)
@@ -278,4 +287,9 @@ class Search:
         is_narrow = self._at_last_bits()
         collapsed = groups & is_narrow.any(axis=1)
         self._refuse(collapsed, ~is_narrow | is_narrow.all(axis=1, keepdims=True))
-        self.value[collapsed] = np.inf
+        # At 0 it has no last bits, and its scale shrinks for as long as the search goes on.
+        drift = self.likelihood.coordinates.step_between(self.start, self.point)
+        has_run_off = ~self.likelihood.coordinates.is_linear & (np.abs(drift) > RUN_OFF)
+        has_run_off &= np.isfinite(drift)
+        self._refuse(vanished := groups & has_run_off.any(axis=1), has_run_off)
+        self.value[collapsed | vanished] = np.inf

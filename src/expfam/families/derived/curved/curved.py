@@ -14,7 +14,7 @@ from expfam._types import Array, Floats, Index, Shape, Values
 from expfam.core.chart import Chart
 from expfam.core.options import Options, Solution
 from expfam.core.parameters import frozen
-from expfam.core.protocols import Contradiction, Smooth, Sufficient
+from expfam.core.protocols import Contradiction, Smooth
 from expfam.core.stats import Fault
 from expfam.core.surfaces import surface
 from expfam.data.block import Block
@@ -65,28 +65,18 @@ class Curved(BaseFamily, OnCurve):
     1.3805
     """
 
-    def __new__(
-        cls,
-        function: Callable[..., Any],
-        start: Mapping[str, Any],
-        bounds: Bounds | None = None,
-        **fixed: Any,
-    ) -> Curved:
-        first = Curve(function, start, bounds, fixed).first
-        if first.as_sufficient() is None:
-            return object.__new__(SmoothCurved)
-        return object.__new__(UnivariateCurved if isinstance(first, Univariate) else SummaryCurved)
-
     def __init__(
         self,
+        /,
         function: Callable[..., Any],
         start: Mapping[str, Any],
         bounds: Bounds | None = None,
         **fixed: Any,
     ) -> None:
         curve = self._curve = Curve(function, start, bounds, fixed)
+        self._become(_class_for(curve.first))
         self.function, self.domains = function, curve.domains
-        # Kept apart from the attributes, so that a parameter may have any name.
+        # Kept apart from the attributes, which a parameter's name could otherwise hide.
         self._values = {name: value for name, value in curve.fixed.items() if value is not None}
         self._family = blank_of(curve.first)  # with whatever structure the data have shown it
         self.column_names = curve.first.column_names
@@ -204,30 +194,10 @@ class Curved(BaseFamily, OnCurve):
     def first_fault(self, block: Block) -> Fault | None:
         return self._family.first_fault(block)
 
+    # Fitting. The statistics of the family are its own too.
 
-class _WithTails(Curved):
-    """Its members are univariate."""
-
-    def _univariate(self) -> Univariate:
-        member = self.member
-        assert isinstance(member, Univariate)
-        return member
-
-    def tail_rows(self, data: Data, upper: bool) -> Floats:
-        return self._univariate().tail_rows(data, upper)
-
-    def log_tail_rows(self, data: Data, upper: bool) -> Floats:
-        return self._univariate().log_tail_rows(data, upper)
-
-    def quantile_rows(self, data: Data, upper: bool) -> Array:
-        return self._univariate().quantile_rows(data, upper)
-
-    def unwound(self, x: Floats) -> Floats:
-        return self._univariate().unwound(x)
-
-
-class SummaryCurved(Curved, Sufficient, model_name="Curved"):
-    """A curve through a family with sufficient statistics, which are its own too."""
+    def as_sufficient(self) -> Self | None:
+        return None if self._family.as_sufficient() is None else self
 
     def statistic_name(self) -> str:
         return self._family.statistic_name()
@@ -279,12 +249,37 @@ class SummaryCurved(Curved, Sufficient, model_name="Curved"):
         return chart.covariance(objective.hessian(zero) * summary.n)
 
 
-class UnivariateCurved(_WithTails, SummaryCurved, Univariate, model_name="Curved"):
-    """The same, of single values."""
+class _WithTails(Curved):
+    """Its members are univariate."""
+
+    def _univariate(self) -> Univariate:
+        member = self.member
+        assert isinstance(member, Univariate)
+        return member
+
+    def tail_rows(self, data: Data, upper: bool) -> Floats:
+        return self._univariate().tail_rows(data, upper)
+
+    def log_tail_rows(self, data: Data, upper: bool) -> Floats:
+        return self._univariate().log_tail_rows(data, upper)
+
+    def quantile_rows(self, data: Data, upper: bool) -> Array:
+        return self._univariate().quantile_rows(data, upper)
+
+    def unwound(self, x: Floats) -> Floats:
+        return self._univariate().unwound(x)
+
+
+class UnivariateCurved(_WithTails, Univariate, model_name="Curved"):
+    """A curve through a family of single values that has sufficient statistics."""
 
 
 class SmoothCurved(_WithTails, Family, model_name="Curved"):
     """A curve through a family that is known only by its log density."""
+
+    summarise = Family.summarise
+    estimate = Family.estimate
+    mean_log_likelihood = Family.mean_log_likelihood
 
     def _smooth(self, member: BaseFamily) -> Smooth:
         assert isinstance(member, Smooth)
@@ -311,3 +306,9 @@ class SmoothCurved(_WithTails, Family, model_name="Curved"):
     def require_normalised(self, near: Floats) -> None:
         if (member := self._checked_member) is not None:
             self._smooth(member).require_normalised(near)
+
+
+def _class_for(member: BaseFamily) -> type[Curved]:
+    if member.as_sufficient() is None:
+        return SmoothCurved
+    return UnivariateCurved if isinstance(member, Univariate) else Curved
