@@ -97,6 +97,20 @@ class GEV(ef.Family):
         return (self.shape + 1) * log_t - np.exp(log_t) - np.log(self.scale)
 
 
+class SkewNormal(ef.Family):
+    """Its likelihood has an inflection at a shape of 0, whatever the data."""
+
+    loc = ef.Real()
+    scale = ef.Positive()
+    shape = ef.Real()
+    support = LINE
+
+    def log_density(self, x):
+        z = (x - self.loc) / self.scale
+        normal = -np.log(self.scale) - (z**2 + np.log(2 * np.pi)) / 2
+        return normal + np.log(2) + special.log_ndtr(self.shape * z)
+
+
 class Laplace(ef.Family):
     """Its likelihood has a kink at every value."""
 

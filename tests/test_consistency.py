@@ -9,8 +9,11 @@ import expfam as ef
 
 
 class TooHigh(ef.Normal):
-    def log_density(self, x):
-        return super().log_density(x) + 1e-4
+    pass
+
+
+# Set afterwards, since a class that declared it would be refused.
+TooHigh.log_density = lambda self, x: ef.Normal.log_density(self, x) + 1e-4
 
 
 @each(UNIVARIATE)

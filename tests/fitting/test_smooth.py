@@ -304,3 +304,101 @@ def test_definitions():
         type("Bare", (ef.Family,), {"a": ef.Real(), "log_density": Lomax.log_density})()
     with pytest.raises(TypeError, match="log_density"):
         type("Empty", (ef.Family,), {"a": ef.Real(), "support": own.LINE})()
+
+
+@pytest.mark.parametrize("unit", [1e-2, 1, 1e3])
+@pytest.mark.parametrize("shape", [-1.5, 1])
+def test_an_inflection_on_a_ridge_is_crossed(shape, unit):
+    x = unit * stats.skewnorm.rvs(shape, 3, 2, size=(4, 1500), random_state=0)
+    batch = own.SkewNormal().fit(x, axis=1)
+    for row, in_batch in zip(x, batch.loglik, strict=True):
+        peer = stats.skewnorm.logpdf(row, *stats.skewnorm.fit(row)).sum()
+        assert own.SkewNormal().fit(row).loglik == pytest.approx(in_batch, abs=1e-6)
+        assert in_batch >= peer - 1e-6
+
+
+def test_a_profile_ends_where_a_row_meets_the_support():
+    x = 5 + np.random.default_rng(0).exponential(2, 40)
+    fit = own.ShiftedExponential().fit(x)
+    # The deviance of a shift is 2 n log(mean(x - shift) / mean(x - least)).
+    scale, critical = x.mean() - x.min(), stats.chi2.ppf(0.95, 1)
+    low = x.min() - scale * np.expm1(critical / (2 * len(x)))
+    assert_allclose(fit.profile_confint("shift", data=x)["shift"], [low, x.min()], rtol=1e-7)
+
+    table = np.column_stack([x, x])
+    whole = ef.Independent([own.ShiftedExponential(), ef.Normal()]).fit(table)
+    with pytest.raises(ValueError, match="Fit that part alone"):
+        whole.profile_confint(data=table)
+
+
+def test_a_profile_from_a_limit_and_towards_an_asymptote():
+    def deviance(fit, held, x):
+        return 2 * (fit.loglik - held.fit(x).loglik)
+
+    counts = np.random.default_rng(0).binomial(5, 0.4, 80)
+    fit = own.ZeroInflatedPoisson().fit(counts)
+    low, high = fit.profile_confint("zeros", data=counts)["zeros"]
+    assert low == 0
+    assert deviance(fit, own.ZeroInflatedPoisson(zeros=high), counts) == pytest.approx(3.841459)
+
+    # An exponential, which is the limit of large shapes, is within the interval.
+    x = np.array([0.1, 0.3, 0.4, 0.9, 1.3, 2.0, 4.5, 9.0])
+    fit = Lomax().fit(x)
+    low, high = fit.profile_confint("shape", data=x)["shape"]
+    assert deviance(fit, ef.Exponential(), x) < 3.84 and high == np.inf
+    assert deviance(fit, Lomax(shape=low), x) == pytest.approx(3.841459)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"log_density": lambda self, x: -x}, {"support": own.COUNTS}, {"shift": ef.Real()}],
+    ids=["log_density", "support", "parameter"],
+)
+def test_a_built_in_family_cannot_be_given_another_density(change):
+    with pytest.raises(TypeError, match=f"changes {next(iter(change))}.*as a Poisson"):
+        type("Changed", (ef.Poisson,), change)
+
+
+def test_a_formula_that_rules_out_all_values_for_one_is_refused():
+    class Guarded(own.ShiftedExponential):
+        def log_density(self, x):
+            return -np.inf if np.any(x < self.shift) else super().log_density(x)
+
+    assert_array_equal(Guarded(shift=1, scale=1).logpdf([-1, 0]), [-np.inf, -np.inf])
+    with pytest.raises(ValueError, match=r"rules out 2\.0 along with other values"):
+        Guarded(shift=1, scale=1).logpdf([0, 2])
+
+
+def test_a_fixed_value_that_breaks_the_formula_is_suspected():
+    class Pareto(ef.Family):
+        shape = ef.Real()
+        scale = ef.Positive()
+        support = own.HALF_LINE
+
+        def log_density(self, x):
+            return -np.log(self.scale) - (1 / self.shape + 1) * np.log1p(
+                self.shape * x / self.scale
+            )
+
+    with pytest.raises(ef.DataError, match=r"not finite for any row.*held fixed"):
+        Pareto(shape=0).fit([1.0, 2, 4])
+
+
+def test_an_overflow_on_the_way_to_a_limit_is_no_fault_of_the_constant():
+    class Burr(ef.Family):
+        power = ef.Positive()
+        shape = ef.Positive()
+        scale = ef.Positive()
+        support = own.HALF_LINE
+
+        def log_density(self, x):
+            z = x / self.scale
+            constant = np.log(self.power * self.shape / self.scale)
+            return (
+                constant + (self.power - 1) * np.log(z) - (self.shape + 1) * np.log1p(z**self.power)
+            )
+
+    x = 12 * stats.pareto.ppf((np.arange(50) + 0.5) / 50, 0.5)
+    with pytest.raises(ef.NoMLEError, match="overflows"):
+        Burr().fit(x)
+    assert ef.compare([Burr(), Lomax()], x).best.model.model_name == "Lomax"

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.model import Model, S
 from expfam.core.options import Options, Solution
+from expfam.core.rows import Rows
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import Data
@@ -183,6 +184,10 @@ class Smooth(Summarised[M]):
     @abstractmethod
     def first_guess(self, x: Floats) -> Mapping[str, ArrayLike]:
         """Values for some of the parameters, from a sample."""
+
+    @abstractmethod
+    def greatest_loglik(self, rows: Rows, near: Smooth) -> float:
+        """The supremum over the free parameters, sought from `near`; -inf if no value will do."""
 
     def require_normalised(self, near: Floats) -> None:
         """Raise ValueError if one model's total is clearly not 1. Its mass is `near` these."""

@@ -14,6 +14,8 @@ import numpy as np
 from expfam._types import Floats
 from expfam.core.protocols import Smooth
 
+N_PROBES = 9  # values that are tried alone
+
 # For each family, the numbers of axes on which its formula has passed the check.
 _CONFIRMED: WeakKeyDictionary[type[Smooth], set[int]] = WeakKeyDictionary()
 
@@ -43,6 +45,21 @@ def vectorised_log_density(batch: Smooth, x: Floats) -> Floats | None:
     if len(confirming) > 1 and all(len(set(same)) > 1 for same in zip(*confirming, strict=True)):
         _CONFIRMED.setdefault(type(batch), set()).add(len(shape))
     return values
+
+
+def require_elementwise(model: Smooth, x: Floats) -> None:
+    """Where the formula has ruled out all of x, check a few alone: it may have asked `any`."""
+    order = np.argsort(x, axis=None)
+    for place in np.unique(order[np.linspace(0, x.size - 1, N_PROBES).astype(int)]):
+        cell = np.unravel_index(place, x.shape)
+        member = model.broadcast_to(x.shape).members_at(cell) if model.batch_shape else model
+        if any(np.isnan(value).any() for value in member.parameter_values().values()):
+            continue
+        if np.isfinite(member.log_density(x[cell][None])).all():
+            raise ValueError(
+                f"The log_density of {model.model_name} rules out {x[cell]} along with other "
+                "values, but not alone. Treat each x by itself: use np.where, and not np.any."
+            )
 
 
 def log_density_by_member(batch: Smooth, x: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from expfam._types import Array, Bools, Floats, Shape
 from expfam.core.protocols import M, Smooth
+from expfam.core.rows import Rows
 from expfam.data.columns import Data
 from expfam.data.support import LARGEST
 from expfam.families.base import SimpleFamily
@@ -17,6 +18,7 @@ from expfam.families.bisection import bisect
 from expfam.families.tails.densities import ends_of, has_two_tails
 from expfam.families.tails.numerical import Numerical
 from expfam.families.univariate import Univariate, probabilities
+from expfam.fitting.smooth.driver import greatest_loglik
 
 
 class Density(Univariate[M], SimpleFamily[M], Smooth[M]):
@@ -183,6 +185,9 @@ class Density(Univariate[M], SimpleFamily[M], Smooth[M]):
     @cached_property
     def _numerical(self) -> Numerical:
         return Numerical(self)
+
+    def greatest_loglik(self, rows: Rows, near: Smooth) -> float:
+        return greatest_loglik(self, rows, near)
 
     def require_normalised(self, near: Floats) -> None:
         """Raise ValueError if the total of a single model's density is clearly not 1.

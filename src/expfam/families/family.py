@@ -21,10 +21,14 @@ from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import Support
-from expfam.families.broadcasting import log_density_by_member, vectorised_log_density
+from expfam.families.broadcasting import (
+    log_density_by_member,
+    require_elementwise,
+    vectorised_log_density,
+)
 from expfam.families.density import Density
 from expfam.families.supports import Interval
-from expfam.fitting.smooth import local, rough
+from expfam.fitting.smooth import as_component, local
 from expfam.fitting.smooth.driver import fit_smooth
 from expfam.results.fit import Fit
 from expfam.summaries.derivatives import Derivatives
@@ -84,6 +88,8 @@ class Family(Density[M]):
             raise TypeError(
                 f"A parameter cannot be called {taken[0]!r}: every family has that name"
             )
+        if not cls.__module__.startswith("expfam."):  # a Bernoulli is rightly fitted as a Binomial
+            _refuse_inherited_fit(cls)
         # So that help() and editors show the parameters. A constructor of its own shows itself.
         keyword = inspect.Parameter.KEYWORD_ONLY
         taken_by_keyword = [inspect.Parameter(name, keyword, default=None) for name in cls.domains]
@@ -133,7 +139,7 @@ class Family(Density[M]):
         Parameters
         ----------
         x : ndarray
-            Values in the support. Where the parameters rule one out, give -inf or NaN.
+            Values in the support. Give -inf or NaN for just those that the parameters rule out.
 
         Examples
         --------
@@ -147,7 +153,8 @@ class Family(Density[M]):
         Parameters
         ----------
         x : ndarray
-            Up to 256 quantiles of the data, in order. With `by=` they are of all the groups.
+            Up to 256 quantiles of the data, in order. With `by=` they are of all the groups,
+            and each group begins at this guess or at one of the defaults, whichever is likelier.
 
         Returns
         -------
@@ -218,7 +225,10 @@ class Family(Density[M]):
                 f"The log_density of {self.model_name} must give a value for each x, but gave "
                 f"shape {values.shape} for {shape}"
             )
-        return np.where(np.isnan(values), -np.inf, np.broadcast_to(values, shape))
+        values = np.where(np.isnan(values), -np.inf, np.broadcast_to(values, shape))
+        if values.size > 1 and values.max() == -np.inf:
+            require_elementwise(self, np.broadcast_to(x, shape))
+        return values
 
     # Fitting by the Smooth engine. A family with sufficient statistics overrides these.
 
@@ -244,12 +254,12 @@ class Family(Density[M]):
 
     def roughly_fitted(self, block: Block) -> Self:
         if self.as_sufficient() is None and self.free_parameters():
-            return rough.roughly_fitted(self, block)
+            return as_component.roughly_fitted(self, block)
         return self
 
     def level_parameters(self, summary: M, free: tuple[str, ...]) -> list[str]:
         if isinstance(summary, Derivatives):
-            return rough.level_parameters(self, summary, free)
+            return as_component.level_parameters(self, summary, free)
         return []
 
     def summarise(self, block: Block) -> M:
@@ -268,6 +278,22 @@ class Family(Density[M]):
         if isinstance(summary, Derivatives):
             return local.covariances(self, summary, free)
         return super().estimate_covariances(summary, free)
+
+
+def _refuse_inherited_fit(family: type[Family]) -> None:
+    """A built-in family's fit, tails and sampler never ask `log_density`: they would ignore it."""
+    declared = vars(family)
+    for parent in family.__mro__[1:]:
+        if not issubclass(parent, Family) or inspect.isabstract(parent):
+            continue
+        added = [name for name in family.domains if name not in parent.domains]
+        changed = [name for name in ("log_density", "support", *added) if name in declared]
+        if changed and parent.estimate is not Family.estimate:
+            raise TypeError(
+                f"{family.model_name} changes {changed[0]}, but would still be fitted and sampled "
+                f"as a {parent.model_name}. Subclass ef.Family instead: its log_density may call "
+                f"the logpdf of a {parent.model_name}."
+            )
 
 
 def _comparable(setting: object) -> object:

@@ -85,11 +85,12 @@ class EMFit(Fit[Model]):
     def with_stderr(self, data: Any, **options: Any) -> Self:
         # The observed information takes two passes for each parameter.
         with np.errstate(all="ignore"), self.blas_limit():
-            summarise, expected = self.summariser(data, options), self.statistics
+            rows, expected = self.own_rows(data, options), self.statistics
             chart = Chart(self.model, self.free, expected)
             work = f"The standard errors of {chart.size} parameters"
             require_memory(64 * chart.size**2, MAX_MEMORY, work, "")
-            information = local_surface(chart, summarise).hessian(np.zeros(chart.size))
+            surface = local_surface(chart, lambda model: model.summarise_all(rows))
+            information = surface.hessian(np.zeros(chart.size))
             twin = Expected(expected.at, expected.statistics, expected.tally, expected.loglik)
             twin.covariance = chart.covariance(information * expected.n)
         return self.with_summary(twin)

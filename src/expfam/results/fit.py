@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any, Self
 
@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Floats, Ints
-from expfam.core.model import Model
+from expfam.core.reading import Reader
 from expfam.data.labels import plain
 from expfam.errors import DataError
 from expfam.results import profiles, report
 from expfam.results.figures import Figures, M_co, normal_quantile
-from expfam.summaries.base import Summary, Tallied
+from expfam.summaries.base import Summary
 
 
 class Fit(Figures[M_co]):
@@ -134,11 +134,11 @@ class Fit(Figures[M_co]):
         self.require_single("profile_confint")
         self.require_maximum("profile_confint")
         with self.blas_limit():
-            summarise = self.summariser(data, options) if self.has_local_summary else None
-            return dict(profiles.profile_intervals(self, quantile, names, summarise))
+            rows = self.own_rows(data, options) if self.has_local_summary else None
+            return dict(profiles.profile_intervals(self, quantile, names, rows))
 
-    def summariser(self, data: Any, options: Mapping[str, Any]) -> Callable[[Model], Tallied]:
-        """A pass over the fit's own data, at any model. Other data are a DataError."""
+    def own_rows(self, data: Any, options: Mapping[str, Any]) -> Reader:
+        """The rows that were fitted, opened again. Other data are a DataError."""
         if data is None:
             raise ValueError(f"{self.model.model_name} needs the data again: pass data=")
         rows = self.model.open_rows(data, **options)
@@ -148,7 +148,7 @@ class Fit(Figures[M_co]):
             raise DataError(
                 "These are not the data that were fitted: pass the same weights and lengths too"
             )
-        return lambda model: model.summarise_all(rows)
+        return rows
 
     def loglik_grid(self, **axes: ArrayLike) -> Floats:
         """The log-likelihood over the values of one or two parameters.

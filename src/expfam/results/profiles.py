@@ -15,10 +15,12 @@ from numpy.typing import ArrayLike
 
 from expfam._types import Floats
 from expfam.core.chart import Chart
+from expfam.core.domains import Real
 from expfam.core.model import Model
 from expfam.core.options import Options
 from expfam.core.parameters import listed
-from expfam.core.protocols import Summarised, solve
+from expfam.core.protocols import Smooth, Summarised, solve
+from expfam.core.reading import Reader
 from expfam.core.surfaces import local_surface, objective_of
 from expfam.data.columns import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
@@ -26,11 +28,13 @@ from expfam.errors import NoMLEError
 from expfam.results.figures import Figures
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.objective import Objective
-from expfam.summaries.base import Summary, Tallied
+from expfam.summaries.base import Summary
 
 GRID_CHUNK = 4096  # the most cells of a grid that are evaluated at once
 GRID_BYTES = 2**24  # and the most that their copies of the summary may take
 STIFFNESS = 30  # of the spring that holds a profiled entry, against the likelihood's own
+# Further out a user's formula loses its digits, so an end that is not found by then is infinite.
+REAL_REACH, LOG_REACH = 1e6, 20.0  # in standard errors of one row; in the logarithm or the logit
 PROBE = 1e-3  # the step, in standard errors, over which an entry's slope is measured
 
 
@@ -71,31 +75,36 @@ def loglik_grid(fit: Figures[Model], axes: Mapping[str, ArrayLike]) -> Floats:
 
 @np.errstate(all="ignore")
 def profile_intervals(
-    fit: Figures[Model],
-    quantile: float,
-    names: tuple[str, ...],
-    summarise: Callable[[Model], Tallied] | None,
+    fit: Figures[Model], quantile: float, names: tuple[str, ...], rows: Reader | None
 ) -> dict[str, tuple[Floats | float, Floats | float]]:
-    """(low, high) by name. `summarise` is a pass over the data, for a fit that needs them."""
+    """(low, high) by name. `rows` are the data, for a fit that needs them again."""
     if unknown := [name for name in names if name not in fit.free]:
         raise ValueError(f"Only {listed(fit.free)} can be profiled, not {listed(unknown)}")
     intervals: dict[str, tuple[Floats | float, Floats | float]] = {}
     for name in names or fit.free:
-        if summarise is None and not fit.model.domains[name].ndim:
+        is_scalar = not fit.model.domains[name].ndim
+        if is_scalar and rows is None:
             intervals[name] = _RefittedProfile(fit, name).interval(quantile)
+        elif is_scalar and rows is not None and isinstance(fit.model, Smooth):
+            intervals[name] = _ProfileOverRows(fit, name, rows).interval(quantile)
         else:
-            intervals[name] = _SpringProfile(fit, name, summarise).interval(quantile)
+            intervals[name] = _SpringProfile(fit, name, rows).interval(quantile)
     return intervals
 
 
-def _crossing(root_deviance: Callable[[float], float], quantile: float, first_step: float) -> float:
+def _crossing(
+    root_deviance: Callable[[float], float],
+    quantile: float,
+    first_step: float,
+    reach: float = np.inf,
+) -> float:
     """The least step at which the root of the deviance is `quantile`; infinite if there is none."""
     from scipy import optimize  # slow to import
 
     near, far = 0.0, first_step
     while root_deviance(far) < quantile:
         near, far = far, 2 * far
-        if abs(far) > 1e15 * abs(first_step):
+        if abs(far) > min(reach, 1e15 * abs(first_step)):
             return float(np.copysign(np.inf, first_step))
 
     def excess(step: float) -> float:
@@ -111,6 +120,7 @@ class _RefittedProfile:
     def __init__(self, fit: Figures[Model], name: str) -> None:
         model, summary = fit.model, fit.statistics
         assert isinstance(model, Summarised) and isinstance(summary, Summary)
+        self.reach = np.inf  # the longest step that is tried
         others = tuple(other for other in fit.free if other != name)
         self.model, self.summary, self.name = model, summary, name
         self.domain = model.domains[name]
@@ -122,13 +132,20 @@ class _RefittedProfile:
         """Infinite where the value is out of range, or leaves the others with no estimate."""
         if not self.domain.contains(value):
             return np.inf
-        held = self.blank.with_values({self.name: value})
+        deviance = 2 * (self.maximum - self._refitted(self.blank.with_values({self.name: value})))
+        return float(np.sqrt(max(deviance, 0))) if np.isfinite(deviance) else np.inf
+
+    def _refitted(self, held: Summarised) -> float:
+        """The log-likelihood with the others at their best."""
         try:
             best = held.with_values(solve(held, self.summary, self.options).values)
         except NoMLEError:
-            return np.inf
-        deviance = float(2 * (self.maximum - best.log_likelihood(self.summary)))
-        return float(np.sqrt(max(deviance, 0))) if np.isfinite(deviance) else np.inf
+            return -np.inf
+        return float(best.log_likelihood(self.summary))
+
+    def _may_meet_a_row(self) -> bool:
+        """Whether the parameter can move the end of the support past a row."""
+        return self.name in self.model.support_bounds()
 
     def interval(self, quantile: float) -> tuple[float, float]:
         origin = estimate = self.model.parameter_values()[self.name]
@@ -148,12 +165,29 @@ class _RefittedProfile:
         def root_deviance(step: float) -> float:
             return self.root_deviance(value_at(step))
 
-        step = _crossing(root_deviance, quantile, float(sign / np.sqrt(self.summary.n)))
+        step = _crossing(root_deviance, quantile, float(sign / np.sqrt(self.summary.n)), self.reach)
         # Rounding may end the range before the likelihood has fallen far enough.
         cut_short = np.isfinite(step) and root_deviance(step * (1 - 1e-6)) < 0.9 * quantile
-        if cut_short and self.name not in self.model.support_bounds():
+        if cut_short and not self._may_meet_a_row():
             step = sign * np.inf
         return float(value_at(step))
+
+
+class _ProfileOverRows(_RefittedProfile):
+    """The same for a family with no sufficient statistics, which reads the rows at each value."""
+
+    def __init__(self, fit: Figures[Model], name: str, rows: Reader) -> None:
+        super().__init__(fit, name)
+        self.rows = rows
+        self.reach = REAL_REACH if isinstance(self.domain, Real) else LOG_REACH
+
+    def _refitted(self, held: Summarised) -> float:
+        assert isinstance(held, Smooth) and isinstance(self.model, Smooth)
+        # A likelihood with no bound is far above the fit's, and so within the interval.
+        return min(held.greatest_loglik(self.rows, self.model), self.maximum)
+
+    def _may_meet_a_row(self) -> bool:
+        return True
 
 
 class _SpringProfile:
@@ -163,23 +197,32 @@ class _SpringProfile:
     search is in coordinates `z` that are 0 at the fit, where their information is the identity.
     """
 
-    def __init__(
-        self, fit: Figures[Model], name: str, summarise: Callable[[Model], Tallied] | None
-    ) -> None:
+    def __init__(self, fit: Figures[Model], name: str, rows: Reader | None) -> None:
         model = fit.model
         smooth = tuple(other for other in fit.free if other not in model.support_bounds())
         self.name, self.n = name, float(fit.statistics.n)
         self.shape = np.shape(model.parameter_values()[name])
         self.chart = Chart(model, smooth, fit.statistics)
-        if summarise is None:
+        if rows is None:
             self.mean_loss = objective_of(self.chart, fit.statistics)
         else:
-            self.mean_loss = local_surface(self.chart, summarise)
+            self.mean_loss = local_surface(self.chart, lambda at: at.summarise_all(rows))
         self.zero = np.zeros(self.chart.size)
         self.least_loss = self.mean_loss.evaluate(self.zero)[0]
+        if rows is not None and fit.status == "boundary":
+            self._require_room()
         eigenvalues, eigenvectors = np.linalg.eigh(self.mean_loss.hessian(self.zero) * self.n)
         self.basis = eigenvectors / np.sqrt(np.maximum(eigenvalues, 1e-12 * eigenvalues[-1]))
         self.probes = PROBE * np.concatenate([self.basis.T, -self.basis.T, self.zero[None]])
+
+    def _require_room(self) -> None:
+        """The spring follows slopes, which fail where a row meets the end of the support."""
+        steps = 1e-6 * np.eye(self.chart.size)
+        if not all(np.isfinite(self.mean_loss.evaluate(step)[0]) for step in (*steps, *-steps)):
+            raise ValueError(
+                "A row meets the end of the support of one part, so the whole has no profile. "
+                "Fit that part alone, and profile it."
+            )
 
     def interval(self, quantile: float) -> tuple[Floats, Floats]:
         """NaN for an entry that cannot move."""

@@ -141,6 +141,7 @@ class DifferencedSurface:
         radius = np.clip(2 * np.abs(last_step / lengths).max(axis=1), LEAST_RADIUS, GREATEST_RADIUS)
         step = axes.newton_step(lengths, radius)
 
+        # Converged: a peak on every axis, and next to nothing left to gain by a short step.
         gains = np.where(axes.moves, axes.slope**2 / axes.information, 0)
         self._foreseen = np.where(groups, self.value + gains.sum(axis=1) / 2, self._foreseen)
         attainable = self._attainable(point, axes)
@@ -151,6 +152,7 @@ class DifferencedSurface:
         slack = 10 * np.minimum(axes.noise.max(axis=1), 1e4 * rounding_of(self.value))
         self._slack = np.where(groups, slack + self.gauge.noise, self._slack)
 
+        # Level: an axis has neither curvature nor slope, and the others have been climbed.
         is_flat = axes.moves & axes.is_weak & ~axes.is_resolved
         flattest = np.take_along_axis(axes.directions, is_flat.argmax(1)[:, None, None], 2)[..., 0]
         self.level_direction = chosen(
@@ -159,6 +161,8 @@ class DifferencedSurface:
         is_level = is_flat & (np.abs(axes.slope) < RESOLVED * axes.noise)
         negligible = 1e-10 * size_of(self.value) + 30 * self.gauge.noise
         others_are_done = np.where(is_level, 0, gains).sum(axis=1) < negligible
+
+        # Rough: near the top, an axis that the rows inform has values that fit no quadratic.
         is_sharp = axes.noise > 3e-3 * axes.information + 20 * self.gauge.noise[:, None]
         is_rough = axes.moves & ~axes.is_weak & (~axes.is_resolved | is_sharp)
         verdict = np.full(len(point), GO_ON, "U9")

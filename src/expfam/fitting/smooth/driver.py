@@ -16,7 +16,7 @@ from expfam.core.stats import Stats
 from expfam.core.surfaces import local_surface
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
-from expfam.errors import DataError
+from expfam.errors import DataError, NoMLEError
 from expfam.fitting.iterative import origin_for, walk
 from expfam.fitting.outcomes import batch_fit, single_fit
 from expfam.fitting.smooth.local import all_coordinates
@@ -72,6 +72,18 @@ def solve_smooth(family: Smooth, rows: Rows, options: Options) -> Solved:
         return _by_solver(problem, solved, start[0], rows)
 
 
+@np.errstate(all="ignore")
+def greatest_loglik(family: Smooth, rows: Rows, near: Smooth) -> float:
+    """One point of a profile. On an asymptote it is the height at which the likelihood levels."""
+    free = family.free_parameters()
+    problem = Problem(family, rows, Options(free, workers=rows.workers))
+    n = float(problem.likelihood.n[0])
+    if not free:
+        return n * float(problem.likelihood.values(np.empty((1, 1, 0)), problem.active)[0, 0])
+    search = problem.search_from(problem.coordinates.point_of(near.parameter_values(), (1,)))
+    return n * float(search.value[0])
+
+
 def _summary(problem: Problem, point: Floats, value: Floats, information: Floats) -> Derivatives:
     """At each group's end, where the gradient is 0. The arguments are of the free coordinates."""
     whole, batch, n = all_coordinates(problem.family), problem.batch, problem.likelihood.n
@@ -114,16 +126,41 @@ def _member(problem: Problem, point: Floats, group: int = 0) -> Smooth:
 
 def _require_normalised(problem: Problem, search: Search, start: Floats) -> None:
     """A density that lacks part of its constant has a maximum in the wrong place, or none."""
-    is_found = np.isin(search.status, FOUND)
-    group = int((is_found if is_found.any() else problem.active).argmax())
-    features = problem.features
-    near = np.array([features.least[group], features.centre[group], features.greatest[group]])
-    if is_found[group]:
-        _member(problem, search.point, group).require_normalised(near)
-    elif search.status[group] != IMPOSSIBLE:
-        # The end may be too extreme to integrate, and the start too round to show the fault.
-        nearby = problem.coordinates.moved(start, np.full(start.shape, 0.1))
-        _member(problem, nearby, group).require_normalised(near)
+    features, coordinates = problem.features, problem.coordinates
+    landmarks = np.column_stack([features.least, features.centre, features.greatest])
+
+    def fault_at(points: Floats, group: int) -> ValueError | None:
+        try:
+            _member(problem, points, group).require_normalised(landmarks[group])
+        except ValueError as error:
+            return error
+        return None
+
+    def require_constant(group: int) -> None:
+        """A right formula may overflow at extreme values, but not at modest ones as well."""
+        modest = np.broadcast_to(np.where(coordinates.is_linear, 0.0, 0.75), start.shape)
+        # Round values may hide the fault, as a scale of 1 does.
+        nudge = np.full(start.shape, 0.1)
+        fault = fault_at(coordinates.moved(start, nudge), group)
+        is_usable = coordinates.contains(modest).all()
+        if fault and (not is_usable or fault_at(coordinates.moved(modest, nudge), group)):
+            raise fault
+
+    # A single fit that stalls is returned too, and an overflow may be what has stopped it.
+    found = np.flatnonzero(
+        np.isin(search.status, FOUND if problem.is_batch else (*FOUND, "stalled"))
+    )
+    if not len(found) and search.status[first := int(problem.active.argmax())] != IMPOSSIBLE:
+        require_constant(first)
+    for group in map(int, found):
+        if (fault := fault_at(search.point, group)) is None:
+            return
+        require_constant(group)
+        search.status[group] = "no_mle"
+        if not problem.is_batch:
+            raise NoMLEError(
+                f"The likelihood rises until the formula overflows, or is no distribution. {fault}"
+            )
 
 
 def _require_maximum(problem: Problem, search: Search, rows: Rows) -> None:
@@ -139,6 +176,12 @@ def _require_maximum(problem: Problem, search: Search, rows: Rows) -> None:
     member = _member(
         problem, problem.starts(problem.on_sample(inner if len(inner.x) else sample))[0]
     )
+    if not np.isfinite(member.checked_log_density(sample.x)).any():
+        raise DataError(
+            f"The log density of {member.model_name} is not finite for any row under {member!r}, "
+            "the best start that was tried. The formula may fail at a value that is held fixed, "
+            "as by dividing by 0. If not, pass start=."
+        )
 
     def first_impossible(block: Block) -> str:
         x, density = block.data.floats(), member.logpdf_rows(block.data)

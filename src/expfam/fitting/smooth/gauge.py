@@ -2,6 +2,13 @@
 
 The steps are the columns of a basis in which the information is about the identity. So they suit
 any units and any correlation between the parameters, and one size of step serves every family.
+
+- A coordinate's *scale* is its standard error from one row. `Gauge.scales` is that basis.
+- Its *length* is a step that counts as long, whatever the data say: `Likelihood.lengths`.
+- Its *grain* is the shortest step that changes it: `Coordinates.grains`.
+- A *wide* stencil takes more points than a narrow one, and so also measures the *roughness*: how
+  far the values are from any quadratic.
+- A group's *reach* is the share of the usual step that it can take, which is below 1 near a wall.
 """
 
 from __future__ import annotations
@@ -125,9 +132,11 @@ class Gauge:
         is_possible = np.isfinite(total)
         usable = pending & is_possible
         curvatures, axes = np.linalg.eigh(chosen(usable, hessian, self.identity))
+        # The mean of two measures of the information, since either may vanish far from the peak.
         size = size_of(value)[:, None, None]
         information = (axes * np.abs(curvatures)[:, None]) @ axes.swapaxes(1, 2) + outer / size
         information /= 2 * size
+        # Where the data say nothing, this term alone keeps the step finite.
         relative = found.basis / self.likelihood.lengths(point)[:, :, None] / LONGEST
         metric = (information + relative.swapaxes(1, 2) @ relative) / self.step[:, None, None] ** 2
         both = usable[:, None, None] & self.moves[:, :, None] & self.moves[:, None, :]
@@ -138,6 +147,7 @@ class Gauge:
         fitted = found.basis @ np.linalg.inv(root.swapaxes(1, 2)) / self.step[:, None, None]
         self.scales = chosen(usable, fitted, self.scales)
 
+        # Each step as a multiple of the ideal one. Within this range it keeps its digits.
         excess = np.diagonal(root, axis1=1, axis2=2)
         is_scaled = ((excess > 0.03) & (excess < 8)).all(axis=1)
         too_long = (pending & ~is_possible) | self._bends_sharply(point, found, usable & is_scaled)

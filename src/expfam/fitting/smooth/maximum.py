@@ -3,6 +3,16 @@
 Newton's method does nearly all the work. Where it ends on level ground, the maximum is at a limit
 of a parameter, or there is none. Where it ends on rough ground, the maximum is at a kink or at the
 edge of the support, and a search by values finishes the job.
+
+While a search runs, a group's status may be either of two verdicts that no Fit has:
+
+=========  ===============================================  ====================================
+Status     What is tried                                    What it can become
+=========  ===============================================  ====================================
+LEVEL      Points further off, and the parameters' limits   Any, after a new climb; else "no_mle"
+ROUGH      The same, fresh climbs, then a search by values  "converged", "boundary", "no_mle";
+                                                            else "stalled"
+=========  ===============================================  ====================================
 """
 
 from __future__ import annotations
@@ -26,15 +36,18 @@ from expfam.fitting.smooth.differenced import (
     DifferencedSurface,
 )
 from expfam.fitting.smooth.gauge import Gauge, chosen
-from expfam.fitting.smooth.level import is_flat_peak, off_level_ground
+from expfam.fitting.smooth.level import CLEAR_RISE, is_flat_peak, off_level_ground
 from expfam.fitting.smooth.newton import IMPOSSIBLE, climb
 from expfam.fitting.smooth.stencil import Likelihood
 from expfam.results.history import Recorded
 from expfam.solvers.newton import Newton
 
 FIRST_HEAT = 12  # steps, after which the groups of a batch that are left go on by themselves
+FRESH_CLIMBS = 4  # from rough ground, before a search by values, which takes far more passes
 RUN_OFF = 100  # in the logarithm of a parameter
 STRAY = 5  # of `Likelihood.lengths`
+NEARBY = 3  # standard errors of one row
+COLLINEAR = 3e-4  # the least eigenvalue of the correlations between the rows' scores
 FOUND = ("converged", "boundary")
 
 
@@ -100,6 +113,7 @@ class Search:
             if not moved.any():
                 break
             self._climb(moved, self.limits.max_iter)
+        self._climb_while_gaining(active)
         if (rough := active & np.isin(self.status, (ROUGH, "stalled"))).any():
             self._finish_by_values(rough)
         self._conclude(active)
@@ -113,6 +127,36 @@ class Search:
             is_higher = (other.value >= value - 1e-12) | (value == np.inf)
             is_better = np.isin(other.status, FOUND) & is_higher
             self._adopt(other, lost, is_better | (self.status[lost] == IMPOSSIBLE))
+
+    def cross_inflections(self, scales: Floats, active: Bools) -> None:
+        """Search from either side of an end that may be an inflection on a ridge.
+
+        A skew normal has one at a shape of 0. Newton's steps approach it from below and never
+        cross, and it can pass for a peak. The rows' scores are collinear there.
+        """
+        sizes, axes = self._score_correlations()
+        is_peak = self.status == "converged"
+        doubtful = active & (sizes[:, 0] < COLLINEAR) & np.isfinite(self.value)
+        if not doubtful.any():
+            return
+        # Along an asymptote a formula loses its digits, so an end that may be on one is left alone.
+        coordinates, axis_scales = self.likelihood.coordinates, self._axis_scales()
+        drift = coordinates.step_between(self.start, self.point)
+        doubtful &= is_peak | (np.abs(drift) < NEARBY * axis_scales).all(axis=1)
+        doubtful &= (axis_scales < NEARBY * self.likelihood.lengths(self.point)).all(axis=1)
+        if not len(groups := np.flatnonzero(doubtful)):
+            return
+        along_ridge = axes[:, :, 0] * axis_scales
+        for side in [coordinates.moved(self.point, sign * along_ridge) for sign in (1, -1)]:
+            other = self._another(side, scales, groups)
+            rise, had_peak = other.value - self.value[groups], np.isin(self.status[groups], FOUND)
+            is_better_peak = np.isin(other.status, FOUND) & (
+                rise > np.where(had_peak, 1e-10, -1e-12)
+            )
+            # Ground that is far higher shows that a peak was none, even if it has no top itself.
+            self._adopt(
+                other, groups, is_better_peak | (is_peak[groups] & (rise > 1000 * CLEAR_RISE))
+            )
 
     def challenge(self, start: Floats, scales: Floats, active: Bools) -> None:
         """Search again from another start, and keep the higher end for each active group."""
@@ -164,7 +208,7 @@ class Search:
         self.point[here], self.value[here] = other.point[wanted], other.value[wanted]
         self.scales[here], self.information[here] = other.scales[wanted], other.information[wanted]
         self.steps[here], self.status[here] = other.steps[wanted], other.status[wanted]
-        self.blamed[here] = other.blamed[wanted]
+        self.blamed[here], self.outer[here] = other.blamed[wanted], other.outer[wanted]
         if wanted.all():
             self.route, self._met_rough_ground = other.route, not other.is_regular()
 
@@ -201,7 +245,21 @@ class Search:
         # Rounding may refuse the steps along an asymptote before their slope has vanished.
         self.status[groups & (self.status == "stalled") & self._level_direction.any(axis=1)] = LEVEL
 
+    def _climb_while_gaining(self, groups: Bools) -> None:
+        """A narrow ridge that curves can look rough from one point, and not with fresh steps."""
+        for _ in range(FRESH_CLIMBS):
+            if not (groups := groups & (self.status == ROUGH)).any():
+                return
+            before = self.value
+            self._climb(groups, self.limits.max_iter)
+            groups = groups & (self.value > before + CLEAR_RISE)
+
     def _finish_by_values(self, groups: Bools) -> None:
+        """Search along the axes, and then judge the end by what stops each of them.
+
+        A pole means that there is no maximum. One wall or one kink is a maximum. With nothing in
+        the way, Newton's method has another try. Any other end has stalled.
+        """
         likelihood = self.likelihood
         scales = np.where(likelihood.coordinates.at_limit(self.point), 0, self._axis_scales())
         corner = compass_search(likelihood, self.point, self.value, scales, groups)

@@ -164,13 +164,22 @@ class Problem:
         self._take_own_derivatives(starts[0], scales)
         if is_large and self.options.start is None:
             found = self._from_samples(starts, scales)
-            if found.status[0] in FOUND:
-                return found, starts[0]
             if found.status[0] != IMPOSSIBLE:
                 return self._retried(found, starts[1:2], scales), starts[0]
             starts = self.starts(self.likelihood)  # the samples lacked some row
         first = self._on_all_rows(starts[0], scales)
         return self._retried(first, starts[1:], scales), starts[0]
+
+    def search_from(self, point: Floats) -> Search:
+        """The same for a single fit, which tries a point nearby before any guess."""
+        if not self.coordinates.at_limit(point).any():
+            scales = self.features.scales(self.coordinates.is_linear)
+            near = self._on_all_rows(point, scales)
+            near.cross_inflections(scales, self.active)
+            if near.status[0] in FOUND:
+                return near
+            return max(near, self.search()[0], key=lambda search: float(search.value[0]))
+        return self.search()[0]
 
     def _on_all_rows(self, start: Floats, scales: Floats, is_wide: bool = True) -> Search:
         search = Search(self.likelihood, start, scales, self.limits, is_wide)
@@ -186,7 +195,10 @@ class Problem:
     def _retried(self, search: Search, starts: Floats, scales: Floats) -> Search:
         """Other starts, unless the user has set limits on the work."""
         varies = self.features.least < self.features.greatest  # one value has no second peak
-        for start in starts if self.limits == Newton() else ():
+        may_retry = self.limits == Newton()
+        has_ended = search.status == "converged"
+        search.cross_inflections(scales, self.active & varies & (may_retry | has_ended))
+        for start in starts if may_retry else ():
             search.retry(start, scales, self.active & (varies | (search.status == IMPOSSIBLE)))
         return search
 
@@ -201,7 +213,13 @@ class Problem:
             found = Search(large, found.point, found.scales, loose, is_wide=False).run(ONE)
         if not found.is_regular():
             # A limit may be a chance of the sample, and a kink needs the wide stencil.
-            return self._on_all_rows(starts[0], scales)
+            is_inside = (
+                found.status[0] == "converged" and not self.coordinates.at_limit(found.point).any()
+            )
+            is_possible = (
+                is_inside and self.likelihood.values(found.point[None], ONE)[0, 0] > -np.inf
+            )
+            return self._on_all_rows(found.point if is_possible else starts[0], scales)
         if not is_many:
             return self._on_all_rows(found.point, found.scales)
         return self._on_all_rows(self._chord_step(found), found.scales, is_wide=False)
