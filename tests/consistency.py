@@ -190,7 +190,7 @@ def _of_univariate(model, leaves, data):
             atoms.update(leaf.states)
         elif isinstance(leaf, ef.PointMass) or isinstance(support, np.ndarray):
             atoms.update(np.ravel(getattr(leaf, "value", support)).tolist())
-        elif leaf.as_sufficient() is None and max(map(abs, leaf.set_values().values())) > 1e289:
+        elif leaf.as_sufficient() is None and _reaches_past_1e300(leaf):
             return None  # a density with no formula for its quantiles is integrated up to 1e300
         else:
             whole = leaf.row_spec.measure == "mass"
@@ -216,6 +216,11 @@ def _of_univariate(model, leaves, data):
         values = values[(edges.min() < values) & (values < edges.max())]
         edges = np.append(edges, values[:: len(values) // 1000 + 1])
     return mass + integral(lambda x: np.exp(model.logpdf(x)), np.unique(edges))
+
+
+def _reaches_past_1e300(leaf):
+    far_mass = 1e300 * leaf.pdf([-1e300, 1e300]).max()
+    return max(map(abs, leaf.set_values().values())) > 1e289 or far_mass > 1e-8
 
 
 def _resolved(marks):

@@ -402,3 +402,8 @@ def test_an_overflow_on_the_way_to_a_limit_is_no_fault_of_the_constant():
     with pytest.raises(ef.NoMLEError, match="overflows"):
         Burr().fit(x)
     assert ef.compare([Burr(), Lomax()], x).best.model.model_name == "Lomax"
+
+
+def test_mass_beyond_the_largest_floats_is_named_as_a_cause():
+    with pytest.raises(ValueError, match="mass beyond 1e300"):
+        Weibull(shape=0.0018, scale=0.4).ppf(0.5)

@@ -101,6 +101,12 @@ def _is_out_of_range(densities: Densities, owner: int) -> bool:
     return bool(densities.magnitudes[owner] > FARTHEST / 1e10)
 
 
+def _has_far_mass(densities: Densities, owner: int) -> bool:
+    """Whether a factor of e at the farthest points still holds mass that counts."""
+    heights = densities.at(np.array([owner]), np.array([[-FARTHEST, FARTHEST]]))
+    return bool(heights.max() + np.log(FARTHEST) > np.log(1e-8))
+
+
 def _has_atom(densities: Densities) -> bool:
     """Whether the formula gives a bound or a hint a mass of its own, as Tweedie's does to 0."""
     if densities.limits.whole:
@@ -124,6 +130,8 @@ def _not_normalised(densities: Densities, owner: int, log_total: float) -> Value
     is_extreme = 700 < abs(log_total) < np.inf
     total = f"exp({log_total:.6g})" if is_extreme else f"{np.exp(log_total):.6g}"
     advice = "include every constant, and check the support"
+    if _has_far_mass(densities, owner):
+        advice += ". If it is normalised, the cause is its mass beyond 1e300, which is out of reach"
     if log_total == -np.inf:
         advice += ". If all the mass lies in a short stretch, narrow the support to that"
     return ValueError(
