@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import expfam as ef
+from expfam.latent.smoothing import Smoother
 from expfam.latent.windows import MARGINS
 
 pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")]
@@ -186,7 +187,7 @@ def test_windows_give_the_step_of_whole_sequences(k, stay, apart, path, rng, mon
     x[rng.integers(0, len(x), 3)] = np.nan
     taken = []
     for name in ("_weigh_windows", "_weigh_whole"):
-        monkeypatch.setattr(ef.HMM, name, noted(getattr(ef.HMM, name), taken))
+        monkeypatch.setattr(Smoother, name, noted(getattr(Smoother, name), taken))
 
     def step(workers):
         return start.unset().fit(
@@ -202,7 +203,7 @@ def test_windows_give_the_step_of_whole_sequences(k, stay, apart, path, rng, mon
     assert fit.model == step(1).model
     if k > 1:
         assert {"short": MARGINS[0], "long": MARGINS[1], "whole": None}[path] in taken
-    monkeypatch.setattr("expfam.latent.hmm.FEW_ROWS", np.inf)
+    monkeypatch.setattr("expfam.latent.smoothing.FEW_ROWS", np.inf)
     whole = step(1)
     assert_allclose(fit.loglik, whole.loglik, rtol=1e-12)
     for name, value in whole.params.items():
@@ -212,8 +213,8 @@ def test_windows_give_the_step_of_whole_sequences(k, stay, apart, path, rng, mon
 def noted(method, margins):
     """Keeps the margin of each pass that came to an end."""
 
-    def call(model, block, weights, *margin):
-        part = method(model, block, weights, *margin)
+    def call(smoother, block, weights, summarise, join, *margin):
+        part = method(smoother, block, weights, summarise, join, *margin)
         margins.append(margin[0] if margin else None)
         return part
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from expfam._types import Floats
 from expfam.core.rows import Rows
 from expfam.families.base import BaseFamily
@@ -76,15 +74,7 @@ class HiddenAscent(Ascent[Hidden, Weighed]):
         self, components: Sequence[BaseFamily], state_counts: Floats, before: Hidden | None
     ) -> Hidden:
         """The model with these components, and with its free probabilities from the counts."""
-        values = {}
-        for name, counts in self.blank.counts_by_parameter(state_counts).items():
-            if name not in self.free:
-                continue
-            totals = counts.sum(axis=-1, keepdims=True)
-            values[name] = counts / totals
-            if not (totals > 0).all():  # a state that is never left
-                kept = 1 / counts.shape[-1] if before is None else before.parameter_values()[name]
-                values[name] = np.where(totals > 0, values[name], kept)
+        values = self.blank.state_estimates(state_counts, before)
         return self.blank.with_parts(components).with_values(values)
 
     def from_users_start(self, start: Hidden) -> Hidden:

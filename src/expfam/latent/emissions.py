@@ -194,10 +194,10 @@ class Emissions:
             shares[self._densities] *= ~self._at_an_atom(data)
         return shares
 
-    def write_scores(self, data: Data, table: Floats) -> None:
+    def write_scores(self, rows: Block, table: Floats) -> None:
         """Put the `scores` in a table, which may be a view with any strides."""
-        if not (self.compiled and self.compiled.write_scores(data, table)):
-            table[...] = self.scores(data)
+        if not (self.compiled and self.compiled.write_scores(rows.data, table)):
+            table[...] = self.scores(rows.data)
 
     def scores(self, data: Data) -> Floats:
         """Each component's log density of each row."""

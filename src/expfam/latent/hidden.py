@@ -143,7 +143,45 @@ class Hidden(Composite[BaseFamily, Expected[Weighed]], Estimable[Expected[Weighe
     def reordered(self, order: Ints) -> Self:
         """The same distribution, with its states in this order."""
 
+    def permitted(self) -> dict[str, Bools]:
+        """For any of the model's own parameters that has structural zeros, its other entries."""
+        return {}
+
+    def relaxed(self) -> Self:
+        """The model without any constraint that ties its own parameters to each other.
+
+        Starts compete on that. Its parameters include all of this model's.
+        """
+        return self
+
+    def state_estimates(self, state_counts: Floats, before: Hidden | None) -> Values:
+        """The M-step of the model's own free parameters, from `before` if there is one."""
+        values, own = {}, self.parameter_values()
+        for name, counts in self.counts_by_parameter(state_counts).items():
+            if name not in own or own[name] is not None:
+                continue
+            permitted = self.permitted().get(name, np.ones(counts.shape, bool))
+            counts = np.where(permitted, counts, 0)
+            totals = counts.sum(axis=-1, keepdims=True)
+            # A state that is never left keeps what it had.
+            kept = permitted / permitted.sum(axis=-1, keepdims=True)
+            if before is not None:
+                kept = before.parameter_values()[name]
+            values[name] = np.where(totals > 0, counts / totals, kept)
+        return values
+
     # The E-step
+
+    def _summarised(
+        self, rows: Block, shares: Floats, sums: Floats, impossible: Bools | None = None
+    ) -> Part:
+        """Some rows' part of the E-step, given each state's weight of each."""
+        compiled = self.emissions.compiled
+        if compiled and (found := compiled.summarise(rows, shares)):
+            return self._weighed_part(rows, found.sets, sums, None, impossible)
+        rows = rows.holding(rows.data.prepared())
+        sets = self.emissions.summarise(rows, np.ascontiguousarray(shares))
+        return self._weighed_part(rows, sets, sums, rows.data.missing(), impossible)
 
     def summarise_all(self, rows: Rows) -> Expected[Weighed]:
         _ = self.emissions  # once, and not by each thread

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
-from math import prod
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._build import kernels
-from expfam._types import Array, Bools, Floats, Ints, Seed, Shape, Values
+from expfam._types import Array, Floats, Ints, Seed, Shape, Values
 from expfam.core.domains import Simplex
 from expfam.core.draws import Sample
 from expfam.core.model import Model
@@ -20,19 +18,17 @@ from expfam.core.stats import Part, merge
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import Data
-from expfam.data.limits import checked_count, require_memory
+from expfam.data.limits import checked_count
 from expfam.data.sequences import edges_of
-from expfam.data.threads import check_workers, reduce_all, run_all
+from expfam.data.threads import check_workers
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.latent.components import checked_components
 from expfam.latent.hidden import Hidden
 from expfam.latent.search import fit_hidden
-from expfam.latent.windows import BEGIN, FIRST, MARGINS, MarginTooShort, Windows
+from expfam.latent.smoothing import Smoother, edges_in
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
-
-FEW_ROWS = 5000  # on which windows save less than they cost
 
 
 class HMM(Hidden):
@@ -307,134 +303,40 @@ class HMM(Hidden):
             return self.open_rows(data, **reading).by_row(function, np.zeros((0, *row_shape)))
 
     def _step_logliks(self, block: Block) -> Floats:
-        steps = np.empty(block.n_rows)
-        self._forward_backward(self._scores(block), block, None, steps)
-        return steps
+        return self.smoother.step_logliks(block)
 
     def _probabilities(self, block: Block, smoothed: bool) -> Floats:
-        table = self._scores(block)
-        weights = np.ones(len(_edges(block)) - 1) if smoothed else None
-        logliks, _ = self._forward_backward(table, block, weights)
+        table = self.smoother.scores(block)
+        weights = np.ones(len(edges_in(block)) - 1) if smoothed else None
+        logliks, _ = self.smoother.forward_backward(table, block, weights)
         if not logliks.min() > -np.inf:
             raise self._impossible(block)
         return table[:, : len(self.named_parts)]
 
     def decode_block(self, block: Block) -> Ints:
         """`decode` of a block of whole sequences."""
-        states = kernels.viterbi(self._scores(block), _edges(block), self.initial, self.transition)
+        states = kernels.viterbi(
+            self.smoother.scores(block), edges_in(block), self.initial, self.transition
+        )
         if states.min() < 0:
             raise self._impossible(block)
         return states
 
     def _impossible(self, block: Block) -> DataError:
-        row = block.position(int(np.argmax(self._step_logliks(block) == -np.inf)))
+        row = block.position(int(np.argmax(self.smoother.step_logliks(block) == -np.inf)))
         return DataError(f"The row at index {row} is impossible, given those before it")
-
-    # Blocks of whole sequences
-
-    def _pieces(self, block: Block) -> list[slice]:
-        """Runs of rows that are short enough to be scored at once."""
-        step = max(1, self._rows_like.block_cells // 2 // prod(block.data.shape[1:]))
-        return [slice(start, start + step) for start in range(0, block.n_rows, step)]
-
-    def _table_width(self, block: Block) -> int:
-        """The states, padded as the kernels need; an error if such a table is too large."""
-        k = len(self.named_parts)
-        width = -(-k // kernels.PACK) * kernels.PACK
-        work = f"A sequence of {block.n_rows} steps with {k} states"
-        advice = "Split it by lengths=, or raise max_memory=."
-        require_memory(8 * block.n_rows * width, block.max_memory, work, advice)
-        return width
-
-    def _scores(self, block: Block, allocate: Callable[[int], Floats] = np.empty) -> Floats:
-        """Each state's log density, in a table with a row for each step."""
-        k, emissions, pieces = len(self.named_parts), self.emissions, self._pieces(block)
-        table = allocate(block.n_rows * self._table_width(block)).reshape(block.n_rows, -1)
-
-        def fill(number: int) -> None:
-            rows = pieces[number]
-            emissions.write_scores(block.data.box((rows,)), table[rows, :k].T)
-
-        run_all(len(pieces), fill, block.workers)
-        return table
-
-    def _forward_backward(
-        self, table: Floats, block: Block, weights: Floats | None, steps: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """Each sequence's log-likelihood, and the expected transitions.
-
-        The table's scores become the states' probabilities: smoothed and multiplied by the
-        sequences' `weights` if there are any, and otherwise filtered.
-        """
-        return kernels.forward_backward(
-            table, _edges(block), self.initial, self.transition, weights, steps
-        )
 
     # The E-step
 
+    @cached_property
+    def smoother(self) -> Smoother:
+        """The chain, ready for passes over blocks of whole sequences."""
+        write_scores, piece_cells = self.emissions.write_scores, self._rows_like.block_cells // 2
+        return Smoother(self.initial, self.transition, write_scores, piece_cells)
+
     def _weigh(self, block: Block) -> Part:
-        self._table_width(block)
-        starts = _edges(block)[:-1]
-        weights = np.ones(len(starts))
-        if block.weights is not None:
-            weights = block.weights[starts].astype(np.float64)
-        if block.n_rows > FEW_ROWS:
-            with suppress(FloatingPointError):
-                for margin in MARGINS:
-                    with suppress(MarginTooShort):
-                        return self._weigh_windows(block, weights, margin)
-        return self._weigh_whole(block, weights)
-
-    def _weigh_windows(self, block: Block, weights: Floats, margin: int) -> Part:
-        k, lend = len(self.named_parts), partial(block.borrow, "windows")
-        windows = Windows(_edges(block), margin, k)
-
-        def weigh(number: int) -> Part:
-            read, counted, bounds, sequences = windows.piece(number)
-            rows = block.part(read)
-            scores = block.borrow("scores", k * rows.n_rows).reshape(k, -1)
-            for piece in self._pieces(rows):
-                self.emissions.write_scores(rows.data.box((piece,)), scores[:, piece])
-            smoothed = kernels.smooth_windows(
-                scores, bounds, weights[sequences], self.initial, self.transition, lend
-            )
-            if smoothed is None:
-                raise FloatingPointError  # only the pass over whole sequences has logarithms
-            loglik, shares, transitions, seams = smoothed
-            windows.check(number, seams)
-            first_steps = bounds[bounds[:, BEGIN] == bounds[:, FIRST], BEGIN]
-            sums = np.r_[loglik, shares[:, first_steps].sum(axis=1), transitions.flat]
-            shares = shares[:, counted.start - read.start : counted.stop - read.start]
-            return self._summarised(block.part(counted), shares, sums)
-
-        return _merged(windows.n_pieces, weigh, block)
-
-    def _weigh_whole(self, block: Block, weights: Floats) -> Part:
-        k, pieces = len(self.named_parts), self._pieces(block)
-        table = self._scores(block, partial(block.borrow, "table"))
-        logliks, transitions = self._forward_backward(table, block, weights)
-        loglik = logliks[weights > 0] @ weights[weights > 0]
-        sums = np.r_[loglik, table[_edges(block)[:-1], :k].sum(axis=0), transitions.flat]
-        impossible = self._step_logliks(block) == -np.inf if (logliks == -np.inf).any() else None
-
-        def weigh(number: int) -> Part:
-            rows = pieces[number]
-            own_sums = sums if number == 0 else np.zeros(len(sums))
-            own_impossible = None if impossible is None else impossible[rows]
-            return self._summarised(block.part(rows), table[rows, :k].T, own_sums, own_impossible)
-
-        return _merged(len(pieces), weigh, block)
-
-    def _summarised(
-        self, rows: Block, shares: Floats, sums: Floats, impossible: Bools | None = None
-    ) -> Part:
-        """Some rows' part of the E-step, given each state's weight of each."""
-        compiled = self.emissions.compiled
-        if compiled and (found := compiled.summarise(rows, shares)):
-            return self._weighed_part(rows, found.sets, sums, None, impossible)
-        rows = rows.holding(rows.data.prepared())
-        sets = self.emissions.summarise(rows, np.ascontiguousarray(shares))
-        return self._weighed_part(rows, sets, sums, rows.data.missing(), impossible)
+        join: Callable[[list[Part]], Part] = partial(merge, max_memory=block.max_memory)
+        return self.smoother.weigh(block, self._summarised, join)
 
     def rough_counts(self, shares: Floats) -> Floats:
         following = shares[:, 1:] / np.maximum(shares[:, 1:].sum(axis=0), 1e-300)
@@ -451,15 +353,3 @@ class HMM(Hidden):
         initial, transition = self.initial[order], self.transition[np.ix_(order, order)]
         model = self.with_parts([self.named_parts[j] for j in order])
         return model.with_values({"initial": initial, "transition": transition})
-
-
-def _merged(n_pieces: int, weigh: Callable[[int], Part], block: Block) -> Part:
-    """The parts of a block's pieces as one, worked out on the block's threads."""
-    join: Callable[[list[Part]], Part] = partial(merge, max_memory=block.max_memory)
-    return reduce_all(n_pieces, weigh, join, block.workers)
-
-
-def _edges(block: Block) -> Ints:
-    """Where each of the block's sequences starts, and the last ends."""
-    assert block.edges is not None
-    return block.edges
