@@ -301,7 +301,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         weights = self._scored_rows(rows) * frequencies
         if not weights.any():
             raise DataError("No row can be scored: each has a gap in X or y, or no weight")
-        if self.fit_.collapsed:
+        if np.any(self.fit_.collapsed):
             return -np.inf
         return float(np.average(np.where(weights > 0, scores, 0), weights=weights))
 

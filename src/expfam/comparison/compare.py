@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -27,6 +27,10 @@ from expfam.data.streams import ONCE, Stream
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError, TooLargeError
 from expfam.fitting.estimable import Estimable
+from expfam.latent.group_rows import GroupRows
+from expfam.latent.grouped import score_by
+from expfam.latent.hidden import Hidden
+from expfam.latent.inflated import Inflated
 from expfam.results.fit import Fit
 from expfam.summaries.extremes import Extremes
 
@@ -48,7 +52,10 @@ class _Input:
 
     def rows(self, model: Model) -> Reader:
         """The rows as this model reads them."""
-        return model.open_rows(self.data, **self._reading_options(model))
+        options = self._reading_options(model)
+        if model.row_spec.in_sequences and options.get("by") is not None:
+            return GroupRows(model.row_spec, self.data, **options).reader()
+        return model.open_rows(self.data, **options)
 
     def attempt(self, name: str, model: Estimable) -> Candidate | Failure:
         """The model's fit, or the reason why these data give it none."""
@@ -59,7 +66,10 @@ class _Input:
 
     def _fit_or_score(self, model: Estimable) -> Fit:
         if not model.free_parameters():
-            return model.score_fixed(self.data, **self._reading_options(model))
+            reading = self._reading_options(model)
+            if _is_fitted_by_em(model) and reading.get("by") is not None:
+                return score_by(model, self.data, **reading)
+            return model.score_fixed(self.data, **reading)
         left_out = SPECIAL - model.special_options()
         options = {name: value for name, value in self.options.items() if name not in left_out}
         fit = model.fit(self.data, **options)
@@ -68,6 +78,11 @@ class _Input:
         if np.all(fit.failed):
             raise DataError(f"no group has a fit: {listed(np.unique(np.asarray(fit.status)))}")
         return fit
+
+
+def _is_fitted_by_em(model: Model) -> TypeGuard[Hidden]:
+    """Point masses beside one density are a family, whose passes take groups."""
+    return isinstance(model, Hidden) and not isinstance(model, Inflated)
 
 
 def compare(models: Iterable[Model] | Mapping[str, Model], data: Any, **options: Any) -> Comparison:

@@ -24,16 +24,16 @@ class Candidate(NamedTuple):
     fit: Fit
     ks: Floats | float = np.nan  # the Kolmogorov-Smirnov distance, where there is one
 
-    def rank(self, worst_bic: Floats) -> tuple[bool, int, float]:
+    def rank(self, worst_bic: Floats) -> tuple[int, int, float]:
         """A collapsed fit comes after the others, whatever its BIC.
 
-        In a batch: the fewest groups with impossible data, and then the lowest total. Where it has
-        no estimate, it counts as the worst of those that have one.
+        In a batch: the fewest groups that collapsed, the fewest with impossible data, and then the
+        lowest total. Where it has no estimate, it counts as the worst of those that have one.
         """
         fit = self.fit
         n_impossible = int(np.sum(fit.status == "bad_data"))
         total_bic = np.nansum(np.where(fit.failed, worst_bic, fit.bic))
-        return fit.collapsed, n_impossible, float(total_bic)
+        return int(np.sum(fit.collapsed)), n_impossible, float(total_bic)
 
     def figures(self) -> dict[str, ArrayLike]:
         """Its entries in the data frame."""
@@ -106,8 +106,9 @@ class Comparison:
         self.best = self.fits[0]
         self.notes = list(notes)
         for each in self._ranked:
-            if each.fit.collapsed:
-                self.notes.append(f"{each.name} collapsed: its likelihood rests on a floor.")
+            if count := np.sum(each.fit.collapsed):
+                where = f" in {count} of the groups" if each.fit.batch_shape else ""
+                self.notes.append(f"{each.name} collapsed{where}: its likelihood rests on a floor.")
         if any(np.any(fit.failed) for fit in self.fits):
             self.notes.append(
                 "The totals leave out a model's failed groups. In the ranking, each counts as the "

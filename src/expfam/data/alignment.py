@@ -50,6 +50,7 @@ class Given:
     sample_weight: Any = None
     axis: Any = None
     lengths: Any = None
+    labels: Any = None  # the hidden states that are known
     axes: Axes | None = None  # of the rows, where the container labels them
     columns: tuple[Hashable, ...] | None = None  # of a row, where a DataArray labels them
 
@@ -74,7 +75,12 @@ def line_up(
     `event_ndim` is the number of axes in one row, and `columns` are those that the model names.
     """
     data = given.data
-    has_options = not (given.by is None and given.sample_weight is None and given.lengths is None)
+    has_options = not (
+        given.by is None
+        and given.sample_weight is None
+        and given.lengths is None
+        and given.labels is None
+    )
     if type(data) is np.ndarray and not has_options:
         return given
     if given.axis is not None and hasattr(data, "data_vars"):
@@ -116,7 +122,7 @@ def _dict_in_one_order(given: Given, in_sequences: bool) -> dict[Hashable, Any]:
     if in_sequences:
         return ordered
     keys = labelled_keys(given.by).values() or [given.by]
-    for option in (*keys, given.sample_weight):
+    for option in (*keys, given.sample_weight, given.labels):
         entries = listed(option)[:MOST_KEYS]
         names_columns = all(isinstance(name, Hashable) and name in ordered for name in entries)
         if option is not None and row_labels(option) is None and not names_columns:
@@ -138,17 +144,21 @@ def _one_row(row: pd.Series, columns: Sequence[Hashable]) -> Array:
 
 
 def _line_up_rows(given: Given, wanted: RowLabels | None, event_ndim: int) -> None:
-    """Put the keys and the weights in the order of the wanted labels, or else in one order."""
+    """Put the options of each row in the order of the wanted labels, or else in one order."""
     parts = labelled_keys(given.by)
     n_keys, weights = len(parts), given.sample_weight
     if is_pandas(weights) and is_pandas(given.data) and given.axis is not None and not event_ndim:
         given.sample_weight = _weights_of_frame(weights, given.data, given.axis)
     elif row_labels(weights) is not None:
         parts["sample_weight="] = weights
+    if row_labels(given.labels) is not None:
+        parts["labels="] = given.labels
     if wanted is not None:
         ordered = [following(part, wanted, name, "the data") for name, part in parts.items()]
     else:
         ordered = in_one_order({"the data": given.data, **parts})[1:]
+    if "labels=" in parts:
+        given.labels = ordered.pop()
     if len(ordered) > n_keys:
         given.sample_weight = ordered.pop()
     if n_keys and isinstance(given.by, Mapping):
@@ -186,6 +196,8 @@ def _from_data_array(
         given.by = data_arrays.coordinate(array, given.by)
         if isinstance(given.sample_weight, str):
             given.sample_weight = data_arrays.coordinate(array, given.sample_weight)
+        if isinstance(given.labels, str):
+            given.labels = data_arrays.coordinate(array, given.labels)
         _line_up_dimensions(given, rows, event_ndim)
     return given
 

@@ -24,6 +24,7 @@ from expfam.graphs.undirected.learning.selection import PenaltyPath
 from expfam.graphs.undirected.outcome import Outcome
 from expfam.graphs.variables import Variables
 from expfam.latent.emissions import Weighed
+from expfam.latent.group_fit import GroupedFit
 from expfam.regression.expansion import Expansion
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded
@@ -155,6 +156,7 @@ RECORDS = {
     "history": Record(Recorded, {"values": "values", "parameters": "parameters"}),
     "fit": Record(Fit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
     "em_fit": Record(EMFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
+    "grouped_fit": Record(GroupedFit, {"model": "model", "fits": "fits"}),
     "undirected_fit": Record(
         UndirectedFit,
         _FIT_ARGUMENTS,
@@ -218,7 +220,7 @@ def completed(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
         names = fields["names"]
         unnamed = {"group", *(f"group_{j}" for j in range(len(names)))}
         return fields | {"names": tuple(None if name in unnamed else name for name in names)}
-    if issubclass(kind, Fit) and "collapsed" not in fields:
+    if issubclass(kind, Fit) and "notes" in fields and "collapsed" not in fields:
         # Only its notes said so.
         floored = ("at the floor.", "has collapsed, and is held.")
         return fields | {"collapsed": any(note.endswith(floored) for note in fields["notes"])}

@@ -24,6 +24,7 @@ from expfam.families.bisection import inverted
 from expfam.families.univariate import Univariate, probabilities
 from expfam.fitting.latent import checked_em
 from expfam.latent.components import checked_components
+from expfam.latent.grouped import fit_by
 from expfam.latent.hidden import Hidden
 from expfam.latent.inflated import Inflated, is_inflated
 from expfam.latent.search import fit_hidden
@@ -127,8 +128,8 @@ class Mixture(Hidden, WithMoments):
         rng : int or numpy.random.Generator, optional
             The seed of those starts.
         **options
-            `sample_weight`, `workers`, `progress` and `max_memory`, as for any family. Point masses
-            beside one density also take `by` and `axis`.
+            `sample_weight`, `by`, `workers`, `progress` and `max_memory`, as for any family. Point
+            masses beside one density also take `axis`.
 
         Returns
         -------
@@ -141,11 +142,7 @@ class Mixture(Hidden, WithMoments):
         >>> fit.status, round(fit.params["0.rate"], 2), round(fit.params["1.rate"], 2)
         ('converged', 1.0, 20.0)
         """
-        if options.get("by") is not None or options.get("axis") is not None:
-            raise ValueError(
-                "by= and axis= need point masses beside one density. Fit each group in turn."
-            )
-        return fit_hidden(self, data, solver, start, rng, **options)
+        return fit_by(fit_hidden, self, data, solver, start, rng, **options)
 
     # Distribution
 

@@ -108,6 +108,8 @@ def to_frame(fit: Figures[Model], backend: str | None) -> Any:
         "n_missing": fit.n_missing,
         "status": fit.status,
     }
+    if np.ndim(fit.collapsed):
+        figures["collapsed"] = fit.collapsed
     columns = [
         *_entry_columns(fit.model, fit.flat_params),
         *_entry_columns(fit.model, fit.flat_stderr, "_stderr"),
@@ -202,6 +204,8 @@ def _batch_summary(fit: Figures[Model], title: str, most: int) -> Report:
         ("n", np.ravel(fit.n)),
         ("status", status),
     ]
+    if n_collapsed := np.sum(fit.collapsed):
+        counts += f"; {n_collapsed} collapsed, where the likelihood rests on a floor"
     above = [f"{title} to {len(status)} groups: {counts}"]
     header = [name for name, _ in columns]
     rows = list(zip(*(values[:most] for _, values in columns), strict=True))
