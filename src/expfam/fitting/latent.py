@@ -1,28 +1,24 @@
-"""The Latent engine: what any model needs to be fitted by EM, and the Fit that comes of it."""
+"""The Latent engine: what any model needs to be fitted by EM."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Self
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from expfam._types import Floats, Values
+from expfam._types import Values
 from expfam.core.chart import Chart
 from expfam.core.domains import Probability, Simplex
 from expfam.core.model import Model
-from expfam.core.surfaces import local_surface
-from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.threads import progress_bar
 from expfam.errors import DataError
-from expfam.results.fit import Fit
+from expfam.fitting.expected import EMFit, Expected
 from expfam.results.history import Recorded
 from expfam.solvers.base import complain
 from expfam.solvers.em import EM, Held, Run, best_of
-from expfam.summaries.base import Tallied
 
 # M is a model, and T the statistics of its E-step. As in `core.model`, a bare class has any.
 if TYPE_CHECKING:
@@ -35,65 +31,9 @@ else:
 
     M = TypeVar("M", bound=Model)
     T = TypeVar("T")
-T_contra = TypeVar("T_contra", contravariant=True)
 
 # Probabilities this near to a limit are tried at it, the boldest threshold first.
 NEAR_A_LIMIT = (1e-4, 1e-7, 1e-12)
-
-
-class Latent(Protocol[T_contra]):
-    """A model whose rows lack something, so that a pass gives only expected statistics."""
-
-    def expected_log_likelihood(self, statistics: T_contra, /) -> Floats | float:
-        """That of the complete data, which is what the M-step maximises."""
-
-
-class Expected(Tallied, Generic[T]):
-    """One E-step: the expected `statistics` and the log-likelihood, under the model `at`."""
-
-    covariance: Floats | None = None  # of the estimates, once `with_stderr` has found it
-    fault: str | None = None  # which row is impossible
-
-    def __init__(self, at: Latent[T], statistics: T, tally: Floats, loglik: Floats | float) -> None:
-        self.at, self.statistics, self.tally = at, statistics, tally
-        self.loglik = float(loglik)
-        self.objective = self.loglik  # an `Ascent` may add a penalty
-
-    @cached_property
-    def _own_level(self) -> Floats | float:
-        return self.at.expected_log_likelihood(self.statistics)
-
-    def loglik_near(self, model: Latent[T]) -> Floats:
-        """Exact at the E-step's own model, with the right slope there, and too low elsewhere."""
-        gain: Floats | float = 0.0
-        if model is not self.at and model != self.at:
-            gain = model.expected_log_likelihood(self.statistics) - self._own_level
-        return np.asarray(self.loglik + gain)
-
-
-class EMFit(Fit[Model]):
-    """A fit by EM, whose standard errors need the data again."""
-
-    statistics: Expected
-
-    def _standard_errors(self) -> Values:
-        return self.model.errors_from(self.statistics.covariance, self.free)
-
-    def _dependence(self) -> Floats | None:
-        return self.statistics.covariance
-
-    def with_stderr(self, data: Any, **options: Any) -> Self:
-        # The observed information takes two passes for each parameter.
-        with np.errstate(all="ignore"), self.blas_limit():
-            rows, expected = self.own_rows(data, options), self.statistics
-            chart = Chart(self.model, self.free, expected)
-            work = f"The standard errors of {chart.size} parameters"
-            require_memory(64 * chart.size**2, MAX_MEMORY, work, "")
-            surface = local_surface(chart, lambda model: model.summarise_all(rows))
-            information = surface.hessian(np.zeros(chart.size))
-            twin = Expected(expected.at, expected.statistics, expected.tally, expected.loglik)
-            twin.covariance = chart.covariance(information * expected.n)
-        return self.with_summary(twin)
 
 
 class Ascent(ABC, Generic[M, T]):
@@ -169,7 +109,7 @@ class Ascent(ABC, Generic[M, T]):
             history=Recorded(run.trace),
             notes=tuple(held.note for held in run.notes),
             collapsed=any(held.collapsed for held in run.notes),
-        )
+        ).with_identification()
 
     def _divergences(self, model: M, following: M, expected: Expected[T]) -> tuple[Held, ...]:
         """Notes on the parameters that still move at the `following` step, after convergence."""

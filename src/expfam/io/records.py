@@ -16,7 +16,7 @@ from expfam.data.axes import Axes, Axis, Coordinate
 from expfam.data.chunks import Place
 from expfam.data.groups import Groups
 from expfam.families.derived.custom.landmarks import Landmarked
-from expfam.fitting.latent import EMFit, Expected
+from expfam.fitting.expected import EMFit, Expected
 from expfam.graphs.directed.summaries import Counted
 from expfam.graphs.tables import Tables
 from expfam.graphs.undirected.learning.result import UndirectedFit

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from expfam._types import Floats
 from expfam.core.rows import Rows
 from expfam.families.base import BaseFamily
-from expfam.fitting.latent import Ascent, Expected
+from expfam.fitting.expected import Expected
+from expfam.fitting.latent import Ascent
 from expfam.latent.covariances import obeys
 from expfam.latent.emissions import Weighed
 from expfam.latent.hidden import Hidden

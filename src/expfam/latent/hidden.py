@@ -14,7 +14,6 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Bools, Floats, Ints, Values
-from expfam.core.composite import Composite
 from expfam.core.draws import Sample, each_column
 from expfam.core.parameters import short
 from expfam.core.rows import Rows
@@ -25,11 +24,12 @@ from expfam.data.row_spec import RowSpec
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.fitting.estimable import Estimable
-from expfam.fitting.latent import Expected
+from expfam.fitting.expected import Expected
 from expfam.fitting.outcomes import NOTHING
 from expfam.latent.components import HiddenRows
 from expfam.latent.covariances import constrained_basis, count_removed
 from expfam.latent.emissions import Emissions, Weighed, stackable_sets
+from expfam.latent.uncertainty import WithUncertainty
 from expfam.results.fit import Fit
 from expfam.summaries.base import Summary, Tallied
 from expfam.summaries.totals import Totals
@@ -37,7 +37,7 @@ from expfam.summaries.totals import Totals
 MOST_SHOWN = 8  # components in a repr
 
 
-class Hidden(Composite[BaseFamily, Expected[Weighed]], Estimable[Expected[Weighed]]):
+class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
     """Each row comes from one of several components, and which one is hidden.
 
     The class's own parameters are the probabilities of those hidden states.

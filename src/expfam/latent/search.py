@@ -16,8 +16,9 @@ from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
+from expfam.fitting.expected import Expected, keeping_rows
 from expfam.fitting.iterative import checked_start
-from expfam.fitting.latent import Expected, checked_em
+from expfam.fitting.latent import checked_em
 from expfam.fitting.outcomes import NOTHING
 from expfam.latent.ascent import HiddenAscent
 from expfam.latent.covariances import spread_names
@@ -126,10 +127,11 @@ def _adopting(component: BaseFamily, reader: Reader, sample: Block) -> BaseFamil
 def _fit_from(model: Hidden, reader: Reader, solver: EM, start: Hidden) -> Fit:
     """EM from the user's start. The sample gives only the floors, so its seed is fixed."""
     rng = np.random.default_rng(0)
-    trial, _ = _sampled(model, reader, _first_sample_size(model), rng, start)
+    trial, is_all_rows = _sampled(model, reader, _first_sample_size(model), rng, start)
     ascent = HiddenAscent(trial.blank, reader, trial.floors)
     run = ascent.best([ascent.from_users_start(start)], solver, reader.progress)
-    return ascent.fit(run, solver)
+    fit = ascent.fit(run, solver)
+    return keeping_rows(fit, trial.block) if is_all_rows else fit
 
 
 def _search(model: Hidden, reader: Reader, solver: EM, rng: np.random.Generator) -> Fit:
@@ -146,7 +148,7 @@ def _search(model: Hidden, reader: Reader, solver: EM, rng: np.random.Generator)
             continue
         if is_all_rows:
             run = trial.ascent.best(starts, solver, reader.progress)
-            return trial.ascent.fit(run, solver, trial.arranged)
+            return keeping_rows(trial.ascent.fit(run, solver, trial.arranged), trial.block)
         ascent = HiddenAscent(trial.blank, reader, trial.floors)
         # What the sample lacked, the other rows may have.
         start = ascent.softened(_winner(trial, starts, solver, reader.progress), 1e-4)

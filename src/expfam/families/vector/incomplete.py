@@ -21,7 +21,8 @@ from expfam.data.block import Block
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError
 from expfam.families.vector.base import Vector
-from expfam.fitting.latent import Ascent, Expected, checked_em
+from expfam.fitting.expected import Expected
+from expfam.fitting.latent import Ascent, checked_em
 from expfam.results.fit import Fit
 from expfam.solvers.em import Held
 from expfam.summaries.gaps import Gap, Gaps

@@ -38,7 +38,7 @@ from expfam.families.vector.normal_algebra import (
     whitening,
 )
 from expfam.families.vector.sparse_precision import Edges, allowed, checked_graph, completed
-from expfam.fitting.latent import Expected
+from expfam.fitting.expected import Expected
 from expfam.results.fit import Fit
 from expfam.solvers.base import Solver
 from expfam.solvers.em import EM

@@ -12,7 +12,8 @@ from expfam.core.reading import Reader
 from expfam.core.stats import Part
 from expfam.data.block import Block
 from expfam.families.vector.incomplete import expect as expect_normal
-from expfam.fitting.latent import Ascent, Expected
+from expfam.fitting.expected import Expected
+from expfam.fitting.latent import Ascent
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import estimate_tables
 from expfam.graphs.directed.gaussian import rows_with_moments

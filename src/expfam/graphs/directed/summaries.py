@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from expfam._types import Floats
-from expfam.fitting.latent import Expected
+from expfam.fitting.expected import Expected
 from expfam.results.fit import Fit
 from expfam.summaries.base import Summary, Tallied
 from expfam.summaries.scatter import Scatter
