@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self
 
-from expfam._types import Floats, Values
+from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.model import Model, S
 from expfam.core.parameters import frozen
 from expfam.data.axes import Axes
@@ -31,8 +32,22 @@ def names_in_part(key: Hashable, part: Model, names: Container[str]) -> tuple[st
     return tuple(name for name in part.domains if f"{key}.{name}" in names)
 
 
+class Names(tuple[str, ...]):
+    """Names in order, for which `in` is quick however many there are."""
+
+    @cached_property
+    def _members(self) -> frozenset[str]:
+        return frozenset(self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members
+
+
 class Composite(Model[S], Generic[P, S]):
-    """Any parameters that the class declares are its own, and come first."""
+    """Any parameters that the class declares are its own, and come first.
+
+    It may have thousands of parts, so whatever takes a walk over them is worked out once.
+    """
 
     named_parts: dict[Hashable, P]
     owners: dict[str, tuple[Hashable, str]]  # of each part's parameter: its key, and its name there
@@ -69,27 +84,63 @@ class Composite(Model[S], Generic[P, S]):
         """A copy with these parts in place of its own, unchecked."""
         return self._replace(named_parts=dict(zip(self.named_parts, parts, strict=True)))
 
-    def parameter_values(self) -> Values:
-        values = [self.__dict__[name] for name in type(self).domains]
+    def _own_values(self) -> list[Floats]:
+        return [self.__dict__[name] for name in type(self).domains]
+
+    @cached_property
+    def _all_values(self) -> Values:
+        values = self._own_values()
         for part in self.named_parts.values():
             values.extend(part.parameter_values().values())
         return dict(zip(self.domains, values, strict=True))
+
+    def parameter_values(self) -> Values:
+        return self._all_values.copy()
+
+    @cached_property
+    def _free(self) -> Names:
+        return Names(super().free_parameters())
+
+    def free_parameters(self) -> tuple[str, ...]:
+        return self._free
+
+    @cached_property
+    def _bounds(self) -> Names:
+        return Names(super().support_bounds())
+
+    def support_bounds(self) -> tuple[str, ...]:
+        return self._bounds
+
+    @cached_property
+    def _batch_shape(self) -> Shape:
+        return super()._shape_of_batch()
+
+    def _shape_of_batch(self) -> Shape:
+        return self._batch_shape
+
+    @cached_property
+    def _failed(self) -> Bools:
+        return super().failed_members()
+
+    def failed_members(self) -> Bools:
+        return self._failed
 
     def with_values(self, values: Mapping[str, Floats | float | None]) -> Self:
         own: dict[str, Floats | None] = {}
         changes: dict[Hashable, dict[str, Floats | float | None]] = {}
         for full, value in values.items():
-            if full in self.owners:
-                key, name = self.owners[full]
-                changes.setdefault(key, {})[name] = value
+            if owner := self.owners.get(full):
+                changes.setdefault(owner[0], {})[owner[1]] = value
             else:
                 own[full] = frozen(value)
         changed = {key: self.named_parts[key].with_values(each) for key, each in changes.items()}
         return self._replace(named_parts=self.named_parts | changed, **own)
 
     def unset(self, *names: str) -> Self:
-        if names:
-            return super().unset(*names)
+        return super().unset(*names) if names else self._blank
+
+    @cached_property
+    def _blank(self) -> Self:
         blank = self.with_parts([part.unset() for part in self.named_parts.values()])
         return blank.with_values(dict.fromkeys(type(self).domains)).labelled_as(None, None)
 
@@ -135,4 +186,17 @@ class Composite(Model[S], Generic[P, S]):
         )
 
     def identity(self) -> tuple[object, ...]:
-        return super().identity(), *self.named_parts.items()
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> tuple[object, ...]:
+        # With the parts' identities in place of the parts, a comparison calls no Python.
+        of_parts = [part.identity() for part in self.named_parts.values()]
+        return self._identity_with(self._own_values()), *self.named_parts, *of_parts
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.identity())
+
+    def __hash__(self) -> int:
+        return self._hash

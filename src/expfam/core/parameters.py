@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
-from math import prod
+from math import isnan, prod
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 import numpy as np
@@ -48,6 +48,15 @@ def short(value: object) -> str:
     if isinstance(value, tuple) and len(value) > 20:
         return f"({', '.join(map(repr, value[:5]))}, ... {len(value)} in all)"
     return repr(float(value) if isinstance(value, float) else value)
+
+
+def _comparable(value: Floats | float | None) -> object:
+    """A parameter's value in a form that hashes, and in which NaN equals itself."""
+    if value is None:
+        return None
+    if isinstance(value, float) or not np.ndim(value):
+        return "nan" if isnan(value) else float(value)
+    return np.shape(value), (np.asarray(value) + 0.0).tobytes()
 
 
 class Parameterised:
@@ -145,7 +154,8 @@ class Parameterised:
         state = copy.__dict__
         state.update(self.__dict__)
         for name in self._cached_names:
-            state.pop(name, None)
+            if name in state:
+                del state[name]
         state.update(changes)
         return copy
 
@@ -176,7 +186,7 @@ class Parameterised:
                     f"{self.model_name} has no parameter {name!r}, only {list(self.domains)}"
                 )
         model = self.with_values(dict.fromkeys(names or self.domains))
-        return model if model.batch_shape else model.labelled_as(None, None)
+        return model if names and model.batch_shape else model.labelled_as(None, None)
 
     def require_set(self, purpose: str) -> None:
         """Raise ValueError if any parameter is free."""
@@ -230,12 +240,17 @@ class Parameterised:
     @property
     def batch_shape(self) -> Shape:
         """The shape over which the parameters vary; () for a single model."""
-        shapes = [
+        return self._shape_of_batch()
+
+    def _shape_of_batch(self) -> Shape:
+        shapes = {
             value.shape[: value.ndim - self.domains[name].ndim]
             for name, value in self.parameter_values().items()
             if isinstance(value, np.ndarray)
-        ]
-        return np.broadcast_shapes(*shapes) if shapes else ()
+        }
+        if len(shapes) > 1:
+            return np.broadcast_shapes(*shapes)
+        return shapes.pop() if shapes else ()
 
     def _spread_values(self, batch: Shape) -> Values:
         return {
@@ -257,6 +272,8 @@ class Parameterised:
 
     def labelled_as(self, groups: Groups | None, axes: Axes | None) -> Self:
         """A copy whose batch stands for these groups, or these axes."""
+        if groups is self.batch_groups and axes is self.declared_axes:
+            return self
         return self._replace(batch_groups=groups, declared_axes=axes)
 
     @property
@@ -275,6 +292,8 @@ class Parameterised:
         """Which members of the batch hold NaN, since their fit failed."""
         failed = np.zeros((), bool)
         for name, value in self.parameter_values().items():
+            if isinstance(value, float) and not isnan(value):
+                continue  # the usual case, on which NumPy would take thirty times as long
             failed = failed | np.isnan(value).any(axis=tuple(range(-self.domains[name].ndim, 0)))
         return failed
 
@@ -324,12 +343,11 @@ class Parameterised:
 
     def identity(self) -> tuple[object, ...]:
         """Equal for two models exactly when they are."""
-        values = [
-            value if value is None else (np.shape(value), (np.asarray(value) + 0.0).tobytes())
-            for value in self.parameter_values().values()
-        ]
+        return self._identity_with(self.parameter_values().values())
+
+    def _identity_with(self, values: Iterable[Floats | None]) -> tuple[object, ...]:
         groups = self.batch_groups and tuple(self.batch_groups.index)
-        return type(self), groups, *self.fixed_settings().values(), *values
+        return type(self), groups, *self.fixed_settings().values(), *map(_comparable, values)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parameterised) and self.identity() == other.identity()

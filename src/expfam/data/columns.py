@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from copy import copy
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -241,11 +242,22 @@ class FrameData(Data):
             found = {name: column.shape for name, column in zip(names, columns, strict=True)}
             raise DataError(f"Expected columns of one length, but found {found or 'no columns'}")
         self.names: tuple[Hashable, ...] = tuple(names)
-        self.columns = tuple(columns)
+        self._columns = tuple(columns)
         self.shape = (shapes.pop()[0], len(columns))
         self.numeric = all(column.numeric for column in columns)
 
+    @property
+    def columns(self) -> tuple[Data, ...]:
+        """In the order of their names."""
+        return self._columns
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
     def box(self, index: Box) -> FrameData:
+        if len(index) == 1 and isinstance(index[0], slice):
+            return FrameSlice(self, index[0])
         chosen = index[1] if len(index) > 1 else slice(None)
         assert isinstance(chosen, slice)
         return FrameData(self.names[chosen], [part.box(index[:1]) for part in self.columns[chosen]])
@@ -265,11 +277,10 @@ class FrameData(Data):
 
     def select(self, names: Sequence[Hashable]) -> FrameData:
         """These columns, in this order."""
-        by_name = dict(zip(self.names, self.columns, strict=True))
         for name in names:
-            if name not in by_name:
+            if name not in self._places:
                 raise DataError(f"The data have no column {name!r}, only {list(self.names)}")
-        return FrameData(names, [by_name[name] for name in names])
+        return FrameData(names, [self.column(self._places[name]) for name in names])
 
     def followed_by(self, others: Sequence[Data]) -> FrameData:
         columns = [
@@ -282,7 +293,7 @@ class FrameData(Data):
         """The other columns. These must all be present."""
         if not names:
             return self
-        taken = self.select(names).names
+        taken = set(self.select(names).names)
         return self.select([name for name in self.names if name not in taken])
 
     def numbers(self) -> Array:
@@ -300,6 +311,32 @@ class FrameData(Data):
         values = [part.values if len(kinds) == 1 else part.values.astype(object) for part in parts]
         masks = [part.full_mask() for part in parts]
         return ArrayData(np.stack(values).T, np.stack(masks).T)
+
+
+class FrameSlice(FrameData):
+    """Consecutive rows of a frame. A column is cut when it is read, since a pass may need one."""
+
+    def __init__(self, whole: FrameData, rows: slice) -> None:
+        self._whole, self._rows = whole, rows
+        self._cut: dict[int, Data] = {}
+        self.names, self.numeric = whole.names, whole.numeric
+        self.shape = (len(range(whole.shape[0])[rows]), whole.shape[1])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FrameData, (self.names, self.columns)  # without the other rows
+
+    def box(self, index: Box) -> FrameData:
+        # From the columns, or slices of slices would make a chain as long as a stream.
+        return FrameData(self.names, self.columns).box(index)
+
+    @cached_property
+    def columns(self) -> tuple[Data, ...]:
+        return tuple(map(self.column, range(self.shape[1])))
+
+    def column(self, position: int) -> Data:
+        if position not in self._cut:
+            self._cut[position] = self._whole.column(position).box((self._rows,))
+        return self._cut[position]
 
 
 def joined(parts: Sequence[Data]) -> Data:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import count, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -181,5 +182,5 @@ def sort_order(labels: Array) -> Ints:
 
 def positions(labels: Iterable[Hashable], among: Iterable[Hashable]) -> Codes:
     """Where each label stands among the others, or ABSENT."""
-    index = {label: position for position, label in enumerate(among)}
-    return np.fromiter((index.get(label, ABSENT) for label in labels), np.int32)
+    index = dict(zip(among, count()))
+    return np.fromiter(map(index.get, labels, repeat(ABSENT)), np.int32)

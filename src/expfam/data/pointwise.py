@@ -10,11 +10,11 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from expfam._types import Array, Index, Shape
+from expfam._types import Array, Index, Shape, Values
 from expfam.data.alignment import Given, line_up, with_columns
 from expfam.data.axes import Axes, Axis
 from expfam.data.chunks import Chunk, Need, chained, open_chunks
-from expfam.data.columns import Data, is_chunked
+from expfam.data.columns import Data, FrameData, is_chunked
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.row_spec import RowSpec
@@ -23,6 +23,7 @@ from expfam.data.threads import check_workers, run_all
 from expfam.errors import DataError
 
 CELLS = 2**15  # small enough for NumPy's temporaries to stay in cache
+ROWS_PER_CALL = 2**11  # on fewer, a call from Python for one column costs more than its arithmetic
 
 
 class Batch(Protocol):
@@ -41,6 +42,8 @@ class Batch(Protocol):
     def batch_axes(self) -> Axes: ...
 
     def blas_limit(self) -> AbstractContextManager[None]: ...
+
+    def parameter_values(self) -> Values: ...
 
     def members_at(self, index: Index) -> Self: ...
 
@@ -159,8 +162,7 @@ def _of_rows(
         shape, part_of = _broadcasting(model, rows)
     # Only rows that run along the first axis of the result can be cut into blocks.
     divisible = len(rows) == len(shape) > 0 and rows[0] == shape[0] > 1
-    width = prod(shape[1:]) * prod(data.shape[len(rows) :])
-    step = max(1, CELLS // max(1, width))
+    step = _rows_in_block(model, data, shape, prod(data.shape[len(rows) :]))
     with np.errstate(all="ignore"):
         first = slice(0, step if divisible else None)
         result = np.asarray(function(part_of(first), data.box((first,)) if divisible else data))
@@ -175,6 +177,22 @@ def _of_rows(
 
     run_all((shape[0] - 1) // step, work, workers)
     return out
+
+
+def _rows_in_block(model: Batch, data: Data, shape: Shape, n_columns: int) -> int:
+    """Few enough to stay in cache, but enough to outweigh what a block costs whatever its length.
+
+    That cost grows with the model. If the count of blocks did too, the time would be quadratic.
+    """
+    width = max(1, prod(shape[1:]) * n_columns)
+    if prod(shape[:1]) * width <= CELLS:
+        return CELLS // width or 1
+    values = model.parameter_values().values()
+    # There is a call for each column of a frame, and for each that has parameters of its own.
+    calls = n_columns if isinstance(data, FrameData) else min(n_columns, len(values))
+    # A table, such as a Categorical's, is read whole. In a batch, each row may get a copy of it.
+    table = 0 if model.batch_shape else max(map(np.size, values), default=0)
+    return max(CELLS, ROWS_PER_CALL * calls, table) // width or 1
 
 
 def _broadcasting(model: B, rows: Shape) -> tuple[Shape, Callable[[slice], B]]:

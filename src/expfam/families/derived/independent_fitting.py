@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 from typing import Self
 
@@ -38,17 +38,23 @@ class FittedByColumn(ColumnFamily, MatchesMoments[Joint]):
     def special_options(self) -> frozenset[str]:
         return frozenset().union(*(part.special_options() for part in self.named_parts.values()))
 
+    @cached_property
+    def _is_sufficient(self) -> bool:
+        return all(part.as_sufficient() is not None for part in self.named_parts.values())
+
     def as_sufficient(self) -> Self | None:
-        parts = self.named_parts.values()
-        return self if all(part.as_sufficient() is not None for part in parts) else None
+        return self if self._is_sufficient else None
 
     def as_moment_matcher(self) -> Self | None:
         parts = self.named_parts.values()
         return self if any(part.as_moment_matcher() is not None for part in parts) else None
 
+    @cached_property
+    def _stacks(self) -> bool:
+        return all(part.stack_key() is not None for part in self.named_parts.values())
+
     def stack_key(self) -> Model | None:
-        parts = self.named_parts.values()
-        return self.unset() if all(part.stack_key() is not None for part in parts) else None
+        return self.unset() if self._stacks else None
 
     def statistic_name(self) -> str:
         names = ", ".join(part.statistic_name() for part in self.named_parts.values())
@@ -112,10 +118,11 @@ class FittedByColumn(ColumnFamily, MatchesMoments[Joint]):
         return self.with_parts([part.roughly_fitted(rows) for _, part, rows in columns])
 
     def level_parameters(self, summary: Joint, free: tuple[str, ...]) -> list[str]:
+        wanted = set(free)
         return [
             f"{column}.{name}"
             for column, part, own in self._beside(summary.parts)
-            for name in part.level_parameters(own, names_in_part(column, part, free))
+            for name in part.level_parameters(own, names_in_part(column, part, wanted))
         ]
 
     def lacks_structure(self) -> bool:
@@ -206,15 +213,16 @@ class FittedByColumn(ColumnFamily, MatchesMoments[Joint]):
 
     def standard_errors(self, summary: Joint, free: tuple[str, ...]) -> Values:
         errors: Values = {}
+        wanted = set(free)
         for column, part, own in self._beside(summary.parts):
-            if names := names_in_part(column, part, free):
+            if names := names_in_part(column, part, wanted):
                 errors |= prefixed(column, part.standard_errors(own, names))
         return errors
 
     def estimate_dependence(self, summary: Joint, free: tuple[str, ...]) -> Floats:
-        blocks = []
+        blocks, wanted = [], set(free)
         for column, part, own in self._beside(summary.parts):
-            if names := names_in_part(column, part, free):
+            if names := names_in_part(column, part, wanted):
                 block = part.estimate_dependence(own, names)
                 blocks.append(np.eye(sum(part.count_entries(names))) if block is None else block)
         return block_diagonal(blocks)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
 
 from expfam._types import Floats
+from expfam.core import draws
 from expfam.core.components import Product
 from expfam.data.columns import ArrayData, Data, as_data
+from expfam.data.pointwise import ROWS_PER_CALL
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.families.base import BaseFamily
 from expfam.summaries.joint import Joint
@@ -34,7 +37,6 @@ class ColumnRows(RowSpec):
     parts: Mapping[Hashable, RowSpec]
     by_name: bool  # whether the keys of `parts` are names, and not positions
     ndim: int = 1
-    block_cells: int = COMPILED_CELLS
 
     def read(self, data: Any) -> Data:
         if isinstance(data, list | tuple) and any(part.has_labels for part in self.parts.values()):
@@ -69,8 +71,14 @@ class ColumnFamily(Product[BaseFamily], BaseFamily[Joint]):
             width=len(parts),
             columns=self.column_names,
             measure=_product_measure(parts),
+            block_cells=max(COMPILED_CELLS, ROWS_PER_CALL * len(parts)),
             in_place=all(part.in_place for part in parts.values()),
         )
+
+    @property
+    def cells_per_draw(self) -> int:
+        # Columns are drawn one at a time, so more of them must not shorten the pieces without end.
+        return prod(self.batch_shape) * min(len(self.named_parts), draws.CELLS // ROWS_PER_CALL)
 
     def _split(self, data: Data) -> list[Data]:
         """The rows as one column for each part."""
