@@ -274,8 +274,7 @@ def test_a_point_mass_beside_one_of_them_needs_no_em(rng):
         fit.loglik
     )
     assert_allclose(model.fit(x, by=by)[1].loglik, model.fit(x[1::2]).loglik)
-    with pytest.warns(ef.GroupWarning):
-        assert np.isnan(model.fit(x * by, by=by).params["weights"][0]).all()
+    assert model.fit(x * by, by=by).params["weights"][0].tolist() == [1, 0]
     with pytest.raises(ef.DataError, match="at a point mass"):
         model.fit([0, 0])
     with pytest.raises(ef.DataError, match="index 1"):

@@ -6,6 +6,8 @@ from collections.abc import Container, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self
 
+import numpy as np
+
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.model import Model, S
 from expfam.core.parameters import frozen
@@ -120,7 +122,13 @@ class Composite(Model[S], Generic[P, S]):
 
     @cached_property
     def _failed(self) -> Bools:
-        return super().failed_members()
+        # Each part says for itself, since it may hold a NaN that does not matter.
+        failed = np.zeros((), bool)
+        for domain, value in zip(type(self).domains.values(), self._own_values(), strict=True):
+            failed = failed | np.isnan(value).any(axis=tuple(range(-domain.ndim, 0)))
+        for part in self.named_parts.values():
+            failed = failed | part.failed_members()
+        return failed
 
     def failed_members(self) -> Bools:
         return self._failed

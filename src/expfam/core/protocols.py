@@ -126,6 +126,14 @@ class Summarised(Summariser[M]):
         empty: Bools = summary.n == 0
         return empty
 
+    def idle_parameters(self, summary: M) -> dict[str, Bools]:
+        """Any that have no bearing on the fitted distribution of some groups, and those groups."""
+        return {}
+
+    def separate_parameters(self) -> list[str]:
+        """Any whose estimates hold in a group even if the others have none."""
+        return []
+
     def why_no_mle(self, summary: M, options: Options) -> str:
         """The cause, for one group whose estimate is outside the domain."""
         return self.no_mle_reason

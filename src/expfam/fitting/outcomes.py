@@ -7,9 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from expfam._types import Bools, Shape, Strings
+from expfam._types import Bools, Shape, Strings, Values
 from expfam.core.model import Model
 from expfam.core.options import Options, Solution
+from expfam.core.parameters import listed
 from expfam.core.protocols import Summarised
 from expfam.core.stats import Stats
 from expfam.data.axes import Axes
@@ -20,6 +21,7 @@ from expfam.summaries.base import Summary
 
 NOTHING = "There is nothing to fit: every row is missing or has no weight"
 OVERFLOW = "The data or weights are too large or too small for float64 to sum. Change their units."
+MOST_NAMED = 4  # parameters in a message
 
 M = TypeVar("M", bound=Model)
 
@@ -107,15 +109,17 @@ def batch_fit(
         status[steps >= options.max_steps] = "max_iter"
     else:
         status[...] = solution.status
-    failed = _mark_failures(status, family, solution, summary)
-    values = {
-        name: np.where(failed.reshape(batch + (1,) * family.domains[name].ndim), np.nan, value)
-        for name, value in solution.values.items()
-    }
+    idle = family.idle_parameters(summary)
+    idle = {name: where for name, where in idle.items() if name in solution.values and where.any()}
+    failed = _mark_failures(status, family, solution, summary, idle)
+    values, kept = _estimates(family, solution, status, failed, idle)
     if failed.any():
         counts = ", ".join(f"{n} {what}" for what, n in Counter(status[failed].tolist()).items())
         fault = stats.part.fault
         detail = f" {fault.describe(int(summary.n_bad.sum()))}" if fault else ""
+        if kept.any():
+            names = _phrase([name for name in family.separate_parameters() if name in values])
+            detail = f" {kept.sum()} of them keep their estimates of {names}.{detail}"
         warn(
             f"{failed.sum()} of {failed.size} groups have no fit and hold NaN ({counts}); "
             f"see Fit.status.{detail}",
@@ -124,6 +128,11 @@ def batch_fit(
     for outcome, count in Counter(status[(status != "converged") & ~failed].tolist()).items():
         complain(outcome, options.solver or "the solver", count)
     groups = stats.part.groups if stats.layout.keyed else None
+    notes = options.notes
+    if idle:
+        notes += (
+            f"Wherever a component has no weight, its parameters hold NaN: {_phrase([*idle])}.",
+        )
     return Fit(
         family.with_values(values).labelled_as(groups, stats.layout.axes),
         summary,
@@ -132,18 +141,44 @@ def batch_fit(
         steps,
         status,
         has_stderr=has_stderr,
-        notes=options.notes,
+        notes=notes,
         is_maximum=has_stderr and not options.ddof,
     )
 
 
+def _phrase(names: list[str]) -> str:
+    others = [f"{len(names) - MOST_NAMED} more"] if len(names) > MOST_NAMED else []
+    return listed([*names[:MOST_NAMED], *others])
+
+
+def _estimates(
+    family: Summarised, solution: Solution, status: Strings, failed: Bools, idle: dict[str, Bools]
+) -> tuple[Values, Bools]:
+    """The values, with NaN for those that mean nothing; and the failed groups that keep some."""
+    values: Values = {}
+    kept, separate = np.zeros(failed.shape, bool), set(family.separate_parameters())
+    for name, value in solution.values.items():
+        domain, lost = family.domains[name], failed
+        if name in separate:
+            lost = failed & ((status == "bad_data") | ~np.asarray(domain.contains(value)))
+            kept |= failed & ~lost
+        if name in idle:
+            lost = lost | idle[name]
+        values[name] = np.where(lost.reshape(lost.shape + (1,) * domain.ndim), np.nan, value)
+    return values, kept
+
+
 def _mark_failures(
-    status: Strings, family: Summarised, solution: Solution, summary: Summary
+    status: Strings,
+    family: Summarised,
+    solution: Solution,
+    summary: Summary,
+    idle: dict[str, Bools],
 ) -> Bools:
     """Write the cause into `status` for each group that has no fit, and say which those are."""
     found = np.ones(status.shape, bool)
     for name, value in solution.values.items():
-        found &= family.domains[name].contains(value)
+        found &= family.domains[name].contains(value) | idle.get(name, False)
     bad, empty = summary.n_bad > 0, family.lacks_data(summary)
     if contradiction := family.contradiction(summary):
         bad |= contradiction[0] & (summary.n > 0)

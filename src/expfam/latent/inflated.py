@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,24 +12,28 @@ from scipy import special
 from expfam._types import Bools, Floats, Values
 from expfam.core.components import Atom
 from expfam.core.composite import Composite, names_in_part, prefixed
-from expfam.core.domains import Simplex
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import solve
 from expfam.core.rows import Rows, RowsView
 from expfam.core.stats import Fault
 from expfam.data.block import Block
-from expfam.errors import DataError
+from expfam.errors import ConvergenceWarning, DataError, GroupWarning
 from expfam.families.base import BaseFamily
 from expfam.families.matrices import block_diagonal, diagonal, outer
-from expfam.fitting.outcomes import opened
+from expfam.fitting.outcomes import batch_fit, opened, single_fit
 from expfam.fitting.sufficient import gather
 from expfam.latent.components import atom_locations
+from expfam.latent.inflated_values import InflatedValues
 from expfam.results.fit import Fit
 from expfam.summaries.base import Summary
+from expfam.summaries.extremes import Extremes
 from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
 
-ALL_AT_ATOMS = "Every row is at a point mass, so the density has nothing to fit"
+ALL_AT_ATOMS = (
+    "Every row is at a point mass, so the density has nothing to fit. Hold its parameters fixed to "
+    "estimate the weights alone."
+)
 
 
 def is_inflated(components: Sequence[BaseFamily]) -> bool:
@@ -51,23 +56,8 @@ def _require_likelihood(options: Options) -> None:
         raise ValueError("A Mixture is fitted by maximum likelihood only")
 
 
-class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
+class Inflated(InflatedValues):
     """The fit of such a mixture. Its summary has the weight of each part, and the density's own."""
-
-    weights = Simplex()
-
-    @property
-    def _density_key(self) -> int:
-        parts = enumerate(self.named_parts.values())
-        return next(j for j, part in parts if not isinstance(part, Atom))
-
-    @property
-    def _density(self) -> BaseFamily:
-        return self.named_parts[self._density_key]
-
-    def _with_density(self, density: BaseFamily) -> Self:
-        parts = self.named_parts | {self._density_key: density}
-        return self.with_parts(list(parts.values()))
 
     def as_sufficient(self) -> Self | None:
         return None if self._density.as_sufficient() is None else self
@@ -95,11 +85,10 @@ class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
         members, others = self._split(block)
         return _summary(block.sums(members.T), self._density.summarise(others))
 
-    def _counted(self, block: Block) -> Totals:
-        """The weight of each part's rows alone."""
-        counts, tally = block.sums(self._split(block)[0].T), np.zeros((3, block.n_groups))
-        tally[0] = counts.sum(axis=1)
-        return Totals(tally, counts)
+    def _survey(self, block: Block) -> Joint:
+        """The same before there are parameters, which a density that is not sufficient needs."""
+        members, others = self._split(block)
+        return _summary(block.sums(members.T), Extremes.of(others, self._density_limits))
 
     def first_fault(self, block: Block) -> Fault | None:
         return self._density.first_fault(self._split(block)[1])
@@ -116,8 +105,22 @@ class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
 
     def lacks_data(self, summary: Joint) -> Bools:
         needed = summary.parts[1] if self._density.free_parameters() else summary
-        empty: Bools = needed.n == 0
+        empty: Bools = (needed.n == 0) & ~self._is_idle(summary)
         return empty
+
+    def _is_idle(self, summary: Joint) -> Bools:
+        """The groups in which the density has no rows, and is given no weight."""
+        is_idle: Bools = (summary.parts[1].n == 0) & (summary.n > 0)
+        if "weights" not in self.free_parameters():
+            is_idle = is_idle & (self.weights[..., self._density_key] == 0)
+        return is_idle
+
+    def idle_parameters(self, summary: Joint) -> dict[str, Bools]:
+        names = (f"{self._density_key}.{name}" for name in self._density.domains)
+        return dict.fromkeys(names, self._is_idle(summary))
+
+    def separate_parameters(self) -> list[str]:
+        return ["weights"]
 
     def roughly_fitted(self, block: Block) -> Self:
         return self._with_density(self._density.roughly_fitted(self._split(block)[1]))
@@ -141,37 +144,45 @@ class Inflated(Composite[BaseFamily, Joint], BaseFamily[Joint]):
         _require_likelihood(options)
         rows.require_passes("A mixture whose density has no sufficient statistics")
         key, density = self._density_key, self._density
-        model, totals, _ = opened(self, gather(self, rows, summarise=self._counted), options)
-        assert isinstance(totals, Totals)
-        if not np.ndim(totals.n) and not totals.sums[key]:
+        stats = gather(self, rows, summarise=self._survey)
+        model, surveyed, _ = opened(self, stats, options)
+        assert isinstance(surveyed, Joint)
+        counts, is_batch = surveyed.part(0, Totals).sums, np.ndim(surveyed.n) > 0
+        if not is_batch and not counts[key]:
             raise DataError(ALL_AT_ATOMS)
         start = options.start.named_parts[key] if isinstance(options.start, Composite) else None
         others = RowsView(rows, lambda block: self._split(block)[1], rows.head)
-        own = density.fit_rows(others, options.for_part(density, start))
+        # The whole fit says once how its groups fared.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", GroupWarning)
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            own = density.fit_rows(others, options.for_part(density, start))
         assert isinstance(own.statistics, Summary)
-        model = model.with_values(prefixed(key, own.model.parameter_values()))
+        summary = _summary(counts, own.statistics)
+        estimates = {name: own.model.parameter_values()[name] for name in own.free}
+        solution = self._solution(summary, Solution(estimates, own.n_iter, own.outcome), options)
+        if is_batch:
+            return batch_fit(model, solution, summary, options, stats)
+        return single_fit(model, solution, summary, options, notes=own.notes)
+
+    def _solution(self, summary: Joint, of_density: Solution, options: Options) -> Solution:
+        totals, (values, steps, status, _) = summary.part(0, Totals), of_density
+        values = prefixed(self._density_key, values)
         if "weights" in options.free:
-            weights = totals.sums / np.where(own.failed, np.nan, totals.n)[..., None]
-            model = model.with_values({"weights": weights})
-        return Fit(
-            model.labelled_as(own.model.batch_groups, own.model.declared_axes),
-            _summary(totals.sums, own.statistics),
-            options.free,
-            options.method,
-            own.n_iter,
-            own.outcome,
-            notes=own.notes,
-        )
+            with np.errstate(invalid="ignore"):
+                values = {"weights": totals.sums / totals.n[..., None], **values}
+        if (no_rows := summary.parts[1].n == 0).any():
+            # Whether that is a failure is for `lacks_data` to say.
+            steps = np.where(no_rows, 0, steps)
+            status = None if status is None else np.where(no_rows, "converged", status)
+        return Solution(values, steps, status)
 
     def estimate(self, summary: Joint, options: Options) -> Solution:
-        totals, own, density = summary.part(0, Totals), summary.parts[1], self._density
+        own, density = summary.parts[1], self._density
         _require_likelihood(options)
         if not np.ndim(own.n) and not own.n and density.free_parameters():
             raise DataError(ALL_AT_ATOMS)
-        found = solve(density, own, options.for_part(density))
-        weights = totals.sums / totals.n[..., None]
-        values = {"weights": weights, **prefixed(self._density_key, found.values)}
-        return Solution(values, found.steps, found.status)
+        return self._solution(summary, solve(density, own, options.for_part(density)), options)
 
     def why_no_mle(self, summary: Joint, options: Options) -> str:
         return self._density.why_no_mle(summary.parts[1], options)

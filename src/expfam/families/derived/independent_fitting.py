@@ -153,6 +153,17 @@ class FittedByColumn(ColumnFamily, MatchesMoments[Joint]):
         has_empty_column: Bools = reduce(or_, (own.n == 0 for own in summary.parts))
         return has_empty_column
 
+    def idle_parameters(self, summary: Joint) -> dict[str, Bools]:
+        return {
+            f"{column}.{name}": groups
+            for column, part, own in self._beside(summary.parts)
+            for name, groups in part.idle_parameters(own).items()
+        }
+
+    def separate_parameters(self) -> list[str]:
+        parts = self.named_parts.items()
+        return [f"{column}.{name}" for column, part in parts for name in part.separate_parameters()]
+
     # Estimates
 
     def fit_rows(self, rows: Rows, options: Options) -> Fit:
