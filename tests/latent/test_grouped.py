@@ -197,3 +197,58 @@ def test_refusals(frame):
         model.fit(frame, by="key", sample_weight=-np.ones(len(frame)))
     with pytest.raises(ef.DataError, match="no rows"):
         model.fit([], by=[])
+
+
+CHAIN = ef.HMM(NORMALS, initial=[0.5, 0.5], transition=[[0.8, 0.2], [0.3, 0.7]])
+QUERIES = ("logpdf", "predict", "predict_proba", "decode", "filter", "cdf", "sf")
+
+
+@pytest.mark.parametrize("initial", [None, "stationary"])
+def test_each_group_is_a_sequence(initial, frame, tmp_path):
+    frame.loc[frame.key == "c", "x"] = np.nan
+    model = ef.HMM(ef.Normal(), 2, initial=initial)
+    with pytest.warns(ef.GroupWarning, match="1 no_data"):
+        fit = model.fit(frame, by="key", start=CHAIN)
+    ef.save(fit, tmp_path / "fit.json")
+    batch = ef.load(tmp_path / "fit.json").model
+    assert batch == fit.model and batch.initial.shape == (3, 2)
+    results = {name: getattr(batch, name)(frame, by="key") for name in QUERIES}
+    for place, key in enumerate("ab"):
+        own = frame.key == key
+        alone = model.fit(frame.x[own], start=CHAIN).model
+        assert fit[key].model == alone
+        assert_array_equal(batch.stationary[place], alone.stationary)
+        for name, result in results.items():
+            assert_array_equal(result[own], getattr(alone, name)(frame.x[own]))
+    assert (results["decode"][frame.key == "c"] == -1).all()
+    assert np.isnan(results["logpdf"][frame.key == "c"]).all()
+    some = frame[frame.key != "c"]
+    assert_allclose(model.fit(some, by="key", start=batch).loglik, fit.loglik[:2])
+    with pytest.raises(ValueError, match="Pass by="):
+        batch.decode(frame.x)
+    with pytest.raises(ValueError, match="not a batch"):
+        batch.sample(3)
+    with pytest.raises(ef.DataError, match="no group 'd'"):
+        batch.decode([1.0], by=["d"])
+
+
+def test_groups_of_several_sequences(frame, tmp_path):
+    lengths, weights = [50, 30, 40, 60, 60], np.array([1, 2, 3, 1, 2])
+    frame["key"] = np.repeat(list("babab"), lengths)
+    frame["visit"] = np.repeat([1, 2, 3, 1, 2], lengths)  # which each group counts for itself
+    frame["w"] = np.repeat(weights, lengths)
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    model = CHAIN.unset()
+    listed = {"by": frame.key, "lengths": lengths, "sample_weight": weights}
+    fit = model.fit(frame.x, start=CHAIN, **listed).with_stderr(frame.x, **listed)
+    x, own = frame.x[frame.key == "a"], {"lengths": [30, 60], "sample_weight": [2, 1]}
+    alone = model.fit(x, start=CHAIN, **own).with_stderr(x, **own)
+    assert fit["a"].model == alone.model and fit.stderr["1.sd"][0] == alone.stderr["1.sd"]
+    named = {"by": "key", "lengths": "visit", "start": CHAIN}
+    for data in (frame, ef.scan(tmp_path / "rows.csv"), dd.from_pandas(frame, 3)):
+        assert_same_fits(model.fit(data, sample_weight="w", **named), fit)
+    assert_same_fits(model.fit(frame.drop(columns="w"), sample_weight=weights, **named), fit)
+    with pytest.raises(ef.DataError, match="by= changes within one, at index 50"):
+        model.fit(frame.x, by=frame.key, lengths=[120, 120])
+    with pytest.raises(ef.DataError, match=r"In group 'a'.* varies within one"):
+        model.fit(frame.drop(columns="visit"), by="key", sample_weight="w")

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from expfam._types import Bools
 from expfam.comparison.comparable import parts_by_column
 from expfam.comparison.hypotheses import (
     NUMBER_OF_STATES,
@@ -32,6 +33,7 @@ from expfam.families.discrete.poisson import Poisson
 from expfam.families.natural import ExponentialFamily
 from expfam.graphs.network import Network
 from expfam.latent.hidden import Hidden
+from expfam.latent.hmm import HMM, StationaryHMM
 from expfam.regression.regression import Regression
 
 # The forms of covariance that each form includes.
@@ -157,8 +159,9 @@ def _in_hidden(null: Hypothesis, full: Hypothesis, large: Hidden) -> Nesting:
     if isinstance(small, Hidden):
         _require_included_covariance(small, large)
         if small.row_spec.in_sequences == full_is_chain and len(null_parts) == len(full_parts):
-            own_names = [name for name in large.domains if name not in large.owners]
-            of_states = within_family(null, full, own_names)
+            of_states = _of_states(null, full, small, large)
+        elif full_is_chain and len(null_parts) == len(full_parts):
+            _require_allowed(np.atleast_2d(_possible(null, "weights")), large)
     if len(null_parts) > len(full_parts) or (small.row_spec.in_sequences and not full_is_chain):
         raise NotNested("it has more hidden structure")
     matched = _matched_components(null_parts, full_parts)
@@ -169,6 +172,44 @@ def _in_hidden(null: Hypothesis, full: Hypothesis, large: Hidden) -> Nesting:
     if spare and "weights" not in full.free:
         raise NotNested("that holds its weights fixed")
     return Nesting.total([of_states, Nesting(n_limits=len(spare)), *matched.values()])
+
+
+def _of_states(null: Hypothesis, full: Hypothesis, small: Hidden, large: Hidden) -> Nesting:
+    """How the null's own probabilities lie in the full model's, for as many states."""
+    own_names = [name for name in large.domains if name not in large.owners]
+    if not (isinstance(small, HMM) and isinstance(large, HMM)):
+        return within_family(null, full, own_names)
+    possible = _possible(null, "transition")
+    _require_allowed(possible, large)
+    if isinstance(large, StationaryHMM) and not isinstance(small, StationaryHMM):
+        is_fixed = {"initial", "transition"}.isdisjoint(null.free)
+        if not (is_fixed and np.allclose(small.initial @ small.transition, small.initial)):
+            raise NotNested("that starts from its stationary distribution")
+    elif isinstance(small, StationaryHMM) and not isinstance(large, StationaryHMM):
+        if "transition" in null.free and "initial" not in full.free:
+            raise NotNested("that holds initial fixed")
+        null = Hypothesis(small.relaxed().with_values({"initial": small.initial}), null.free)
+    how = within_family(null, full, own_names)
+    if "transition" not in null.free:
+        return how
+    # Each transition that only the null forbids is held at a limit.
+    allowed = large.permitted().get("transition", True)
+    return how._replace(n_limits=how.n_limits + int((allowed & ~possible).sum()))
+
+
+def _possible(null: Hypothesis, name: str) -> Bools:
+    """The entries of a hidden model's own probabilities that the null lets be above 0."""
+    model, value = null.model, null.model.parameter_values()[name]
+    assert isinstance(model, Hidden)
+    if name not in null.free:
+        return value > 0
+    return model.permitted().get(name, np.ones(value.shape, bool))
+
+
+def _require_allowed(possible: Bools, large: Hidden) -> None:
+    allowed = large.permitted().get("transition")
+    if allowed is not None and (possible & ~allowed).any():
+        raise NotNested("it has a transition that the other does not allow")
 
 
 def _require_included_covariance(small: Hidden, large: Hidden) -> None:

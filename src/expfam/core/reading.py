@@ -53,7 +53,9 @@ class Reader(Rows):
         every_row: bool = False,
     ) -> None:
         if spec.in_sequences and (by is not None or axis is not None):
-            raise ValueError("An HMM takes lengths=, and neither by= nor axis=")
+            raise ValueError(
+                "An HMM takes no axis=, and takes by= only to fit groups and to score their rows"
+            )
         if lengths is not None and not spec.in_sequences:
             raise TypeError("lengths= is for an HMM")
         check_workers(workers)

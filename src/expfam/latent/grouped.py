@@ -14,8 +14,8 @@ from expfam.data.axes import Axes
 from expfam.data.groups import Groups
 from expfam.errors import DataError, GroupWarning, NoMLEError, warn
 from expfam.families.base import BaseFamily
+from expfam.fitting.expected import Expected
 from expfam.fitting.iterative import checked_start
-from expfam.fitting.latent import Expected
 from expfam.fitting.outcomes import NOTHING
 from expfam.latent.group_fit import GroupedFit
 from expfam.latent.group_rows import NO_AXIS, Group, GroupRows

@@ -4,31 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._build import kernels
-from expfam._types import Array, Floats, Ints, Seed, Shape, Values
+from expfam._types import Array, Bools, Floats, Ints, Seed, Shape, Values
 from expfam.core.domains import Simplex
 from expfam.core.draws import Sample
 from expfam.core.model import Model
+from expfam.core.parameters import frozen, short
 from expfam.core.stats import Part, merge
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
-from expfam.data.columns import Data
-from expfam.data.limits import checked_count
+from expfam.data.columns import Data, as_data
+from expfam.data.limits import checked_count, require_memory
 from expfam.data.sequences import edges_of
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.latent.components import checked_components
+from expfam.latent.emissions import Weighed
+from expfam.latent.group_rows import Group, GroupRows
+from expfam.latent.grouped import fit_by, map_groups
 from expfam.latent.hidden import Hidden
+from expfam.latent.mixture import Mixture
+from expfam.latent.predictive import given_earlier, given_others, mixed_tail, on_a_line, steps_ahead
 from expfam.latent.search import fit_hidden
 from expfam.latent.smoothing import Smoother, edges_in
+from expfam.latent.stationary import (
+    checked_stationary,
+    require_all_visited,
+    require_unique,
+    stationary_estimate,
+    stationary_of,
+)
+from expfam.latent.transitions import Transitions, checked_mask, require_allowed
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
+
+STATIONARY = "stationary"
+CONDITIONS = {"earlier": given_earlier, "others": given_others}
 
 
 class HMM(Hidden):
@@ -44,10 +61,13 @@ class HMM(Hidden):
         One family for all `k` states, or one for each. Any parameter that they have is held fixed.
     k : int, optional
         How many states, where one family is given.
-    initial : array of shape (k,), optional
-        The chance of each state at the first step of a sequence.
+    initial : array of shape (k,) or "stationary", optional
+        The chance of each state at the first step of a sequence. With "stationary" it is the
+        chain's stationary distribution, and so is no parameter.
     transition : array of shape (k, k), optional
         transition[i, j] is the chance of going from state i to state j.
+    allowed : array of bool of shape (k, k), optional
+        The transitions that may happen. The others are 0, and are not counted as parameters.
     covariance : {"full", "diag", "tied", "spherical"}
         For Gaussian emissions, the form of the covariances that `fit` gives them.
 
@@ -62,10 +82,19 @@ class HMM(Hidden):
            [0.25, 0.75]])
     >>> model.decode(counts)
     array([0, 0, 0, 0, 1, 1, 1, 1, 0, 0])
+
+    A chain that changes its state once, and never goes back:
+
+    >>> change = ef.HMM(ef.Poisson(), 2, initial=[1, 0], allowed=[[1, 1], [0, 1]])
+    >>> fit = change.fit([9, 12, 10, 11, 0, 1, 0, 1], rng=0)
+    >>> fit.params["transition"].round(2), fit.n_params
+    (array([[0.75, 0.25],
+           [0.  , 1.  ]]), 3)
     """
 
     initial = Simplex()
     transition = Simplex(ndim=2)
+    allowed: Bools | None = None
     _in_sequences = True
 
     def __init__(
@@ -73,27 +102,76 @@ class HMM(Hidden):
         emissions: BaseFamily | Sequence[BaseFamily],
         k: int | None = None,
         *,
-        initial: ArrayLike | None = None,
+        initial: ArrayLike | Literal["stationary"] | None = None,
         transition: ArrayLike | None = None,
+        allowed: ArrayLike | None = None,
         covariance: str = "full",
     ) -> None:
         components = checked_components(emissions, k, covariance)
         k = len(components)
+        if is_stationary := isinstance(initial, str):
+            if initial != STATIONARY:
+                raise ValueError(f'initial must be probabilities or "stationary", not {initial!r}')
+            initial = None
         for name, value, shape in (("initial", initial, (k,)), ("transition", transition, (k, k))):
-            if value is not None and np.shape(value) != shape:
+            if value is not None and np.shape(value)[-len(shape) :] != shape:
                 raise ValueError(f"{name} needs shape {shape}, not {np.shape(value)}")
-        super().__init__(components, covariance, initial=initial, transition=transition)
-        if self.batch_shape:
-            raise ValueError("An HMM's components cannot have array parameters over groups")
+        self._become(StationaryHMM if is_stationary else HMM)
+        self.allowed = None if allowed is None else checked_mask(allowed, k)
+        Hidden.__init__(self, components, covariance, initial=initial, transition=transition)
+
+    def _check_together(self) -> None:
+        super()._check_together()
+        if self.allowed is not None:
+            self.domains = {**self.domains, "transition": Transitions(self.allowed)}
+        if self.transition is not None:
+            self._check_transition(self.transition, "transition")
+
+    def _check_transition(self, transition: Floats, name: str) -> None:
+        """Raise ValueError unless the model can have these transitions."""
+        if self.allowed is not None:
+            require_allowed(transition, self.allowed, name)
+
+    def _chain_structure(self) -> dict[str, object]:
+        """The arguments that constrain the chain, where they were given."""
+        return {} if self.allowed is None else {"allowed": self.allowed}
 
     def structure(self) -> dict[str, object]:
-        return {"emissions": self.components, **super().structure()}
+        return {"emissions": self.components, **super().structure(), **self._chain_structure()}
+
+    def identity(self) -> tuple[object, ...]:
+        return super().identity(), None if self.allowed is None else self.allowed.tobytes()
+
+    def __repr__(self) -> str:
+        shown = [f", {name}={short(value)}" for name, value in self._chain_structure().items()]
+        return f"{super().__repr__()[:-1]}{''.join(shown)})"
+
+    @property
+    def stationary(self) -> Floats:
+        """The share of the steps that the chain spends in each state, in the long run.
+
+        Each is accurate however rarely the chain moves. After `by=`, each group has a row.
+
+        Raises
+        ------
+        ValueError
+            If it is not unique, as where two states can never be left.
+
+        Examples
+        --------
+        >>> ef.HMM(ef.Poisson(), 2, transition=[[0.9, 0.1], [0.3, 0.7]]).stationary
+        array([0.75, 0.25])
+        """
+        if self.transition is None:
+            raise ValueError("stationary needs the transition. Give one, or use fit(data).model.")
+        return checked_stationary(self.transition)
 
     def fit(
         self,
         data: Any,
         *,
         lengths: Any = None,
+        by: Any = None,
         solver: EM | None = None,
         start: Model | None = None,
         rng: Seed = None,
@@ -108,16 +186,27 @@ class HMM(Hidden):
         lengths : list of int or column name, optional
             The length of each sequence, or a column that is constant within each. By default the
             rows are one sequence.
+        by : array or column name, or a list of those, optional
+            Fit each group of rows on its own. A group is one sequence, or several with `lengths`.
         solver : EM, optional
             The restarts, and when to stop.
         start : HMM, optional
             A model to begin from, whose order and zeros are kept. Without it, several starts
             compete, and states that were given alike come back in the order of their means.
+            With `by`, it may be a batch that has a model for each group.
         rng : int or numpy.random.Generator, optional
             The seed of those starts.
         **options
-            `sample_weight`, with one weight for each sequence; and `workers`, `progress` and
-            `max_memory`, as for any family.
+            `sample_weight`, with one weight for each sequence; `workers`, `progress` and
+            `max_memory`, as for any family; and these:
+
+            labels : array or column name
+                The state of some rows, and missing for the rest.
+            pseudocount : float
+                Added to the expected count behind every free probability, and to each Poisson's
+                total.
+            min_sd : float or array
+                The least standard deviation, in the data's units: a number, or one for each column.
 
         Returns
         -------
@@ -131,16 +220,32 @@ class HMM(Hidden):
         >>> fit.params["initial"].round(2), round(fit.params["1.rate"], 1)
         (array([0.5, 0.5]), 10.5)
         """
-        return fit_hidden(self, data, solver, start, rng, lengths=lengths, **options)
+        self._require_estimable()
+        start = self._as_start(start)
+        return fit_by(fit_hidden, self, data, solver, start, rng, by, lengths=lengths, **options)
+
+    def _require_estimable(self) -> None:
+        """Raise ValueError if the chain's structure hides some of its states from any data."""
+
+    def _as_start(self, start: Model | None) -> Model | None:
+        """The user's start with this model's constraints. If it is no such start, `fit` says so."""
+        if not isinstance(start, HMM) or len(start.named_parts) != len(self.named_parts):
+            return start
+        start.require_set("start=")
+        if self.transition is None:
+            self._check_transition(start.transition, "start's transition")
+        values = {name: getattr(start, name) for name in type(self).domains}
+        own = self.with_structure(start.components, start.column_names).with_values(values)
+        return own.labelled_as(start.batch_groups, start.declared_axes)
 
     # Queries
 
-    def logpdf(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+    def logpdf(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
         """log p(row | the earlier rows of its sequence), which sum to the log-likelihood.
 
         Parameters
         ----------
-        data, lengths, **options
+        data, lengths, by, **options
             As in `fit`.
 
         Returns
@@ -155,19 +260,20 @@ class HMM(Hidden):
         >>> chain.logpdf([0, 8, 9]).round(2)
         array([-1.  , -4.33, -2.13])
         """
-        steps = self._by_row("logpdf", self._step_logliks, (), data, lengths=lengths, **options)
-        return np.where(np.isnan(steps), -np.inf, steps)
+        return self._by_row("logpdf", HMM._step_logliks, np.nan, data, lengths, by, options)
 
     def logpdf_rows(self, data: Data) -> Floats:
         steps: Floats = self.logpdf(data)
         return steps
 
-    def predict_proba(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+    def predict_proba(
+        self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any
+    ) -> Any:
         """Each state's probability at each step, given its whole sequence.
 
         Parameters
         ----------
-        data, lengths, **options
+        data, lengths, by, **options
             As in `fit`.
 
         Returns
@@ -182,15 +288,15 @@ class HMM(Hidden):
         array([[0.31, 0.69],
                [0.  , 1.  ]])
         """
-        smooth, row = partial(self._probabilities, smoothed=True), (len(self.named_parts),)
-        return self._by_row("predict_proba", smooth, row, data, lengths=lengths, **options)
+        smooth, unknown = HMM._smoothed, [np.nan] * len(self.named_parts)
+        return self._by_row("predict_proba", smooth, unknown, data, lengths, by, options)
 
-    def filter(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+    def filter(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
         """Each state's probability at each step, given the rows up to it.
 
         Parameters
         ----------
-        data, lengths, **options
+        data, lengths, by, **options
             As in `fit`.
 
         Returns
@@ -205,21 +311,21 @@ class HMM(Hidden):
         array([[0.8, 0.2],
                [0. , 1. ]])
         """
-        forward, row = partial(self._probabilities, smoothed=False), (len(self.named_parts),)
-        return self._by_row("filter", forward, row, data, lengths=lengths, **options)
+        unknown = [np.nan] * len(self.named_parts)
+        return self._by_row("filter", HMM._filtered, unknown, data, lengths, by, options)
 
-    def decode(self, data: Any, *, lengths: Any = None, **options: Any) -> Any:
+    def decode(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
         """The likeliest path of states, by Viterbi's algorithm.
 
         Parameters
         ----------
-        data, lengths, **options
+        data, lengths, by, **options
             As in `fit`.
 
         Returns
         -------
         array of int
-            The number of the state at each step.
+            The number of the state at each step; -1 in a group that has no fit.
 
         Examples
         --------
@@ -228,9 +334,122 @@ class HMM(Hidden):
         >>> chain.decode([0, 1, 9, 3, 9])
         array([0, 0, 1, 1, 1])
         """
-        return self._by_row("decode", self.decode_block, (), data, lengths=lengths, **options)
+        return self._by_row("decode", HMM.decode_block, -1, data, lengths, by, options)
 
     predict = decode
+
+    def cdf(
+        self,
+        data: Any,
+        *,
+        given: Literal["earlier", "others"] = "earlier",
+        left: bool = False,
+        lengths: Any = None,
+        by: Any = None,
+        **options: Any,
+    ) -> Any:
+        """P(X <= row | the earlier rows of its sequence), for pseudo-residuals.
+
+        Under the true model these are independent and uniform, where the values are continuous.
+        For counts, so is a uniform draw between ``cdf(x, left=True)`` and ``cdf(x)``.
+
+        Parameters
+        ----------
+        data, lengths, by, **options
+            As in `fit`.
+        given : {"earlier", "others"}
+            With "others", the later rows are given too. That shows outliers better, but the
+            results are no longer independent.
+        left : bool
+            Take the limit from the left, P(X < row).
+
+        Returns
+        -------
+        array
+            One number for each row, and NaN where it is missing.
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> chain.cdf([0, 8, 9], left=True).round(2), chain.cdf([0, 8, 9]).round(2)
+        (array([0.  , 0.93, 0.51]), array([0.37, 0.95, 0.63]))
+        """
+        tail = self._tail(given, upper=False, left=left)
+        return self._by_row("cdf", tail, np.nan, data, lengths, by, options)
+
+    def sf(
+        self,
+        data: Any,
+        *,
+        given: Literal["earlier", "others"] = "earlier",
+        left: bool = False,
+        lengths: Any = None,
+        by: Any = None,
+        **options: Any,
+    ) -> Any:
+        """P(X > row | the earlier rows of its sequence): 1 - `cdf`, precise in the upper tail.
+
+        Parameters
+        ----------
+        data, given, left, lengths, by, **options
+            As in `cdf`. With `left`, it is P(X >= row).
+
+        Returns
+        -------
+        array
+            One number for each row, and NaN where it is missing.
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> print(f"{chain.sf([0, 60, 1])[1]:.1e}")
+        4.6e-31
+        """
+        tail = self._tail(given, upper=True, left=left)
+        return self._by_row("sf", tail, np.nan, data, lengths, by, options)
+
+    def forecast(
+        self, data: Any, steps: int = 1, *, lengths: Any = None, **options: Any
+    ) -> Mixture:
+        """The distribution of the row at each step after the data end.
+
+        Parameters
+        ----------
+        data, lengths, **options
+            As in `fit`.
+        steps : int
+            How many steps ahead to go.
+
+        Returns
+        -------
+        Mixture
+            A batch of shape (steps,), or (sequences, steps) with `lengths`. Its `weights` are the
+            states' probabilities at each step, and ``Mixture(components, weights=weights[h])`` is
+            one step alone.
+
+        Examples
+        --------
+        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
+        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
+        >>> ahead = chain.forecast([0, 8, 12], 3)
+        >>> ahead.mean.round(2), ahead.ppf(0.25)
+        (array([8.2 , 7.56, 7.05]), array([6., 5., 3.]))
+        """
+        self._require_single("forecast")
+        if (steps := checked_count(steps, "steps")) < 1:
+            raise ValueError("steps must be at least 1")
+        with serial_blas, np.errstate(all="ignore"):
+            _ = self.emissions  # once, and not by each thread
+            rows = self.open_rows(data, lengths=lengths, **options)
+            last = np.vstack([np.zeros((0, len(self.initial))), *rows.collect(self._last_filtered)])
+            following = self._after_each(last, lengths)
+            work = f"A forecast of {steps} steps"
+            require_memory(32 * following.size * steps, rows.max_memory, work, "Ask for fewer.")
+            weights = steps_ahead(following, self.transition, steps)
+        mixture = Mixture(self.components, weights=weights, covariance=self.covariance)
+        return mixture.with_columns(self.column_names)
 
     def sample(
         self,
@@ -270,7 +489,7 @@ class HMM(Hidden):
         >>> counts.shape, states
         ((5,), array([0, 1, 0, 0, 1]))
         """
-        self.require_set("sample")
+        self._require_single("sample")
         check_workers(workers)
         if n is None and lengths is None:
             raise TypeError("sample needs n, or lengths")
@@ -287,23 +506,82 @@ class HMM(Hidden):
         rows: Sample = self.sample(size[0], rng=rng)
         return rows
 
+    def _require_single(self, purpose: str, advice: str = "Use fit[key].model.") -> None:
+        self.require_set(purpose)
+        if self.batch_shape:
+            raise ValueError(f"{purpose} needs one HMM, not a batch. {advice}")
+
     def _by_row(
         self,
         purpose: str,
-        function: Callable[[Block], Array],
-        row_shape: Shape,
+        function: Callable[[HMM, Block], Array],
+        unfitted: ArrayLike,
         data: Any,
-        /,
-        **reading: Any,
+        lengths: Any,
+        by: Any,
+        reading: dict[str, Any],
     ) -> Any:
-        """A function of blocks of whole sequences, over the user's data."""
+        """function(model, block of whole sequences), over the user's data.
+
+        `unfitted` is the result of a row in a group that has no fit.
+        """
         self.require_set(purpose)
+        row = np.asarray(unfitted)
+
+        def of_rows(model: HMM, data: Any, **options: Any) -> Any:
+            _ = model.emissions  # once, and not by each thread
+            return model.open_rows(data, **options).by_row(partial(function, model), row[None][:0])
+
+        def of_group(member: HMM, group: Group) -> Array:
+            results: Array = of_rows(member, group.data, **group.options)
+            return results
+
         with serial_blas, np.errstate(all="ignore"):
-            _ = self.emissions  # once, and not by each thread
-            return self.open_rows(data, **reading).by_row(function, np.zeros((0, *row_shape)))
+            if by is not None:
+                rows = GroupRows(self.row_spec, data, by, lengths=lengths, **reading)
+                return map_groups(of_group, self, rows, row)
+            self._require_single(f"Without by=, {purpose}", "Pass by=, or use fit[key].model.")
+            return of_rows(self, data, lengths=lengths, **reading)
 
     def _step_logliks(self, block: Block) -> Floats:
-        return self.smoother.step_logliks(block)
+        steps = self.smoother.step_logliks(block)
+        return np.where(np.isnan(steps), -np.inf, steps)
+
+    def _filtered(self, block: Block) -> Floats:
+        return self._probabilities(block, smoothed=False)
+
+    def _smoothed(self, block: Block) -> Floats:
+        return self._probabilities(block, smoothed=True)
+
+    def _last_filtered(self, block: Block) -> Floats:
+        last: Floats = self._filtered(block)[edges_in(block)[1:] - 1]
+        return last
+
+    def _after_each(self, last: Floats, lengths: Any) -> Floats:
+        """The states' probabilities a step after each sequence, from those at its last row."""
+        following = last @ self.transition
+        if lengths is None:
+            return following[0] if len(following) else self.initial
+        if isinstance(lengths, str):
+            return following
+        has_rows = as_data(lengths).floats() > 0
+        with_empty = np.tile(self.initial, (len(has_rows), 1))
+        with_empty[has_rows] = following
+        return with_empty
+
+    def _tail(self, given: object, upper: bool, left: object) -> Callable[[HMM, Block], Floats]:
+        """The function of a block for `cdf` or `sf`, once their arguments are checked."""
+        on_a_line(self.components)
+        if not isinstance(given, str) or given not in CONDITIONS:
+            raise ValueError(f"given must be one of {list(CONDITIONS)}, not {given!r}")
+        if not isinstance(left, bool | np.bool_):
+            raise TypeError(f"left must be True or False, not {left!r}")
+
+        def tail(model: HMM, block: Block) -> Floats:
+            weights = CONDITIONS[given](model.smoother, block, HMM._filtered(model, block))
+            return mixed_tail(on_a_line(model.components), weights, block.data, upper, bool(left))
+
+        return tail
 
     def _probabilities(self, block: Block, smoothed: bool) -> Floats:
         table = self.smoother.scores(block)
@@ -332,7 +610,10 @@ class HMM(Hidden):
     def smoother(self) -> Smoother:
         """The chain, ready for passes over blocks of whole sequences."""
         write_scores, piece_cells = self.emissions.write_scores, self._rows_like.block_cells // 2
-        return Smoother(self.initial, self.transition, write_scores, piece_cells)
+        return Smoother(self._first_states(), self.transition, write_scores, piece_cells)
+
+    def _first_states(self) -> Floats:
+        return self.initial
 
     def _weigh(self, block: Block) -> Part:
         join: Callable[[list[Part]], Part] = partial(merge, max_memory=block.max_memory)
@@ -349,7 +630,72 @@ class HMM(Hidden):
         k = len(self.named_parts)
         return {"initial": counts[:k], "transition": counts[k:].reshape(k, k)}
 
+    def permitted(self) -> dict[str, Bools]:
+        return {} if self.allowed is None else {"transition": self.allowed}
+
     def reordered(self, order: Ints) -> Self:
-        initial, transition = self.initial[order], self.transition[np.ix_(order, order)]
-        model = self.with_parts([self.named_parts[j] for j in order])
-        return model.with_values({"initial": initial, "transition": transition})
+        pairs, model = np.ix_(order, order), self
+        if self.allowed is not None:
+            allowed = frozen(self.allowed[pairs])
+            domains = {**self.domains, "transition": Transitions(allowed)}
+            model = self._replace(allowed=allowed, domains=domains)
+        values = {"initial": self.initial[order], "transition": self.transition[pairs]}
+        model = model.with_parts([self.named_parts[j] for j in order])
+        return model.with_values({name: values[name] for name in type(self).domains})
+
+    def errors_from(self, cov: Floats | None, free: tuple[str, ...]) -> Values:
+        errors, domain = super().errors_from(cov, free), self.domains["transition"]
+        if "transition" in errors and isinstance(domain, Transitions):
+            errors["transition"] = np.where(domain.settled, np.nan, errors["transition"])
+        return errors
+
+
+class StationaryHMM(HMM, model_name="HMM"):
+    """An `HMM` whose first state has the chain's stationary distribution."""
+
+    @cached_property
+    def initial(self) -> Floats | None:  # type: ignore[override]  # it is no parameter here
+        """The stationary distribution, once there is a transition."""
+        return None if self.transition is None else frozen(self.stationary)
+
+    def _check_together(self) -> None:
+        if self.allowed is not None:
+            require_unique(self.allowed, "allowed")
+        super()._check_together()
+
+    def _check_transition(self, transition: Floats, name: str) -> None:
+        super()._check_transition(transition, name)
+        checked_stationary(transition, name)
+
+    def _require_estimable(self) -> None:
+        if self.allowed is not None:
+            require_all_visited(self.allowed)
+
+    def _chain_structure(self) -> dict[str, object]:
+        return {"initial": STATIONARY, **super()._chain_structure()}
+
+    def _first_states(self) -> Floats:
+        # EM may try a chain that falls into parts. With no first state, its likelihood is 0.
+        stationary = stationary_of(self.transition)
+        return np.zeros(len(self.named_parts)) if stationary is None else stationary
+
+    def relaxed(self) -> HMM:  # type: ignore[override]  # it has one parameter more
+        model = HMM(self.components, allowed=self.allowed, covariance=self.covariance)
+        return model.with_columns(self.column_names).with_values({"transition": self.transition})
+
+    def state_estimates(self, state_counts: Floats, before: Hidden | None) -> Values:
+        if self.transition is not None:
+            return {}
+        counts, k = self.counts_by_parameter(state_counts), len(self.named_parts)
+        possible = np.ones((k, k), bool) if self.allowed is None else self.allowed
+        usual = super().state_estimates(state_counts, before)["transition"]
+        last = None if before is None else before.parameter_values()["transition"]
+        # Its own zeros stay. A chain with a free start has zeros that this one may not afford.
+        if isinstance(before, StationaryHMM) and stationary_of(before.transition) is not None:
+            possible = possible & (before.transition > 0)
+        firsts, moves = counts["initial"], counts["transition"]
+        return {"transition": stationary_estimate(firsts, moves, possible, usual, last)}
+
+    def expected_log_likelihood(self, weighed: Weighed) -> float:
+        untied = self.relaxed().with_values({"initial": self._first_states()})
+        return untied.expected_log_likelihood(weighed)

@@ -163,12 +163,15 @@ def _single_summary(fit: Figures[Model], title: str, level: float, most: int) ->
         n_entries += len(labels)
         at_limit = np.ravel(fit.at_limit[name]) if name in fit.free else np.zeros(len(labels), bool)
         labels_at_limit += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
+        # An entry at an end of its range that is no boundary is held there by the structure.
+        ends = fit.model.domains[name].closed_ends()
+        is_settled = np.isin(value, ends).ravel() & ~at_limit & (np.size(value) > 1)
         columns = (value, fit.flat_stderr.get(name), *(intervals[name] or (None, None)))
         for i, label in enumerate(labels[:most]):
             estimate, stderr, low, high = (
                 None if column is None else float(np.ravel(column)[i]) for column in columns
             )
-            if name not in fit.free:
+            if name not in fit.free or is_settled[i]:
                 rows.append([label, estimate, "fixed", low, high])
             else:
                 rows.append([label, estimate, "boundary" if at_limit[i] else stderr, low, high])
