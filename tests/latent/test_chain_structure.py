@@ -108,6 +108,9 @@ def test_fits_that_are_refused():
         ef.HMM(RATES, allowed=ONWARD).fit([1, 2], start=start)
     with pytest.raises(ValueError, match="never in state 0 and 1"):
         ef.HMM(RATES, initial="stationary", allowed=ONWARD).fit([1, 2])
+    onward = ef.HMM(RATES, initial=[1, 0, 0], transition=even(ONWARD))
+    with pytest.raises(ValueError, match="start's zeros, a stationary chain is never in state 0"):
+        ef.HMM(RATES, initial="stationary").fit([1, 2], start=onward)
     apart = ef.HMM(RATES, initial=[1, 0, 0], transition=np.eye(3))
     with pytest.raises(ValueError, match="start's transition gives no unique"):
         ef.HMM(RATES, initial="stationary").fit([1, 2], start=apart)
@@ -143,6 +146,7 @@ def test_stationary_distributions_of_periodic_and_transient_chains():
         ([1, 0, 0], [[30, 1, 0], [0, 20, 1], [0, 0, 40]]),  # a chain that never returns
         ([900, 50, 50], [[3000, 1, 2], [1, 200, 2], [1, 1, 200]]),  # many short sequences
         ([5, 60, 9], [[1, 2, 1], [3, 1, 1], [1, 1, 2]]),  # most of them of one row
+        ([60, 90, 2], [[9, 6, 0], [0, 9, 3], [5, 0, 0]]),  # they call for a move that is not seen
     ],
 )
 def test_the_m_step_is_a_maximum(firsts, moves, allowed):

@@ -220,12 +220,12 @@ class HMM(Hidden):
         >>> fit.params["initial"].round(2), round(fit.params["1.rate"], 1)
         (array([0.5, 0.5]), 10.5)
         """
-        self._require_estimable()
-        start = self._as_start(start)
-        return fit_by(fit_hidden, self, data, solver, start, rng, by, lengths=lengths, **options)
+        begin = self._as_start(start)
+        self._require_estimable(start)
+        return fit_by(fit_hidden, self, data, solver, begin, rng, by, lengths=lengths, **options)
 
-    def _require_estimable(self) -> None:
-        """Raise ValueError if the chain's structure hides some of its states from any data."""
+    def _require_estimable(self, start: Model | None) -> None:
+        """Raise ValueError if the chain's zeros would hide some of its states from any data."""
 
     def _as_start(self, start: Model | None) -> Model | None:
         """The user's start with this model's constraints. If it is no such start, `fit` says so."""
@@ -667,9 +667,17 @@ class StationaryHMM(HMM, model_name="HMM"):
         super()._check_transition(transition, name)
         checked_stationary(transition, name)
 
-    def _require_estimable(self) -> None:
+    def _require_estimable(self, start: Model | None) -> None:
         if self.allowed is not None:
-            require_all_visited(self.allowed)
+            advice = "Give initial= as probabilities, or leave it out."
+            require_all_visited(self.allowed, "this allowed=", advice)
+        if not isinstance(start, HMM) or isinstance(start, StationaryHMM):
+            return
+        # A chain with a free start may use states that its zeros would now shut out.
+        if self.transition is None and start.transition is not None:
+            for own in start.transition.reshape(-1, *start.transition.shape[-2:]):
+                if not np.isnan(own).any():
+                    require_all_visited(own > 0, "start's zeros", "Begin from a chain that can.")
 
     def _chain_structure(self) -> dict[str, object]:
         return {"initial": STATIONARY, **super()._chain_structure()}
@@ -689,10 +697,10 @@ class StationaryHMM(HMM, model_name="HMM"):
         counts, k = self.counts_by_parameter(state_counts), len(self.named_parts)
         possible = np.ones((k, k), bool) if self.allowed is None else self.allowed
         usual = super().state_estimates(state_counts, before)["transition"]
-        last = None if before is None else before.parameter_values()["transition"]
+        last = None
         # Its own zeros stay. A chain with a free start has zeros that this one may not afford.
         if isinstance(before, StationaryHMM) and stationary_of(before.transition) is not None:
-            possible = possible & (before.transition > 0)
+            last, possible = before.transition, possible & (before.transition > 0)
         firsts, moves = counts["initial"], counts["transition"]
         return {"transition": stationary_estimate(firsts, moves, possible, usual, last)}
 

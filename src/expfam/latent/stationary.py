@@ -46,12 +46,12 @@ def require_unique(possible: Bools, name: str) -> None:
     )
 
 
-def require_all_visited(allowed: Bools) -> None:
+def require_all_visited(possible: Bools, name: str, advice: str) -> None:
     """Raise ValueError if a stationary chain has states of which no data could tell anything."""
-    if len(transient := np.flatnonzero(~recurrent_states(allowed))):
+    if len(transient := np.flatnonzero(~recurrent_states(possible))):
         raise ValueError(
-            f"With this allowed=, a stationary chain is never in state {listed(transient)}, to "
-            "which it cannot return. Give initial= as probabilities, or leave it out."
+            f"With {name}, a stationary chain is never in state {listed(transient)}, to which it "
+            f"cannot return. {advice}"
         )
 
 
@@ -186,7 +186,8 @@ def stationary_estimate(
 ) -> Floats:
     """The likeliest transitions of a stationary chain, given counts of first states and of moves.
 
-    `usual` is the estimate from the moves alone. The result is no worse than the chain `before`.
+    `usual` is the estimate from the moves alone. The result is no worse than the chain `before`,
+    whose zeros must be those of `possible`.
     """
     recurrent = recurrent_states(possible)
     if recurrent.sum() < 2 or not firsts[recurrent].any():
@@ -194,9 +195,9 @@ def stationary_estimate(
     # The other states have no share of the stationary distribution, and no effect on it.
     part = np.ix_(recurrent, recurrent)
     likelihood = _Likelihood(firsts[recurrent], np.where(possible, moves, 0)[part])
-    # The usual estimate may never return to a first state. With one more move, it does.
+    # The first states may call for a move that was never seen, and no step leaves 0.
     one_more = possible / possible.sum(axis=1, keepdims=True) * min(firsts.sum(), 1)
-    starts = [usual, moves + one_more] if before is None else [before, usual, moves + one_more]
+    starts = [moves + one_more] if before is None else [before, moves + one_more]
     points = [likelihood.at(np.where(possible, start, 0)[part]) for start in starts]
     estimate = usual.copy()
     estimate[part] = likelihood.climb(max(points, key=lambda point: point.height))
