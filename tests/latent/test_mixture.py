@@ -90,7 +90,7 @@ def test_the_default_fit_reaches_the_optimum_and_has_errors(rng):
 
     fit = ef.Mixture(ef.Normal(), 2).fit(x, rng=0)
     found = np.hstack(list(fit.params.values()))[[0, 2, 3, 4, 5]]
-    assert fit.status == "converged" and fit.stderr["weights"] is None and found[1] < found[3]
+    assert fit.status == "converged" and found[1] < found[3]
     assert -fit.loglik < optimize.minimize(loss, found, method="Nelder-Mead").fun + 1e-4
     hessian = optimize.approx_fprime(found, lambda v: optimize.approx_fprime(v, loss, 1e-5), 1e-5)
     errors = np.hstack(list(fit.with_stderr(x).stderr.values()))[[0, 2, 3, 4, 5]]

@@ -87,6 +87,21 @@ class Chart(Generic[M]):
         ]
         return np.concatenate(pieces, axis=-1)
 
+    def slopes(self) -> Floats:
+        """Of the entries at the origin, by a five-point difference; a row for each coordinate."""
+        steps = 1e-4 * np.eye(self.size)
+        near, far = (self.entries(k * steps) - self.entries(-k * steps) for k in (1, 2))
+        return (8 * near - far) / 12e-4
+
+    def slopes_by_name(self) -> Values:
+        """Those of each parameter's entries by its own coordinates, in a chart with no basis."""
+        slopes, found, row, column = self.slopes(), {}, 0, 0
+        for name in self.free:
+            height, width = self.moves[self._spans[name].places].sum(), np.size(self.values[name])
+            found[name] = slopes[row : row + height, column : column + width]
+            row, column = row + height, column + width
+        return found
+
     def covariance(self, information: Floats) -> Floats | None:
         """That of the entries, given the information at the origin. None if it is singular."""
         scale = np.sqrt(np.diag(information))
@@ -95,9 +110,5 @@ class Chart(Generic[M]):
         eigenvalues, eigenvectors = np.linalg.eigh(information / scale / scale[:, None])
         if self.size and eigenvalues[0] < 1e-9:
             return None
-        # The delta method, with the slopes of the entries from a five-point difference.
-        steps = 1e-4 * np.eye(self.size)
-        near, far = (self.entries(k * steps) - self.entries(-k * steps) for k in (1, 2))
-        slopes = (8 * near - far) / 12e-4
-        root: Floats = (slopes / scale[:, None]).T @ eigenvectors / np.sqrt(eigenvalues)
+        root: Floats = (self.slopes() / scale[:, None]).T @ eigenvectors / np.sqrt(eigenvalues)
         return root @ root.T

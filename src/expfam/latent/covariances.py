@@ -80,5 +80,6 @@ def constrained_basis(
                 labels.append(variance if i == j else None)
         else:
             labels += [(name, i) for i in range(size)]
-    columns = [label for label in dict.fromkeys(labels) if label is not None]
-    return np.array([[label == column for column in columns] for label in labels], np.float64)
+    columns = {label: j for j, label in enumerate(dict.fromkeys(filter(None, labels)))}
+    numbers = np.array([columns.get(label, -1) for label in labels])
+    return np.array(numbers[:, None] == np.arange(len(columns)), np.float64)

@@ -200,6 +200,11 @@ class Figures(Generic[M_co]):
             status[at_limit & (status == "converged")] = "boundary"
         return self._over_batch(frozen(status)) if self.batch_shape else str(status)
 
+    @property
+    def known_notes(self) -> tuple[str, ...]:
+        """Those of the `notes` that need no standard errors to be worked out."""
+        return self.notes
+
     @cached_property
     def at_limit(self) -> dict[str, Bools]:
         """For each free parameter, which of its entries are at a limit."""

@@ -1,4 +1,4 @@
-"""The result of a fit. It keeps statistics, never the data, and works out figures on demand."""
+"""The result of a fit. It keeps statistics of the data, and works out figures on demand."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ from expfam.summaries.base import Summary
 class Fit(Figures[M_co]):
     """What `model.fit(data)` returns: the fitted model, its uncertainty and its likelihood.
 
-    Print it for a table of the estimates. It keeps statistics of the data, never the data, so the
-    calls that need the rows again take them as an argument.
+    Print it for a table of the estimates. It keeps statistics of the data, so the calls that need
+    the rows again take them as an argument. Only a small mixture or HMM holds a copy of its rows,
+    until it has worked out its standard errors. No rows are ever pickled or saved.
 
     After `by=` or `axis=` it is a batch. Each figure is then an array over the groups, with NaN
     where a group has none, and `fit[key]` is the fit of one group.
@@ -79,8 +80,9 @@ class Fit(Figures[M_co]):
     def with_stderr(self, data: Any, **options: Any) -> Self:
         """This fit with the standard errors that need another pass over its data.
 
-        Fits by EM and some fits of undirected networks have none until then. Any other fit comes
-        back as it is.
+        A mixture or an HMM has none until then, unless it is small and its rows were in memory.
+        Nor have other fits by EM, and some fits of undirected networks. Any other fit comes back
+        as it is.
 
         Parameters
         ----------
@@ -95,12 +97,12 @@ class Fit(Figures[M_co]):
 
         Examples
         --------
-        >>> x = [0, 1, 2, 9, 10, 12]
+        >>> x = np.tile([0, 1, 2, 9, 10, 12], 20_000)
         >>> fit = ef.Mixture(ef.Normal(), 2).fit(x, rng=0)
         >>> fit.stderr["weights"] is None
         True
-        >>> fit.with_stderr(x).stderr["weights"].round(2)
-        array([0.2, 0.2])
+        >>> fit.with_stderr(x).stderr["weights"].round(4)
+        array([0.0014, 0.0014])
         """
         return self
 
@@ -139,16 +141,23 @@ class Fit(Figures[M_co]):
 
     def own_rows(self, data: Any, options: Mapping[str, Any]) -> Reader:
         """The rows that were fitted, opened again. Other data are a DataError."""
+        rows = self.opened_again(data, options)
+        with np.errstate(all="ignore"):
+            self.require_same_rows(self.model.log_likelihood(self.model.summarise_all(rows)))
+        return rows
+
+    def opened_again(self, data: Any, options: Mapping[str, Any]) -> Reader:
+        """Rows that are said to be those that were fitted, unchecked."""
         if data is None:
             raise ValueError(f"{self.model.model_name} needs the data again: pass data=")
-        rows = self.model.open_rows(data, **options)
-        with np.errstate(all="ignore"):
-            loglik = self.model.log_likelihood(self.model.summarise_all(rows))
+        return self.model.open_rows(data, **options)
+
+    def require_same_rows(self, loglik: Floats | float) -> None:
+        """Raise DataError unless rows with this likelihood could be those that were fitted."""
         if not np.isclose(loglik, self.loglik, rtol=1e-7, atol=1e-7 * self.n):
             raise DataError(
                 "These are not the data that were fitted: pass the same weights and lengths too"
             )
-        return rows
 
     def loglik_grid(self, **axes: ArrayLike) -> Floats:
         """The log-likelihood over the values of one or two parameters.
@@ -236,7 +245,15 @@ class Fit(Figures[M_co]):
         mean         3           1  1.355146  4.644854
         sd           2       fixed
         """
-        return str(report.summary(self, level))
+        return str(self._report(level))
+
+    def _report(self, level: float) -> report.Report:
+        table = report.summary(self, level)
+        return report.Report(table.above, table.header, table.rows, [*table.below, *self._advice()])
+
+    def _advice(self) -> tuple[str, ...]:
+        """Lines for the foot of the table, on calls that would fill it in."""
+        return ()
 
     def to_frame(self, backend: str | None = None) -> Any:
         """The estimates, their standard errors and the other figures, with a row for each group.
@@ -302,4 +319,4 @@ class Fit(Figures[M_co]):
         return self.summary()
 
     def _repr_html_(self) -> str:
-        return report.summary(self, 0.95).html()
+        return self._report(0.95).html()
