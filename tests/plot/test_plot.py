@@ -38,7 +38,7 @@ def test_every_kind_of_every_model(model, columns, options):
         with pytest.raises(ValueError, match=r"fit\[key\]"):
             fit.plot(data)
         return
-    kinds = [kind for kind, (_, suits) in KINDS.items() if suits(Subject(fit, data, reading))]
+    kinds = [kind for kind in KINDS if KINDS[kind].suits(Subject(fit, data, reading))]
     axes = fit.plot(data, kinds, **reading)
     assert all(ax.has_data() for ax in np.ravel(axes))
     render(axes)

@@ -1,31 +1,24 @@
-"""Pictures with a point for each row: of vectors, of a regression, and of a sequence."""
+"""Pictures with a point for each row: of vectors, and of a regression."""
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from expfam._types import Array, Floats
-from expfam.comparison.comparable import components_of, takes_totals_as_given, target_of
+from expfam._types import Floats, Ints
+from expfam.comparison.comparable import takes_totals_as_given, target_of
 from expfam.core.model import Model
-from expfam.data.block import Block
-from expfam.data.columns import Data, FrameData, joined
-from expfam.data.labels import as_list
+from expfam.data.columns import Data, FrameData
 from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.graphs.network import Network
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
-from expfam.plot.subject import (
-    DATA_COLOUR,
-    MAX_NAMED,
-    MAX_POINTS,
-    Subject,
-    component_colour,
-    name_ticks,
-    text,
-)
+from expfam.plot.expectations import Spread, expectations
+from expfam.plot.pieces import pieces_of, unmixed
+from expfam.plot.subject import DATA_COLOUR, MAX_POINTS, Subject, component_colour, text
+from expfam.plot.turns import Turn
 from expfam.regression.regression import Regression
 
 if TYPE_CHECKING:
@@ -33,15 +26,6 @@ if TYPE_CHECKING:
     from matplotlib.axis import XAxis, YAxis
 
 DRAWS = 20_000  # from which an ellipse is estimated
-
-
-def _places(column: Data, axis: XAxis | YAxis) -> Floats:
-    """Numbers as they are. Labels go by their rank, and are written along the axis."""
-    if column.numeric:
-        return column.floats()
-    labels, codes = column.labels()
-    name_ticks(axis, as_list(labels))
-    return np.where(codes < 0, np.nan, codes)
 
 
 def has_scatter(subject: Subject) -> bool:
@@ -53,41 +37,61 @@ def has_scatter(subject: Subject) -> bool:
 
 def scatter(subject: Subject, ax: Axes) -> None:
     """The first two columns, coloured by component, with the ellipses of each."""
-    model, rows = subject.model, subject.rows(MAX_POINTS).data
-    components, titles, has_two = components_of(model), subject.column_titles, rows.shape[1] > 1
-    x = _places(rows.column(0), ax.xaxis)
-    y = _places(rows.column(1), ax.yaxis) if has_two else np.zeros(len(x))
-    colours = [DATA_COLOUR] * len(x)
-    if isinstance(model, Mixture | HMM) and len(components) > 1:
-        colours = [component_colour(number) for number in model.predict(rows)]
-    ax.scatter(x, y, 9, colours, alpha=0.55, linewidths=0)
-    ax.set_xlabel(titles[0])
-    if has_two:
-        ax.set_ylabel(titles[1])
-        for number, component in enumerate(components):
-            _ellipses(ax, component, component_colour(number))
+    model, places = subject.model, subject.places[:2]
+    rows, numbers = _classified(subject)
+    values, turns = np.zeros((2, rows.shape[0])), []
+    axes: list[XAxis | YAxis] = [ax.xaxis, ax.yaxis]
+    for own, axis, place in zip(values, axes, places, strict=False):
+        own[:] = subject.along(axis, rows, place)
+        turns.append(turn := subject.turn(place, own))
+        if turn:
+            own[:] = turn.holding(own)
+        axis.set_label_text(subject.column_title(place))
+    has_colours = isinstance(model, Mixture | HMM) and len(subject.components) > 1
+    colours = [component_colour(number) if has_colours else DATA_COLOUR for number in numbers]
+    ax.scatter(values[0], values[1], 9, colours, alpha=0.55, linewidths=0)
+    if len(places) == 2:
+        for number, component in enumerate(subject.components):
+            for _, leaf in unmixed(component):
+                if (moments := _moments(leaf, places)) is not None:
+                    _ellipses(ax, *moments, turns, component_colour(number))
 
 
-def _first_two_moments(model: Model) -> tuple[Floats, Floats] | None:
-    """The mean and the covariance of the first two columns: exact for a Gaussian, else of draws."""
+def _classified(subject: Subject) -> tuple[Data, Ints]:
+    """The rows to show, and the component of each."""
+    if isinstance(subject.model, HMM):
+        return subject.steps.rows, subject.steps.path
+    rows = subject.rows(MAX_POINTS).data
+    if isinstance(subject.model, Mixture):
+        return rows, subject.model.predict(rows)
+    return rows, np.zeros(rows.shape[0], np.intp)
+
+
+def _moments(model: Model, places: Sequence[int]) -> tuple[Floats, Floats] | None:
+    """The mean and the covariance of two columns: exact where that is easy, and else of draws."""
     if isinstance(model, MultivariateNormal):
-        return model.mean[:2], model.cov[:2, :2]
+        return model.mean[list(places)], model.cov[np.ix_(places, places)]
+    if (columns := pieces_of([model], places)) is not None:
+        found = expectations([model], places, columns) or ()
+        if len(spreads := [each for each in found if isinstance(each, Spread)]) < 2:
+            return None
+        means, deviations = np.array(spreads)[..., 0].T
+        return means, np.diag(deviations**2)
     if takes_totals_as_given(model):
         return None  # the rows' totals differ, so there is no one distribution
     spec = model.row_spec
     draws = spec.aligned(spec.read(model.sample(DRAWS, rng=0)))
-    columns = draws.column(0), draws.column(1)
-    if not all(column.numeric for column in columns):
+    drawn = [draws.column(place) for place in places]
+    if not all(column.numeric for column in drawn):
         return None
-    pair = np.array([column.floats() for column in columns])
+    pair = np.array([column.floats() for column in drawn])
     return pair.mean(axis=1), np.cov(pair)
 
 
-def _ellipses(ax: Axes, model: Model, colour: str) -> None:
+def _ellipses(
+    ax: Axes, mean: Floats, cov: Floats, turns: Sequence[Turn | None], colour: str
+) -> None:
     """One and two standard deviations from the mean."""
-    if (moments := _first_two_moments(model)) is None:
-        return
-    mean, cov = moments
     if not np.isfinite(cov).all():
         return
     variances, directions = np.linalg.eigh(cov)
@@ -95,8 +99,14 @@ def _ellipses(ax: Axes, model: Model, colour: str) -> None:
     circle = np.array([np.cos(angles), np.sin(angles)])
     ellipse = directions * np.sqrt(np.maximum(variances, 0)) @ circle
     for radius in (1, 2):
-        x, y = mean[:, None] + radius * ellipse
-        ax.plot(x, y, color=colour, lw=2 / radius)
+        curve = mean[:, None] + radius * ellipse
+        for along, turn in enumerate(turns):
+            if turn:
+                # It leaves at one end of the turn, and comes back at the other.
+                curve[along] = turn.holding(curve[along])
+                jumps = np.abs(np.diff(curve[along])) > (turn.high - turn.low) / 2
+                curve = np.insert(curve, np.flatnonzero(jumps) + 1, np.nan, axis=1)
+        ax.plot(curve[0], curve[1], color=colour, lw=2 / radius)
 
 
 def has_predictions(subject: Subject) -> bool:
@@ -117,37 +127,3 @@ def predictions(subject: Subject, ax: Axes) -> None:
     ax.plot(x[order], means[order], label="fitted mean")
     ax.set(xlabel=title, ylabel=target)
     ax.legend(frameon=False)
-
-
-def has_states(subject: Subject) -> bool:
-    return subject.data is not None and isinstance(subject.model, HMM)
-
-
-def states(subject: Subject, ax: Axes) -> None:
-    """The first column, or any target, along the sequence, in the colours of the likeliest path."""
-    model, reader = subject.model, subject.reader
-    assert isinstance(model, HMM)
-    sizes = reader.collect(lambda block: block.n_rows)
-    if not sizes:
-        return
-    stride, target = 1 + sum(sizes) // MAX_POINTS, target_of(model)
-    shown = 0 if target is None else (model.column_names or ()).index(target)
-
-    def thinned(block: Block) -> tuple[Data, Array]:
-        column = block.data.column(shown) if model.row_spec.ndim else block.data
-        return column.take(np.arange(0, block.n_rows, stride)), model.decode_block(block)[::stride]
-
-    columns, paths = zip(*reader.collect(thinned), strict=True)
-    edges = np.cumsum([0, *sizes])
-    steps = np.concatenate([np.arange(start, end, stride) for start, end in pairwise(edges)])
-    y, path = _places(joined(columns), ax.yaxis), np.concatenate(paths)
-    if stride == 1:
-        ax.plot(steps, y, color=DATA_COLOUR, lw=0.6)
-    for state in np.unique(path):
-        own, colour = path == state, component_colour(state)
-        ax.plot(steps[own], y[own], "o", ms=3, color=colour, label=f"state {state}")
-    if path.max() < MAX_NAMED:
-        bottom, top = ax.get_ylim()
-        ax.set_ylim(top=top + 0.15 * (top - bottom))  # room for the legend
-        ax.legend(frameon=False, ncols=5, loc="upper left", columnspacing=0.5, handletextpad=0)
-    ax.set(xlabel="step", ylabel=subject.column_titles[shown])

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from expfam._types import Floats
+from expfam._types import Floats, Shape
+from expfam.comparison.comparable import as_distribution_of_numbers, components_of, target_of
 from expfam.core.model import Model
 from expfam.core.reading import Reader
 from expfam.data.block import Block
+from expfam.data.columns import Data
+from expfam.data.labels import ABSENT, as_list, positions, shortened
 from expfam.errors import DataError
-from expfam.families.univariate import Univariate
+from expfam.latent.hmm import HMM
+from expfam.latent.mixture import Mixture
+from expfam.plot.expectations import Chances, Spread, expectations
+from expfam.plot.pieces import Piece, period_of, pieces_of, states_of, unmixed
+from expfam.plot.steps import Steps, expected_shares, steps_of
+from expfam.plot.turns import Turn
 from expfam.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axis import XAxis, YAxis
 
+PANEL = 5.2, 3.9  # inches, unless a picture needs more
 MAX_BINNED = 200_000  # rows in a histogram
 MAX_POINTS = 4000  # markers
 MAX_NAMED = 10  # components in a legend
@@ -54,14 +64,27 @@ class Empirical(NamedTuple):
         return float(self.shares[self.values == value].sum())
 
 
+def _checked_shape(shape: Any) -> Shape | None:
+    if shape is None:
+        return None
+    if np.shape(shape) != (2,) or not all(isinstance(n, Integral) and int(n) > 0 for n in shape):
+        raise ValueError(f"shape must be an image's (height, width), not {shape!r}")
+    return int(shape[0]), int(shape[1])
+
+
 class Subject:
-    """A fit, with the data and the options on reading them that the user gave."""
+    """A fit, with the data and the options that the user gave."""
 
     def __init__(self, fit: Fit, data: Any, options: Mapping[str, Any]) -> None:
         self.fit = fit
         self.model: Model = fit.model
         self.data = data
-        self.options = options
+        self.components = components_of(self.model)
+        self.options = {name: options[name] for name in options.keys() - {"columns", "shape"}}
+        self.shape = _checked_shape(options.get("shape"))  # of an image that a row holds
+        self._chosen = self._places_of(options.get("columns"))
+
+    # The rows
 
     @cached_property
     def reader(self) -> Reader:
@@ -81,25 +104,138 @@ class Subject:
         return block.holding(block.data.take(np.flatnonzero(kept))).weighing(weights[kept])
 
     @cached_property
+    def steps(self) -> Steps:
+        """Those of an HMM's data."""
+        assert isinstance(self.model, HMM)
+        return steps_of(self.model, self.reader, MAX_POINTS)
+
+    @cached_property
+    def binned(self) -> Block:
+        """The rows for a histogram, of the first column that is shown."""
+        block = self.rows(MAX_BINNED)
+        return block.holding(self._column(block.data, self.places[0]))
+
+    @cached_property
     def empirical(self) -> Empirical:
-        """The data of a model of single numbers."""
+        """That of the same column, where it holds numbers."""
         if self.data is None:
             return Empirical(np.zeros(0), np.zeros(0))
-        block = self.rows(MAX_BINNED)
-        assert isinstance(self.model, Univariate) and block.weights is not None
-        values = self.model.unwound(block.data.floats())
+        values, weights = self.binned.data.floats(), self.binned.weights
+        assert weights is not None
+        if turn := self.binned_turn:
+            values = turn.holding(values)
         order = np.argsort(values)
         order = order[np.isfinite(values[order])]
         if not len(order):
             raise DataError("There are no values to plot")
-        weights = block.weights[order]
-        return Empirical(values[order], weights / weights.sum())
+        return Empirical(values[order], weights[order] / weights[order].sum())
 
-    @property
-    def column_titles(self) -> list[str]:
-        """What to write along an axis that shows a column."""
+    # The columns
+
+    @cached_property
+    def _names(self) -> Sequence[Hashable]:
+        """Of all the model's columns; their numbers, if they have no other."""
+        _, first = unmixed(self.components[0])[0]
+        return self.model.column_names or range(first.row_spec.width or 1)
+
+    def _places_of(self, columns: Any) -> list[int] | None:
+        if columns is None:
+            return None
+        if not self.model.row_spec.ndim:
+            raise ValueError(f"columns= needs rows of several columns, but {self.model!r} has one")
+        is_one = not np.iterable(columns) or isinstance(columns, str)
+        is_one = is_one or (isinstance(columns, tuple) and columns in self._names)
+        wanted = [columns] if is_one else list(columns)
+        places = positions(wanted, self._names)
+        if not wanted or (places == ABSENT).any():
+            raise ValueError(
+                f"columns= must name some of {shortened(self._names)}, not {shortened(wanted)}"
+            )
+        chosen: list[int] = places.tolist()
+        return chosen
+
+    @cached_property
+    def places(self) -> Sequence[int]:
+        """Of the columns to show, in order. A picture that has room for fewer takes the first."""
+        if self._chosen is not None:
+            return self._chosen
+        target = target_of(self.model)
+        return range(len(self._names)) if target is None else [self._names.index(target)]
+
+    def column_name(self, place: int) -> Hashable:
+        """Its label, or else its number."""
+        return self._names[place]
+
+    def column_title(self, place: int) -> str:
+        """What to write along an axis that shows it."""
         if self.model.row_spec.ndim:
-            return [text(name) for name in self.model.column_names or ("column 0", "column 1")]
+            return text(self._names[place]) if self.model.column_names else f"column {place}"
         head = None if self.data is None else self.reader.head
         name = None if head is None else head.name
-        return [text(name or "value")]
+        return text(name or "value")
+
+    def _column(self, rows: Data, place: int) -> Data:
+        return rows.column(place) if self.model.row_spec.ndim else rows
+
+    def pieces_in(self, place: int) -> list[Piece]:
+        """Those of one column; none where its distribution alone is not known."""
+        return (pieces_of(self.components, [place]) or [[]])[0]
+
+    @cached_property
+    def pieces(self) -> list[list[Piece]] | None:
+        """Those of each column that is shown."""
+        return pieces_of(self.components, self.places)
+
+    @cached_property
+    def expectations(self) -> list[Chances | Spread] | None:
+        """What the components expect in each of them."""
+        return expectations(self.components, self.places, self.pieces)
+
+    def turn(self, place: int, angles: Floats) -> Turn | None:
+        """The one in which to draw a column's values, if they are angles."""
+        if not (period := period_of(self.pieces_in(place))):
+            return None
+        used = Turn.used_by(angles, period)
+        if (ordered := as_distribution_of_numbers(self.model)) is None:
+            return used
+        # A model with quantiles has cut the circle already, opposite its peak.
+        return Turn.around(float(used.holding(ordered.ppf(0.5))), period)
+
+    @cached_property
+    def binned_turn(self) -> Turn | None:
+        """That of the column of the histogram."""
+        angles = np.zeros(0) if self.data is None else self.binned.data.floats()
+        return self.turn(self.places[0], angles)
+
+    def along(self, axis: XAxis | YAxis, rows: Data, place: int) -> Floats:
+        """Where a column's values lie. Labels go by their rank, and are written along the axis."""
+        column, pieces = self._column(rows, place), self.pieces_in(place)
+        states = states_of(pieces)
+        if not states and (pieces or column.numeric):
+            return column.floats()
+        found = column.labels()
+        labels = as_list(found.labels)
+        states = list(dict.fromkeys([*states, *labels]))
+        name_ticks(axis, states)
+        ranks = found.recoded(positions(labels, states))
+        return np.where(ranks == ABSENT, np.nan, ranks)
+
+    # The components
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each component's share of the rows."""
+        model = self.model
+        if not isinstance(model, HMM):
+            return model.weights if isinstance(model, Mixture) else np.ones(1)
+        if self.data is None:
+            return expected_shares(model, self.fit.n)
+        if not (total := self.steps.totals.sum()):
+            raise DataError("There are no rows to plot")
+        shares: Floats = self.steps.totals / total
+        return shares
+
+    def component_title(self, number: int, noun: str = "component") -> str:
+        """With its share. An HMM's are always called states."""
+        noun, share = "state" if isinstance(self.model, HMM) else noun, self.shares[number]
+        return f"{noun} {number} ({'<1%' if 0 < share < 0.005 else f'{share:.0%}'})"
