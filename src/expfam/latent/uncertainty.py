@@ -40,7 +40,9 @@ class WithUncertainty(WithStates[S], Informative):
         try:
             return Uncertainty(sums.loglik, *Inversion(fit, likelihood.moves, sums).covariance())
         except NoErrors as reason:
-            return Uncertainty(sums.loglik, None, (str(reason),))
+            # Where EM had to hold a component back, its own note gives the cause.
+            is_explained = fit.outcome in ("boundary", "stalled")
+            return Uncertainty(sums.loglik, None, () if is_explained else (str(reason),))
 
 
 def _summed(likelihood: Mixed | Chained, rows: Rows) -> Sums:
