@@ -343,7 +343,8 @@ class Recorder(threading.local):
 
     def keep(self, fit, data, **options):
         beside = {name: options[name] for name in BESIDE if options.get(name) is not None}
-        if _is_plain(data, beside):
+        # With labels, the likelihood is not that of the rows alone.
+        if _is_plain(data, beside) and options.get("labels") is None:
             self.cases.append(Case(fit, *copy.deepcopy((data, beside))))
 
 

@@ -49,6 +49,9 @@ def test_fixed_parameters_weights_vectors_and_mixtures(run):
         "categorical claims.csv -c label": ef.Categorical().fit(ROWS["label"]),
     }.items():
         assert_allclose(json.loads(run(f"fit {line} --json")[1])["loglik"], fit.loglik)
+    groups = json.loads(run("fit normal claims.csv -c x --components 2 --by label --json")[1])
+    fit = ef.Mixture(ef.Normal(), 2).fit(ROWS["x"], by=ROWS["label"], rng=0)
+    assert_allclose([group["loglik"] for group in groups["groups"]], fit.loglik)
 
 
 def test_compare(run):

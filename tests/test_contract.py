@@ -181,6 +181,7 @@ def apart(model):
 
 @each(MOVABLE)
 @pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::expfam.RedundancyWarning")
 def test_a_component_of_a_mixture_and_an_emission(model):
     """Some of these mixtures are not identified, so EM is judged only by its likelihood."""
     mixture = ef.Mixture(apart(model), weights=[0.4, 0.6])

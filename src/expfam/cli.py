@@ -239,8 +239,6 @@ def _with_fixed(family: FamilyClass, fixed: Mapping[str, object]) -> BaseFamily:
 
 
 def _fit(given: argparse.Namespace, data: Scan, reading: _Reading) -> Fit:
-    if given.by and given.components:
-        raise ValueError("--components fits one mixture, so does not go with --by")
     family = _with_fixed(given.family, dict(given.fix))
     if given.components is None:
         return family.fit(data, **reading)

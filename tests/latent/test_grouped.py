@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import expfam as ef
-from expfam.latent.grouped import fit_by
+from expfam.latent.groups.fitting import fit_by
 
 NORMALS = [ef.Normal(mean=0, sd=1), ef.Normal(mean=6, sd=1)]
 MIXTURE = ef.Mixture(NORMALS, weights=[0.5, 0.5])
@@ -111,6 +111,7 @@ def test_labels_are_divided_and_other_options_passed_on(frame, tmp_path):
         MIXTURE.unset().fit(frame.x, by=frame.key, labels=[0, 1])
 
 
+@pytest.mark.filterwarnings("ignore::expfam.RedundancyWarning")
 def test_states_are_settled_over_all_the_rows():
     answers = pd.DataFrame({"p": list("aabbab" + "bbccbc"), "q": list("xxyyxy" * 2)})
     model = ef.Mixture(ef.Independent({"p": ef.Categorical(), "q": ef.Categorical()}), 2)

@@ -444,9 +444,8 @@ def test_a_mixture_has_only_the_bases_that_are_true_of_it():
         assert copy.copy(model) == pickle.loads(pickle.dumps(model)) == model
         assert type(model)(ef.MultivariateNormal(), 2) == vectors
     assert str(inspect.signature(ef.Mixture)).count("covariance") == 1
-    for nested in (inflated, TWO):
-        with pytest.raises(TypeError, match="must be a family"):
-            ef.Mixture([nested, ef.Normal()])
+    with pytest.raises(TypeError, match="must be a family"):
+        ef.Mixture(ef.HMM(ef.Normal(), 2), 2)
 
 
 def test_a_saved_batch_of_point_masses_keeps_its_closed_form(tmp_path):

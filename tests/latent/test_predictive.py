@@ -119,6 +119,13 @@ def test_a_forecast_scores_a_row_as_the_chain_does(emission):
     assert ahead.shape == (4,) and ahead[0] == pytest.approx(model.logpdf(rows)[-1])
 
 
+def test_a_forecast_of_vectors_has_moments_and_draws():
+    columns = [{"a": ef.Poisson(rate=rate), "b": ef.Normal(mean=-rate, sd=1)} for rate in RATES]
+    ahead = ef.HMM(list(map(ef.Independent, columns)), **CHAIN).forecast({"a": [9], "b": [-9]}, 2)
+    assert_allclose(ahead.mean, np.outer(ahead.weights @ RATES, [1, -1]))
+    assert_allclose(ahead.sample(20_000, rng=0)["b"].mean(axis=0), ahead.mean[:, 1], atol=0.1)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="given must be one of"):
         COUNTS.cdf([1], given="all")

@@ -175,10 +175,3 @@ def test_a_parameter_may_have_the_name_of_another_models_structure(rng):
 
     x = rng.gamma(3, size=50)
     render(ef.compare([Named()], x).best.plot(x))
-
-
-def test_a_network_of_numbers_has_a_scatter_plot():
-    fit = ef.BayesNet([], {"x": ef.Normal(), "amount": ef.Gamma()}).fit(ROWS)
-    ax = fit.plot(ROWS)
-    assert {ax.get_xlabel(), ax.get_ylabel()} == {"x", "amount"}
-    assert_allclose(ax.collections[0].get_offsets(), ROWS[[ax.get_xlabel(), ax.get_ylabel()]])

@@ -27,8 +27,8 @@ from expfam.data.streams import ONCE, Stream
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError, TooLargeError
 from expfam.fitting.estimable import Estimable
-from expfam.latent.group_rows import GroupRows
-from expfam.latent.grouped import score_by
+from expfam.latent.groups.fitting import score_by
+from expfam.latent.groups.rows import GroupRows
 from expfam.latent.hidden import Hidden
 from expfam.latent.inflated import Inflated
 from expfam.results.fit import Fit

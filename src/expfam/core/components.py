@@ -8,20 +8,26 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from typing import Generic, NamedTuple
+from functools import cached_property
+from typing import Generic, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from expfam._types import Bools, Floats, Values
+from expfam._types import Array, Bools, Floats, Values
 from expfam.core.composite import Composite, P
 from expfam.core.model import Model
 from expfam.core.protocols import M
 from expfam.data.block import Block
+from expfam.data.columns import Data
 from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
 
 COVARIANCES = ("full", "diag", "tied", "spherical")
-FLOOR = 1e-9  # of a deviation against the data's, and of a correlation matrix's eigenvalues
+FLOOR = 1e-9  # of a deviation against the data's, and of a variance given the other columns
+LOW, FLAT = 1, 2  # a column's own spread is at its floor; or its spread given the others is
+
+Flags: TypeAlias = NDArray[np.int8]
 
 
 class Atom(ABC):
@@ -31,6 +37,18 @@ class Atom(ABC):
     @abstractmethod
     def atom_location(self) -> Floats | None:
         """That value; None while it is free."""
+
+
+class Circular(ABC):
+    """A family of angles, in radians."""
+
+    @abstractmethod
+    def resultant(self) -> NDArray[np.complex128]:
+        """E exp(i x)."""
+
+    @abstractmethod
+    def mean_square_from(self, angle: Floats) -> Floats:
+        """That of the turn from an angle to x, taken the shorter way round."""
 
 
 class FillsGaps(ABC, Generic[M]):
@@ -44,12 +62,20 @@ class FillsGaps(ABC, Generic[M]):
 class Product(Composite[P, Joint]):
     """Each part is the family of one column, in order. The summary holds each part's own."""
 
+    @cached_property
+    def _in_order(self) -> list[P]:
+        return list(self.named_parts.values())
+
+    def part_at(self, column: int) -> P:
+        """The family of the column at this place."""
+        return self._in_order[column]
+
 
 class Floored(NamedTuple):
     """The estimates of a stack, within the constraints on its spreads."""
 
     values: Values
-    at_floor: dict[str, Bools]  # which components, under the name that a note gives to the spread
+    at_floor: Flags  # shape (components, columns): 0, or else LOW or FLAT
 
 
 class HasFloor(ABC):
@@ -62,6 +88,54 @@ class HasFloor(ABC):
         `counts` has the weight of each component's rows, and `floors` the least standard deviation
         in each column.
         """
+
+    @abstractmethod
+    def floored_name(self, column: int, flag: int) -> str:
+        """What a note calls the spread that this flag is of."""
+
+
+class TakesPseudocount(ABC, Generic[M]):
+    """A family whose estimate can be 0, and so rule out a value that the data happened to lack."""
+
+    @abstractmethod
+    def smoothed(self, summary: M, pseudocount: float) -> Values:
+        """The estimates, with the pseudocount added to each count."""
+
+    @abstractmethod
+    def log_prior(self) -> float:
+        """What those estimates maximise beside the likelihood, for a pseudocount of 1."""
+
+
+class Flat(ABC):
+    """A family for which all of EM is compiled, on a flat vector of its entries."""
+
+    def is_flat(self) -> bool:
+        """Whether this member's structure allows that."""
+        return True
+
+    @abstractmethod
+    def flat_entries(self, width: int) -> list[float]:
+        """Those of a model of this many columns, with NaN for any that is free."""
+
+    @abstractmethod
+    def with_flat_entries(self, entries: list[float]) -> Self:
+        """The model whose free parameters are as these entries have them."""
+
+
+class FlatGaussian(Flat):
+    """The entries are the means, and then by rows the lower Cholesky factor of the covariance."""
+
+
+class FlatCounts(Flat):
+    """A Poisson, whose one entry is its rate."""
+
+
+class FlatLabels(Flat):
+    """The entries are the probability of each of its labels."""
+
+    @abstractmethod
+    def label_places(self, data: Data) -> tuple[Array, Bools, Bools]:
+        """The place of each value's label, which values are among them, and which are missing."""
 
 
 def pooled(variances: Floats, counts: Floats) -> Floats:
@@ -146,3 +220,13 @@ def as_gaussian(model: Model) -> Gaussian | None:
         return None
     columns = {key: part for key, part in model.named_parts.items() if isinstance(part, Gaussian)}
     return GaussianColumns(columns) if len(columns) == len(model.named_parts) else None
+
+
+def leaves_of(model: Model) -> list[Model]:
+    """The family of each column of a product; or else the model itself."""
+    return list(model.named_parts.values()) if isinstance(model, Product) else [model]
+
+
+def or_nan(value: Floats | None) -> float:
+    """One number among the entries of a `Flat` family."""
+    return np.nan if value is None else float(value)

@@ -4,7 +4,7 @@ An engine imports these, and never a family.
 
 - `Sufficient`: one pass gives a summary that holds for all parameters.
 - `Smooth`: each pass gives the log-likelihood and its derivatives at one point.
-- Latent: each pass gives expected statistics at one point. Its protocol is `fitting.latent.Ascent`.
+- Latent: each pass gives expected statistics at one point. Its protocol is `solvers.em.Problem`.
 """
 
 from __future__ import annotations

@@ -176,15 +176,12 @@ class Reader(Rows):
 
     def of_sample(self, block: Block) -> Reader:
         """A reader of the rows that `sample` gave."""
+        return Reader(self.spec, block.data, **self._options_of_sample(block))
+
+    def _options_of_sample(self, block: Block) -> dict[str, Any]:
         weights, lengths = block.weights, None
         if block.edges is not None:
             weights = None if weights is None else weights[block.edges[:-1]]
             lengths = np.diff(block.edges)
-        return Reader(
-            self.spec,
-            block.data,
-            weights,
-            workers=self.workers,
-            max_memory=self.max_memory,
-            lengths=lengths,
-        )
+        limits = {"workers": self.workers, "max_memory": self.max_memory}
+        return {"sample_weight": weights, "lengths": lengths, **limits}

@@ -40,6 +40,7 @@ class Block:
     workers: int | None = 1  # how many threads may share the work within the block
     address: Address = 0  # identifies the block, and is the same in every pass
     scratch: Scratch | None = None  # memory that its source keeps from pass to pass
+    known: Codes | None = None  # each row's hidden state where the user gave it, and otherwise -1
 
     @property
     def n_rows(self) -> int:
@@ -74,7 +75,9 @@ class Block:
             data, places = self.data.box((rows,)), range(self.n_rows)[rows]
         else:
             data, places = ArrayData(self.data.numbers().take(rows, axis=0)), rows
-        return Block(data, weights, self.max_memory, lambda row: position(int(places[row])))
+        part = Block(data, weights, self.max_memory, lambda row: position(int(places[row])))
+        part.known = None if self.known is None else self.known[rows]
+        return part
 
     def finite_rows(self) -> Bools:
         """Which rows hold only finite numbers. A row whose sum overflows fails this quick test."""

@@ -6,7 +6,7 @@ pass takes from each block the rows that its marks fall on.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -85,6 +85,28 @@ def _as_block(drawn: list[_Drawn], sizes: list[_Size], max_memory: float) -> Blo
     return block
 
 
+def copy_of_rows(block: Block, rows: Ints) -> Block:
+    """Some of a block's rows, in no sequences. They share nothing with it."""
+    weights = None if block.weights is None else block.weights[rows]
+    data = joined([block.data.take(rows)]) if len(rows) else block.data.box((slice(0, 0),))
+    known = None if block.known is None else block.known[rows]
+    return Block(data, weights, block.max_memory, int, known=known)
+
+
+def end_to_end(blocks: Sequence[Block]) -> Block:
+    """The rows of each in turn. If the first has sequences, each later block is one more."""
+    first = blocks[0]
+    whole = Block(joined([block.data for block in blocks]), None, first.max_memory, int)
+    if any(block.weights is not None for block in blocks):
+        each = [np.ones(b.n_rows) if b.weights is None else b.weights for b in blocks]
+        whole.weights = np.concatenate(each, dtype=np.float64)
+    if first.known is not None:
+        whole.known = np.concatenate([block.known for block in blocks if block.known is not None])
+    if first.edges is not None:
+        whole.edges = np.append(first.edges[:-1], np.cumsum([block.n_rows for block in blocks]))
+    return whole
+
+
 def sample_rows(
     collect: Collect, size: int, in_sequences: bool, rng: np.random.Generator, max_memory: float
 ) -> tuple[Block | None, bool]:
@@ -105,6 +127,8 @@ def sample_rows(
     elif by_weight:
         edges = np.cumsum([0, *(block.total_weight for block in sizes)])
         marks = np.sort(rng.random(size)) * edges[-1]
+    elif 20 * size > n_rows:
+        marks = np.sort(rng.choice(n_rows, size, replace=False))
     else:
         marks = np.unique(rng.integers(0, n_rows, size))
     shares = np.split(marks, np.searchsorted(marks, edges[1:-1]))

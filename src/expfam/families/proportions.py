@@ -10,6 +10,7 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Floats, Values
+from expfam.core.components import TakesPseudocount
 from expfam.core.domains import Simplex
 from expfam.core.protocols import M
 from expfam.data.columns import as_data
@@ -23,13 +24,24 @@ def _user_vector(given: Any) -> Floats:
     return np.atleast_1d(as_data(given).floats())
 
 
-class Proportions(SimpleExponentialFamily[M], SimpleFamily[M]):
+class Proportions(SimpleExponentialFamily[M], SimpleFamily[M], TakesPseudocount[M]):
     """Rows of one or more trials, each with one of k outcomes.
 
     The minimal η is log(probs[j] / probs[-1]) for all but the last j.
     """
 
     probs = Simplex()
+
+    @abstractmethod
+    def _outcome_counts(self, summary: M) -> Floats:
+        """The total weight of each outcome."""
+
+    def smoothed(self, summary: M, pseudocount: float) -> Values:
+        counts = self._outcome_counts(summary) + pseudocount
+        return {"probs": counts / counts.sum(axis=-1, keepdims=True)}
+
+    def log_prior(self) -> float:
+        return float(np.log(self.probs).sum())
 
     @property
     def overcomplete(self) -> Floats:

@@ -73,7 +73,8 @@ def walk(
 
 def descend(best: Summarised, summary: Summary, options: Options) -> Solution:
     """Reach `best` again by the chosen solver, from its start or the family's first guess."""
-    if best.failed_members():
+    # A part with no weight may hold NaN, though the whole has not failed.
+    if any(np.isnan(value).any() for value in best.parameter_values().values()):
         return Solution(best.parameter_values())
     smooth = tuple(name for name in options.free if not best.domains[name].bounds_support)
     start = options.start

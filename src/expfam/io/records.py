@@ -24,7 +24,7 @@ from expfam.graphs.undirected.learning.selection import PenaltyPath
 from expfam.graphs.undirected.outcome import Outcome
 from expfam.graphs.variables import Variables
 from expfam.latent.emissions import Weighed
-from expfam.latent.group_fit import GroupedFit
+from expfam.latent.groups.result import GroupedFit
 from expfam.regression.expansion import Expansion
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded

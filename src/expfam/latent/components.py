@@ -16,6 +16,8 @@ from expfam.data.columns import Data
 from expfam.data.row_spec import NUMPY_CELLS, RowSpec
 from expfam.families.base import BaseFamily
 from expfam.latent.covariances import check_covariance
+from expfam.latent.emissions import HasComponents
+from expfam.latent.flat.layout import is_flat
 
 MAX_COMPONENTS = 10_000
 
@@ -31,8 +33,11 @@ def checked_components(given: object, k: object, covariance: str) -> list[BaseFa
             f"Give a family and a count from 1 to {MAX_COMPONENTS}, or a list of families"
         )
     for each in components or [None]:
-        if not isinstance(each, BaseFamily) or isinstance(each.row_spec, HiddenRows):
-            raise TypeError(f"A component must be a family such as Normal(), not {each!r}")
+        is_model = isinstance(each, Model) and not each.row_spec.in_sequences
+        if not (is_model and isinstance(each, BaseFamily | HasComponents)):
+            raise TypeError(
+                f"A component must be a family such as Normal(), or a Mixture, not {each!r}"
+            )
     _require_same_rows(components)
     check_covariance(covariance, components)
     return components
@@ -85,6 +90,9 @@ class HiddenRows(RowSpec):
             measure = f"{measure} with mass at {listed(sorted(set(atoms)))}"
         if is_one_stack and as_gaussian(typical) is not None:
             block_cells = 4 * NUMPY_CELLS if spec.ndim else NUMPY_CELLS
+        elif is_one_stack and is_flat(typical):
+            cells_of_scores = NUMPY_CELLS * (spec.width or 1) // len(components)
+            block_cells = max(min(cells_of_scores, 4 * NUMPY_CELLS), 2**8)
         else:
             # NumPy holds a copy of the block for each component.
             block_cells = max(NUMPY_CELLS // len(components), 2**8)
@@ -95,6 +103,7 @@ class HiddenRows(RowSpec):
             columns=tuple(columns) or None,
             has_labels=spec.has_labels,
             measure=measure,
+            period=spec.period if len({each.row_spec.period for each in components}) == 1 else None,
             in_sequences=in_sequences,
             block_cells=block_cells,
         )

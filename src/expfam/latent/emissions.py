@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -11,16 +14,35 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam._types import Array, AxisIndex, Bools, Codes, Floats
-from expfam.core.components import Atom, FillsGaps, Gaussian, GaussianSums, Whitened, as_gaussian
+from expfam.core.components import (
+    Atom,
+    FillsGaps,
+    Gaussian,
+    GaussianSums,
+    Product,
+    Whitened,
+    as_gaussian,
+)
 from expfam.core.model import Model
+from expfam.core.stats import Part
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.families.base import BaseFamily
+from expfam.latent.flat.layout import is_flat, scorer_of
+from expfam.latent.flat.rows import NotFlat
 from expfam.summaries.base import Summary
 from expfam.summaries.totals import Totals
 
 Stage = kernels.Stage
 M = TypeVar("M", bound=Model)
+
+
+class HasComponents(ABC):
+    """A model with hidden states. If its rows are independent, it can be a component itself."""
+
+    @abstractmethod
+    def weigh(self, block: Block) -> Part:
+        """A block's `Weighed`, whose totals are the log-likelihood and then the state counts."""
 
 
 def stacked(members: Sequence[M]) -> M:
@@ -37,7 +59,7 @@ def stackable_sets(components: Sequence[BaseFamily]) -> list[list[int]]:
     """The numbers of the components, in sets that can each be stacked."""
     sets: dict[Hashable, list[int]] = {}
     for j, component in enumerate(components):
-        key = component.stack_key()
+        key = None if isinstance(component, HasComponents) else component.stack_key()
         sets.setdefault(j if key is None else key, []).append(j)
     return list(sets.values())
 
@@ -168,10 +190,6 @@ class Emissions:
         self, components: Sequence[BaseFamily], sets: list[list[int]], diagonal: bool = False
     ) -> None:
         self._components, self._sets = components, sets
-        self._stacks = [
-            stacked([components[j] for j in own]) if len(own) > 1 else components[own[0]]
-            for own in sets
-        ]
         atoms = [each.atom_location for each in components if isinstance(each, Atom)]
         self._atoms = [location for location in atoms if location is not None]
         # The components that give way to the atoms.
@@ -179,10 +197,23 @@ class Emissions:
             j for j, each in enumerate(components) if atoms and each.row_spec.measure != "mass"
         ]
         self.compiled: CompiledGaussians | None = None
-        stack = self._stacks[0]
-        if len(sets) == 1 and not stack.free_parameters() and not components[0].batch_shape:
-            stack = stack if len(components) > 1 else stacked(components)
-            self.compiled = CompiledGaussians.of(stack, diagonal)
+        if len(sets) == 1 and as_gaussian(components[0]) is not None:
+            stack = self._stacks[0] if len(components) > 1 else stacked(components)
+            if not stack.free_parameters() and not components[0].batch_shape:
+                self.compiled = CompiledGaussians.of(stack, diagonal)
+
+    @cached_property
+    def _stacks(self) -> list[BaseFamily]:
+        members = ([self._components[j] for j in own] for own in self._sets)
+        return [stacked(each) if len(each) > 1 else each[0] for each in members]
+
+    @cached_property
+    def _flat_scorer(self) -> Callable[[Block, Floats], None] | None:
+        """One kernel for all the columns of a product, in place of a call for each."""
+        first = self._components[0]
+        is_flat_product = len(self._sets) == 1 and isinstance(first, Product) and is_flat(first)
+        is_single = not any(each.batch_shape for each in self._components)
+        return scorer_of(self._components) if is_flat_product and is_single else None
 
     def _at_an_atom(self, data: Data) -> Bools:
         return np.isin(data.floats(), self._atoms)
@@ -198,6 +229,8 @@ class Emissions:
         """Put the `scores` in a table, which may be a view with any strides."""
         if not (self.compiled and self.compiled.write_scores(rows.data, table)):
             table[...] = self.scores(rows.data)
+        if rows.known is not None:
+            table[_ruled_out(rows.known, len(table))] = -np.inf
 
     def scores(self, data: Data) -> Floats:
         """Each component's log density of each row."""
@@ -206,6 +239,11 @@ class Emissions:
         if is_list_of_rows and self.compiled:
             table = np.empty((len(self._components), data.shape[0]))
             if self.compiled.write_scores(data, table) and not np.isnan(table.sum()):
+                return table
+        if is_list_of_rows and data.shape[0] and self._flat_scorer:
+            table = np.empty((len(self._components), data.shape[0]))
+            with suppress(NotFlat):
+                self._flat_scorer(Block(data, None, np.inf, int), table)
                 return table
         found: dict[int, Floats] = {}
         for own, stack in zip(self._sets, self._stacks, strict=True):
@@ -226,9 +264,13 @@ class Emissions:
         joint = np.where(log_weights > -np.inf, scores + log_weights, -np.inf)
         return np.ascontiguousarray(np.moveaxis(joint, -1, 0))
 
-    def responsibilities(self, data: Data, weights: Floats) -> tuple[Floats, Floats]:
+    def responsibilities(
+        self, data: Data, weights: Floats, known: Codes | None = None
+    ) -> tuple[Floats, Floats]:
         """Each component's probability given each row, and the log density of the row."""
         table = self.joint_scores(data, weights)
+        if known is not None:
+            table[_ruled_out(known, len(table))] = -np.inf
         log_density = kernels.responsibilities(table.reshape(len(table), -1))
         return table, log_density.reshape(table.shape[1:])
 
@@ -249,7 +291,15 @@ class Emissions:
         return summary
 
 
+def _ruled_out(known: Codes, k: int) -> Bools:
+    """For each state and row, whether the row is known to be in another."""
+    is_other: Bools = (known >= 0) & (known != np.arange(k)[:, None])
+    return is_other
+
+
 def _expected_summary(component: BaseFamily, block: Block) -> Summary:
+    if isinstance(component, HasComponents):
+        return component.weigh(replace(block, known=None, edges=None)).summary
     summarise: Callable[[Block], Summary] = component.summarise
     if isinstance(component, FillsGaps) and not component.free_parameters():
         summarise = component.expected_summary

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,9 @@ from scipy import special
 from expfam._build import kernels
 from expfam._types import Array, Bools, Floats, Ints, Values
 from expfam.core.draws import Sample, each_column
+from expfam.core.model import Model
 from expfam.core.parameters import short
+from expfam.core.reading import Reader
 from expfam.core.rows import Rows
 from expfam.core.stats import Fault, Part
 from expfam.data.blas import serial_blas
@@ -28,7 +30,8 @@ from expfam.fitting.expected import Expected
 from expfam.fitting.outcomes import NOTHING
 from expfam.latent.components import HiddenRows
 from expfam.latent.covariances import constrained_basis, count_removed
-from expfam.latent.emissions import Emissions, Weighed, stackable_sets
+from expfam.latent.emissions import Emissions, HasComponents, Weighed, stackable_sets
+from expfam.latent.known import KnownReader
 from expfam.latent.uncertainty import WithUncertainty
 from expfam.results.fit import Fit
 from expfam.summaries.base import Summary, Tallied
@@ -37,7 +40,7 @@ from expfam.summaries.totals import Totals
 MOST_SHOWN = 8  # components in a repr
 
 
-class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
+class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], HasComponents):
     """Each row comes from one of several components, and which one is hidden.
 
     The class's own parameters are the probabilities of those hidden states.
@@ -97,6 +100,10 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
             column_names=columns,
         )
 
+    def open_rows(self, data: Any, labels: Any = None, **options: Any) -> Reader:
+        rows = None if labels is not None else super().open_rows(data, **options)
+        return rows or KnownReader(self.row_spec, len(self.named_parts), data, labels, **options)
+
     def count_parameters(self, free: tuple[str, ...]) -> int:
         removed = count_removed(self.covariance, self.components, free)
         return super().count_parameters(free) - removed
@@ -128,10 +135,6 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
     # The hidden states
 
     @abstractmethod
-    def _weigh(self, block: Block) -> Part:
-        """A block's `Weighed`, whose totals are the log-likelihood and then the state counts."""
-
-    @abstractmethod
     def rough_counts(self, shares: Floats) -> Floats:
         """State counts for a start, from each component's weight of each row."""
 
@@ -142,6 +145,26 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
     @abstractmethod
     def reordered(self, order: Ints) -> Self:
         """The same distribution, with its states in this order."""
+
+    def state_vector(self) -> Floats:
+        """The probabilities that the state counts are behind, in their order. NaN if free."""
+        k = len(self.named_parts)
+        places = self.counts_by_parameter(np.zeros(k * (k + 1) if self._in_sequences else k))
+        values = {name: getattr(self, name) for name in places}
+        return np.concatenate(
+            [
+                np.full(own.size, np.nan) if values[name] is None else values[name].ravel()
+                for name, own in places.items()
+            ]
+        )
+
+    def free_states(self) -> Bools:
+        """Which entries of the `state_vector` are left to be estimated, and may be above 0."""
+        marks, permitted = np.zeros(len(self.state_vector())), self.permitted()
+        for name, own in self.counts_by_parameter(marks).items():
+            if name in self.domains and getattr(self, name) is None:
+                own[...] = permitted.get(name, True)
+        return marks > 0
 
     def permitted(self) -> dict[str, Bools]:
         """For any of the model's own parameters that has structural zeros, its other entries."""
@@ -186,7 +209,7 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
     def summarise_all(self, rows: Rows) -> Expected[Weighed]:
         _ = self.emissions  # once, and not by each thread
         with serial_blas:
-            part = rows.reduce(self._weigh, quiet=True)
+            part = rows.reduce(self.weigh, quiet=True)
         if part is None or not part.summary.n[0] > 0:
             raise DataError(NOTHING)
         weighed = part.summary.take(0)
@@ -205,7 +228,7 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
         gaps: Bools | None = None,
         impossible: Bools | None = None,
     ) -> Part:
-        """What `_weigh` returns. `gaps` marks any missing cells, and `impossible` any such rows."""
+        """What `weigh` returns. `gaps` marks any missing cells, and `impossible` any such rows."""
         tally, fault = np.zeros((3, 1)), None
         tally[0] = block.n_rows if block.weights is None else block.weights.sum(dtype=np.float64)
         if gaps is not None and gaps.any():
@@ -221,8 +244,9 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
         """An impossible row, in the words of the components' family if they have only one."""
         alone = block.part(slice(row, row + 1))
         rule = f"{self.model_name} needs rows that are possible"
-        if len(self.component_sets) == 1:
-            outside = self.named_parts[0].first_fault(alone)
+        first = self.named_parts[0]
+        if len(self.component_sets) == 1 and not isinstance(first, Hidden):
+            outside = first.first_fault(alone)
             if outside and not outside.incomplete:
                 rule = outside.rule
         return Fault(block.position(row), alone.data.array().values.tolist()[0], rule)
@@ -240,9 +264,12 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
         total = sum(special.xlogy(n, values[name]).sum() for name, n in counts.items())
         for own, summary in zip(self.component_sets, weighed.sets, strict=True):
             for place, j in enumerate(own):
-                if summary.n[place] > 0:
-                    component = self.named_parts[j]
-                    total += component.log_likelihood(component.adopt(summary.take(place))[1])
+                component, statistics = self.named_parts[j], summary.take(place)
+                if isinstance(component, Hidden):
+                    assert isinstance(statistics, Weighed)
+                    total += component.expected_log_likelihood(statistics)
+                elif statistics.n > 0:
+                    total += component.log_likelihood(component.adopt(statistics)[1])
         return float(total)
 
     def log_likelihood(self, summary: Expected[Weighed]) -> Floats:
@@ -251,3 +278,13 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]]):
     def score_fixed(self, data: Any, **reading: Any) -> Fit:
         with np.errstate(all="ignore"):
             return Fit(self, self.summarise_all(self.open_rows(data, **reading)), (), "fixed", 0)
+
+
+def as_mixture(component: Model) -> Hidden | None:
+    """The component, if it is itself a mixture."""
+    return component if isinstance(component, Hidden) else None
+
+
+def as_component(mixture: Hidden) -> BaseFamily:
+    """A mixture is a family in all but how it is fitted, so `as_mixture` is asked before that."""
+    return cast(BaseFamily, mixture)

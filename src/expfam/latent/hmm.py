@@ -26,12 +26,12 @@ from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.latent.components import checked_components
 from expfam.latent.emissions import Weighed
-from expfam.latent.group_rows import Group, GroupRows
-from expfam.latent.grouped import fit_by, map_groups
+from expfam.latent.fitting import fit_hidden
+from expfam.latent.groups.fitting import fit_by, map_groups
+from expfam.latent.groups.rows import Group, GroupRows
 from expfam.latent.hidden import Hidden
 from expfam.latent.mixture import Mixture
 from expfam.latent.predictive import given_earlier, given_others, mixed_tail, on_a_line, steps_ahead
-from expfam.latent.search import fit_hidden
 from expfam.latent.smoothing import Smoother, edges_in
 from expfam.latent.stationary import (
     checked_stationary,
@@ -203,15 +203,14 @@ class HMM(Hidden):
             labels : array or column name
                 The state of some rows, and missing for the rest.
             pseudocount : float
-                Added to the expected count behind every free probability, and to each Poisson's
-                total.
+                Added to the expected count behind every free probability.
             min_sd : float or array
                 The least standard deviation, in the data's units: a number, or one for each column.
 
         Returns
         -------
         Fit
-            Its `with_stderr` adds standard errors.
+            A small one has standard errors. Its `with_stderr` adds those of a large one.
 
         Examples
         --------
@@ -615,7 +614,7 @@ class HMM(Hidden):
     def _first_states(self) -> Floats:
         return self.initial
 
-    def _weigh(self, block: Block) -> Part:
+    def weigh(self, block: Block) -> Part:
         join: Callable[[list[Part]], Part] = partial(merge, max_memory=block.max_memory)
         return self.smoother.weigh(block, self._summarised, join)
 

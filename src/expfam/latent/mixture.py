@@ -9,9 +9,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from expfam._types import Floats, Ints, Seed, Shape, Values
+from expfam._types import Array, Floats, Ints, Seed, Shape, Values
 from expfam.core.domains import Simplex
-from expfam.core.draws import Sample, drawn
+from expfam.core.draws import Sample, drawn, each_column
 from expfam.core.model import Model
 from expfam.core.rows import Rows
 from expfam.core.stats import Part, Stats, merge
@@ -23,11 +23,12 @@ from expfam.families.base import BaseFamily, WithMoments
 from expfam.families.bisection import inverted
 from expfam.families.univariate import Univariate, probabilities
 from expfam.fitting.latent import checked_em
+from expfam.latent.angles import circular_moments
 from expfam.latent.components import checked_components
-from expfam.latent.grouped import fit_by
+from expfam.latent.fitting import fit_hidden
+from expfam.latent.groups.fitting import fit_by
 from expfam.latent.hidden import Hidden
 from expfam.latent.inflated import Inflated, is_inflated
-from expfam.latent.search import fit_hidden
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 from expfam.summaries.joint import Joint
@@ -129,12 +130,19 @@ class Mixture(Hidden, WithMoments):
             The seed of those starts.
         **options
             `sample_weight`, `by`, `workers`, `progress` and `max_memory`, as for any family. Point
-            masses beside one density also take `axis`.
+            masses beside one density also take `axis`, and any other mixture takes these:
+
+            labels : array or column name
+                The component of some rows, and missing for the rest.
+            pseudocount : float
+                Added to the expected count behind every free probability.
+            min_sd : float or array
+                The least standard deviation, in the data's units: a number, or one for each column.
 
         Returns
         -------
         Fit
-            After EM, its `with_stderr` adds standard errors.
+            A small one has standard errors. Its `with_stderr` adds those of a large one.
 
         Examples
         --------
@@ -253,16 +261,18 @@ class Mixture(Hidden, WithMoments):
     def draw(self, rng: np.random.Generator, size: Shape) -> Sample:
         thresholds = np.cumsum(self.weights, axis=-1)[..., :-1]
         states = (rng.random(size)[..., None] >= thresholds).sum(axis=-1)
-        draws = np.array([component.draw(rng, size) for component in self.components])
-        chosen = states.reshape((1, *size) + (1,) * self.row_spec.ndim)
-        rows: Sample = np.take_along_axis(draws, chosen, axis=0)[0]
-        return rows
+
+        def chosen(draws: Sequence[Array]) -> Array:
+            rows: Array = np.array(draws)[states, *np.indices(size, sparse=True)]
+            return rows
+
+        return each_column(chosen, [component.draw(rng, size) for component in self.components])
 
     def _averaged(self, values: Sequence[Floats]) -> Floats:
         """The weighted sum of a value for each component, which may be NaN if it has no weight."""
         pairs = zip(np.moveaxis(self.weights, -1, 0), values, strict=True)
         if self.row_spec.ndim:
-            terms = [weight * value for weight, value in pairs]
+            terms = [weight[..., None] * value for weight, value in pairs]
         else:
             terms = [np.where(weight > 0, weight * value, 0) for weight, value in pairs]
         total: Floats = reduce(np.add, terms)
@@ -270,12 +280,23 @@ class Mixture(Hidden, WithMoments):
 
     def _mean(self) -> Floats | None:
         means = [component.mean for component in self.components]
-        return None if any(mean is None for mean in means) else self._averaged(means)
+        if any(mean is None for mean in means):
+            return None
+        return self._with_angles(self._averaged(means), 0)
 
     def _var(self) -> Floats | None:
         if (mean := self._mean()) is None:
             return None
-        return self._averaged([each.var + (each.mean - mean) ** 2 for each in self.components])
+        squares = [each.var + (each.mean - mean) ** 2 for each in self.components]
+        return self._with_angles(self._averaged(squares), 1)
+
+    def _with_angles(self, moment: Floats, which: int) -> Floats:
+        """The mean (0) or the variance (1), with that of any column of angles put right."""
+        columns = np.array(moment if self.row_spec.ndim else np.asarray(moment)[..., None])
+        for column in range(columns.shape[-1]):
+            if circular := circular_moments(self, column):
+                columns[..., column] = circular[which]
+        return columns if self.row_spec.ndim else columns[..., 0]
 
     def to_scipy(self) -> NoReturn:
         """Raise TypeError, since SciPy's frozen distributions include no mixture."""
@@ -283,8 +304,8 @@ class Mixture(Hidden, WithMoments):
 
     # The E-step
 
-    def _weigh(self, block: Block) -> Part:
-        compiled = self.emissions.compiled
+    def weigh(self, block: Block) -> Part:
+        compiled = self.emissions.compiled if block.known is None else None
         if compiled and (found := compiled.mix(block, self.weights)):
             sums = np.append(found.log_likelihood, found.counts)
             return self._weighed_part(block, found.sets, sums)
@@ -293,11 +314,11 @@ class Mixture(Hidden, WithMoments):
             finite = block.finite_rows()
             if 0.5 < finite.mean() < 1:
                 parts = [block.part(np.flatnonzero(rows)) for rows in (finite, ~finite)]
-                return merge([self._weigh(part) for part in parts], block.max_memory)
+                return merge([self.weigh(part) for part in parts], block.max_memory)
         return self._weigh_any_family(block.holding(block.data.prepared()))
 
     def _weigh_any_family(self, block: Block) -> Part:
-        shares, log_density = self.emissions.responsibilities(block.data, self.weights)
+        shares, log_density = self.emissions.responsibilities(block.data, self.weights, block.known)
         gaps = block.data.missing()
         has_data = ~self._empty_rows(gaps.reshape(block.n_rows, -1))
         row_weights = has_data * (1.0 if block.weights is None else block.weights)
@@ -393,6 +414,10 @@ class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # typ
         **options: Any,
     ) -> Fit:
         checked_em(solver)
+        if for_em := options.keys() & {"labels", "pseudocount", "min_sd"}:
+            raise ValueError(
+                f"Point masses beside one density have a closed form, which takes no {min(for_em)}="
+            )
         return BaseFamily.fit(self, data, start=start, **options)
 
     def stats(self, data: Any, **options: Any) -> Stats:
@@ -408,4 +433,5 @@ class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # typ
 def _class_for(components: Sequence[BaseFamily]) -> type[Mixture]:
     if any(each.row_spec.ndim for each in components):
         return Mixture
-    return InflatedMixture if is_inflated(components) else UnivariateMixture
+    is_nested = any(isinstance(each, Hidden) for each in components)
+    return InflatedMixture if not is_nested and is_inflated(components) else UnivariateMixture

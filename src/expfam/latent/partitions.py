@@ -1,125 +1,147 @@
-"""Partitions of a sample of rows, from which EM's starts are fitted."""
+"""A sample's rows as points, and the partitions of them from which EM's starts are fitted."""
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from expfam._types import Bools, Floats
+from expfam._build import kernels
+from expfam._types import Floats
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
+from expfam.latent.scales import Scales, column_of, numbers_in
 
 LEAK = 0.01  # of each row's weight goes to the other components, so that none starts singular
-LEAK_OF_LABELS = 0.2  # the same where no column holds numbers
-HALVED_COLUMNS = 256  # the most that are looked at when a component is split
-LLOYD_STEPS = 8
+LEAK_OF_LABELS = 0.2  # the same where no column holds more than two numbers
+LLOYD_STEPS = 20
 MAX_INDICATORS = 16  # of the commonest labels in a column
+MOST_WHITENED = 256  # columns
+LEAST_UNIT = 2  # steps of a rounded column, so that a rare step is no outlier
 
-
-def columns_of(data: Data) -> list[Data]:
-    """Each column of some rows, which may be single values."""
-    return [data] if len(data.shape) == 1 else [data.column(j) for j in range(data.shape[1])]
-
-
-def _centre_and_deviation(x: Floats, weights: Floats) -> tuple[float, float]:
-    """The mean and standard deviation; or robust ones, where a few far values would set those."""
-    middle = np.partition(x, len(x) // 2)[len(x) // 2]
-    distances = np.abs(x - middle)
-    if not (reach := distances.max()):
-        return middle, 0
-    z = (x - middle) / reach
-    shift = z @ weights / weights.sum()
-    deviation = reach * np.sqrt((z - shift) ** 2 @ weights / weights.sum())
-    robust = float(30 * np.median(distances[distances > 0]))
-    return (middle + reach * shift, deviation) if deviation <= robust else (middle, robust)
+# The kinds of partition take turns.
+KINDS = ("settled", "whitened", "seeds", "settled", "random", "whitened seeds", "scales", "random")
+KINDS_ON_A_LINE = ("settled", "seeds", "random", "scales")
 
 
 def _indicators(column: Data) -> Floats:
     codes = column.labels().codes
     commonest = np.argsort(-np.bincount(codes[codes != ABSENT]))[:MAX_INDICATORS]
-    return np.equal(codes[:, None], commonest).astype(np.float64)
+    return np.equal(codes, commonest[:, None]).astype(np.float64)
+
+
+def whitener_of(residuals: Floats, weights: Floats) -> Floats:
+    """The matrix that takes away the covariance of some points about 0, one in each column."""
+    scatter = (residuals * weights) @ residuals.T / weights.sum()
+    variances, axes = np.linalg.eigh(scatter)
+    ridge = 1e-5 * variances.mean() + 1e-300
+    whitener: Floats = axes.T / np.sqrt(np.maximum(variances, 0) + ridge)[:, None]
+    return whitener
+
+
+def running_means(values: Floats, rng: np.random.Generator) -> Floats:
+    """Along the last axis, in windows of a random length of up to about the root of them all."""
+    n = values.shape[-1]
+    reach = int(np.exp(rng.uniform(0, np.log(n) / 2)))
+    firsts, lasts = np.maximum(np.arange(n) - reach, 0), np.minimum(np.arange(n) + reach + 1, n)
+    sums = np.zeros((*values.shape[:-1], n + 1))
+    np.cumsum(values, axis=-1, out=sums[..., 1:])
+    means: Floats = (sums.take(lasts, -1) - sums.take(firsts, -1)) / (lasts - firsts)
+    return means
+
+
+def _in_chunks(points: Floats) -> Floats:
+    """As the kernel of k-means takes them."""
+    width, n_rows = points.shape
+    padded = np.zeros((width, n_rows + -n_rows % kernels.CHUNK_ROWS))
+    padded[:, :n_rows] = points
+    return np.ascontiguousarray(padded.reshape(width, -1, kernels.CHUNK_ROWS).swapaxes(0, 1))
 
 
 class Features:
     """Rows as points with no units: numbers in their deviations, and labels as indicators.
 
-    `centres` and `deviations` are those of the `numeric` columns, and 0 for the others.
+    `points` has a column for each row.
     """
 
-    def __init__(self, data: Data, weights: Floats, numeric: Container[int]) -> None:
-        columns = columns_of(data)
+    def __init__(self, data: Data, weights: Floats, numeric: Sequence[int], scales: Scales) -> None:
         self.weights = weights
-        self.numeric = [j for j in range(len(columns)) if j in numeric]
-        self.centres, self.deviations = np.zeros(len(columns)), np.zeros(len(columns))
-        coordinates = []
-        for j, column in enumerate(columns):
-            if j not in numeric:
-                coordinates.append(_indicators(column))
-                continue
-            x = column.floats()
-            seen = np.isfinite(x) & (weights > 0)
-            if seen.any():
-                centre, deviation = _centre_and_deviation(x[seen], weights[seen])
-                self.centres[j], self.deviations[j] = centre, deviation
-                z = np.clip((x - centre) / (deviation or 1), -1e100, 1e100)
-                coordinates.append(np.where(seen, z, 0)[:, None])
-        self.points: Floats = np.hstack(coordinates) if coordinates else np.zeros((len(weights), 1))
-        self._squares: Floats = (self.points**2).sum(axis=1)
+        units = np.hypot(scales.deviations, LEAST_UNIT * scales.steps)[numeric]
+        is_binary = scales.n_values[numeric] <= 2
+        units = np.where(is_binary & (scales.steps[numeric] > 0), scales.steps[numeric], units)
+        z = numbers_in(data, numeric) - scales.centres[numeric, None]
+        z /= np.where(units > 0, units, 1)[:, None]
+        z = np.clip(np.nan_to_num(z, copy=False, posinf=0, neginf=0), -1e50, 1e50, out=z)
+        labelled = sorted(set(range(len(scales.centres))) - set(numeric))
+        points = np.vstack([z, *(_indicators(column_of(data, j)) for j in labelled)])
+        self.points: Floats = points if len(points) else np.zeros((1, len(weights)))
+        # Even a little of a far row would swamp a component.
+        self.is_near = np.einsum("ji,ji->i", points, points) < 1e4 * len(self.points)
+        self.leak = LEAK_OF_LABELS if is_binary.all() else LEAK
 
-    def partition(self, k: int, number: int, rng: np.random.Generator) -> Floats:
+    @cached_property
+    def _chunks(self) -> Floats:
+        return _in_chunks(self.points)
+
+    @cached_property
+    def _whitened(self) -> Floats:
+        """With no direction wider than another, a thin gap counts for more than a long spread."""
+        points, weights = self.points[:MOST_WHITENED], self.weights * self.is_near
+        centred = points - (points @ weights / weights.sum())[:, None]
+        whitened: Floats = whitener_of(centred, weights) @ centred
+        return whitened
+
+    @cached_property
+    def _whitened_chunks(self) -> Floats:
+        return _in_chunks(self._whitened)
+
+    def partition(
+        self, k: int, number: int, rng: np.random.Generator, among: Floats | float = 1
+    ) -> Floats:
         """Each component's share of each row, for the start with this number.
 
-        The kinds take turns: settled k-means, its seeds alone, and random shares, which suit
-        components that overlap.
+        It divides the part of each row that `among` has.
         """
-        kind = number % 3
-        if kind == 2:
+        kinds = KINDS if len(self.points) > 1 else KINDS_ON_A_LINE
+        kind = kinds[number % len(kinds)]
+        if kind == "random":
             return self._random_shares(k, rng)
-        members = self._k_means(self._seeds(k, rng), LLOYD_STEPS if kind == 0 else 1)
-        # Even a little of a far row would swamp a component.
-        is_near = self._squares < 1e4 * self.points.shape[1]
-        leak = np.where(is_near, LEAK if self.numeric else LEAK_OF_LABELS, 0.0)
-        shares: Floats = leak / k + (1 - leak) * members
+        chunks = self._whitened_chunks if kind.startswith("whitened") else self._chunks
+        if kind == "scales":
+            chunks = _in_chunks(np.linalg.norm(self._whitened, axis=0)[None])
+        return self._k_means(chunks, k, 1 if kind.endswith("seeds") else LLOYD_STEPS, rng, among)
+
+    def spells(self, k: int, by_spread: bool, rng: np.random.Generator) -> Floats:
+        """A partition of steps by the level, or the spread, about them, for states that last."""
+        points = np.linalg.norm(self._whitened, axis=0)[None] if by_spread else self.points
+        smoothed = running_means(points, rng)
+        return self._k_means(
+            _in_chunks(np.sqrt(np.abs(smoothed)) if by_spread else smoothed), k, LLOYD_STEPS, rng
+        )
+
+    def _k_means(
+        self,
+        chunks: Floats,
+        k: int,
+        steps: int,
+        rng: np.random.Generator,
+        among: Floats | float = 1,
+    ) -> Floats:
+        weights = np.zeros(len(chunks) * kernels.CHUNK_ROWS)
+        weights[: len(self.weights)] = self.weights * among
+        draws = rng.random((k, 2 + int(2 * np.log(k))))
+        members = kernels.k_means(chunks, weights, draws, steps)[: len(self.weights)]
+        leaks = self.leak * self.is_near
+        shares: Floats = np.where(members == np.arange(k)[:, None], 1 - leaks, 0)
+        shares += leaks / k
         return shares
 
-    def _squared_distances(self, centres: Floats) -> Floats:
-        squares = self._squares - 2 * centres @ self.points.T + (centres**2).sum(axis=1)[:, None]
-        distances: Floats = np.maximum(squares, 0)
-        return distances
-
-    def _seeds(self, k: int, rng: np.random.Generator) -> Floats:
-        """Greedy k-means++: each seed is the best of a few draws."""
-        chosen: list[int] = []
-        nearest = np.full(len(self.points), np.inf)
-        for _ in range(k):
-            chances = self.weights
-            if chosen and self.weights @ nearest > 0:
-                chances = chances * nearest
-            n_draws = 2 + int(np.log(k)) if chosen else 1
-            draws = rng.choice(len(chances), n_draws, p=chances / chances.sum())
-            distances = np.minimum(self._squared_distances(self.points[draws]), nearest)
-            best = (distances @ self.weights).argmin()
-            chosen.append(draws[best])
-            nearest = distances[best]
-        return self.points[chosen]
-
-    def _k_means(self, centres: Floats, steps: int) -> Bools:
-        """Which rows belong to each centre, at the last of some steps of Lloyd's algorithm."""
-        numbers = np.arange(len(centres))[:, None]
-        members: Bools = self._squared_distances(centres).argmin(axis=0) == numbers
-        for _ in range(steps - 1):
-            totals = members @ self.weights
-            means = (members * self.weights) @ self.points / np.maximum(totals, 1e-300)[:, None]
-            centres = np.where(totals[:, None] > 0, means, centres)
-            members = self._squared_distances(centres).argmin(axis=0) == numbers
-        return members
-
     def _random_shares(self, k: int, rng: np.random.Generator) -> Floats:
-        """Each component leans towards the rows that lie in a random direction."""
-        n_rows, width = self.points.shape
-        tilts = rng.normal(size=(k, width)) @ self.points.T / np.sqrt(width)
-        chances = rng.dirichlet(np.full(k, 0.5), n_rows).T * np.exp(np.tanh(tilts))
+        """Each component leans towards the rows in a random direction, as suits an overlap."""
+        width, n_rows = self.points.shape
+        tilts = rng.normal(size=(k, width)) @ self.points / np.sqrt(width)
+        chances = rng.normal(size=(k, n_rows)) ** 2 * np.exp(np.tanh(tilts))
         shares: Floats = LEAK / k + (1 - LEAK) * chances / chances.sum(axis=0)
         return shares
 
@@ -127,19 +149,5 @@ class Features:
         """The mean point of each component's rows."""
         weights = responsibilities * self.weights
         totals = np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-        means: Floats = weights @ self.points / totals
+        means: Floats = weights @ self.points.T / totals
         return means
-
-    def halves(self, responsibilities: Floats, j: int) -> Bools:
-        """Which side each row is on, along the line on which component j is unusually wide."""
-        points = self.points[:, :HALVED_COLUMNS]
-        means = self.means(responsibilities)[:, :HALVED_COLUMNS]
-        residuals = points - responsibilities.T @ means
-        pooled = (residuals.T * self.weights) @ residuals / self.weights.sum()
-        ridge = 1e-3 * pooled.trace() / len(pooled) + 1e-12
-        whitener = np.linalg.inv(np.linalg.cholesky(pooled + ridge * np.eye(len(pooled))))
-        whitened = (points - means[j]) @ whitener.T
-        scatter = (whitened.T * (responsibilities[j] * self.weights)) @ whitened
-        widest = np.linalg.eigh(scatter)[1][:, -1]
-        side: Bools = whitened @ widest > 0
-        return side

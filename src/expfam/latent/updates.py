@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Bools, Floats, Values
-from expfam.core.components import FLOOR, Floored, HasFloor, Product
+from expfam.core.components import Floored, HasFloor, Product, TakesPseudocount, leaves_of
 from expfam.core.composite import names_in_part, prefixed
 from expfam.core.options import Options
 from expfam.core.parameters import listed
@@ -17,6 +17,7 @@ from expfam.errors import DataError, NoMLEError
 from expfam.families.base import BaseFamily
 from expfam.fitting.smooth.local import all_coordinates
 from expfam.latent.emissions import stacked
+from expfam.latent.floors import Floors
 from expfam.solvers.em import Held
 from expfam.summaries.base import Summary
 from expfam.summaries.derivatives import Derivatives
@@ -36,25 +37,25 @@ class Estimate(NamedTuple):
     notes: list[Held]  # each goes on from the component's name
 
 
-def floors(centres: Floats, deviations: Floats) -> Floats:
-    """The least standard deviation in each column. A constant column has only its size to go by."""
-    sizes = np.where(centres != 0, np.abs(centres), 1)
-    above_rounding = np.maximum(FLOOR * deviations, 1e-14 * np.abs(centres))
-    return np.where(deviations > 0, above_rounding, FLOOR * sizes)
+class Constraints(NamedTuple):
+    """What an M-step keeps to, or adds."""
+
+    floors: Floors
+    covariance: str = "full"
+    pseudocount: float = 0
 
 
 def update_set(
     blanks: Sequence[BaseFamily],
     current: Sequence[BaseFamily],
     summary: Summary,
-    covariance: str,
-    least: Floats,
+    constraints: Constraints,
 ) -> tuple[list[BaseFamily], list[list[Held]]]:
     """The next components of one set, and what was held back in each.
 
     A component with no estimate keeps its `current` parameters.
     """
-    estimates = estimate_set(blanks, current, summary, covariance, least)
+    estimates = estimate_set(blanks, current, summary, constraints)
     following = [
         before if found is None else found
         for before, (found, _) in zip(current, estimates, strict=True)
@@ -66,26 +67,30 @@ def estimate_set(
     blanks: Sequence[BaseFamily],
     current: Sequence[BaseFamily] | None,
     summary: Summary,
-    covariance: str,
-    least: Floats,
+    constraints: Constraints,
 ) -> list[Estimate]:
     """The M-step of components that stack. `blanks` are they with only their fixed parameters.
 
-    `summary` has a group for each, and `least` has the `floors` of the columns.
+    `summary` has a group for each.
     """
     blank = stacked(blanks)
     if not (free := blank.free_parameters()):
         return [Estimate(each, []) for each in blanks]
+    floors = constraints.floors
     is_unbounded = "density" in blank.row_spec.measure  # a mass is at most 1
     summary.tally[2] = 0  # rows outside one component's support are left to the others
     try:
         summary = blank.adopt(summary)[1]
         found = _maximisers(blanks, current, summary)
+        if constraints.pseudocount:
+            found |= _smoothed(blank, summary, constraints.pseudocount)
         unconstrained = {name: found[name] for name in free}
-        values, at_floor = _floored(blank, unconstrained, summary, covariance, least)
+        values, at_floor = _floored(
+            blank, unconstrained, _counts_by_column(blank, summary), constraints
+        )
     except (NoMLEError, DataError):
         return [Estimate(None, [Held("has no estimate", is_unbounded)]) for _ in blanks]
-    usable = (summary.n > 0) & ~_collapsed(blank.with_values(values), summary, least)
+    usable = (summary.n > 0) & ~_collapsed(blank.with_values(values), summary, floors.least)
     for name, value in values.items():
         usable &= blank.domains[name].contains(value)
 
@@ -93,16 +98,24 @@ def estimate_set(
         if not (own_free := blanks[j].free_parameters()):
             return Estimate(blanks[j], [])
         if usable[j]:
-            bound = [name for name, where in at_floor.items() if where[j]]
-            notes = [Held(f"has its {name} at the floor", collapsed=True) for name in bound]
+            notes = floors.notes(blanks[j], at_floor[j]) if at_floor[j].any() else []
             return Estimate(blanks[j].with_values({n: values[n][j] for n in own_free}), notes)
         if not summary.n[j] > 0:
             return Estimate(None, [Held("has no rows")])
         if is_unbounded:
-            return Estimate(None, [Held("has collapsed, and is held", collapsed=True)])
+            windfall = None if current is None else _windfall(current[j], summary.take(j), floors)
+            return Estimate(None, [Held("has collapsed, and is held", True, windfall=windfall)])
         return Estimate(None, [Held("has no estimate")])
 
     return [estimate_of(j) for j in range(len(blanks))]
+
+
+def _windfall(component: BaseFamily, summary: Summary, floors: Floors) -> float | None:
+    """How much higher its density is on its rows than that of a Normal as wide as the data."""
+    height = component.log_likelihood(summary) / summary.n
+    widths = floors.deviations[floors.deviations > 0]
+    windfall = float(height + (NORMAL_ENTROPY + np.log(widths)).sum())
+    return max(windfall, 0) if np.isfinite(windfall) else None
 
 
 def why_unsettled(
@@ -158,23 +171,64 @@ def _maximisers(
     return {name: np.concatenate([own[name] for own in each]) for name in each[0]}
 
 
+def _smoothed(stack: BaseFamily, summary: Summary, pseudocount: float) -> Values:
+    """The estimates that the pseudocount changes."""
+    if not isinstance(stack, Product):
+        return stack.smoothed(summary, pseudocount) if isinstance(stack, TakesPseudocount) else {}
+    assert isinstance(summary, Joint)
+    values: Values = {}
+    for (key, column), own in zip(stack.named_parts.items(), summary.parts, strict=True):
+        values |= prefixed(key, _smoothed(column, own, pseudocount))
+    return values
+
+
+def log_prior(blank: BaseFamily, component: BaseFamily) -> float:
+    """What a pseudocount of 1 adds to the objective, for a component's free parameters."""
+    pairs = zip(leaves_of(blank), leaves_of(component), strict=True)
+    return sum(
+        leaf.log_prior()
+        for own, leaf in pairs
+        if isinstance(leaf, TakesPseudocount) and own.free_parameters()
+    )
+
+
+def _counts_by_column(stack: BaseFamily, summary: Summary) -> list[Floats]:
+    """For each of its `leaves_of`, the weight of each member's rows."""
+    if isinstance(stack, Product):
+        assert isinstance(summary, Joint)
+        return [own.n for own in summary.parts]
+    return [summary.n]
+
+
 def _floored(
-    blank: BaseFamily, values: Values, summary: Summary, covariance: str, least: Floats
+    blank: BaseFamily, values: Values, counts: Sequence[Floats], constraints: Constraints
 ) -> Floored:
     """The estimates of a stack within the model's constraints, and where each floor binds."""
+    floors = constraints.floors
     if isinstance(blank, HasFloor):
-        return blank.floored(values, summary.n, covariance, least)
+        return blank.floored(values, counts[0], constraints.covariance, floors.normal)
+    at_floor = np.zeros((len(counts[0]), len(floors.normal)), np.int8)
     if not isinstance(blank, Product):
-        return Floored(values, {})
-    assert isinstance(summary, Joint)
+        return Floored(values, at_floor)
     values = dict(values)
-    at_floor: dict[str, Bools] = {}
     for j, (key, column) in enumerate(blank.named_parts.items()):
         own = {name: values[f"{key}.{name}"] for name in column.free_parameters()}
-        found = _floored(column, own, summary.parts[j], covariance, least[j : j + 1])
-        values |= prefixed(key, found.values)
-        at_floor |= {f"{key}.{name}": where for name, where in found.at_floor.items()}
+        if isinstance(column, HasFloor):
+            found = column.floored(own, counts[j], constraints.covariance, floors.normal[j : j + 1])
+            values |= prefixed(key, found.values)
+            at_floor[:, j] = found.at_floor[:, 0]
     return Floored(values, at_floor)
+
+
+def within_floors(blank: BaseFamily, component: BaseFamily, floors: Floors) -> BaseFamily:
+    """The component with any free spread that is below its floor raised to it."""
+    own = component.parameter_values()
+    values = {name: np.asarray(own[name])[None] for name in blank.free_parameters()}
+    counts = [np.ones(1)] * len(leaves_of(blank))
+    values, at_floor = _floored(blank, values, counts, Constraints(floors))
+    if not at_floor.any():
+        return component
+    return component.with_values({name: value[0] for name, value in values.items()})
 
 
 def _collapsed(stack: BaseFamily, summary: Summary, least: Floats) -> Bools:

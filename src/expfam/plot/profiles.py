@@ -157,9 +157,9 @@ def _spreads(
         colour, y, reach = component_colour(number), floor + BAND * middles[number], reaches[number]
         floors = np.full(len(x), float(floor))
         _boxes(ax, x, half, floors, floors + BAND, _tints(colour, np.zeros(len(x))))
-        at = x - 0.22 * is_written
-        ax.vlines(at, y - BAND * reach, y + BAND * reach, colour, lw=min(1.5, 60 / len(x)))
-        ax.plot(at, y, "o", color=colour, ms=min(6, max(2, 400 / len(x))), mew=0)
+        at, is_apart = x - 0.22 * is_written, half < 0.5
+        ax.vlines(at, y - BAND * reach, y + BAND * reach, colour, lw=1.5 if is_apart else 0.2)
+        ax.plot(at, y, "o", color=colour, ms=6 if is_apart else 2, mew=0)
         if is_written:
             for place, height, mean in zip(x, y, means[number], strict=True):
                 inside = np.clip(height, floor + 0.12 * BAND, floor + 0.88 * BAND)

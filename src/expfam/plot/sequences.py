@@ -17,7 +17,6 @@ STRIP = 0.2  # of the height, for the probabilities
 LEGEND_ROW = 0.09  # and for each row of the legend
 PER_ROW = 5
 MAX_DIVIDERS = 60
-MAX_SLICES = 500  # of the strip
 
 
 def has_states(subject: Subject) -> bool:
@@ -62,16 +61,10 @@ def _make_room(ax: Axes, below: float, above: float) -> None:
 
 def _probabilities(ax: Axes, steps: Steps) -> None:
     """Each state's, one on top of another."""
-    widths = np.diff(steps.numbers, append=steps.edges[-1])
-    # Within one pixel the state that is drawn last would hide the rest, so steps are averaged.
-    firsts = np.arange(0, len(widths), 1 + (len(widths) - 1) // MAX_SLICES)
-    tops = np.add.reduceat(widths[:, None] * steps.probabilities, firsts).cumsum(axis=1)
-    tops = np.vstack([tops, tops[-1:]]).T
-    ends = np.append(steps.numbers[firsts], steps.edges[-1]) - 0.5
-    for state, top in enumerate(tops / tops[-1]):
-        # Each reaches down behind those below it, which leaves no seams.
-        colour, depth = component_colour(state), 1 - state / len(tops)
-        ax.fill_between(ends, top, step="post", color=colour, lw=0, zorder=depth)
+    ends = np.append(steps.numbers, steps.edges[-1]) - 0.5
+    layers = np.vstack([steps.probabilities, steps.probabilities[-1:]]).T
+    colours = [component_colour(state) for state in range(len(layers))]
+    ax.stackplot(ends, layers, colors=colours, step="post", lw=0, antialiased=False)
     ax.set(ylim=(0, 1), yticks=[0, 1], ylabel="P(state)")
     ax.yaxis.tick_right()
     ax.yaxis.set_label_position("right")

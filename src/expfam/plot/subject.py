@@ -17,7 +17,6 @@ from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT, as_list, positions, shortened
 from expfam.errors import DataError
-from expfam.graphs.inference.chains import Chains
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
 from expfam.plot.expectations import Chances, Spread, expectations
@@ -136,16 +135,8 @@ class Subject:
     @cached_property
     def _names(self) -> Sequence[Hashable]:
         """Of all the model's columns; their numbers, if they have no other."""
-        if not self.model.row_spec.ndim:
-            return range(1)
-        if self.model.column_names:
-            return self.model.column_names
         _, first = unmixed(self.components[0])[0]
-        if first.row_spec.width or self.data is None or isinstance(self.data, Chains):
-            return range(first.row_spec.width or 1)
-        # A network's rows have those of its variables that the data hold.
-        head = self.reader.head
-        return range(1) if head is None else head.names or range(head.shape[-1])
+        return self.model.column_names or range(first.row_spec.width or 1)
 
     def _places_of(self, columns: Any) -> list[int] | None:
         if columns is None:
@@ -178,7 +169,7 @@ class Subject:
     def column_title(self, place: int) -> str:
         """What to write along an axis that shows it."""
         if self.model.row_spec.ndim:
-            return f"column {place}" if isinstance(self._names, range) else text(self._names[place])
+            return text(self._names[place]) if self.model.column_names else f"column {place}"
         head = None if self.data is None else self.reader.head
         name = None if head is None else head.name
         return text(name or "value")

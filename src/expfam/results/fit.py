@@ -292,12 +292,14 @@ class Fit(Figures[M_co]):
         data : array, frame, scan, stream or Dask collection, optional
             The rows to show.
         kind : str or list of str, optional
-            One or more of "density", "qq", "scatter", "predictions", "states", "couplings",
-            "lattice", "marginals", "trace" and "contours". By default, what suits the model.
+            One or more of "density", "qq", "scatter", "predictions", "profiles", "images",
+            "states", "transitions", "couplings", "lattice", "marginals", "trace" and "contours".
+            By default, what suits the model.
         ax : Axes or list of Axes, optional
             One for each kind. By default, those of a new figure.
         **options
-            `sample_weight` and `lengths`, as in `fit`.
+            `sample_weight` and `lengths`, as in `fit`; `columns`, to pick those that are shown; and
+            `shape`, the (height, width) of a row that is an image.
 
         Returns
         -------

@@ -157,11 +157,11 @@ def _single_summary(fit: Figures[Model], title: str, level: float, most: int) ->
     intervals = fit.flat_intervals(level)
     rows: list[list[object]] = []
     labels_at_limit: list[str] = []
-    n_entries = 0
+    n_entries, free = 0, set(fit.free)
     for name, value in fit.flat_params.items():
         labels = fit.model.entry_labels(name, value)
         n_entries += len(labels)
-        at_limit = np.ravel(fit.at_limit[name]) if name in fit.free else np.zeros(len(labels), bool)
+        at_limit = np.ravel(fit.at_limit[name]) if name in free else np.zeros(len(labels), bool)
         labels_at_limit += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
         # An entry at an end of its range that is no boundary is held there by the structure.
         ends = fit.model.domains[name].closed_ends()
@@ -171,7 +171,7 @@ def _single_summary(fit: Figures[Model], title: str, level: float, most: int) ->
             estimate, stderr, low, high = (
                 None if column is None else float(np.ravel(column)[i]) for column in columns
             )
-            if name not in fit.free or is_settled[i]:
+            if name not in free or is_settled[i]:
                 rows.append([label, estimate, "fixed", low, high])
             else:
                 rows.append([label, estimate, "boundary" if at_limit[i] else stderr, low, high])

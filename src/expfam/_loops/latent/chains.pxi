@@ -17,7 +17,8 @@ cdef struct Markov:
 
 
 cdef inline int allow_interrupt(Py_ssize_t t, Py_ssize_t k) except -1 nogil:
-    if t % (1 << 18 if k < 32 else 1 << 10) == 1023:
+    cdef Py_ssize_t period = 1 << 18 if k < 32 else 1 << 10
+    if (t + 1) & (period - 1) == 0:
         with gil:
             PyErr_CheckSignals()
     return 0
@@ -185,6 +186,56 @@ cdef inline int smooth_steps(
     return 0
 
 
+cdef inline double smooth_with_size(
+    const Markov* chain, Py_ssize_t k, double* table, Py_ssize_t n, uint8_t* in_logs, double* steps,
+    double weight, double* products,
+) except? 1e300 nogil:
+    cdef Py_ssize_t t, width = packs_in(k) * WIDTH
+    cdef double loglik = filter_steps(chain, k, width, table, n, in_logs, steps)
+    if loglik == -INFINITY:
+        memset(table, 0, 8 * n * width)
+    elif products != NULL:
+        smooth_steps(chain, k, width, table, n, in_logs, weight, products, products + k * width)
+    else:
+        for t in range(n):
+            if in_logs[t]:
+                exp_row(table + t * width, 0, width, table + t * width)
+    return loglik
+
+
+cdef double smooth_sequence(
+    const Markov* chain, double* table, Py_ssize_t n, uint8_t* in_logs, double* steps,
+    double weight, double* products,
+) except? 1e300 nogil:
+    """The log-likelihood of one sequence. With no `products`, which `moves` follow, only filter."""
+    # A constant size lets the compiler unroll the loops.
+    if chain.k == 2:
+        return smooth_with_size(chain, 2, table, n, in_logs, steps, weight, products)
+    if chain.k == 3:
+        return smooth_with_size(chain, 3, table, n, in_logs, steps, weight, products)
+    if chain.k == 4:
+        return smooth_with_size(chain, 4, table, n, in_logs, steps, weight, products)
+    if chain.k == 8:
+        return smooth_with_size(chain, 8, table, n, in_logs, steps, weight, products)
+    return smooth_with_size(chain, chain.k, table, n, in_logs, steps, weight, products)
+
+
+cdef Markov laid_out_chain(
+    const double* initial, const double* transition, Py_ssize_t k, Py_ssize_t width, double* zeros
+) noexcept nogil:
+    """It takes 3 k + 6 rows of memory."""
+    cdef Py_ssize_t i, j, size = k * width
+    for i in range(width):
+        zeros[3 * size + i] = math.log(initial[i]) if i < k else -INFINITY
+        for j in range(k):
+            if i < k:
+                zeros[i * width + j] = zeros[size + j * width + i] = transition[i * k + j]
+            zeros[2 * size + j * width + i] = math.log(zeros[size + j * width + i])
+    return Markov(
+        k, width, zeros, zeros + size, zeros + 2 * size, zeros + 3 * size, zeros + 3 * size + width
+    )
+
+
 @cython.internal
 cdef class _Chain:
     cdef Markov chain
@@ -195,18 +246,10 @@ cdef class _Chain:
         check_edges(edges, table.shape[0])
         if np.shape(transition) != (k, k) or not k or width != packs_in(k) * WIDTH:
             raise ValueError("the table needs a column for each state, padded to whole packs")
-        self.arrays = arrays = np.zeros((3 * k + 6, width))
-        arrays[:k, :k], arrays[k:2 * k, :k] = transition, np.transpose(transition)
-        arrays[2 * k:3 * k, :k], arrays[3 * k, :k] = np.transpose(transition), initial
-        with np.errstate(divide="ignore"):
-            np.log(arrays[2 * k:3 * k + 1], out=arrays[2 * k:3 * k + 1])
+        cdef const double[:, ::1] rows = np.array([initial, *transition], np.float64)
+        self.arrays = np.zeros((3 * k + 6, width))
         np.asarray(table)[:, k:] = -INFINITY
-        cdef double* first = doubles(arrays)
-        cdef Py_ssize_t size = k * width, padded = width
-        self.chain = Markov(
-            k, width, first, first + size, first + 2 * size, first + 3 * size,
-            first + 3 * size + padded
-        )
+        self.chain = laid_out_chain(&rows[0, 0], &rows[1, 0], k, width, doubles(self.arrays))
 
 
 def forward_backward(
@@ -220,7 +263,7 @@ def forward_backward(
     """
     cdef _Chain holder = _Chain(initial, transition, table, edges)
     cdef const Markov* chain = &holder.chain
-    cdef Py_ssize_t s, t, n, k = chain.k, width = chain.width, count = edges.shape[0] - 1
+    cdef Py_ssize_t s, n, k = chain.k, width = chain.width, count = edges.shape[0] - 1
     cdef bint smooths = weights is not None
     if smooths and weights.shape[0] != count:
         raise ValueError("a kernel needs one weight for each sequence")
@@ -228,33 +271,16 @@ def forward_backward(
     cdef cnp.ndarray totals = np.zeros(count), sums = new_table(2 * k, width)
     cdef uint8_t[::1] in_logs = np.zeros(table.shape[0] + 1, np.uint8)
     cdef double* logliks = doubles(totals)
-    cdef double* products = doubles(sums)
-    cdef double* moves = products + k * width
-    cdef double* rows
+    cdef double* products = doubles(sums) if smooths else NULL
     cdef double* own
-    cdef uint8_t* flags
     with nogil:
         for s in range(count):
             n = edges[s + 1] - edges[s]
             if not n:
                 continue
-            rows, flags = &table[edges[s], 0], &in_logs[edges[s]]
             own = NULL if each_step == NULL else each_step + edges[s]
-            # A constant size lets the compiler unroll the loops.
-            if k == 8:
-                logliks[s] = filter_steps(chain, 8, 8, rows, n, flags, own)
-            else:
-                logliks[s] = filter_steps(chain, k, width, rows, n, flags, own)
-            if logliks[s] == -INFINITY:
-                memset(rows, 0, 8 * n * width)
-            elif smooths and k == 8:
-                smooth_steps(chain, 8, 8, rows, n, flags, weights[s], products, moves)
-            elif smooths:
-                smooth_steps(chain, k, width, rows, n, flags, weights[s], products, moves)
-            else:
-                for t in range(n):
-                    if flags[t]:
-                        exp_row(rows + t * width, 0, width, rows + t * width)
+            logliks[s] = smooth_sequence(chain, &table[edges[s], 0], n, &in_logs[edges[s]], own,
+                                         weights[s] if smooths else 1, products)
     return totals, sums[:k, :k] * transition + sums[k:, :k]
 
 

@@ -17,14 +17,16 @@ cdef void exp_shares(double* x, Py_ssize_t step, const double* tops, Py_ssize_t 
             store_pack(x + (i + p) * step, shares[p])
 
 
-cdef void share_out(double* scores, Py_ssize_t k, const double* w, double* tops) noexcept nogil:
-    """Turn a tile of scores into weighted responsibilities.
+cdef void share_out(
+    double* scores, Py_ssize_t k, Py_ssize_t span, const double* w, double* tops
+) noexcept nogil:
+    """Turn the first `span` rows of a tile of scores into weighted responsibilities.
 
     `tops` takes each row's best score and, after those, its sum of exp(score - best).
     """
     cdef Pack[CHAINS] found
     cdef Py_ssize_t c, p, at
-    for at from 0 <= at < SPAN by CHAINS * WIDTH:
+    for at from 0 <= at < span by CHAINS * WIDTH:
         for p in range(CHAINS):
             found[p] = splat(-DBL_MAX)
         for c in range(k):
@@ -33,8 +35,8 @@ cdef void share_out(double* scores, Py_ssize_t k, const double* w, double* tops)
         for p in range(CHAINS):
             store_pack(tops + at + p * WIDTH, found[p])
     for c in range(k):
-        exp_shares(scores + c * SPAN, WIDTH, tops, SPAN // WIDTH)
-    for at from 0 <= at < SPAN by CHAINS * WIDTH:
+        exp_shares(scores + c * SPAN, WIDTH, tops, span // WIDTH)
+    for at from 0 <= at < span by CHAINS * WIDTH:
         for p in range(CHAINS):
             found[p] = splat(0)
         for c in range(k):
@@ -55,11 +57,13 @@ cdef inline Pack log_sum_of(const double* tops, Py_ssize_t at) noexcept nogil:
                   load_pack(tops + at) + pack_log(greatest_of(total, splat(1))), splat(-INFINITY))
 
 
-cdef double tile_loglik(const double* tops, const double* w, bint plain) noexcept nogil:
+cdef double tile_loglik(
+    const double* tops, const double* w, Py_ssize_t span, bint plain
+) noexcept nogil:
     """With no weights, one logarithm of a product serves a whole lane."""
     cdef Pack total = splat(0), product = splat(1), weight
     cdef Py_ssize_t at
-    for at from 0 <= at < SPAN by WIDTH:
+    for at from 0 <= at < span by WIDTH:
         weight = load_pack(w + at)
         if plain:
             total += load_pack(tops + at)
@@ -83,7 +87,7 @@ def responsibilities(double[:, ::1] scores not None):
             n = min(<Py_ssize_t>SPAN, length - start)
             for c in range(k):
                 memcpy(tile + c * SPAN, &scores[c, start], 8 * n)
-            share_out(tile, k, ones, ones + SPAN)
+            share_out(tile, k, SPAN, ones, ones + SPAN)
             for c in range(k):
                 memcpy(&scores[c, start], tile + c * SPAN, 8 * n)
             for i from 0 <= i < n by WIDTH:

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.components import Floored, Gaussian, GaussianSums, HasFloor, Whitened, pooled
+from expfam.core.components import (
+    FlatGaussian,
+    Floored,
+    Gaussian,
+    GaussianSums,
+    HasFloor,
+    Whitened,
+    or_nan,
+    pooled,
+)
 from expfam.core.domains import Positive, Real
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
@@ -33,7 +44,9 @@ def mean_log_density(shift: Floats | float, spread: Floats | float, sd: Floats) 
     return -0.5 * (shift / sd) ** 2 - (0.5 * (spread / sd) ** 2 + np.log(sd) + LOG_ROOT_TWO_PI)
 
 
-class Normal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Gaussian, HasFloor):
+class Normal(
+    ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Gaussian, HasFloor, FlatGaussian
+):
     """The Normal, or Gaussian, distribution.
 
     Its density is exp(-(x - mean)² / (2 sd²)) / (sd √(2π)), with T = (x, x²). `fit` divides the sum
@@ -126,9 +139,19 @@ class Normal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Gaussian, Ha
 
     def floored(self, values: Values, counts: Floats, covariance: str, floors: Floats) -> Floored:
         if "sd" not in values:
-            return Floored(values, {})
+            return Floored(values, np.zeros((len(counts), 1), np.int8))
         sd = np.sqrt(pooled(values["sd"] ** 2, counts)) if covariance == "tied" else values["sd"]
-        return Floored(values | {"sd": np.maximum(sd, floors[0])}, {"sd": sd <= floors[0]})
+        is_low = (sd <= floors[0])[:, None].astype(np.int8)
+        return Floored(values | {"sd": np.maximum(sd, floors[0])}, is_low)
+
+    def floored_name(self, column: int, flag: int) -> str:
+        return "sd"
+
+    def flat_entries(self, width: int) -> list[float]:
+        return [or_nan(self.mean), or_nan(self.sd)]
+
+    def with_flat_entries(self, entries: list[float]) -> Self:
+        return self.with_values(dict(zip(("mean", "sd"), entries, strict=True)))
 
     # Natural parameters
 

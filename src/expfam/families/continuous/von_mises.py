@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from expfam._build import kernels
 from expfam._types import Floats, Shape, Values
+from expfam.core.components import Circular
 from expfam.core.domains import Angle, Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
@@ -46,7 +47,7 @@ def _versine(angle: Floats) -> Floats:
     return versine
 
 
-class VonMises(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
+class VonMises(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Circular):
     """The von Mises distribution, for angles in radians.
 
     It is the circle's counterpart of the Normal, and suits bearings and times of day. The density
@@ -167,6 +168,19 @@ class VonMises(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
 
     def _var(self) -> Floats:
         return 2 * self._tail(0 * self.direction, 2)
+
+    def resultant(self) -> NDArray[np.complex128]:
+        mean_cosine, mean_sine = np.moveaxis(self._moments(), -1, 0)
+        resultant: NDArray[np.complex128] = mean_cosine + 1j * mean_sine
+        return resultant
+
+    def mean_square_from(self, angle: Floats) -> Floats:
+        offset = np.abs(wrapped(self.direction - angle))
+        # A deviation beyond this is nearer the other way round.
+        opposite = np.pi - offset
+        saved = 4 * np.pi * (self._tail(opposite, 1) - opposite * self._tail(opposite))
+        square: Floats = self._var() + offset**2 - saved
+        return square
 
     def _scipy(self) -> tuple[str, Values]:
         return "vonmises", {"kappa": self.kappa, "loc": self.direction}

@@ -19,9 +19,6 @@ from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.families.base import BaseFamily
 from expfam.summaries.joint import Joint
 
-# The least in a block of a fit, where each column also pays to have its summary made and merged.
-BLOCK_ROWS = 4 * ROWS_PER_CALL
-
 T = TypeVar("T")
 
 
@@ -74,7 +71,7 @@ class ColumnFamily(Product[BaseFamily], BaseFamily[Joint]):
             width=len(parts),
             columns=self.column_names,
             measure=_product_measure(parts),
-            block_cells=max(COMPILED_CELLS, BLOCK_ROWS * len(parts)),
+            block_cells=max(COMPILED_CELLS, ROWS_PER_CALL * len(parts)),
             in_place=all(part.in_place for part in parts.values()),
         )
 

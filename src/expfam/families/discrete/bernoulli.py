@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from expfam._types import Floats
+from expfam._types import Bools, Floats
+from expfam.core.components import FlatLabels, or_nan
 from expfam.data.block import Block
-from expfam.data.support import Support
+from expfam.data.columns import Data
+from expfam.data.support import BELOW_ONE, Support
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.binomial import Binomial
 from expfam.families.discrete.counting import xlog1py, xlogy
@@ -19,7 +23,7 @@ from expfam.summaries.joint import Joint
 _BINARY = Support("0 or 1", 0.0, 1.0, whole=True)
 
 
-class Bernoulli(Binomial):
+class Bernoulli(Binomial, FlatLabels):
     """The Bernoulli distribution, for outcomes that are 0 or 1.
 
     It is a Binomial with one trial, and False and True count as 0 and 1. The mass is::
@@ -73,6 +77,19 @@ class Bernoulli(Binomial):
         of_ones = xlogy(ones.centre, self.p)
         of_zeros = xlog1py(-ones.mean_less(1), -self.p)
         return of_ones + of_zeros
+
+    def flat_entries(self, width: int) -> list[float]:
+        p = or_nan(self.p)
+        return [1 - p, p]
+
+    def with_flat_entries(self, entries: list[float]) -> Self:
+        of_zero, of_one = entries
+        return self._replace(p=np.float64(min(of_one, BELOW_ONE) if of_zero else 1))
+
+    def label_places(self, data: Data) -> tuple[Bools, Bools, Bools]:
+        x = data.numbers()
+        is_one = x == 1
+        return is_one, is_one | (x == 0), np.isnan(x)
 
     def _entropy(self) -> Floats:
         return special.entr(self.p) - special.xlog1py(1 - self.p, -self.p)

@@ -11,6 +11,7 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Floats, Shape, Values
+from expfam.core.components import TakesPseudocount
 from expfam.core.domains import Probability
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
@@ -31,7 +32,7 @@ from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
 
-class Binomial(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint]):
+class Binomial(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], TakesPseudocount[Joint]):
     """The binomial distribution, for the number of successes in a known number of trials.
 
     The trials are independent, and each has the same probability. The mass is::
@@ -122,6 +123,13 @@ class Binomial(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint]):
         successes = mean_poisson_log_mass(summary.part(0, Gaps), n * self.p)
         failures = mean_poisson_log_mass(summary.part(1, Gaps), n * (1 - self.p))
         return successes + failures - kernels.poisson_peak(n)
+
+    def smoothed(self, summary: Joint, pseudocount: float) -> Values:
+        successes = summary.n * summary.part(0, Gaps).centre
+        return {"p": (successes + pseudocount) / (summary.n * self.trials + 2 * pseudocount)}
+
+    def log_prior(self) -> float:
+        return float(np.log(self.p) + np.log1p(-self.p))
 
     def compiled_losses(self, summary: Joint) -> list[Term]:
         successes = summary.part(0, Gaps)

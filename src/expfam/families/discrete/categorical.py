@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from expfam._types import Array, Bools, Codes, Floats, Ints, Shape, Values
+from expfam.core.components import FlatLabels
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import Contradiction, Sufficient
 from expfam.core.stats import Fault
@@ -82,7 +83,7 @@ def _first_reaching(levels: Floats, goals: Floats) -> Ints:
     return found.astype(np.intp)
 
 
-class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts]):
+class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts], FlatLabels):
     """The categorical distribution, for labels of any hashable type.
 
     It suits answers, classes and any other column with a few distinct values. The mass is::
@@ -313,6 +314,20 @@ class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts]):
 
     def _unit_stderr(self, summary: Counts, free: tuple[str, ...]) -> Values:
         return {"probs": np.sqrt(self.probs * (1 - self.probs))}
+
+    # As a component
+
+    def _outcome_counts(self, summary: Counts) -> Floats:
+        return summary.counts
+
+    def flat_entries(self, width: int) -> list[float]:
+        return [np.nan] * len(self.known_states()) if self.probs is None else list(self.probs)
+
+    def with_flat_entries(self, entries: list[float]) -> Self:
+        return self.with_values({"probs": np.array(entries)})
+
+    def label_places(self, data: Data) -> tuple[Codes, Bools, Bools]:
+        return self.screen(data)
 
     # Natural parameters
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Floats, Shape, Values
+from expfam.core.components import FlatCounts, TakesPseudocount, or_nan
 from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
@@ -28,7 +31,9 @@ from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 
 
-class Poisson(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
+class Poisson(
+    ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], TakesPseudocount[Gaps], FlatCounts
+):
     """The Poisson distribution, for counts of events that occur independently.
 
     It suits arrivals, accidents and defects. The mass is::
@@ -104,6 +109,21 @@ class Poisson(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
 
     def _unit_stderr(self, summary: Gaps, free: tuple[str, ...]) -> Values:
         return {"rate": np.sqrt(self.rate)}
+
+    # As a component
+
+    def smoothed(self, summary: Gaps, pseudocount: float) -> Values:
+        """As if there were that many more rows, each with a count of 1."""
+        return {"rate": (summary.n * summary.centre + pseudocount) / (summary.n + pseudocount)}
+
+    def log_prior(self) -> float:
+        return float(np.log(self.rate) - self.rate)
+
+    def flat_entries(self, width: int) -> list[float]:
+        return [or_nan(self.rate)]
+
+    def with_flat_entries(self, entries: list[float]) -> Self:
+        return self.with_values({"rate": entries[0]})
 
     # Natural parameters
 

@@ -22,7 +22,7 @@ from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError
 from expfam.families.vector.base import Vector
 from expfam.fitting.expected import Expected
-from expfam.fitting.latent import Ascent, checked_em
+from expfam.fitting.latent import Ascent, checked_em, em_fit
 from expfam.results.fit import Fit
 from expfam.solvers.em import Held
 from expfam.summaries.gaps import Gap, Gaps
@@ -162,4 +162,4 @@ def fit_incomplete(family: NormalWithGaps, reader: Reader, options: Options) -> 
         first = options.start.parameter_values()
     start = family.with_values({name: first[name] for name in options.free})
     ascent, solver = _Ascent(family, partial(expect, rows=reader)), checked_em(options.solver)
-    return ascent.fit(ascent.best([start], solver, reader.progress), solver)
+    return em_fit(ascent.best([start], solver, reader.progress), ascent.free)

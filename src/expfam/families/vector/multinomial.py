@@ -154,6 +154,9 @@ class Multinomial(Vector[Joint], Proportions[Joint]):
         means = _counts(summary).centre
         return Solution({"probs": means / means.sum(axis=-1, keepdims=True)})
 
+    def _outcome_counts(self, summary: Joint) -> Floats:
+        return _counts(summary).centre * summary.n[..., None]
+
     def mean_log_likelihood(self, summary: Joint) -> Floats:
         totals = _totals(summary)
         rates = totals.centre[..., None] * self.probs

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from math import isqrt
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,16 @@ from numpy.typing import ArrayLike
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.components import Floored, Gaussian, GaussianSums, HasFloor, Whitened, pooled
+from expfam.core.components import (
+    LOW,
+    FlatGaussian,
+    Floored,
+    Gaussian,
+    GaussianSums,
+    HasFloor,
+    Whitened,
+    pooled,
+)
 from expfam.core.domains import Covariance, RealVector, cholesky, correlation_of
 from expfam.core.options import Options, Solution
 from expfam.core.rows import Rows
@@ -28,8 +38,8 @@ from expfam.families.matrices import block_diagonal, diagonal, outer
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.families.vector.incomplete import NormalWithGaps, expect, fit_incomplete
 from expfam.families.vector.normal_algebra import (
+    COVARIANCE,
     canonical_of,
-    floored_covariances,
     inverse,
     packed,
     pair_covariance,
@@ -56,7 +66,9 @@ class Filled(NamedTuple):
     spread: Floats  # the weighted sum of the conditional covariances; only with weights
 
 
-class MultivariateNormal(NormalWithGaps, SimpleExponentialFamily[Scatter], Gaussian, HasFloor):
+class MultivariateNormal(
+    NormalWithGaps, SimpleExponentialFamily[Scatter], Gaussian, HasFloor, FlatGaussian
+):
     """The Normal distribution of a vector.
 
     Its density is exp(-(x - mean)ᵀ cov⁻¹ (x - mean) / 2) / √det(2π cov), with T = (x, x_i x_j for
@@ -421,7 +433,7 @@ class MultivariateNormal(NormalWithGaps, SimpleExponentialFamily[Scatter], Gauss
 
     def floored(self, values: Values, counts: Floats, covariance: str, floors: Floats) -> Floored:
         if "cov" not in values:
-            return Floored(values, {})
+            return Floored(values, np.zeros((len(counts), len(floors)), np.int8))
         cov, d = values["cov"], len(floors)
         if covariance == "tied":
             cov = pooled(cov, counts)
@@ -429,11 +441,26 @@ class MultivariateNormal(NormalWithGaps, SimpleExponentialFamily[Scatter], Gauss
             cov = cov * np.eye(d)
         elif covariance == "spherical":
             cov = np.einsum("kii->k", cov)[:, None, None] * np.eye(d) / d
-            floors = np.full(d, floors.max())
-        cov, is_low, is_flat = floored_covariances(cov, floors)
-        names = [f"variance of {name!r}" for name in self.column_names or range(d)]
-        at_floor = dict(zip(names, is_low.T, strict=True)) | {"cov": is_flat}
+        cov, at_floor = kernels.floored_covariances(cov, np.ascontiguousarray(floors))
         return Floored(values | {"cov": cov}, at_floor)
+
+    def floored_name(self, column: int, flag: int) -> str:
+        name = self.column_names[column] if self.column_names else column
+        return f"variance of {name!r}" if flag == LOW else "cov"
+
+    def is_flat(self) -> bool:
+        return self.graph is None
+
+    def flat_entries(self, width: int) -> list[float]:
+        mean = np.full(width, np.nan) if self.mean is None else self.mean
+        root = np.full(width**2, np.nan) if self.cov is None else cholesky(self.cov).ravel()
+        return [*mean.tolist(), *root.tolist()]
+
+    def with_flat_entries(self, entries: list[float]) -> Self:
+        width = isqrt(len(entries))
+        root = np.reshape(entries[width:], (width, width))
+        values = {"mean": np.array(entries[:width]), "cov": COVARIANCE.tidy(root @ root.T)}
+        return self.with_values({name: values[name] for name in self.free_parameters()})
 
     # Natural parameters
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expfam._types import Bools, Floats, Ints
-from expfam.core.components import FLOOR
+from expfam._types import Floats, Ints
 from expfam.core.domains import Covariance, correlation_of
 from expfam.data.blas import blas_for
 from expfam.families.matrices import side_by_side
@@ -78,18 +77,3 @@ def canonical_of(eta: Floats) -> tuple[Floats, Floats]:
     """The precision, and the precision times the mean, from the natural parameters."""
     shift, quadratic = unpacked(eta)
     return -quadratic * (1 + np.eye(shift.shape[-1])), shift
-
-
-def floored_covariances(cov: Floats, floors: Floats) -> tuple[Floats, Bools, Bools]:
-    """A stack of covariances, with no deviation below its column's floor and none singular.
-
-    Also which variances of each were raised, and which had too small an eigenvalue.
-    """
-    is_low = np.diagonal(cov, axis1=1, axis2=2) <= floors**2
-    cov = np.where(is_low[:, :, None] | is_low[:, None], np.diag(floors**2), cov)
-    eigenvalues, axes = np.linalg.eigh(np.nan_to_num(correlation_of(cov)))
-    if (is_flat := eigenvalues[:, 0] < FLOOR).any():
-        sd = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
-        root = sd[:, :, None] * axes * np.sqrt(np.maximum(eigenvalues, FLOOR))[:, None]
-        cov = np.where(is_flat[:, None, None], root @ root.swapaxes(1, 2), cov)
-    return cov, is_low, is_flat

@@ -11,6 +11,7 @@ from expfam._types import Floats, Seed
 from expfam.core.reading import Reader
 from expfam.core.stats import Stats
 from expfam.errors import DataError
+from expfam.fitting.latent import em_fit
 from expfam.fitting.outcomes import NOTHING
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import (
@@ -151,11 +152,11 @@ def _fit_by_em(
         starts = RandomStarts(blank, reader, counts, fits, rng).draw(found.gapped, solver.restarts)
     else:
         starts = [_from_given_start(ascent, settings.start, settings.pseudocount)]
-    run = ascent.best(starts, solver, reader.progress)
-    fit = ascent.fit(run, solver)
+    ending = ascent.best(starts, solver, reader.progress)
+    fit = em_fit(ending, free)
     if dag.labelled:
-        assert isinstance(run.expected.statistics, tuple)
-        expected_counts = run.expected.statistics[0] + settings.pseudocount
+        assert isinstance(ending.expected.statistics, tuple)
+        expected_counts = ending.expected.statistics[0] + settings.pseudocount
         fit.notes += (*uniform_row_notes(blank, expected_counts), *settings.smoothing_notes)
     return fit
 

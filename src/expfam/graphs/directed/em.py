@@ -24,7 +24,8 @@ from expfam.graphs.directed.summaries import Statistics
 from expfam.graphs.directed.survey import Survey
 from expfam.graphs.rows import CodedRows, expected_counts, row_weights
 from expfam.latent.emissions import Weighed
-from expfam.latent.updates import update_set, why_unsettled
+from expfam.latent.floors import Floors
+from expfam.latent.updates import Constraints, update_set, why_unsettled
 from expfam.solvers.em import Held
 from expfam.summaries.base import Summary
 from expfam.summaries.scatter import Scatter
@@ -122,7 +123,7 @@ class NetworkAscent(Ascent[Directed, Statistics]):
         free, shape = self.blank.named_parts[name].free_parameters(), model.key_shape(name)
         current = model.named_parts[name].members()
         blanks = [member.with_values(dict.fromkeys(free)) for member in current]
-        members, held = update_set(blanks, current, summary, "full", least_sd)
+        members, held = update_set(blanks, current, summary, Constraints(Floors.plain(least_sd)))
         notes = [each.said_of(_part(model, name, j)) for j, own in enumerate(held) for each in own]
         return prefixed(name, stacked_values(members, free, shape)), notes
 

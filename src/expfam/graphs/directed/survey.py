@@ -17,7 +17,7 @@ from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.dag import Dag
 from expfam.graphs.directed.rows import as_frame, require_inputs
 from expfam.graphs.tables import screen
-from expfam.latent.updates import floors
+from expfam.latent.floors import least_deviations
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 from expfam.summaries.totals import Totals
@@ -56,5 +56,7 @@ def survey(model: Directed, rows: Rows) -> Survey:
     found = part.summary.take(0)
     totals = found.part(0, Totals)
     moments = [found.part(1 + j, Gaps) for j in range(len(dag.others))]
-    least_sd = floors(np.array([m.centre for m in moments]), np.array([m.gap for m in moments]))
+    least_sd = least_deviations(
+        np.array([m.centre for m in moments]), np.array([m.gap for m in moments])
+    )
     return Survey(totals.tally, set(compress(dag.names, totals.sums)), least_sd)

@@ -9,18 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from expfam._types import Array, Floats, Seed
-from expfam.core.stats import Part
 from expfam.data.axes import Axes
 from expfam.data.groups import Groups
 from expfam.errors import DataError, GroupWarning, NoMLEError, warn
-from expfam.families.base import BaseFamily
 from expfam.fitting.expected import Expected
-from expfam.fitting.iterative import checked_start
 from expfam.fitting.outcomes import NOTHING
-from expfam.latent.group_fit import GroupedFit
-from expfam.latent.group_rows import NO_AXIS, Group, GroupRows
-from expfam.latent.group_threads import each_group, warning_once
+from expfam.latent.groups.result import GroupedFit
+from expfam.latent.groups.rows import NO_AXIS, Group, GroupRows
+from expfam.latent.groups.threads import each_group, warning_once
 from expfam.latent.hidden import Hidden
+from expfam.latent.structure import checked_hidden_start, with_structure
 from expfam.results.fit import Fit
 
 ROUGH_ROWS = 10_000  # on which a component with no sufficient statistics is made ready for a pass
@@ -53,7 +51,7 @@ def fit_by(
             raise ValueError(NO_AXIS)
         return fit_rows(model, data, solver, start, rng, **options)
     model.require_free()
-    begin = None if start is None else checked_start(model, start)
+    begin = None if start is None else checked_hidden_start(model, start)
     if begin is not None and not model.column_names:
         model = model.with_columns(begin.column_names)
     rows = GroupRows(model.row_spec, data, by, **options)
@@ -115,36 +113,18 @@ def members_for(model: H, groups: Groups, whose: str) -> list[H]:
 @np.errstate(all="ignore")
 def _with_shared_structure(model: Hidden, rows: GroupRows, start: Hidden | None) -> Hidden:
     """With what only the start or the data can tell, such as states, the same for every group."""
-    components = model.components
-    adopted: dict[BaseFamily, BaseFamily] = {}  # so that equal components share one pass
-    for j, component in enumerate(components):
-        if not component.lacks_structure():
-            continue
-        if start is not None:
-            known = checked_start(component, start.named_parts[j])
-            known = known.labelled_as(component.batch_groups, component.declared_axes)
-            components[j] = known.with_values(component.parameter_values())
-            continue
-        if component not in adopted:
-            adopted[component] = _adopting(component, rows)
-        components[j] = adopted[component]
-    return model.with_structure(components, model.column_names)
-
-
-def _adopting(component: BaseFamily, rows: GroupRows) -> BaseFamily:
-    """The component with the structure that the rows of all the groups show."""
     reader = rows.reader(keyed=False)
-    ready = component.members_at((0,) * len(component.batch_shape))
-    if ready.row_spec.ndim and ready.row_spec.target is None:
-        ready.checked_width(rows.data)
-    if ready.as_sufficient() is None:
-        sample, _ = reader.sample(ROUGH_ROWS, np.random.default_rng(0))
-        if sample is None:
-            raise DataError(NOTHING)
-        ready = ready.roughly_fitted(sample)
-    part = reader.reduce(lambda block: Part(ready.summarise(block)), quiet=True)
-    assert part is not None
-    return component.adopt(part.summary.take(0))[0]
+    sample, _ = reader.sample(ROUGH_ROWS, np.random.default_rng(0))
+    if sample is None:
+        raise DataError(NOTHING)
+    like = None if start is None else _first_member(start)
+    shaped = with_structure(_first_member(model), reader, sample, like)
+    batch = shaped.with_values(model.parameter_values())
+    return batch.labelled_as(model.batch_groups, model.declared_axes)
+
+
+def _first_member(model: Hidden) -> Hidden:
+    return model.members_at((0,) * len(model.batch_shape)) if model.batch_shape else model
 
 
 def _batch_fit(

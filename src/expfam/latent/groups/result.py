@@ -13,8 +13,8 @@ from expfam._types import Floats, Values
 from expfam.core.model import Model
 from expfam.core.parameters import frozen
 from expfam.errors import DataError
-from expfam.latent.group_rows import GroupRows
-from expfam.latent.group_threads import each_group, warning_once
+from expfam.latent.groups.rows import GroupRows
+from expfam.latent.groups.threads import each_group, warning_once
 from expfam.results.fit import Fit
 from expfam.summaries.totals import Totals
 
@@ -30,7 +30,8 @@ class GroupedFit(Fit[Model]):
         self.fits = list(fits)
         fitted = [fit for fit in fits if not fit.failed]
         tally = np.stack([fit.statistics.tally for fit in fits], axis=1)
-        notes = Counter(note for fit in fitted for note in fit.notes).most_common(MOST_NOTES)
+        known = (note for fit in fitted for note in fit.known_notes)
+        notes = Counter(known).most_common(MOST_NOTES)
         super().__init__(
             model,
             Totals(tally, np.zeros((len(fits), 0))),

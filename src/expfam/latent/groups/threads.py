@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from expfam.data.threads import run_all
 from expfam.errors import ConvergenceWarning, warn
-from expfam.latent.group_rows import GroupRows
+from expfam.latent.groups.rows import GroupRows
 
 T = TypeVar("T")
 

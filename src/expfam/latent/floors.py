@@ -1,0 +1,124 @@
+"""The least spread that a component may have, and what it means for one to rest there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam._types import Bools, Floats
+from expfam.core.components import FLAT, FLOOR, Flags, Gaussian, HasFloor, Product
+from expfam.core.model import Model
+from expfam.latent.scales import Scales
+from expfam.solvers.em import Held
+
+# A value that is rounded to a step has a probability of at most 1, and so a density of at most
+# 1 / step. That is the peak of a Normal whose deviation is this share of the step.
+ROUNDED_SD = 1 / np.sqrt(2 * np.pi)
+MEANT_TO_BIND = 1e-3  # of a column's deviation, below which a user's floor only stops a collapse
+
+
+def least_deviations(centres: Floats, deviations: Floats) -> Floats:
+    """The floors that float64 needs. A constant column has only its size to go by."""
+    sizes = np.where(centres != 0, np.abs(centres), 1)
+    above_rounding = np.maximum(FLOOR * deviations, 1e-14 * np.abs(centres))
+    return np.where(deviations > 0, above_rounding, FLOOR * sizes)
+
+
+class Floors(NamedTuple):
+    """The least standard deviation in each column."""
+
+    least: Floats  # at which a component of any family has collapsed
+    normal: Floats  # which a family that `HasFloor` is kept to
+    deviations: Floats  # of the data
+    is_rounding: Bools  # whether the column's rounding sets that
+    is_chosen: Bools  # whether the user does, as a constraint of the model
+
+    @classmethod
+    def plain(cls, least: Floats) -> Floors:
+        """Those that float64 needs, and no more."""
+        return cls(
+            least, least, least / FLOOR, np.zeros(len(least), bool), np.zeros(len(least), bool)
+        )
+
+    @classmethod
+    def of(cls, scales: Scales, min_sd: Floats | None, k: int, is_spherical: bool) -> Floors:
+        """For k components. The user's `min_sd` takes the place of what rounding would set."""
+        least = least_deviations(scales.centres, scales.deviations)
+        # One component cannot collapse. Nor is anything resolved if each can have a value its own.
+        is_moot = k == 1 or np.prod(np.minimum(scales.n_values, k + 1)) <= k
+        asked = ROUNDED_SD * scales.steps * (not is_moot) if min_sd is None else min_sd
+        if is_spherical:
+            least = np.full_like(least, least.max())
+            asked = np.full_like(least, asked.min() if min_sd is None else asked.max())
+        is_raised, normal = asked > least, np.maximum(least, asked)
+        if min_sd is None:
+            return cls(least, normal, scales.deviations, is_raised, np.zeros(len(least), bool))
+        is_chosen = is_raised & (asked >= MEANT_TO_BIND * scales.deviations)
+        return cls(least, normal, scales.deviations, np.zeros(len(least), bool), is_chosen)
+
+    def of_column(self, place: int) -> Floors:
+        """Those of one column alone."""
+        own, (least, normal, deviations, is_rounding, is_chosen) = [place], self
+        return Floors(least[own], normal[own], deviations[own], is_rounding[own], is_chosen[own])
+
+    def notes(self, component: Model, flags: Flags) -> list[Held]:
+        """On a component whose floors bind in the columns that are flagged."""
+        columns, notes = np.flatnonzero(flags).tolist(), []
+        # A cluster may well have one value in some rounded columns. In all of them, it is a spike.
+        is_spike = len(columns) == _count_spreads(component, len(flags))
+        for j in columns:
+            if _has_fixed_spread(component, j):
+                continue  # it was only estimated along with the others of its stack
+            name, narrowing = (
+                _spread_name(component, j, flags[j]),
+                self.deviations[j] / self.normal[j],
+            )
+            if self.is_chosen[j]:
+                notes.append(Held(f"has its {name} at min_sd", windfall=0))
+                continue
+            if flags[j] == FLAT:
+                narrowing = min(narrowing, FLOOR**-0.5)
+            is_real = self.is_rounding[j] and not is_spike
+            windfall = 0 if is_real else log(max(narrowing, 1))
+            notes.append(Held(f"has its {name} at the floor", collapsed=True, windfall=windfall))
+        return notes
+
+
+def _has_fixed_spread(blank: Model, column: int) -> bool:
+    family = blank.part_at(column) if isinstance(blank, Product) else blank
+    given = family.set_values()
+    return isinstance(family, Gaussian) and family.spread_names()[0] in given
+
+
+def _count_spreads(component: Model, width: int) -> int:
+    if not isinstance(component, Product):
+        return width
+    return sum(isinstance(part, HasFloor) for part in component.named_parts.values())
+
+
+def _spread_name(component: Model, column: int, flag: int) -> str:
+    if isinstance(component, Product):
+        key = list(component.named_parts)[column]
+        return f"{key}.{_spread_name(component.named_parts[key], 0, flag)}"
+    assert isinstance(component, HasFloor)
+    return component.floored_name(column, flag)
+
+
+def checked_min_sd(given: Any, width: int, names: Sequence[object] | None) -> Floats:
+    """The user's `min_sd`, as a number for each column."""
+    if hasattr(given, "keys"):
+        by_name = dict(given)
+        if unknown := [name for name in by_name if name not in (names or range(width))]:
+            raise ValueError(f"min_sd names {unknown[0]!r}, which is not a column of the model")
+        given = [by_name.get(name, 0) for name in names or range(width)]
+    values = np.asarray(given)
+    is_numbers = values.dtype.kind in "fiu" and values.shape in ((), (width,))
+    if not (is_numbers and np.all((values >= 0) & (values < np.inf))):
+        raise ValueError(
+            f"min_sd must be a finite number from 0, or one for each of the {width} columns, "
+            f"not {given!r}"
+        )
+    return np.full(width, values, np.float64)

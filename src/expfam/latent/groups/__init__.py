@@ -1,0 +1,1 @@
+"""`by=` for mixtures and HMMs."""

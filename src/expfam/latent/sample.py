@@ -1,0 +1,71 @@
+"""A sample of the rows, on which starts and moves are made and compete."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from expfam._types import Floats, Ints
+from expfam.data.block import Block
+from expfam.latent.partitions import Features
+from expfam.latent.scales import Scales
+
+
+class Sample:
+    """`numeric` are the columns that hold numbers, and `scales` those of all the rows."""
+
+    def __init__(self, block: Block, numeric: Sequence[int], scales: Scales) -> None:
+        self.block, self.numeric, self.scales = block, numeric, scales
+        self.weights: Floats = np.ones(block.n_rows)
+        if block.weights is not None:
+            self.weights = block.weights.astype(np.float64)
+
+    @cached_property
+    def features(self) -> Features:
+        """The rows as points."""
+        return Features(self.block.data, self.weights, self.numeric, self.scales)
+
+    def of(self, block: Block) -> Sample:
+        """Other rows of the same data."""
+        return Sample(block, self.numeric, self.scales)
+
+    @cached_property
+    def _times(self) -> Floats:
+        """How far along its sequence each row is, from 0 to 1."""
+        assert self.block.edges is not None
+        starts, lengths = self.block.edges[:-1], np.diff(self.block.edges)
+        steps = np.arange(self.block.n_rows) - np.repeat(starts, lengths) + 0.5
+        times: Floats = steps / np.repeat(lengths, lengths)
+        return times
+
+    def stretches(self, k: int, rng: np.random.Generator | None) -> Floats:
+        """Shares that cut each sequence into k parts in turn: equal ones, or else at random."""
+        cuts = np.arange(1, k) / k if rng is None else np.sort(rng.random(k - 1))
+        members = np.searchsorted(cuts, self._times) == np.arange(k)[:, None]
+        leaks = self.features.leak * self.features.is_near
+        shares: Floats = leaks / k + (1 - leaks) * members
+        return shares
+
+    def order_in_time(self, shares: Floats) -> Ints:
+        """The components, from that whose rows come earliest in their sequences."""
+        return np.argsort(shares @ self._times / shares.sum(axis=1))
+
+    def order_by_labels(self, shares: Floats) -> Ints:
+        """For each state, the component that has most of the rows that are known to be in it."""
+        assert self.block.known is not None
+        k, known = len(shares), self.block.known
+        agreement = np.array([shares[:, known == state].sum(axis=1) for state in range(k)])
+        order = np.zeros(k, np.intp)
+        for _ in range(k):
+            state, component = np.unravel_index(agreement.argmax(), agreement.shape)
+            order[state] = component
+            agreement[state] = agreement[:, component] = -1
+        return order
+
+    def weighted(self, shares: Floats) -> Floats:
+        """Each component's weight of each row. A row whose state is known goes wholly to that."""
+        if (known := self.block.known) is not None:
+            shares = np.where(known < 0, shares, known == np.arange(len(shares))[:, None])
+        return shares if self.block.weights is None else shares * self.weights

@@ -1,0 +1,192 @@
+"""Moves out of a local optimum. Each frees a component, and puts it to use elsewhere.
+
+A move is a change to each component's share of each row of a sample, so it suits any family.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from expfam._types import Bools, Floats, Ints
+from expfam.latent.partitions import MOST_WHITENED, running_means, whitener_of
+from expfam.latent.sample import Sample
+
+MOST_TRIED = 4  # of the components that would be missed least, and of those likeliest to be two
+WORST_SHARE = 0.02  # of the rows, among which a component may be seeded
+APART = 2  # nats that each row would lose, where the halves of one cluster lose under 1
+# What a row of one Normal loses if that is cut in half, and each half gets a Normal of its own.
+HALVING_LOSS = np.log(2) + np.log(1 - 2 / np.pi) / 2
+
+
+class Use(Enum):
+    """What a freed component is to take."""
+
+    HALF = "one side of another, across the line on which that is unusually wide"
+    RANDOM_HALF = "one side of another, across any line"
+    CORE = "the rows near the middle of another"
+    WORST = "the rows about one that is fitted worst"
+
+
+class Move(NamedTuple):
+    """The rows of each `freed` component go to the others, and it then takes from its host."""
+
+    use: Use
+    freed: tuple[int, ...]
+    hosts: tuple[int, ...] = ()
+    attempt: int = 0  # how many moves of its kind come before it
+
+
+class Moves:
+    """From an optimum with these `shares` of the rows, and this log-likelihood of each row."""
+
+    def __init__(
+        self, sample: Sample, shares: Floats, logliks: Floats, movable: Sequence[int]
+    ) -> None:
+        features, self._in_sequence = sample.features, sample.block.edges is not None
+        self._features, self._shares, self._logliks = features, shares, logliks
+        self._members = shares.argmax(axis=0)
+        weights = features.weights * features.is_near
+        points = features.points[:MOST_WHITENED]
+        residuals = points - features.means(shares)[self._members, :MOST_WHITENED].T
+        # In these coordinates, a typical component is round.
+        self._points = whitener_of(residuals, weights) @ points
+        self._losses = self._removal_losses()
+        self._gains = np.zeros(len(shares))
+        self._gains[movable] = [self._halving_gain(self._members == j) for j in movable]
+        self._spare = sorted(movable, key=lambda j: self._losses[j])
+        self._hosts = sorted(movable, key=lambda j: -self._gains[j])
+
+    def _removal_losses(self) -> Floats:
+        """Roughly the nats that would be lost without each component, if no other moved."""
+        top = np.minimum(self._shares[self._members, np.arange(len(self._members))], 1 - 1e-16)
+        by_row = (-np.log1p(-top) - top) * self._features.weights
+        return np.bincount(self._members, by_row, len(self._shares)).astype(np.float64)
+
+    def _centred(self, rows: Bools) -> tuple[Floats, Floats]:
+        """Some rows about their mean, and their weights as shares."""
+        points, weights = self._points[:, rows], self._features.weights[rows]
+        weights = weights / weights.sum()
+        return points - (points @ weights)[:, None], weights
+
+    def _along_widest(self, rows: Bools) -> tuple[Floats, Floats]:
+        """Their places along their widest line, with 0 at the best cut; and their weights."""
+        points, weights = self._centred(rows)
+        scatter = np.nan_to_num((points * weights) @ points.T)
+        places = np.linalg.eigh(scatter)[1][:, -1] @ points
+        order = np.argsort(places)
+        weight_before = np.cumsum(weights[order])[:-1]
+        sum_before = np.cumsum((weights * places)[order])[:-1]
+        between = sum_before**2 / np.maximum(weight_before * (1 - weight_before), 1e-9)
+        return places - places[order[between.argmax()]], weights
+
+    def _halving_gain(self, rows: Bools) -> float:
+        """Roughly the nats that two components on these rows would gain over one."""
+        if np.count_nonzero(rows) < 4:
+            return 0
+        places, weights = self._along_widest(rows)
+        sides = (places > 0).astype(np.intp)
+        shares = np.bincount(sides, weights, 2)
+        means = np.bincount(sides, weights * places, 2) / np.maximum(shares, 1e-300)
+        variance = (places - places @ weights) ** 2 @ weights
+        within = (places - means[sides]) ** 2 @ weights
+        narrowing = np.log((variance + 1e-300) / (within + 1e-3 * variance + 1e-300)) / 2
+        by_row = narrowing - special.entr(shares).sum() + HALVING_LOSS * 4 * shares.prod()
+        # Where nothing shows, a large component is likelier to be two.
+        return float((max(by_row, 0) + 0.01) * self._features.weights[rows].sum())
+
+    def _heir(self, freed: int) -> int:
+        """The component that shares most rows with this one."""
+        overlaps = self._shares @ (self._shares[freed] * self._features.weights)
+        overlaps[freed] = -1
+        return int(overlaps.argmax())
+
+    def _all_that_gain(self) -> Move:
+        """As many halvings at once as promise more than they lose."""
+        freed: list[int] = []
+        hosts: list[int] = []
+        touched: set[int] = set()
+        for spare in self._spare:
+            host = next((j for j in self._hosts if j not in touched and j != spare), None)
+            if host is None or self._gains[host] < self._losses[spare]:
+                break
+            if spare not in touched and (heir := self._heir(spare)) not in freed:
+                freed.append(spare)
+                hosts.append(host)
+                touched |= {spare, heir, host}
+        return Move(Use.HALF, tuple(freed), tuple(hosts))
+
+    def likeliest(self, count: int, rng: np.random.Generator) -> list[Move]:
+        """The first is a halving, and the second a new seed. Later ones vary with `rng`."""
+        ranked: list[tuple[float, Move]] = []
+        if len((several := self._all_that_gain()).freed) > 1:
+            ranked.append((-1, several))
+        for i, freed in enumerate(self._spare[:MOST_TRIED]):
+            heir = self._heir(freed)
+            others = [j for j in self._hosts if j not in (freed, heir)][:MOST_TRIED]
+            for attempt in range(3):
+                ranked.append((0.1 + 2 * i + 2.5 * attempt, Move(Use.WORST, (freed,), (), attempt)))
+            # The heir comes third, and then the two are only divided anew.
+            for h, host in enumerate([*others[:2], heir, *others[2:]]):
+                for use, place in ((Use.HALF, 0), (Use.CORE, 1.5), (Use.RANDOM_HALF, 2.5)):
+                    rank = (i + h + place) * rng.uniform(0.7, 1.3)
+                    ranked.append((rank, Move(use, (freed,), (host,))))
+        return [move for _, move in sorted(ranked, key=lambda pair: pair[0])[:count]]
+
+    def is_hopeless(self, move: Move, noise: float) -> bool:
+        """Whether the component that it frees stands well apart, and is worth far more."""
+        freed, weights = move.freed[0], self._features.weights
+        if move.hosts:
+            gain = self._gains[move.hosts[0]]
+        else:
+            gain = np.maximum(np.quantile(self._logliks, WORST_SHARE) - self._logliks, 0) @ weights
+        loss = self._losses[freed]
+        return bool(loss > max(APART * self._shares[freed] @ weights, 5 * noise + 3 * gain))
+
+    def shares_after(self, move: Move, rng: np.random.Generator) -> Floats:
+        """Each component's share of each row, once the move is made."""
+        shares = self._shares + 1e-300
+        shares[list(move.freed)] = 0
+        shares /= shares.sum(axis=0)
+        if move.use is Use.WORST:
+            rows = self._about_a_worst_row(move.attempt, rng)
+            shares[:, rows] = 0
+            shares[move.freed[0], rows] = 1
+        for freed, host in zip(move.freed, move.hosts, strict=False):
+            rows = shares[host] > 0.2 * shares[host].max()
+            taken = np.full(len(rows), self._features.leak) * self._features.is_near
+            if np.count_nonzero(rows) > 1:
+                taken[rows] += (1 - 2 * taken[rows]) * self._side(move.use, rows, rng)
+            shares[freed] = shares[host] * taken
+            shares[host] -= shares[freed]
+        return shares
+
+    def _side(self, use: Use, rows: Bools, rng: np.random.Generator) -> Bools:
+        """Which of a host's rows the freed component takes."""
+        if use is Use.HALF:
+            return self._along_widest(rows)[0] > 0
+        points, weights = self._centred(rows)
+        points = whitener_of(points, weights) @ points
+        if use is Use.CORE:
+            places = -np.einsum("ji,ji->i", points, points)
+        else:
+            places = rng.normal(size=len(points)) @ points
+        if self._in_sequence and rng.random() < 0.6:
+            places = running_means(places, rng)
+        side: Bools = places >= np.sort(places)[int(len(places) * rng.uniform(0.3, 0.85))]
+        return side
+
+    def _about_a_worst_row(self, attempt: int, rng: np.random.Generator) -> Ints:
+        """The rows nearest to the worst of all, or later to one of the worst."""
+        logliks, points = self._logliks, self._features.points
+        logliks = np.where(self._features.weights > 0, logliks, np.inf)
+        worst = np.argsort(logliks)[: max(3, int(WORST_SHARE * len(logliks)))]
+        seed = worst[rng.integers(len(worst)) if attempt else 0]
+        size = min(2 * len(points) + 2, len(logliks) // (2 * len(self._shares)) + 1)
+        distances = ((points - points[:, [seed]]) ** 2).sum(axis=0)
+        nearest: Ints = np.argsort(distances)[: size << attempt]
+        return nearest
