@@ -70,7 +70,7 @@ def test_one_column():
     return steps(500_000, 1, "diag")
 
 
-@race("Gaussian mixture, 5e4 × 64, full, 10 EM steps", "scikit-learn")
+@race("Gaussian mixture, 5e4 × 64, full, 10 EM steps", "scikit-learn", 5, 10)
 def test_wide():
     return steps(50_000, 64, "full")
 
