@@ -416,7 +416,9 @@ class FlatSteps(Steps):
 
 CHUNK_ROWS: int
 
-def k_means(chunks: Floats, weights: Floats, uniforms: Floats, steps: int) -> Codes: ...
+def k_means(
+    chunks: Floats, weights: Floats, uniforms: Floats, steps: int
+) -> tuple[Codes, float]: ...
 def least_fill_order(
     edges: _Edges, neighbours: Codes, cards: Floats, weighted: bool, noise: Floats, limit: float
 ) -> Codes: ...

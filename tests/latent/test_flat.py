@@ -164,3 +164,21 @@ def test_scores_of_a_product_are_those_of_its_columns(rng):
     assert_allclose(model.logpdf(x), np.log(model.weights @ densities), atol=1e-12)
     x.loc[3, "kind"] = "new"
     assert np.flatnonzero(np.isinf(model.logpdf(x))).tolist() == [3]
+
+
+@pytest.mark.parametrize("kind", [ef.Mixture, ef.HMM])
+@pytest.mark.parametrize("covariance", ["full", "diag", "spherical"])
+def test_gaps_in_joint_rows_lead_to_the_general_optimum(kind, covariance, rng, monkeypatch):
+    x = rng.normal(size=(300, 3)) + 4 * (np.arange(300) // 30 % 2)[:, None]
+    x[[0, 140, 299]] = np.nan
+    if covariance != "full":
+        x[rng.random(x.shape) < 0.1] = np.nan
+    blank, used = kind(ef.MultivariateNormal(), 2, covariance=covariance), []
+    monkeypatch.setattr(
+        flat_ascent.FlatAscent, "to_model", noting(flat_ascent.FlatAscent.to_model, used)
+    )
+    fit = blank.fit(x, rng=0)
+    monkeypatch.setattr(flat_ascent, "is_flat", lambda component: False)
+    general = blank.fit(x, solver=ef.EM(restarts=1), rng=0)
+    assert len(used) == 1 and (fit.n, fit.n_missing) == (general.n, general.n_missing)
+    assert fit.loglik == pytest.approx(general.loglik, abs=1e-6)

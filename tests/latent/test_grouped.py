@@ -105,7 +105,7 @@ def test_labels_are_divided_and_other_options_passed_on(frame, tmp_path):
         seen.clear()
         fit_by(fit_rows, MIXTURE.unset(), data, None, MIXTURE, 0, by=by, labels=labels, min_sd=2)
         for _, rows in frame.groupby("key"):
-            assert_array_equal(seen[len(rows)][0], rows.known)
+            assert_array_equal(seen[len(rows)][0], rows.known.fillna(-1))
             assert seen[len(rows)][1] == 2
     with pytest.raises(ef.DataError, match="labels= has shape"):
         MIXTURE.unset().fit(frame.x, by=frame.key, labels=[0, 1])

@@ -60,6 +60,14 @@ def test_labels_with_groups(rng):
     assert_allclose(fit.params["0.mean"], frame[frame.state == 0].groupby("site").x.mean())
 
 
+def test_labels_of_text_mean_the_same_in_every_group():
+    low, high = np.arange(10.0), 100 + np.arange(10.0)
+    labels, groups = ["a"] * 10 + ["b"] * 20 + [None] * 5 + [-1] * 5, np.arange(40) // 20
+    fit = TWO.unset().fit(np.r_[low, high, high, low], labels=labels, by=groups, rng=0)
+    assert_allclose(fit.params["0.mean"], [4.5, 4.5])
+    assert "'a' and 'b'" in fit.notes[-1]
+
+
 def test_bad_labels():
     x, mixture = [1.0, 2, 8, 9], ef.Mixture(ef.Normal(), 2)
     for data, labels, message in [

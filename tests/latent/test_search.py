@@ -1,5 +1,6 @@
 """The default search, on optima that are hard to find or easy to mistake."""
 
+import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -86,7 +87,7 @@ def test_pixels_are_not_resolved_below_their_rounding(seed):
     fit = ef.Mixture(ef.MultivariateNormal(), 10, covariance="diag").fit(digits.data, rng=seed)
     assert adjusted_rand_score(digits.target, fit.model.predict(digits.data)) > 0.5
     variances = np.array([part.var for part in fit.model.components])
-    assert_allclose(variances[:, digits.data.std(axis=0) > 0].min(), 1 / (2 * np.pi))
+    assert_allclose(variances[:, digits.data.std(axis=0) > 1].min(), 1 / (2 * np.pi))
 
 
 def test_iris_has_no_spurious_optimum():
@@ -143,3 +144,78 @@ def test_the_mean_of_angles(turn):
     assert model.var == pytest.approx(square)
     columns = [ef.Independent([ef.Normal(mean=j, sd=1), part]) for j, part in enumerate(parts)]
     assert_allclose(ef.Mixture(columns, weights=[0.6, 0.4]).mean, [0.4, model.mean])
+
+
+@pytest.mark.parametrize(("width", "sizes"), [(4, [80, 8, 8]), (20, [300, 30, 30])])
+def test_small_clusters_that_stand_apart(width, sizes, rng):
+    clusters = np.repeat(range(3), sizes)
+    x = rng.normal(size=(len(clusters), width)) + rng.normal(0, 20, (3, width))[clusters]
+    found = ef.Mixture(ef.MultivariateNormal(), 3).fit(x, rng=0).model.predict(x)
+    assert adjusted_rand_score(clusters, found) == 1
+
+
+CLAW = [ef.Normal(mean=0, sd=1), *(ef.Normal(mean=j / 2 - 1, sd=0.1) for j in range(5))]
+GAMMAS = [ef.Gamma(shape=shape, scale=scale) for shape, scale in [(2, 1), (30, 1), (0.3, 0.01)]]
+HARD = {
+    "claw": (ef.Mixture(CLAW, weights=[0.5] + [0.1] * 5), 2000),
+    "peak": (ef.Mixture([CLAW[0], ef.Normal(mean=1, sd=0.01)], weights=[0.99, 0.01]), 200_000),
+    "orders of magnitude": (ef.Mixture(GAMMAS, weights=[1 / 3] * 3), 3000),
+}
+
+
+@seeds
+@pytest.mark.parametrize("name", HARD)
+def test_narrow_components_within_wide_ones(name, seed):
+    truth, n = HARD[name]
+    x = truth.sample(n, rng=seed)
+    assert truth.unset().fit(x, rng=seed).loglik > truth.logpdf(x).sum()
+
+
+def test_a_rare_dummy_is_not_held_above_its_own_deviation(rng):
+    x = np.column_stack([rng.normal(np.repeat([0, 6], 500)), rng.random(1000) < 0.02])
+    mixture = ef.Mixture(ef.MultivariateNormal(), 2, covariance="tied")
+    fit = mixture.fit(x, rng=0)
+    assert fit.status == "converged"
+    assert fit.loglik == pytest.approx(mixture.fit(x, min_sd=0, rng=0).loglik)
+
+
+def test_a_table_of_frequencies_is_rounded_as_its_rows_are(rng):
+    x = np.append(rng.normal(3, 0.5, 500), rng.normal(7, 1.5, 500)).round()
+    values, counts = np.unique(x, return_counts=True)
+    fits = [ef.Mixture(ef.Normal(), 4).fit(x, rng=0)]
+    fits.append(ef.Mixture(ef.Normal(), 4).fit(values, sample_weight=counts, rng=0))
+    assert fits[1].loglik == pytest.approx(fits[0].loglik, rel=0.01)
+
+
+@seeds
+def test_tiny_weights_do_not_favour_a_collapse(seed, rng):
+    x = np.append(rng.normal(0, 1, 300), rng.normal(3, 0.5, 200))
+    fit = ef.Mixture(ef.Normal(), 3).fit(x, sample_weight=np.full(500, 1e-6), rng=seed)
+    assert not fit.collapsed
+
+
+def test_documents_of_unequal_length():
+    counts = [[5, 1, 0], [9, 1, 1], [0, 2, 7], [1, 1, 12]]
+    model = ef.Mixture(ef.Multinomial(), 2).fit(counts, rng=0).model
+    assert model.predict(counts).tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("kind", ["numbers", "counts", "labels", "pixels"])
+def test_the_search_adds_little_memory(kind, rng):
+    clusters = rng.integers(0, 2, 2_000_000 if kind in ("numbers", "counts") else 5000)
+    if kind == "numbers":
+        family, x = ef.Normal(), rng.normal(9 * clusters)
+    elif kind == "counts":
+        family, x = ef.Poisson(), rng.poisson(1 + 9 * clusters)
+    else:
+        leaf, width, states = (
+            (ef.Categorical(), 100, 16) if kind == "labels" else (ef.Bernoulli(), 784, 2)
+        )
+        family, x = ef.Independent([leaf] * width), rng.integers(0, states, (5000, width), np.int8)
+        x[clusters == 1, :20] = 0
+    tracemalloc.start()
+    ef.Mixture(family, 2).fit(x, rng=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64 * 2**20

@@ -27,6 +27,7 @@ COVARIANCES = ("full", "diag", "tied", "spherical")
 FLOOR = 1e-9  # of a deviation against the data's, and of a variance given the other columns
 LOW, FLAT = 1, 2  # a column's own spread is at its floor; or its spread given the others is
 
+Entries: TypeAlias = list[float] | Floats  # a list is quicker for the few of one column
 Flags: TypeAlias = NDArray[np.int8]
 
 
@@ -114,16 +115,18 @@ class Flat(ABC):
         return True
 
     @abstractmethod
-    def flat_entries(self, width: int) -> list[float]:
+    def flat_entries(self, width: int, is_diagonal: bool) -> Entries:
         """Those of a model of this many columns, with NaN for any that is free."""
 
     @abstractmethod
-    def with_flat_entries(self, entries: list[float]) -> Self:
+    def with_flat_entries(self, entries: Entries, width: int) -> Self:
         """The model whose free parameters are as these entries have them."""
 
 
 class FlatGaussian(Flat):
-    """The entries are the means, and then by rows the lower Cholesky factor of the covariance."""
+    """The entries are the means, and then the lower Cholesky factor of the covariance: by rows,
+    or only its diagonal.
+    """
 
 
 class FlatCounts(Flat):

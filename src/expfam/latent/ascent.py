@@ -188,6 +188,9 @@ class HiddenAscent(Ascent[Hidden, Weighed], HiddenProblem[Hidden, Expected[Weigh
             counts[own] = summary.n
         return Outcome(expected.tally, expected.loglik, counts)
 
+    def heights(self, model: Hidden, expected: Expected[Weighed]) -> Floats:
+        return model.component_log_likelihoods(expected.statistics) / self.outcome(expected).counts
+
     # Starts
 
     def start_from(

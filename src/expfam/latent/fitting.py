@@ -28,17 +28,15 @@ from expfam.latent.flat.rows import NotFlat
 from expfam.latent.flat_ascent import FlatAscent
 from expfam.latent.floors import Floors, checked_min_sd
 from expfam.latent.hidden import Hidden
-from expfam.latent.known import KnownReader
+from expfam.latent.known import KnownReader, naming_note
 from expfam.latent.order import arranged
 from expfam.latent.problem import HiddenProblem, Settings
-from expfam.latent.sample import Sample
+from expfam.latent.sample import Sample, rows_for_starts
 from expfam.latent.scales import completed, numeric_columns, scales_in
-from expfam.latent.search.rounds import LARGEST_SAMPLE, Search
+from expfam.latent.search.rounds import Search
 from expfam.latent.structure import checked_hidden_start, families_in, with_structure
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM, E, Ending, M, Run
-
-SAMPLE = 3000  # rows on which the starts compete, and twice that of sequences
 
 
 @np.errstate(all="ignore")
@@ -63,24 +61,32 @@ def fit_hidden(
     with blas_for(reader.width):
         # From a start, the sample gives only the floors, so its seed is fixed.
         generator = np.random.default_rng(rng if begin is None else 0)
-        needs_scales = begin is None or model.row_spec.measure != "mass"
-        size = _sample_size(model, reader.width) if needs_scales else STRETCH
-        block, is_all_rows = reader.sample(size, generator)
-        if block is None or not block.counted(np.ones(block.n_rows, bool)).any():
-            raise DataError(NOTHING)
-        blank = with_structure(model, reader, block, begin)
-        numeric = numeric_columns(next(families_in(blank)), block.data) if needs_scales else []
-        scales = scales_in(block, numeric)
-        sample = Sample(
-            block, numeric, scales if is_all_rows else completed(scales, numeric, reader)
-        )
+        blank, sample = _sampled(model, reader, begin, generator)
         if min_sd is not None:
             min_sd = checked_min_sd(min_sd, reader.width, blank.column_names)
-        k = sum(1 for _ in families_in(blank))
+        k = len(list(families_in(blank)))
         floors = Floors.of(sample.scales, min_sd, k, blank.covariance == "spherical")
         settings = Settings(blank, floors, float(pseudocount), begin)
-        fit = _Fitting(settings, reader, sample, is_all_rows, em, generator).fit()
-    return fit
+        return _Fitting(settings, reader, sample, em, generator).fit()
+
+
+def _sampled(
+    model: Hidden, reader: Reader, start: Hidden | None, rng: np.random.Generator
+) -> tuple[Hidden, Sample]:
+    """The model with the structure that the rows show, and a first sample of them."""
+    families, size = list(families_in(model)), STRETCH
+    needs_scales = start is None or model.row_spec.measure != "mass"
+    if needs_scales:
+        is_joint = isinstance(families[0], Gaussian) and model.covariance == "full"
+        size = rows_for_starts(len(families), reader.width, is_joint, model.row_spec.in_sequences)
+    block, is_all_rows = reader.sample(size, rng)
+    if block is None or not block.counted(np.ones(block.n_rows, bool)).any():
+        raise DataError(NOTHING)
+    blank = with_structure(model, reader, block, start)
+    numeric = numeric_columns(families[0], block.data) if needs_scales else []
+    scales = scales_in(block, numeric)
+    scales = scales if is_all_rows else completed(scales, numeric, reader)
+    return blank, Sample(block, is_all_rows, numeric, scales)
 
 
 def _require_fittable(model: Hidden, pseudocount: object, min_sd: object) -> None:
@@ -100,24 +106,14 @@ def _require_fittable(model: Hidden, pseudocount: object, min_sd: object) -> Non
 
 
 def _require_free_spreads(model: Hidden) -> None:
+    is_constrained = model.covariance != "full"
     for component in model.components:
         if isinstance(component, Hidden):
             _require_free_spreads(component)
-        elif model.covariance != "full" and set(spread_names(component)) & set(
-            component.set_values()
-        ):
+        elif is_constrained and component.set_values().keys() & spread_names(component):
             raise ValueError(
                 f"covariance={model.covariance!r} needs the components' spreads to be free"
             )
-
-
-def _sample_size(model: Hidden, width: int) -> int:
-    """Enough rows for each component, and for a covariance matrix if it has one."""
-    families = list(families_in(model))
-    is_joint = isinstance(families[0], Gaussian) and model.covariance == "full"
-    wanted = max(SAMPLE, len(families) * max(100, 6 * width * is_joint))
-    affordable = max(LARGEST_SAMPLE // max(width, len(families), 1), 10 * len(families))
-    return min(wanted * (1 + model.row_spec.in_sequences), affordable)
 
 
 @dataclass
@@ -127,7 +123,6 @@ class _Fitting:
     settings: Settings
     reader: Reader
     sample: Sample
-    is_all_rows: bool
     solver: EM
     rng: np.random.Generator
 
@@ -140,46 +135,41 @@ class _Fitting:
             ending = self._ending(replace(settings, blank=relaxed), None)
             if relaxed is not blank:
                 ending = self._ending(settings, self._tied(ending.model))
-        model, order = ending.model, list(range(len(blank.named_parts)))
-        if settings.start is None and self.sample.block.known is None:
-            model, numbers = arranged(model, blank, self.sample)
-            order = numbers.tolist()
-        notes = [
-            held if held.component is None else held._replace(component=order.index(held.component))
-            for held in ending.notes
-        ]
-        notes.sort(key=lambda held: held.component or 0)
-        said = tuple(
-            held if held.component is None else held.said_of(f"Component {held.component}")
-            for held in notes
-        )
-        ending.expected.at = model
-        fit = em_fit(
-            ending._replace(model=model, notes=said), blank.free_parameters(), self._n_params(model)
-        )
+        ending = self._in_order(ending)
+        fit = em_fit(ending, blank.free_parameters(), self._n_params(ending.model))
         fit.notes += self._remarks()
         if self.sample.block.known is None:  # labels may identify what the rows alone could not
             fit = fit.with_identification()
         block = self._all_rows_if_few()
         return fit if block is None else keeping_rows(fit, block)
 
+    def _in_order(self, ending: Ending[Hidden, Expected]) -> Ending[Hidden, Expected]:
+        """With the components in their final order, and named so in the notes."""
+        model, blank = ending.model, self.settings.blank
+        order = np.arange(len(blank.named_parts))
+        if self.settings.start is None and self.sample.block.known is None:
+            model, order = arranged(model, blank, self.sample)
+        notes = [held for held in ending.notes if held.component is None]
+        for number, before in enumerate(order.tolist() if ending.notes else ()):
+            own = (held for held in ending.notes if held.component == before)
+            notes += [held.said_of(f"Component {number}") for held in own]
+        ending.expected.at = model
+        return ending._replace(model=model, notes=tuple(notes))
+
     def _all_rows_if_few(self) -> Block | None:
         reader, n_rows = self.reader, self.reader.n_rows or 0
-        if self.is_all_rows:
+        if self.sample.is_all_rows:
             return self.sample.block
         is_few = reader.in_memory and n_rows * reader.width <= MOST_CELLS
         return reader.sample(n_rows, self.rng)[0] if is_few else None
 
     def _tied(self, relaxed: Hidden) -> Hidden:
         """The model that is one M-step of the states from the best without their constraint."""
-        blank, counts = (
-            self.settings.blank,
-            relaxed.summarise_all(self.reader).statistics.state_counts,
-        )
-        counts = counts + self.settings.pseudocount * self.settings.movable_states
-        return blank.with_parts(relaxed.components).with_values(
-            blank.state_estimates(counts, relaxed)
-        )
+        settings, blank = self.settings, self.settings.blank
+        counts = relaxed.summarise_all(self.reader).statistics.state_counts
+        counts = counts + settings.pseudocount * settings.movable_states
+        values = blank.state_estimates(counts, relaxed)
+        return blank.with_parts(relaxed.components).with_values(values)
 
     def _n_params(self, model: Hidden) -> int | None:
         """Where the start's zeros hold some that the model would count."""
@@ -194,7 +184,7 @@ class _Fitting:
         if isinstance(self.reader, KnownReader):
             remarks.append("The log-likelihood is that of the rows and their labels together.")
             if names := self.reader.names_of_states:
-                remarks.append(f"The first components are, in order, {listed(map(repr, names))}.")
+                remarks.append(naming_note(names))
         return tuple(remarks)
 
     def _from_users_start(self, start: Hidden) -> Hidden:
@@ -211,7 +201,7 @@ class _Fitting:
     def _ending(self, settings: Settings, start: Hidden | None) -> Ending[Hidden, Expected]:
         """With every step compiled, where the components and the rows allow."""
         # A single run is better shared among threads, by the reader's blocks.
-        is_whole = self.is_all_rows and (start is None or not self.reader.in_memory)
+        is_whole = self.sample.is_all_rows and (start is None or not self.reader.in_memory)
         with suppress(NotFlat):
             rows = self.sample.block if is_whole else self.reader
             return self._ending_of(FlatAscent(settings, rows), start)
@@ -224,7 +214,7 @@ class _Fitting:
             search = Search(problem, self.reader, self.solver, self.rng, tick)
             with resumable(search.latest):
                 if start is None:
-                    run = search.best(self.sample, self.is_all_rows)
+                    run = search.best(self.sample)
                 else:
                     run = Run(problem, self.solver, problem.from_model(start))
                     if not np.isfinite(run.objective):

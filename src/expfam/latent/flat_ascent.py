@@ -201,6 +201,10 @@ class FlatAscent(HiddenProblem[Floats, Sums]):
     def outcome(self, sums: Sums) -> Outcome:
         return Outcome(self._passes.tally, float(sums.values[0]), self._counts(sums.values))
 
+    def heights(self, point: Floats, sums: Sums) -> Floats:
+        heights: Floats = -np.log(point[self._layout.diagonals]).sum(axis=1)
+        return heights
+
     def refusal(self, expected: Sums | None, sample: Sample) -> Exception:
         return NotFlat()
 

@@ -17,6 +17,7 @@ from expfam.solvers.em import Held
 # A value that is rounded to a step has a probability of at most 1, and so a density of at most
 # 1 / step. That is the peak of a Normal whose deviation is this share of the step.
 ROUNDED_SD = 1 / np.sqrt(2 * np.pi)
+MOST_OF_COLUMN = 0.5  # of its deviation, which that floor may be where one value is most of it
 MEANT_TO_BIND = 1e-3  # of a column's deviation, below which a user's floor only stops a collapse
 
 
@@ -33,15 +34,12 @@ class Floors(NamedTuple):
     least: Floats  # at which a component of any family has collapsed
     normal: Floats  # which a family that `HasFloor` is kept to
     deviations: Floats  # of the data
-    is_rounding: Bools  # whether the column's rounding sets that
-    is_chosen: Bools  # whether the user does, as a constraint of the model
+    is_chosen: Bools  # whether the user sets that, as a constraint of the model
 
     @classmethod
     def plain(cls, least: Floats) -> Floors:
         """Those that float64 needs, and no more."""
-        return cls(
-            least, least, least / FLOOR, np.zeros(len(least), bool), np.zeros(len(least), bool)
-        )
+        return cls(least, least, least / FLOOR, np.zeros(len(least), bool))
 
     @classmethod
     def of(cls, scales: Scales, min_sd: Floats | None, k: int, is_spherical: bool) -> Floors:
@@ -49,54 +47,42 @@ class Floors(NamedTuple):
         least = least_deviations(scales.centres, scales.deviations)
         # One component cannot collapse. Nor is anything resolved if each can have a value its own.
         is_moot = k == 1 or np.prod(np.minimum(scales.n_values, k + 1)) <= k
-        asked = ROUNDED_SD * scales.steps * (not is_moot) if min_sd is None else min_sd
+        by_rounding = np.minimum(ROUNDED_SD * scales.steps, MOST_OF_COLUMN * scales.deviations)
+        asked = by_rounding * (not is_moot) if min_sd is None else min_sd
         if is_spherical:
             least = np.full_like(least, least.max())
             asked = np.full_like(least, asked.min() if min_sd is None else asked.max())
-        is_raised, normal = asked > least, np.maximum(least, asked)
-        if min_sd is None:
-            return cls(least, normal, scales.deviations, is_raised, np.zeros(len(least), bool))
-        is_chosen = is_raised & (asked >= MEANT_TO_BIND * scales.deviations)
-        return cls(least, normal, scales.deviations, np.zeros(len(least), bool), is_chosen)
+        is_meant = (asked > least) & (asked >= MEANT_TO_BIND * scales.deviations)
+        return cls(
+            least, np.maximum(least, asked), scales.deviations, is_meant & (min_sd is not None)
+        )
 
     def of_column(self, place: int) -> Floors:
         """Those of one column alone."""
-        own, (least, normal, deviations, is_rounding, is_chosen) = [place], self
-        return Floors(least[own], normal[own], deviations[own], is_rounding[own], is_chosen[own])
+        own = [place]
+        return Floors(self.least[own], self.normal[own], self.deviations[own], self.is_chosen[own])
 
-    def notes(self, component: Model, flags: Flags) -> list[Held]:
+    def notes(self, blank: Model, flags: Flags) -> list[Held]:
         """On a component whose floors bind in the columns that are flagged."""
-        columns, notes = np.flatnonzero(flags).tolist(), []
-        # A cluster may well have one value in some rounded columns. In all of them, it is a spike.
-        is_spike = len(columns) == _count_spreads(component, len(flags))
-        for j in columns:
-            if _has_fixed_spread(component, j):
-                continue  # it was only estimated along with the others of its stack
-            name, narrowing = (
-                _spread_name(component, j, flags[j]),
-                self.deviations[j] / self.normal[j],
-            )
-            if self.is_chosen[j]:
-                notes.append(Held(f"has its {name} at min_sd", windfall=0))
-                continue
-            if flags[j] == FLAT:
-                narrowing = min(narrowing, FLOOR**-0.5)
-            is_real = self.is_rounding[j] and not is_spike
-            windfall = 0 if is_real else log(max(narrowing, 1))
-            notes.append(Held(f"has its {name} at the floor", collapsed=True, windfall=windfall))
-        return notes
+        # A fixed spread was only estimated along with the others of its stack.
+        columns = [j for j in np.flatnonzero(flags).tolist() if not _has_fixed_spread(blank, j)]
+        return [self._note(_spread_name(blank, j, flags[j]), j, flags[j]) for j in columns]
+
+    def _note(self, name: str, column: int, flag: int) -> Held:
+        if self.is_chosen[column]:
+            return Held(f"has its {name} at min_sd", windfall=0)
+        narrowing = self.deviations[column] / self.normal[column]
+        if flag == FLAT:
+            narrowing = min(narrowing, FLOOR**-0.5)
+        # Its rows also lie at its mean, which is worth half a nat more than a deviation away.
+        windfall = log(narrowing) + 0.5 if narrowing > 1 else 0
+        return Held(f"has its {name} at the floor", collapsed=True, windfall=windfall)
 
 
 def _has_fixed_spread(blank: Model, column: int) -> bool:
     family = blank.part_at(column) if isinstance(blank, Product) else blank
     given = family.set_values()
     return isinstance(family, Gaussian) and family.spread_names()[0] in given
-
-
-def _count_spreads(component: Model, width: int) -> int:
-    if not isinstance(component, Product):
-        return width
-    return sum(isinstance(part, HasFloor) for part in component.named_parts.values())
 
 
 def _spread_name(component: Model, column: int, flag: int) -> str:

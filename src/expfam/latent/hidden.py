@@ -262,15 +262,20 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], H
         """That of the rows and their states together, which the M-step maximises."""
         values, counts = self.parameter_values(), self.counts_by_parameter(weighed.state_counts)
         total = sum(special.xlogy(n, values[name]).sum() for name, n in counts.items())
+        return float(total + self.component_log_likelihoods(weighed).sum())
+
+    def component_log_likelihoods(self, weighed: Weighed) -> Floats:
+        """Each component's part of that."""
+        totals = np.zeros(len(self.named_parts))
         for own, summary in zip(self.component_sets, weighed.sets, strict=True):
             for place, j in enumerate(own):
                 component, statistics = self.named_parts[j], summary.take(place)
-                if isinstance(component, Hidden):
+                if mixture := as_mixture(component):
                     assert isinstance(statistics, Weighed)
-                    total += component.expected_log_likelihood(statistics)
+                    totals[j] = mixture.expected_log_likelihood(statistics)
                 elif statistics.n > 0:
-                    total += component.log_likelihood(component.adopt(statistics)[1])
-        return float(total)
+                    totals[j] = component.log_likelihood(component.adopt(statistics)[1])
+        return totals
 
     def log_likelihood(self, summary: Expected[Weighed]) -> Floats:
         return summary.loglik_near(self)

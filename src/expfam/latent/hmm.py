@@ -10,29 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._build import kernels
-from expfam._types import Array, Bools, Floats, Ints, Seed, Shape, Values
+from expfam._types import Bools, Floats, Ints, Seed, Shape, Values
 from expfam.core.domains import Simplex
 from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.core.parameters import frozen, short
 from expfam.core.stats import Part, merge
-from expfam.data.blas import serial_blas
 from expfam.data.block import Block
-from expfam.data.columns import Data, as_data
-from expfam.data.limits import checked_count, require_memory
+from expfam.data.limits import checked_count
 from expfam.data.sequences import edges_of
 from expfam.data.threads import check_workers
-from expfam.errors import DataError
 from expfam.families.base import BaseFamily
+from expfam.latent.chain_queries import ChainQueries
 from expfam.latent.components import checked_components
 from expfam.latent.emissions import Weighed
 from expfam.latent.fitting import fit_hidden
-from expfam.latent.groups.fitting import fit_by, map_groups
-from expfam.latent.groups.rows import Group, GroupRows
+from expfam.latent.groups.fitting import fit_by
 from expfam.latent.hidden import Hidden
-from expfam.latent.mixture import Mixture
-from expfam.latent.predictive import given_earlier, given_others, mixed_tail, on_a_line, steps_ahead
-from expfam.latent.smoothing import Smoother, edges_in
 from expfam.latent.stationary import (
     checked_stationary,
     require_all_visited,
@@ -45,10 +39,9 @@ from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
 STATIONARY = "stationary"
-CONDITIONS = {"earlier": given_earlier, "others": given_others}
 
 
-class HMM(Hidden):
+class HMM(ChainQueries):
     """A hidden Markov chain, each of whose states emits from its own component.
 
     The rows are the steps of one sequence, or of several that `lengths=` divides: a list, or the
@@ -237,219 +230,6 @@ class HMM(Hidden):
         own = self.with_structure(start.components, start.column_names).with_values(values)
         return own.labelled_as(start.batch_groups, start.declared_axes)
 
-    # Queries
-
-    def logpdf(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
-        """log p(row | the earlier rows of its sequence), which sum to the log-likelihood.
-
-        Parameters
-        ----------
-        data, lengths, by, **options
-            As in `fit`.
-
-        Returns
-        -------
-        array
-            One number for each row.
-
-        Examples
-        --------
-        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
-        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
-        >>> chain.logpdf([0, 8, 9]).round(2)
-        array([-1.  , -4.33, -2.13])
-        """
-        return self._by_row("logpdf", HMM._step_logliks, np.nan, data, lengths, by, options)
-
-    def logpdf_rows(self, data: Data) -> Floats:
-        steps: Floats = self.logpdf(data)
-        return steps
-
-    def predict_proba(
-        self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any
-    ) -> Any:
-        """Each state's probability at each step, given its whole sequence.
-
-        Parameters
-        ----------
-        data, lengths, by, **options
-            As in `fit`.
-
-        Returns
-        -------
-        array of shape (rows, k)
-
-        Examples
-        --------
-        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
-        >>> chain = ef.HMM(rates, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]])
-        >>> chain.predict_proba([3, 9]).round(2)
-        array([[0.31, 0.69],
-               [0.  , 1.  ]])
-        """
-        smooth, unknown = HMM._smoothed, [np.nan] * len(self.named_parts)
-        return self._by_row("predict_proba", smooth, unknown, data, lengths, by, options)
-
-    def filter(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
-        """Each state's probability at each step, given the rows up to it.
-
-        Parameters
-        ----------
-        data, lengths, by, **options
-            As in `fit`.
-
-        Returns
-        -------
-        array of shape (rows, k)
-
-        Examples
-        --------
-        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
-        >>> chain = ef.HMM(rates, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]])
-        >>> chain.filter([3, 9]).round(2)
-        array([[0.8, 0.2],
-               [0. , 1. ]])
-        """
-        unknown = [np.nan] * len(self.named_parts)
-        return self._by_row("filter", HMM._filtered, unknown, data, lengths, by, options)
-
-    def decode(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
-        """The likeliest path of states, by Viterbi's algorithm.
-
-        Parameters
-        ----------
-        data, lengths, by, **options
-            As in `fit`.
-
-        Returns
-        -------
-        array of int
-            The number of the state at each step; -1 in a group that has no fit.
-
-        Examples
-        --------
-        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
-        >>> chain = ef.HMM(rates, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]])
-        >>> chain.decode([0, 1, 9, 3, 9])
-        array([0, 0, 1, 1, 1])
-        """
-        return self._by_row("decode", HMM.decode_block, -1, data, lengths, by, options)
-
-    predict = decode
-
-    def cdf(
-        self,
-        data: Any,
-        *,
-        given: Literal["earlier", "others"] = "earlier",
-        left: bool = False,
-        lengths: Any = None,
-        by: Any = None,
-        **options: Any,
-    ) -> Any:
-        """P(X <= row | the earlier rows of its sequence), for pseudo-residuals.
-
-        Under the true model these are independent and uniform, where the values are continuous.
-        For counts, so is a uniform draw between ``cdf(x, left=True)`` and ``cdf(x)``.
-
-        Parameters
-        ----------
-        data, lengths, by, **options
-            As in `fit`.
-        given : {"earlier", "others"}
-            With "others", the later rows are given too. That shows outliers better, but the
-            results are no longer independent.
-        left : bool
-            Take the limit from the left, P(X < row).
-
-        Returns
-        -------
-        array
-            One number for each row, and NaN where it is missing.
-
-        Examples
-        --------
-        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
-        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
-        >>> chain.cdf([0, 8, 9], left=True).round(2), chain.cdf([0, 8, 9]).round(2)
-        (array([0.  , 0.93, 0.51]), array([0.37, 0.95, 0.63]))
-        """
-        tail = self._tail(given, upper=False, left=left)
-        return self._by_row("cdf", tail, np.nan, data, lengths, by, options)
-
-    def sf(
-        self,
-        data: Any,
-        *,
-        given: Literal["earlier", "others"] = "earlier",
-        left: bool = False,
-        lengths: Any = None,
-        by: Any = None,
-        **options: Any,
-    ) -> Any:
-        """P(X > row | the earlier rows of its sequence): 1 - `cdf`, precise in the upper tail.
-
-        Parameters
-        ----------
-        data, given, left, lengths, by, **options
-            As in `cdf`. With `left`, it is P(X >= row).
-
-        Returns
-        -------
-        array
-            One number for each row, and NaN where it is missing.
-
-        Examples
-        --------
-        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
-        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
-        >>> print(f"{chain.sf([0, 60, 1])[1]:.1e}")
-        4.6e-31
-        """
-        tail = self._tail(given, upper=True, left=left)
-        return self._by_row("sf", tail, np.nan, data, lengths, by, options)
-
-    def forecast(
-        self, data: Any, steps: int = 1, *, lengths: Any = None, **options: Any
-    ) -> Mixture:
-        """The distribution of the row at each step after the data end.
-
-        Parameters
-        ----------
-        data, lengths, **options
-            As in `fit`.
-        steps : int
-            How many steps ahead to go.
-
-        Returns
-        -------
-        Mixture
-            A batch of shape (steps,), or (sequences, steps) with `lengths`. Its `weights` are the
-            states' probabilities at each step, and ``Mixture(components, weights=weights[h])`` is
-            one step alone.
-
-        Examples
-        --------
-        >>> rates = [ef.Poisson(rate=1), ef.Poisson(rate=9)]
-        >>> chain = ef.HMM(rates, initial=[1, 0], transition=[[0.9, 0.1], [0.1, 0.9]])
-        >>> ahead = chain.forecast([0, 8, 12], 3)
-        >>> ahead.mean.round(2), ahead.ppf(0.25)
-        (array([8.2 , 7.56, 7.05]), array([6., 5., 3.]))
-        """
-        self._require_single("forecast")
-        if (steps := checked_count(steps, "steps")) < 1:
-            raise ValueError("steps must be at least 1")
-        with serial_blas, np.errstate(all="ignore"):
-            _ = self.emissions  # once, and not by each thread
-            rows = self.open_rows(data, lengths=lengths, **options)
-            last = np.vstack([np.zeros((0, len(self.initial))), *rows.collect(self._last_filtered)])
-            following = self._after_each(last, lengths)
-            work = f"A forecast of {steps} steps"
-            require_memory(32 * following.size * steps, rows.max_memory, work, "Ask for fewer.")
-            weights = steps_ahead(following, self.transition, steps)
-        mixture = Mixture(self.components, weights=weights, covariance=self.covariance)
-        return mixture.with_columns(self.column_names)
-
     def sample(
         self,
         n: int | None = None,
@@ -505,114 +285,7 @@ class HMM(Hidden):
         rows: Sample = self.sample(size[0], rng=rng)
         return rows
 
-    def _require_single(self, purpose: str, advice: str = "Use fit[key].model.") -> None:
-        self.require_set(purpose)
-        if self.batch_shape:
-            raise ValueError(f"{purpose} needs one HMM, not a batch. {advice}")
-
-    def _by_row(
-        self,
-        purpose: str,
-        function: Callable[[HMM, Block], Array],
-        unfitted: ArrayLike,
-        data: Any,
-        lengths: Any,
-        by: Any,
-        reading: dict[str, Any],
-    ) -> Any:
-        """function(model, block of whole sequences), over the user's data.
-
-        `unfitted` is the result of a row in a group that has no fit.
-        """
-        self.require_set(purpose)
-        row = np.asarray(unfitted)
-
-        def of_rows(model: HMM, data: Any, **options: Any) -> Any:
-            _ = model.emissions  # once, and not by each thread
-            return model.open_rows(data, **options).by_row(partial(function, model), row[None][:0])
-
-        def of_group(member: HMM, group: Group) -> Array:
-            results: Array = of_rows(member, group.data, **group.options)
-            return results
-
-        with serial_blas, np.errstate(all="ignore"):
-            if by is not None:
-                rows = GroupRows(self.row_spec, data, by, lengths=lengths, **reading)
-                return map_groups(of_group, self, rows, row)
-            self._require_single(f"Without by=, {purpose}", "Pass by=, or use fit[key].model.")
-            return of_rows(self, data, lengths=lengths, **reading)
-
-    def _step_logliks(self, block: Block) -> Floats:
-        steps = self.smoother.step_logliks(block)
-        return np.where(np.isnan(steps), -np.inf, steps)
-
-    def _filtered(self, block: Block) -> Floats:
-        return self._probabilities(block, smoothed=False)
-
-    def _smoothed(self, block: Block) -> Floats:
-        return self._probabilities(block, smoothed=True)
-
-    def _last_filtered(self, block: Block) -> Floats:
-        last: Floats = self._filtered(block)[edges_in(block)[1:] - 1]
-        return last
-
-    def _after_each(self, last: Floats, lengths: Any) -> Floats:
-        """The states' probabilities a step after each sequence, from those at its last row."""
-        following = last @ self.transition
-        if lengths is None:
-            return following[0] if len(following) else self.initial
-        if isinstance(lengths, str):
-            return following
-        has_rows = as_data(lengths).floats() > 0
-        with_empty = np.tile(self.initial, (len(has_rows), 1))
-        with_empty[has_rows] = following
-        return with_empty
-
-    def _tail(self, given: object, upper: bool, left: object) -> Callable[[HMM, Block], Floats]:
-        """The function of a block for `cdf` or `sf`, once their arguments are checked."""
-        on_a_line(self.components)
-        if not isinstance(given, str) or given not in CONDITIONS:
-            raise ValueError(f"given must be one of {list(CONDITIONS)}, not {given!r}")
-        if not isinstance(left, bool | np.bool_):
-            raise TypeError(f"left must be True or False, not {left!r}")
-
-        def tail(model: HMM, block: Block) -> Floats:
-            weights = CONDITIONS[given](model.smoother, block, HMM._filtered(model, block))
-            return mixed_tail(on_a_line(model.components), weights, block.data, upper, bool(left))
-
-        return tail
-
-    def _probabilities(self, block: Block, smoothed: bool) -> Floats:
-        table = self.smoother.scores(block)
-        weights = np.ones(len(edges_in(block)) - 1) if smoothed else None
-        logliks, _ = self.smoother.forward_backward(table, block, weights)
-        if not logliks.min() > -np.inf:
-            raise self._impossible(block)
-        return table[:, : len(self.named_parts)]
-
-    def decode_block(self, block: Block) -> Ints:
-        """`decode` of a block of whole sequences."""
-        states = kernels.viterbi(
-            self.smoother.scores(block), edges_in(block), self.initial, self.transition
-        )
-        if states.min() < 0:
-            raise self._impossible(block)
-        return states
-
-    def _impossible(self, block: Block) -> DataError:
-        row = block.position(int(np.argmax(self.smoother.step_logliks(block) == -np.inf)))
-        return DataError(f"The row at index {row} is impossible, given those before it")
-
     # The E-step
-
-    @cached_property
-    def smoother(self) -> Smoother:
-        """The chain, ready for passes over blocks of whole sequences."""
-        write_scores, piece_cells = self.emissions.write_scores, self._rows_like.block_cells // 2
-        return Smoother(self._first_states(), self.transition, write_scores, piece_cells)
-
-    def _first_states(self) -> Floats:
-        return self.initial
 
     def weigh(self, block: Block) -> Part:
         join: Callable[[list[Part]], Part] = partial(merge, max_memory=block.max_memory)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from expfam._types import Codes
+from expfam.core.parameters import listed
 from expfam.core.reading import Reader
 from expfam.data.alignment import Given, line_up
 from expfam.data.block import Block
@@ -38,7 +39,7 @@ class KnownReader(Reader):
                 f"{column.shape}"
             )
         self._k = k
-        self._known, self.names_of_states = _states_of(column, k)
+        self._known, self.names_of_states = states_of(column, k)
 
     def fold(
         self, work: Callable[[Block], T], join: Callable[[list[T]], T], quiet: bool
@@ -92,7 +93,12 @@ def _taken_from(data: Any, labels: Any, spec: RowSpec) -> tuple[Any, Data]:
     return frame.without([labels]) if native is data else native.drop(labels).to_native(), column
 
 
-def _states_of(column: Data, k: int) -> tuple[Codes, tuple[Hashable, ...] | None]:
+def naming_note(names: Sequence[Hashable]) -> str:
+    """What a fit says of labels that were not the numbers of its states."""
+    return f"The first components are, in order, {listed(map(repr, names))}."
+
+
+def states_of(column: Data, k: int) -> tuple[Codes, tuple[Hashable, ...] | None]:
     """Each row's state, or -1; and the labels of the states, unless they are their numbers."""
     found = column.labels()
     labels = as_list(found.labels)
@@ -103,8 +109,9 @@ def _states_of(column: Data, k: int) -> tuple[Codes, tuple[Hashable, ...] | None
                 f"state is unknown, not {odd[0]!r}"
             )
         return np.array([*labels, ABSENT], np.int32)[found.codes], None
-    names = column.categories or tuple(as_list(found.labels[sort_order(found.labels)]))
+    in_order = column.categories or as_list(found.labels[sort_order(found.labels)])
+    names = tuple(name for name in in_order if name != ABSENT)
     if len(names) > k:
         raise DataError(f"labels has {len(names)} different values, but there are {k} components")
-    states = [names.index(label) for label in labels]
+    states = [ABSENT if label == ABSENT else names.index(label) for label in labels]
     return np.array([*states, ABSENT], np.int32)[found.codes], names

@@ -6,9 +6,11 @@ import numpy as np
 
 from expfam._types import Floats, Ints
 from expfam.core.model import Model
+from expfam.families.base import BaseFamily
 from expfam.latent.hidden import Hidden, as_component, as_mixture
 from expfam.latent.sample import Sample
 from expfam.latent.search.worst import mixed
+from expfam.latent.structure import families_in
 
 
 def arranged(model: Hidden, blank: Hidden, sample: Sample) -> tuple[Hidden, Ints]:
@@ -42,7 +44,7 @@ def _sort_keys(model: Hidden, places: list[int], sample: Sample) -> Floats:
         return sample.features.means(shares)[places]
     keys = []
     for component in components:
-        mean = None if has_target else component.mean
+        mean = None if has_target or _lacks_structure(component) else component.mean
         values = component.parameter_values().values() if mean is None else [mean]
         keys.append(np.concatenate([np.ravel(value) for value in values]))
     return np.array(keys)
@@ -52,3 +54,10 @@ def _needs_integral(component: Model) -> bool:
     if isinstance(component, Hidden):
         return any(map(_needs_integral, component.components))
     return component.as_sufficient() is None
+
+
+def _lacks_structure(component: Model) -> bool:
+    """As a Multinomial does whose rows have different totals. It then has no mean."""
+    return any(
+        isinstance(each, BaseFamily) and each.lacks_structure() for each in families_in(component)
+    )

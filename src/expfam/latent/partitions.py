@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from expfam._build import kernels
-from expfam._types import Floats
+from expfam._types import Floats, Ints
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
 from expfam.latent.scales import Scales, column_of, numbers_in
@@ -17,18 +17,29 @@ LEAK = 0.01  # of each row's weight goes to the other components, so that none s
 LEAK_OF_LABELS = 0.2  # the same where no column holds more than two numbers
 LLOYD_STEPS = 20
 MAX_INDICATORS = 16  # of the commonest labels in a column
+MOST_CELLS = 2**19  # of the rows of a sample, or of its indicators, since several copies are made
 MOST_WHITENED = 256  # columns
 LEAST_UNIT = 2  # steps of a rounded column, so that a rare step is no outlier
 
 # The kinds of partition take turns.
 KINDS = ("settled", "whitened", "seeds", "settled", "random", "whitened seeds", "scales", "random")
-KINDS_ON_A_LINE = ("settled", "seeds", "random", "scales")
+KINDS_ON_A_LINE = ("settled", "ranks", "random", "seeds", "scales")
 
 
-def _indicators(column: Data) -> Floats:
-    codes = column.labels().codes
-    commonest = np.argsort(-np.bincount(codes[codes != ABSENT]))[:MAX_INDICATORS]
-    return np.equal(codes, commonest[:, None]).astype(np.float64)
+def _indicators(data: Data, places: Sequence[int], room: int) -> Floats:
+    """Those of the columns' commonest labels. Beyond the `room`, they share rows of the result,
+    each with a sign of its own, which keeps distances much as they were.
+    """
+    rows: list[Floats] = []
+    rng = np.random.default_rng(0)
+    for place in places:
+        codes = column_of(data, place).labels().codes
+        for label in np.argsort(-np.bincount(codes[codes != ABSENT]))[:MAX_INDICATORS]:
+            if len(rows) < room:
+                rows.append((codes == label).astype(np.float64))
+            else:
+                rows[rng.integers(room)] += (codes == label) * rng.choice([-1.0, 1.0])
+    return np.reshape(rows, (len(rows), data.shape[0]))
 
 
 def whitener_of(residuals: Floats, weights: Floats) -> Floats:
@@ -70,14 +81,18 @@ class Features:
         units = np.hypot(scales.deviations, LEAST_UNIT * scales.steps)[numeric]
         is_binary = scales.n_values[numeric] <= 2
         units = np.where(is_binary & (scales.steps[numeric] > 0), scales.steps[numeric], units)
-        z = numbers_in(data, numeric) - scales.centres[numeric, None]
+        z = numbers_in(data, numeric)
+        z -= scales.centres[numeric, None]
         z /= np.where(units > 0, units, 1)[:, None]
         z = np.clip(np.nan_to_num(z, copy=False, posinf=0, neginf=0), -1e50, 1e50, out=z)
         labelled = sorted(set(range(len(scales.centres))) - set(numeric))
-        points = np.vstack([z, *(_indicators(column_of(data, j)) for j in labelled)])
+        room = max(MOST_CELLS // len(weights), MAX_INDICATORS)
+        points = np.vstack([z, _indicators(data, labelled, room)]) if labelled else z
+        self.n_numeric, self.steps = len(z), scales.steps[numeric] / np.where(units > 0, units, 1)
         self.points: Floats = points if len(points) else np.zeros((1, len(weights)))
         # Even a little of a far row would swamp a component.
         self.is_near = np.einsum("ji,ji->i", points, points) < 1e4 * len(self.points)
+        self._orders: Ints = np.zeros((0, len(weights)), np.intp)
         self.leak = LEAK_OF_LABELS if is_binary.all() else LEAK
 
     @cached_property
@@ -96,6 +111,12 @@ class Features:
     def _whitened_chunks(self) -> Floats:
         return _in_chunks(self._whitened)
 
+    def ascending(self, count: int) -> Ints:
+        """The order of the rows in each of the first coordinates."""
+        if len(self._orders) < count:
+            self._orders = np.argsort(self.points[:count], axis=1)
+        return self._orders[:count]
+
     def partition(
         self, k: int, number: int, rng: np.random.Generator, among: Floats | float = 1
     ) -> Floats:
@@ -108,6 +129,8 @@ class Features:
         if kind == "random":
             return self._random_shares(k, rng)
         chunks = self._whitened_chunks if kind.startswith("whitened") else self._chunks
+        if kind == "ranks":
+            chunks = _in_chunks(np.argsort(self.ascending(1)) / len(self.weights))
         if kind == "scales":
             chunks = _in_chunks(np.linalg.norm(self._whitened, axis=0)[None])
         return self._k_means(chunks, k, 1 if kind.endswith("seeds") else LLOYD_STEPS, rng, among)
@@ -115,10 +138,10 @@ class Features:
     def spells(self, k: int, by_spread: bool, rng: np.random.Generator) -> Floats:
         """A partition of steps by the level, or the spread, about them, for states that last."""
         points = np.linalg.norm(self._whitened, axis=0)[None] if by_spread else self.points
-        smoothed = running_means(points, rng)
-        return self._k_means(
-            _in_chunks(np.sqrt(np.abs(smoothed)) if by_spread else smoothed), k, LLOYD_STEPS, rng
-        )
+        levels = running_means(points, rng)
+        if by_spread:
+            levels = np.sqrt(np.abs(levels))  # or the wildest spell would take most of the centres
+        return self._k_means(_in_chunks(levels), k, LLOYD_STEPS, rng)
 
     def _k_means(
         self,
@@ -131,8 +154,12 @@ class Features:
         weights = np.zeros(len(chunks) * kernels.CHUNK_ROWS)
         weights[: len(self.weights)] = self.weights * among
         draws = rng.random((k, 2 + int(2 * np.log(k))))
-        members = kernels.k_means(chunks, weights, draws, steps)[: len(self.weights)]
-        leaks = self.leak * self.is_near
+        members, inertia = kernels.k_means(chunks, weights, draws, steps)
+        members, leak = members[: len(self.weights)], self.leak
+        if leak == LEAK:
+            # Even that would blur clusters that are narrow beside the distances between them.
+            leak = min(leak, max(0.1 * inertia / weights.sum() / chunks.shape[1], 1e-6))
+        leaks = leak * self.is_near
         shares: Floats = np.where(members == np.arange(k)[:, None], 1 - leaks, 0)
         shares += leaks / k
         return shares

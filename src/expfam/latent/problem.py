@@ -93,5 +93,9 @@ class HiddenProblem(Problem[M, E]):
         """Of an E-step."""
 
     @abstractmethod
+    def heights(self, model: M, expected: E) -> Floats:
+        """Each component's mean log density on its own rows, up to a constant."""
+
+    @abstractmethod
     def refusal(self, expected: E | None, sample: Sample) -> Exception:
         """The error for a start under which some rows are impossible, or for no start at all."""

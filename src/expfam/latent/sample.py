@@ -9,15 +9,39 @@ import numpy as np
 
 from expfam._types import Floats, Ints
 from expfam.data.block import Block
-from expfam.latent.partitions import Features
+from expfam.latent.partitions import MOST_CELLS, Features
 from expfam.latent.scales import Scales
+
+FOR_STARTS = 3000  # rows, and twice that of sequences
+MOST_SHARES = 2**21  # rows times components
+MOST_ROWS = 2**17
+
+
+def affordable_rows(k: int, width: int) -> int:
+    """The most that a sample may have: what memory allows, but enough for each component."""
+    by_memory = min(MOST_CELLS // max(width, 1), MOST_SHARES // k, MOST_ROWS)
+    return max(by_memory, min(50 * k, 8 * MOST_SHARES // k), 10 * k)
+
+
+def rows_for_starts(k: int, width: int, is_joint: bool, in_sequences: bool) -> int:
+    """Enough for each component, and for its covariance matrix if it `is_joint`."""
+    for_matrices = 6 * width * k * is_joint
+    wanted = max(FOR_STARTS, 100 * k, for_matrices) * (1 + in_sequences)
+    return max(min(wanted, affordable_rows(k, width // 2)), for_matrices // 2)
 
 
 class Sample:
     """`numeric` are the columns that hold numbers, and `scales` those of all the rows."""
 
-    def __init__(self, block: Block, numeric: Sequence[int], scales: Scales) -> None:
-        self.block, self.numeric, self.scales = block, numeric, scales
+    def __init__(
+        self, block: Block, is_all_rows: bool, numeric: Sequence[int], scales: Scales
+    ) -> None:
+        self.block, self.is_all_rows, self.numeric, self.scales = (
+            block,
+            is_all_rows,
+            numeric,
+            scales,
+        )
         self.weights: Floats = np.ones(block.n_rows)
         if block.weights is not None:
             self.weights = block.weights.astype(np.float64)
@@ -27,9 +51,14 @@ class Sample:
         """The rows as points."""
         return Features(self.block.data, self.weights, self.numeric, self.scales)
 
-    def of(self, block: Block) -> Sample:
+    @property
+    def unit_weight(self) -> float:
+        """What a nat is worth. Weights that sum to little, such as 1, do not make the rows few."""
+        return min(float(self.weights.mean()), 1)
+
+    def of(self, block: Block, is_all_rows: bool) -> Sample:
         """Other rows of the same data."""
-        return Sample(block, self.numeric, self.scales)
+        return Sample(block, is_all_rows, self.numeric, self.scales)
 
     @cached_property
     def _times(self) -> Floats:

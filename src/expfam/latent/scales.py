@@ -14,12 +14,13 @@ from expfam.core.rows import Rows
 from expfam.core.stats import Part
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
+from expfam.data.row_spec import NUMPY_CELLS
 from expfam.data.support import REAL
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
 ROBUST = 30  # median distances from the middle, beyond which a deviation is set by outliers
-OFF_STEP = 0.02  # of a step, by which rounded values may miss it, as float32 does
+OFF_STEP = 2e-3  # of a step, by which rounded values may miss it, as float32 does
 
 
 class Scales(NamedTuple):
@@ -46,7 +47,9 @@ def column_of(data: Data, place: int) -> Data:
 def numbers_in(data: Data, places: Sequence[int]) -> Floats:
     """A copy of these columns, with a row for each."""
     if isinstance(data, ArrayData) and data.numeric:
-        return np.ascontiguousarray(data.floats().reshape(data.shape[0], -1).T[list(places)])
+        return np.ascontiguousarray(
+            data.map(lambda x: x.reshape(len(x), -1).T[list(places)]).floats()
+        )
     columns = [column_of(data, j).floats() for j in places]
     return np.array(columns).reshape(len(places), data.shape[0])
 
@@ -54,17 +57,23 @@ def numbers_in(data: Data, places: Sequence[int]) -> Floats:
 def scales_in(block: Block, numeric: Sequence[int]) -> Scales:
     """Of the block's rows that have weight."""
     width = block.data.shape[1] if len(block.data.shape) > 1 else 1
-    x = numbers_in(block.data, numeric)
     weights = np.ones(block.n_rows) if block.weights is None else block.weights * 1.0
+    found, step = np.zeros((4, width)), NUMPY_CELLS // block.n_rows + 1
+    for start in range(0, len(numeric), step):
+        places = numeric[start : start + step]
+        found[:, places] = _scales_of(numbers_in(block.data, places), weights)
+    return Scales(*np.nan_to_num(found))
+
+
+def _scales_of(x: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Of each row of x, which is overwritten."""
     is_seen = np.isfinite(x) & (weights > 0)
     x[~is_seen] = np.nan
     ordered = np.sort(x, axis=1)  # with NaN last
     middles = ordered[np.arange(len(x)), is_seen.sum(axis=1) // 2]
-    found = np.zeros((4, width))
-    found[:2, numeric] = _moments(np.where(is_seen, x - middles[:, None], 0), weights * is_seen)
-    found[0, numeric] += middles
-    found[2:, numeric] = _rounding(np.diff(ordered, axis=1))
-    return Scales(*np.nan_to_num(found))
+    shifts, deviations = _moments(np.where(is_seen, x - middles[:, None], 0), weights * is_seen)
+    # A row of a table of frequencies stands for several that are equal.
+    return middles + shifts, deviations, *_rounding(np.diff(ordered, axis=1), weights.max() >= 2)
 
 
 def _moments(offsets: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -81,14 +90,14 @@ def _moments(offsets: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return reach * shifts, deviations
 
 
-def _rounding(gaps: Floats) -> tuple[Floats, Floats]:
+def _rounding(gaps: Floats, has_repeats: bool) -> tuple[Floats, Floats]:
     """The step and the count of values. Rounding shows in ties, and in gaps of whole steps."""
     is_gap = gaps > 0
     steps = np.min(gaps, axis=1, where=is_gap, initial=np.inf)
     multiples = np.where(is_gap, gaps / steps[:, None], 0)
     # The error of a step is multiplied with it.
     is_whole = np.abs(multiples - multiples.round()) <= OFF_STEP * multiples
-    is_rounded = (gaps == 0).any(axis=1) & is_whole.all(axis=1) & (steps < np.inf)
+    is_rounded = ((gaps == 0).any(axis=1) | has_repeats) & is_whole.all(axis=1) & (steps < np.inf)
     return np.where(is_rounded, steps, 0), is_gap.sum(axis=1) + 1.0
 
 

@@ -16,7 +16,8 @@ cdef class Steps:
     and `place`, and a compiled one overrides the methods that call those.
     """
     cdef public bint has_slopes
-    cdef double* points   # the rows that `locate` or `slopes` found
+    # The rows that `locate` or `slopes` found. The loop writes a move over the second, for `place`.
+    cdef double* points
     cdef Py_ssize_t size  # of each
     cdef object located
 
@@ -184,6 +185,7 @@ cdef class Climb:
         cdef double slope, length = self.stride, before = self.objective, short_by
         if not secants.count and self.stride == 1:
             return NAN
+        # These two rows still hold EM's step and the gradient, of which `secants` has copies.
         secant_direction(secants, direction, move)
         for i in range(size):
             if units[i]:
@@ -226,12 +228,14 @@ cdef class Climb:
         self.steps.run_slopes(self.present, self.following)
         cdef Py_ssize_t i, size = self.steps.size
         cdef const double* em_step = self.steps.points
-        cdef double* move = self.steps.points + size
+        cdef const double* gradient = em_step + size
+        cdef const double* units = gradient + size
+        cdef double* move = self.steps.points + size  # in the gradient's place
         cdef double own_count
         cdef bint found = False
         for i in range(size):
-            own_count, move[i] = move[i] / math.expm1(em_step[i]), 0
-            if not move[size + i] and em_step[i] > 1e-4 and 0 < own_count < count / 2:
+            own_count, move[i] = gradient[i] / math.expm1(em_step[i]), 0
+            if not units[i] and em_step[i] > 1e-4 and 0 < own_count < count / 2:
                 move[i], found = math.log(count / own_count), True
         return found
 

@@ -4,7 +4,8 @@
 cdef class FlatRows:
     """Rows in the terms of a model. Each array but `numbers` and `lines` may be None.
 
-    `numbers` are the Gaussian columns, which may hold NaN only if `has_gaps`. `lines` and `counts`
+    `numbers` are the Gaussian columns, which may hold NaN only if `has_gaps`, and under a full
+    covariance only in whole rows. `lines` and `counts`
     are as `Lookups` takes them, and `base` is each row's part of its score that no parameter
     changes. `known` is a state, or -1. `edges` divide sequences.
     """
@@ -59,6 +60,9 @@ cdef class FlatPass:
     cdef double* offsets  # of each component's scores
     cdef double* w        # a tile's weights, and then two rows for `share_out`
     cdef double* seen     # each component's weight in each Gaussian column, where there are gaps
+    cdef bint has_gaps    # that the tiles keep
+    cdef Py_ssize_t n_empty
+    cdef int32_t[SPAN] empty  # the rows of a tile that were filled, and count for nothing
     cdef object arrays
     # For whole sequences
     cdef double* table
@@ -69,7 +73,7 @@ cdef class FlatPass:
         cdef const Plan* plan = &model.plan
         cdef Py_ssize_t k = plan.k, d = plan.d, n_lookups = plan.n_labelled + plan.n_counts
         if (not k * rows.n or rows.numbers.columns != d or rows.lines.columns != n_lookups
-                or rows.n_counts != plan.n_counts or rows.has_gaps and not plan.diagonal):
+                or rows.n_counts != plan.n_counts):
             raise ValueError("the rows do not match the form of the model")
         self.g.k, self.g.d, self.g.padded, self.g.diagonal = k, d, in_fours(d), plan.diagonal
         cdef Py_ssize_t lines = plan.n_lines * plan.width
@@ -86,6 +90,7 @@ cdef class FlatPass:
         self.seen = self.offsets + k
         self.t.k, self.t.width, self.t.n_lookups = k, plan.width, n_lookups
         self.t.n_counts, self.t.blank_line = plan.n_counts, plan.n_labels + plan.n_counts
+        self.has_gaps = rows.has_gaps and plan.diagonal
         self.model, self.rows, self.plan, self.arrays = model, rows, plan, [memory]
 
     cdef int open_chain(self) except -1:
@@ -116,7 +121,7 @@ cdef class FlatPass:
                 factor[i] = 1 / root[i]
             if not plan.diagonal:
                 invert_lower(root, d, factor)
-            for i in range(0 if self.rows.has_gaps else d):
+            for i in range(0 if self.has_gaps else d):
                 self.offsets[c] += log_peak(factor[i if plan.diagonal else i * d + i])
             logs = self.t.logs + c
             for i in range(plan.n_labels):
@@ -132,12 +137,22 @@ cdef class FlatPass:
         memset(self.t.sums, 0, 8 * self.plan.n_lines * self.plan.width)
         memset(self.seen, 0, 8 * self.g.k * self.g.d)
 
+    cdef Py_ssize_t read(self, Py_ssize_t start) noexcept nogil:
+        cdef Py_ssize_t i, j, n = read_columns(&self.g, &self.rows.numbers, start)
+        self.n_empty = 0
+        for i in range(n if self.rows.has_gaps and self.g.d and not self.has_gaps else 0):
+            if isnan(self.g.x[i]):
+                self.empty[self.n_empty], self.n_empty = i, self.n_empty + 1
+                for j in range(self.g.d):
+                    self.g.x[j * SPAN + i] = self.g.means[j]
+        return n
+
     cdef void score(self, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
         """Of a tile that has been read."""
         cdef Py_ssize_t c, i
         cdef double* scores
         for c in range(self.g.k):
-            if self.rows.has_gaps:
+            if self.has_gaps:
                 score_tile_with_gaps(&self.g, c, self.offsets[c])
             else:
                 score_tile(&self.g, c, self.offsets[c])
@@ -145,6 +160,8 @@ cdef class FlatPass:
             score_lookups(&self.t, &self.rows.lines, self.rows.counts, start, n, self.g.scores)
         for c in range(self.g.k):
             scores = self.g.scores + c * SPAN
+            for i in range(self.n_empty):
+                scores[self.empty[i]] = 0
             for i in range(n if self.rows.base != NULL else 0):
                 scores[i] += self.rows.base[start + i]
             for i in range(n if self.rows.known != NULL else 0):
@@ -153,9 +170,11 @@ cdef class FlatPass:
 
     cdef void add_tile(self, Py_ssize_t start, Py_ssize_t n) noexcept nogil:
         """Of a tile that has been read, and whose scores have become shares."""
-        cdef Py_ssize_t c
+        cdef Py_ssize_t c, i
         for c in range(self.g.k):
-            if self.rows.has_gaps:
+            for i in range(self.n_empty):
+                self.g.scores[c * SPAN + self.empty[i]] = 0
+            if self.has_gaps:
                 sum_tile_with_gaps(&self.g, c, self.seen + c * self.g.d)
             else:
                 sum_tile(&self.g, c)
@@ -172,14 +191,14 @@ cdef class FlatPass:
                 &self.g, c, sums + plan.firsts + c * d, sums + plan.seconds + c * plan.root_size
             )
             for i in range(d):
-                sums[plan.seen + c * d + i] = self.seen[c * d + i] if self.rows.has_gaps else total
+                sums[plan.seen + c * d + i] = self.seen[c * d + i] if self.has_gaps else total
         memcpy(sums + plan.lines, self.t.sums, 8 * plan.n_lines * plan.width)
 
     cdef void score_all(self, const double* point, Scores table) noexcept nogil:
         cdef Py_ssize_t n, start
         self.prepare_scores(point, False)
         for start from 0 <= start < self.rows.n by SPAN:
-            n = read_columns(&self.g, &self.rows.numbers, start)
+            n = self.read(start)
             self.score(start, n)
             write_tile(&self.g, table, start, n)
 
@@ -187,7 +206,7 @@ cdef class FlatPass:
         cdef Py_ssize_t n, start
         self.clear_sums(point)
         for start from 0 <= start < self.rows.n by SPAN:
-            n = read_columns(&self.g, &self.rows.numbers, start)
+            n = self.read(start)
             read_shares(&self.g, shares, start, n)
             self.add_tile(start, n)
         self.gather_sums(sums)
@@ -198,7 +217,7 @@ cdef class FlatPass:
         self.clear_sums(point)
         sums[0] = 0
         for start from 0 <= start < self.rows.n by SPAN:
-            n = read_columns(&self.g, &self.rows.numbers, start)
+            n = self.read(start)
             self.score(start, n)
             sums[0] += share_tile(&self.g, &self.rows.weights, start, n, self.w)
             self.add_tile(start, n)

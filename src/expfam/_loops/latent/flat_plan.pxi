@@ -94,7 +94,8 @@ cdef void constrain_spreads(const Plan* plan, const double* sums, double* spread
         for c in range(plan.k):
             spreads[c * size + i] = total / weight
     for c in range(plan.k if plan.spherical else 0):
-        total = weighted_total(spreads + c * d, NULL, d) / d
+        total = inner_product(spreads + c * d, seen + c * d, d)
+        total /= weighted_total(seen + c * d, NULL, d)
         for i in range(d):
             spreads[c * d + i] = total
 

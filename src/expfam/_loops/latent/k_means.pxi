@@ -92,7 +92,8 @@ cdef void seed_centres(
 
 
 cdef Py_ssize_t assign_rows(
-    const Points* points, const double* centres, Py_ssize_t k, int32_t* members, double* totals
+    const Points* points, const double* centres, Py_ssize_t k, int32_t* members, double* totals,
+    double* inertia,
 ) noexcept nogil:
     """Give each row to its nearest centre, and say how many changed. `totals` follows them: each
     centre's sum of rows, and then their weight.
@@ -101,6 +102,7 @@ cdef Py_ssize_t assign_rows(
     cdef Py_ssize_t chunk, c, p, j, row, changed = 0, d = points.d
     cdef int32_t old
     cdef double value
+    inertia[0] = 0
     for chunk in range(points.n_chunks):
         for p in range(CHUNK // WIDTH):
             least[p], best[p] = splat(INFINITY), splat(0)
@@ -109,6 +111,8 @@ cdef Py_ssize_t assign_rows(
             for p in range(CHUNK // WIDTH):
                 best[p] = choose(is_below(squares[p], least[p]), splat(c), best[p])
                 least[p] = least_of(squares[p], least[p])
+        for p in range(CHUNK // WIDTH):
+            inertia[0] += lane_sum(least[p] * load_pack(points.w + chunk * CHUNK + p * WIDTH))
         for p in range(CHUNK):
             row = chunk * CHUNK + p
             old, members[row] = members[row], <int32_t>lane(best[p // WIDTH], p % WIDTH)
@@ -126,7 +130,8 @@ def k_means(
     const double[:, :, ::1] chunks not None, const double[::1] weights not None,
     const double[:, ::1] uniforms not None, Py_ssize_t steps,
 ):
-    """The number of each row's centre, after at most this many steps of Lloyd's algorithm.
+    """The number of each row's centre, after at most this many steps of Lloyd's algorithm; and
+    the weighted sum of the squared distances to those.
 
     `uniforms` has a row for each centre, with an entry for each draw of its seed.
     """
@@ -140,17 +145,20 @@ def k_means(
     cdef double[::1] work = np.empty(3 * n + d)
     out = np.full(n, k, np.int32)
     cdef int32_t[::1] members = out
+    cdef double inertia
     with nogil:
         seed_centres(&points, &uniforms[0, 0], k, uniforms.shape[1], &centres[0, 0], &work[0])
         # A few rows at the borders may go on changing for long, and EM will settle them.
-        while assign_rows(&points, &centres[0, 0], k, &members[0], &totals[0, 0]) > n // 1000:
+        while n // 1000 < assign_rows(
+            &points, &centres[0, 0], k, &members[0], &totals[0, 0], &inertia
+        ):
             steps -= 1
             if steps < 1:
                 break
             for c in range(k):
                 for j in range(d if totals[c, d] > 0 else 0):
                     centres[c, j] = totals[c, j] / totals[c, d]
-    return out
+    return out, inertia
 
 
 CHUNK_ROWS = CHUNK

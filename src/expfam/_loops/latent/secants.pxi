@@ -15,7 +15,7 @@ cdef struct Secants:
 
 
 cdef inline Py_ssize_t room_for_secants(Py_ssize_t size) noexcept nogil:
-    return min(max(SECANT_CELLS // size, 6), <Py_ssize_t>MOST_SECANTS)
+    return min(max(SECANT_CELLS // size, 6 if size < 8 * SECANT_CELLS else 2), MOST_SECANTS)
 
 
 cdef bint close_secant(Secants* s, const double* em_step, const double* gradient) noexcept nogil:

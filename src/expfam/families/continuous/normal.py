@@ -11,6 +11,7 @@ from scipy import special
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.components import (
+    Entries,
     FlatGaussian,
     Floored,
     Gaussian,
@@ -147,10 +148,10 @@ class Normal(
     def floored_name(self, column: int, flag: int) -> str:
         return "sd"
 
-    def flat_entries(self, width: int) -> list[float]:
+    def flat_entries(self, width: int, is_diagonal: bool) -> Entries:
         return [or_nan(self.mean), or_nan(self.sd)]
 
-    def with_flat_entries(self, entries: list[float]) -> Self:
+    def with_flat_entries(self, entries: Entries, width: int) -> Self:
         return self.with_values(dict(zip(("mean", "sd"), entries, strict=True)))
 
     # Natural parameters

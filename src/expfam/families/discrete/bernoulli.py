@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from expfam._types import Bools, Floats
-from expfam.core.components import FlatLabels, or_nan
+from expfam.core.components import Entries, FlatLabels, or_nan
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.support import BELOW_ONE, Support
@@ -78,11 +78,11 @@ class Bernoulli(Binomial, FlatLabels):
         of_zeros = xlog1py(-ones.mean_less(1), -self.p)
         return of_ones + of_zeros
 
-    def flat_entries(self, width: int) -> list[float]:
+    def flat_entries(self, width: int, is_diagonal: bool) -> Entries:
         p = or_nan(self.p)
         return [1 - p, p]
 
-    def with_flat_entries(self, entries: list[float]) -> Self:
+    def with_flat_entries(self, entries: Entries, width: int) -> Self:
         of_zero, of_one = entries
         return self._replace(p=np.float64(min(of_one, BELOW_ONE) if of_zero else 1))
 

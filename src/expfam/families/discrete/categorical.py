@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from expfam._types import Array, Bools, Codes, Floats, Ints, Shape, Values
-from expfam.core.components import FlatLabels
+from expfam.core.components import Entries, FlatLabels
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import Contradiction, Sufficient
 from expfam.core.stats import Fault
@@ -320,10 +320,10 @@ class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts], F
     def _outcome_counts(self, summary: Counts) -> Floats:
         return summary.counts
 
-    def flat_entries(self, width: int) -> list[float]:
+    def flat_entries(self, width: int, is_diagonal: bool) -> Entries:
         return [np.nan] * len(self.known_states()) if self.probs is None else list(self.probs)
 
-    def with_flat_entries(self, entries: list[float]) -> Self:
+    def with_flat_entries(self, entries: Entries, width: int) -> Self:
         return self.with_values({"probs": np.array(entries)})
 
     def label_places(self, data: Data) -> tuple[Codes, Bools, Bools]:

@@ -10,7 +10,7 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Floats, Shape, Values
-from expfam.core.components import FlatCounts, TakesPseudocount, or_nan
+from expfam.core.components import Entries, FlatCounts, TakesPseudocount, or_nan
 from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
@@ -119,10 +119,10 @@ class Poisson(
     def log_prior(self) -> float:
         return float(np.log(self.rate) - self.rate)
 
-    def flat_entries(self, width: int) -> list[float]:
+    def flat_entries(self, width: int, is_diagonal: bool) -> Entries:
         return [or_nan(self.rate)]
 
-    def with_flat_entries(self, entries: list[float]) -> Self:
+    def with_flat_entries(self, entries: Entries, width: int) -> Self:
         return self.with_values({"rate": entries[0]})
 
     # Natural parameters

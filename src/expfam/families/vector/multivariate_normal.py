@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from math import isqrt
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.components import (
     LOW,
+    Entries,
     FlatGaussian,
     Floored,
     Gaussian,
@@ -451,15 +451,18 @@ class MultivariateNormal(
     def is_flat(self) -> bool:
         return self.graph is None
 
-    def flat_entries(self, width: int) -> list[float]:
+    def flat_entries(self, width: int, is_diagonal: bool) -> Entries:
         mean = np.full(width, np.nan) if self.mean is None else self.mean
-        root = np.full(width**2, np.nan) if self.cov is None else cholesky(self.cov).ravel()
-        return [*mean.tolist(), *root.tolist()]
+        if self.cov is None:
+            root = np.full(width if is_diagonal else width**2, np.nan)
+        else:
+            root = np.sqrt(np.diagonal(self.cov)) if is_diagonal else cholesky(self.cov).ravel()
+        return np.append(mean, root)
 
-    def with_flat_entries(self, entries: list[float]) -> Self:
-        width = isqrt(len(entries))
-        root = np.reshape(entries[width:], (width, width))
-        values = {"mean": np.array(entries[:width]), "cov": COVARIANCE.tidy(root @ root.T)}
+    def with_flat_entries(self, entries: Entries, width: int) -> Self:
+        mean, root = np.array(entries[:width]), np.reshape(entries[width:], (width, -1))
+        cov = np.diag(root[:, 0] ** 2) if root.shape[1] == 1 else COVARIANCE.tidy(root @ root.T)
+        values = {"mean": mean, "cov": cov}
         return self.with_values({name: values[name] for name in self.free_parameters()})
 
     # Natural parameters

@@ -11,7 +11,15 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam._types import Floats, Ints
-from expfam.core.components import Flat, FlatCounts, FlatGaussian, FlatLabels, Product, leaves_of
+from expfam.core.components import (
+    Entries,
+    Flat,
+    FlatCounts,
+    FlatGaussian,
+    FlatLabels,
+    Product,
+    leaves_of,
+)
 from expfam.core.model import Model
 from expfam.data.block import Block
 from expfam.families.base import BaseFamily
@@ -50,7 +58,7 @@ class Layout:
         self._leaf_width = width // len(leaves)
         is_joint = like.row_spec.ndim == 1 and not isinstance(like, Product)
         self.is_diagonal = not is_joint or covariance in ("diag", "spherical")
-        self._sizes = [len(leaf.flat_entries(self._leaf_width)) for leaf in leaves]
+        self._sizes = [len(self._entries_of(leaf)) for leaf in leaves]
         kinds = np.array([_kind_of(type(leaf)) for leaf in leaves])
         gaussian, counted, labelled = (np.flatnonzero(kinds == kind).tolist() for kind in range(3))
         self.label_sizes = [self._sizes[j] for j in labelled]
@@ -60,7 +68,7 @@ class Layout:
             counted,
             _label_columns(leaves, labelled, self.label_sizes),
             sum(self.label_sizes),
-            not is_joint,
+            self.is_diagonal,
             in_sequences,
         )
         d = self.n_gaussian = len(self.encoder.gaussian)
@@ -75,15 +83,12 @@ class Layout:
             start + np.arange(k * length).reshape(k, length)
             for start, length in zip(starts, lengths, strict=True)
         )
-        self._places = self._joint_places() if is_joint else self._places_by_column(kinds)
+        self._places = np.hstack([self.means, self.roots])
+        if not is_joint:
+            self._places = self._places_by_column(kinds)
 
-    def _joint_places(self) -> Ints:
-        """Those of one family's entries. An entry that is always 0 lies just past the point."""
-        d, roots = self.n_gaussian, self.roots
-        if self.is_diagonal:
-            roots = np.full((self.k, d * d), self.size)
-            roots[:, :: d + 1] = self.roots
-        return np.hstack([self.means, roots])
+    def _entries_of(self, leaf: Flat) -> Entries:
+        return leaf.flat_entries(self._leaf_width, self.is_diagonal)
 
     def _places_by_column(self, kinds: Ints) -> Ints:
         """Those of each column's entries in turn."""
@@ -110,30 +115,29 @@ class Layout:
 
     def point_of(self, states: Floats, components: Sequence[Model]) -> Floats:
         """With NaN for whatever is free."""
-        point, width = np.zeros(self.size + 1), self._leaf_width
+        point = np.zeros(self.size)
         point[: self.n_states] = states
-        entries: dict[int, Floats] = {}  # so that a component that is repeated is read once
+        entries: dict[int, Entries] = {}  # so that a component that is repeated is read once
         for component, places in zip(components, self._places, strict=True):
             if id(component) not in entries:
-                each = (leaf.flat_entries(width) for leaf in _flat_leaves(component))
-                entries[id(component)] = np.fromiter(chain.from_iterable(each), np.float64)
+                each = [self._entries_of(leaf) for leaf in _flat_leaves(component)]
+                entries[id(component)] = each[0] if len(each) == 1 else list(chain(*each))
             point[places] = entries[id(component)]
-        return point[:-1]
+        return point
 
     def components_at(self, point: Floats, blanks: Sequence[BaseFamily]) -> list[BaseFamily]:
         """The components whose free parameters are as the point has them."""
         ends = np.cumsum(self._sizes).tolist()
         spans = [slice(end - size, end) for end, size in zip(ends, self._sizes, strict=True)]
-        components: list[BaseFamily] = []
-        for blank, entries in zip(blanks, np.append(point, 0)[self._places].tolist(), strict=True):
-            pairs = zip(_flat_leaves(blank), spans, strict=True)
-            leaves = [leaf.with_flat_entries(entries[span]) for leaf, span in pairs]
-            component: object = (
-                blank.with_parts(leaves) if isinstance(blank, Product) else leaves[0]
-            )
-            assert isinstance(component, BaseFamily)
-            components.append(component)
-        return components
+
+        def component_at(blank: BaseFamily, entries: Floats) -> object:
+            leaves = _flat_leaves(blank)
+            if not isinstance(blank, Product):
+                return leaves[0].with_flat_entries(entries, self.width)
+            listed, pairs = entries.tolist(), zip(leaves, spans, strict=True)
+            return blank.with_parts([leaf.with_flat_entries(listed[at], 1) for leaf, at in pairs])
+
+        return cast(list[BaseFamily], list(map(component_at, blanks, point[self._places])))
 
 
 def _label_columns(

@@ -17,7 +17,7 @@ from expfam.latent.flat.layout import Form
 from expfam.latent.flat.rows import Encoded, NotFlat
 from expfam.latent.smoothing import Smoother
 
-MOST_KEPT = 40 * 2**20  # bytes of encoded rows
+MOST_KEPT = 24 * 2**20  # bytes of encoded rows
 WORTH_SHARING = 3e-4  # seconds of a pass, from which threads divide it
 PIECE_SECONDS = 0.01  # of one thread's work at a time
 
@@ -73,7 +73,13 @@ class Passes:
     def _can_keep(self, rows: Reader) -> bool:
         if not rows.in_memory or rows.head is None:
             return False
-        return rows.head.shape[0] * self._form.layout.encoder.bytes_per_row(rows.head) <= MOST_KEPT
+        encoder, data = self._form.layout.encoder, rows.head
+        size = data.shape[0] * encoder.bytes_per_row(data)
+        if size > MOST_KEPT and not (encoder.gaussian or encoder.in_sequences):
+            # Equal rows are kept as one, and the first show how many are.
+            first = Block(data.box((slice(0, NUMPY_CELLS // rows.width + 1),)), None, np.inf, int)
+            size = size * self._encoded(first).block.n_rows // first.n_rows
+        return size <= MOST_KEPT
 
     def _encoded(self, block: Block) -> Encoded:
         encoder = self._form.layout.encoder

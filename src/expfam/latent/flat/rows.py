@@ -88,7 +88,7 @@ class Encoder:
     counted: list[int]
     labelled: Sequence[LabelColumns]
     n_labels: int  # in all the columns
-    allows_gaps: bool  # in the Gaussian columns
+    allows_gaps: bool  # in some of a row's Gaussian columns, and not only in all
     in_sequences: bool
 
     @property
@@ -119,7 +119,7 @@ class Encoder:
         counts, base = np.zeros((n_rows, 0)), None
         if self.counted:
             counts = self._counts(data, lines[:, -len(self.counted) :], gaps)
-            base = -special.gammaln(counts + 1).sum(axis=1)
+            base = -_log_factorials(counts).sum(axis=1)
         block = block.holding(FlatData(numbers, has_gaps, lines, counts, base))
         return self._with_census(block, gaps.found)
 
@@ -134,7 +134,8 @@ class Encoder:
                 np.fmin.reduce(numbers, None, initial=0),
                 np.fmax.reduce(numbers, None, initial=0),
             )
-            if not (self.allows_gaps and _is_moderate(*ends)):
+            is_whole_rows = (is_missing == is_missing[:, :1]).all()
+            if not ((self.allows_gaps or is_whole_rows) and _is_moderate(*ends)):
                 raise NotFlat
             gaps.mark(self.gaussian, is_missing)
         return numbers
@@ -196,10 +197,14 @@ class Encoder:
             keys, n_keys = keys * radix + digits, n_keys * radix
             if n_keys >= 2**62:
                 return block
-        _, rows, patterns = np.unique(keys, return_index=True, return_inverse=True)
+        if n_keys > block.n_rows:
+            keys = np.unique(keys, return_inverse=True)[1]
+        row_of_key = np.full(keys.max() + 1, -1)
+        row_of_key[keys] = np.arange(block.n_rows)
+        rows = row_of_key[row_of_key >= 0]
         if len(rows) > 0.7 * block.n_rows:
             return block
-        weights = np.bincount(patterns, block.weights).astype(np.float64)
+        weights = np.bincount(keys, block.weights)[row_of_key >= 0].astype(np.float64)
         known = None if block.known is None else block.known[rows]
         return replace(block, data=data.box((rows,)), weights=weights, known=known)
 
@@ -215,6 +220,13 @@ class _Gaps:
         if self.found is None:
             self.found = np.zeros(self._shape, bool)
         self.found[:, columns] = is_missing
+
+
+def _log_factorials(counts: Floats) -> Floats:
+    """From a table, where most of the counts come again."""
+    if (greatest := int(counts.max())) > counts.size:
+        return special.gammaln(counts + 1)
+    return special.gammaln(np.arange(greatest + 1) + 1.0).take(counts.astype(np.intp))
 
 
 def _is_moderate(least: float, greatest: float) -> bool:

@@ -18,6 +18,7 @@ from expfam.latent.groups.result import GroupedFit
 from expfam.latent.groups.rows import NO_AXIS, Group, GroupRows
 from expfam.latent.groups.threads import each_group, warning_once
 from expfam.latent.hidden import Hidden
+from expfam.latent.known import naming_note
 from expfam.latent.structure import checked_hidden_start, with_structure
 from expfam.results.fit import Fit
 
@@ -55,6 +56,7 @@ def fit_by(
     if begin is not None and not model.column_names:
         model = model.with_columns(begin.column_names)
     rows = GroupRows(model.row_spec, data, by, **options)
+    names = rows.number_labels(len(model.named_parts))
     model = _with_shared_structure(model, rows, begin)
     blanks = members_for(model, rows.groups, "The fixed parameters have")
     starts = None if begin is None else members_for(begin, rows.groups, "start= has")
@@ -66,7 +68,9 @@ def fit_by(
         own_rng = np.random.default_rng([*seed, number])
         return fit_rows(blanks[number], group.data, solver, own_start, own_rng, **group.options)
 
-    return _batch_fit(blanks, rows, fit_group)
+    fit = _batch_fit(blanks, rows, fit_group)
+    fit.notes += (naming_note(names),) if names else ()
+    return fit
 
 
 def score_by(model: Hidden, data: Any, by: Any, **reading: Any) -> Fit:

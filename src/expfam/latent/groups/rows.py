@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from expfam._build import kernels
-from expfam._types import Array, Codes, Floats, Ints
+from expfam._types import Codes, Floats, Ints
 from expfam.core.reading import Reader
 from expfam.data.alignment import Given, line_up, with_columns
 from expfam.data.chunks import Chunk, Need, chained, open_chunks
@@ -32,6 +32,7 @@ from expfam.data.shared_rows import SharedRows
 from expfam.data.source import Weights
 from expfam.data.threads import check_workers, default_workers
 from expfam.errors import DataError
+from expfam.latent.known import states_of
 
 NO_AXIS = "axis= needs point masses beside one density. Lay the rows end to end, and pass by=."
 
@@ -119,6 +120,14 @@ class GroupRows:
         by = self._codes if keyed else None
         return Reader(spec, self.data, weights, by, workers=self.workers)
 
+    def number_labels(self, k: int) -> tuple[Hashable, ...] | None:
+        """Make any labels the numbers of k states, alike in every group. Gives any names."""
+        if "labels" not in self._beside:
+            return None
+        states, names = states_of(self._beside["labels"], k)
+        self._beside["labels"] = ArrayData(states)
+        return names
+
     def _rows_of(self, number: int) -> Ints:
         return self._order[self._edges[number] : self._edges[number + 1]]
 
@@ -127,7 +136,7 @@ class GroupRows:
         rows, options = self._rows_of(number), dict(self._shared)
         beside = {name: column.take(rows) for name, column in self._beside.items()}
         if "labels" in beside:
-            options["labels"] = _with_none_for_gaps(beside["labels"].array())
+            options["labels"] = beside["labels"].numbers()
         if "lengths" in beside:
             options["lengths"] = runs_of(beside["lengths"])
         if (weights := beside.get("sample_weight")) is not None:
@@ -155,15 +164,6 @@ class GroupRows:
             yield
         except DataError as error:
             raise type(error)(self.in_group(number, error)) from None
-
-
-def _with_none_for_gaps(column: ArrayData) -> Array:
-    """A plain array, such as a user would pass."""
-    if column.mask is None or not column.mask.any():
-        return column.values
-    if column.numeric:
-        return column.floats()
-    return np.where(column.mask, np.array(None), column.values.astype(object))
 
 
 def _wanted(cutter: Cutter) -> tuple[Hashable, ...] | None:

@@ -15,9 +15,11 @@ from scipy import special
 from expfam._types import Bools, Floats, Ints
 from expfam.latent.partitions import MOST_WHITENED, running_means, whitener_of
 from expfam.latent.sample import Sample
+from expfam.latent.search.crowds import densest_crowd
 
 MOST_TRIED = 4  # of the components that would be missed least, and of those likeliest to be two
 WORST_SHARE = 0.02  # of the rows, among which a component may be seeded
+LEAST_CROWD = 8  # nats, which chance seldom gives any stretch
 APART = 2  # nats that each row would lose, where the halves of one cluster lose under 1
 # What a row of one Normal loses if that is cut in half, and each half gets a Normal of its own.
 HALVING_LOSS = np.log(2) + np.log(1 - 2 / np.pi) / 2
@@ -30,6 +32,7 @@ class Use(Enum):
     RANDOM_HALF = "one side of another, across any line"
     CORE = "the rows near the middle of another"
     WORST = "the rows about one that is fitted worst"
+    CROWD = "the rows that crowd where the model expects fewer"
 
 
 class Move(NamedTuple):
@@ -49,13 +52,14 @@ class Moves:
     ) -> None:
         features, self._in_sequence = sample.features, sample.block.edges is not None
         self._features, self._shares, self._logliks = features, shares, logliks
+        self._unit_weight = sample.unit_weight
         self._members = shares.argmax(axis=0)
         weights = features.weights * features.is_near
         points = features.points[:MOST_WHITENED]
         residuals = points - features.means(shares)[self._members, :MOST_WHITENED].T
         # In these coordinates, a typical component is round.
         self._points = whitener_of(residuals, weights) @ points
-        self._losses = self._removal_losses()
+        self._losses, self._crowd = self._removal_losses(), densest_crowd(features, shares)
         self._gains = np.zeros(len(shares))
         self._gains[movable] = [self._halving_gain(self._members == j) for j in movable]
         self._spare = sorted(movable, key=lambda j: self._losses[j])
@@ -63,9 +67,16 @@ class Moves:
 
     def _removal_losses(self) -> Floats:
         """Roughly the nats that would be lost without each component, if no other moved."""
-        top = np.minimum(self._shares[self._members, np.arange(len(self._members))], 1 - 1e-16)
-        by_row = (-np.log1p(-top) - top) * self._features.weights
-        return np.bincount(self._members, by_row, len(self._shares)).astype(np.float64)
+        shares, weights = self._shares, self._features.weights
+        top = np.minimum(shares[self._members, np.arange(len(weights))], 1 - 1e-16)
+        # A row loses -log(1 - share). Only its top share needs more than two terms of that.
+        beyond_two = (-np.log1p(-top) - top - 0.6 * top**2) * weights
+        counts, squares = shares @ weights, np.einsum("ji,ji,i->j", shares, shares, weights)
+        lost = counts + 0.6 * squares + np.bincount(self._members, beyond_two, len(shares))
+        # The others take up its weight.
+        regained = -weights.sum() * np.log1p(-np.minimum(counts / weights.sum(), 1 - 1e-16))
+        losses: Floats = lost - regained
+        return losses
 
     def _centred(self, rows: Bools) -> tuple[Floats, Floats]:
         """Some rows about their mean, and their weights as shares."""
@@ -121,7 +132,7 @@ class Moves:
         return Move(Use.HALF, tuple(freed), tuple(hosts))
 
     def likeliest(self, count: int, rng: np.random.Generator) -> list[Move]:
-        """The first is a halving, and the second a new seed. Later ones vary with `rng`."""
+        """So many, of which the later vary with `rng`; and more if the rows crowd somewhere."""
         ranked: list[tuple[float, Move]] = []
         if len((several := self._all_that_gain()).freed) > 1:
             ranked.append((-1, several))
@@ -135,13 +146,18 @@ class Moves:
                 for use, place in ((Use.HALF, 0), (Use.CORE, 1.5), (Use.RANDOM_HALF, 2.5)):
                     rank = (i + h + place) * rng.uniform(0.7, 1.3)
                     ranked.append((rank, Move(use, (freed,), (host,))))
-        return [move for _, move in sorted(ranked, key=lambda pair: pair[0])[:count]]
+        chosen = [move for _, move in sorted(ranked, key=lambda pair: pair[0])[:count]]
+        if self._crowd and self._crowd.gain > LEAST_CROWD * self._unit_weight:
+            chosen += [Move(Use.CROWD, (freed,)) for freed in self._spare[: 1 + count // 3]]
+        return chosen
 
     def is_hopeless(self, move: Move, noise: float) -> bool:
         """Whether the component that it frees stands well apart, and is worth far more."""
         freed, weights = move.freed[0], self._features.weights
         if move.hosts:
             gain = self._gains[move.hosts[0]]
+        elif move.use is Use.CROWD and self._crowd:
+            gain = self._crowd.gain
         else:
             gain = np.maximum(np.quantile(self._logliks, WORST_SHARE) - self._logliks, 0) @ weights
         loss = self._losses[freed]
@@ -156,6 +172,9 @@ class Moves:
             rows = self._about_a_worst_row(move.attempt, rng)
             shares[:, rows] = 0
             shares[move.freed[0], rows] = 1
+        if move.use is Use.CROWD and self._crowd:
+            shares[:, self._crowd.rows] *= 1 - self._crowd.surplus
+            shares[move.freed[0], self._crowd.rows] = self._crowd.surplus
         for freed, host in zip(move.freed, move.hosts, strict=False):
             rows = shares[host] > 0.2 * shares[host].max()
             taken = np.full(len(rows), self._features.leak) * self._features.is_near

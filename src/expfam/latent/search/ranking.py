@@ -22,9 +22,9 @@ class Ranking(Generic[M, E]):
 
     A collapsed component is credited only with the likelihood that it would have if it were as
     wide as the data, and its optimum must then win by far. So a spike within a cluster loses to a
-    regular optimum, and equal values that lie apart from the rest keep their component. A component
-    that has barely enough rows for its spread is marked down too. An optimum that is trivial, or
-    has more parts held back for other reasons, is worse whatever its likelihood.
+    regular optimum, and equal values that lie apart from the rest keep their component. One with
+    barely enough rows is credited as if it were as wide as the other components. An optimum that
+    is trivial, or has more parts held back for other reasons, is worse whatever its likelihood.
     """
 
     trivial = -np.inf  # the objective at or below which an optimum is that
@@ -54,14 +54,22 @@ class Ranking(Generic[M, E]):
         """Whether a component with this many rows may be a chance cluster."""
         return n_rows < 10 * self._joint_columns + 2 * sqrt(self._size) + 20
 
-    def _optimism(self, counts: list[float]) -> float:
-        """On n rows of d columns, a Gaussian's likelihood overstates its fit to new rows by its
-        parameters times (d + 2) / (n - d - 2) more than usual. That counts from a half upwards.
+    def _optimism(self, run: Run[M, E], counts: list[float]) -> float:
+        """What components with barely enough rows have gained by being narrower than the rest.
+
+        On n rows of d columns, a Gaussian's likelihood overstates its fit to new rows by its
+        parameters times (d + 2) / (n - d - 2) more than usual. That, less a half, is the most.
         """
         n, least = sum(counts), self._joint_columns + 2
         to_rows = max(self.n_rows, n) / n
-        excess = (least / max(counts[j] * to_rows - least, 1) - 0.5 for j in self._spread)
-        return self._size * sum(each for each in excess if each > 0) / to_rows
+        excess = {j: least / max(counts[j] * to_rows - least, 1) - 0.5 for j in self._spread}
+        if not (thin := [j for j in excess if excess[j] > 0 and counts[j] > 0]):
+            return 0
+        heights = self.problem.heights(run.model, run.expected)
+        others = [j for j in excess if j not in thin and counts[j] > 0] or thin
+        usual = sum(counts[j] * heights[j] for j in others) / sum(counts[j] for j in others)
+        gains = {j: counts[j] * to_rows * (heights[j] - usual) - self._size / 2 for j in thin}
+        return float(sum(min(max(gains[j], 0), self._size * excess[j]) for j in thin) / to_rows)
 
     def __call__(self, run: Run[M, E]) -> Rank:
         if run.objective <= self.trivial:
@@ -80,7 +88,7 @@ class Ranking(Generic[M, E]):
                 handicap += held.windfall * counts[held.component]
         if any(held.collapsed for held in notes):
             handicap += COLLAPSE_HANDICAP * sum(counts)
-        return defects, handicap + self._optimism(counts) - run.objective
+        return defects, handicap + self._optimism(run, counts) - run.objective
 
     def beats(self, run: Run[M, E], other: Run[M, E], margin: float) -> bool:
         """Whether a run is better than another by more than this many nats."""

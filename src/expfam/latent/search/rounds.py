@@ -1,10 +1,10 @@
 """The search for the best optimum of a mixture or an HMM.
 
 Starts of several kinds race on a small sample of the rows. The winner then meets moves, each of
-which frees one component and uses it to split another or to seed the worst-fitted rows, until none
-gains. Moves are made on all the rows if those are few. Otherwise they are made on a large sample
-that includes the worst-fitted rows of all, and any close call is settled on all the rows.
-Throughout, a regular optimum beats a collapsed one.
+which frees one component and uses it to split another, or seeds it where rows are fitted worst or
+crowd most, until none gains. Moves are made on all the rows if those are few. Otherwise they are
+made on a large sample that includes the worst-fitted rows of all, and any close call is settled on
+all the rows. Throughout, a regular optimum beats a collapsed one.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
-from math import prod
 from typing import Generic
 
 import numpy as np
@@ -20,18 +19,19 @@ import numpy as np
 from expfam.core.reading import Reader
 from expfam.data.block import Block
 from expfam.latent.problem import HiddenProblem
-from expfam.latent.sample import Sample
-from expfam.latent.search.moves import Move, Use
+from expfam.latent.sample import Sample, affordable_rows
+from expfam.latent.search.moves import Move
 from expfam.latent.search.ranking import Ranking
-from expfam.latent.search.stage import COSTLY, QUICK, Stage
+from expfam.latent.search.stage import ENOUGH, WORTH_A_ROUND, Stage
 from expfam.latent.search.worst import with_worst_rows
 from expfam.solvers.em import EM, E, M, Run
 from expfam.solvers.race import Race
 
-ENOUGH = 0.02  # nats, to which runs converge while they compete on all the rows
-WORTH_A_ROUND = 25  # times that, which a move must gain for more to be tried
-LARGEST_SAMPLE = 2**21  # cells of its rows, or of their shares
+MOST_ROUNDS = 12  # of moves on one sample
+MOST_SAMPLES = 4  # for moves
+MOST_GROWN = 2**21  # cells
 GROWTH = 8  # from one sample to the next, where the first lacks something
+SOFTENING = 1e-4  # of probabilities, since what one sample lacked the other rows may have
 STEPS_BEFORE_MOVES = 6  # on a new sample
 STEPS_ON_A_SAMPLE = 30  # after which a run is only fitting its noise
 
@@ -62,66 +62,62 @@ class Search(Generic[M, E]):
         self._race = Race(self._race.tick)
         return self._race.winner([run])
 
-    def best(self, sample: Sample, is_all_rows: bool) -> Run[M, E]:
+    def best(self, sample: Sample) -> Run[M, E]:
         """The sample grows until it gives a start that suits all the rows."""
         size = sample.block.n_rows
         while True:
-            size *= GROWTH
-            is_last = is_all_rows or size * prod(sample.block.data.shape[1:]) > LARGEST_SAMPLE
-            stage = self._stage(sample, is_all_rows)
-            starts = stage.starts()
-            possible = [runs for runs in map(_possible, starts) if runs]
-            run = self._winner(stage, *possible) if possible else next(chain(*starts), None)
-            if possible and run and is_all_rows:
-                return self.finished(self._improved(stage, run)[0])
-            if run and not is_all_rows:
+            # A copy, so that its features are freed before the next sample's are made.
+            run = self._best_on(sample.of(sample.block, sample.is_all_rows))
+            if run is not None and not sample.is_all_rows:
                 run = self._on_all_rows(run)
-                if np.isfinite(run.objective):
-                    return self.finished(self._beyond_the_sample(run, sample))
-            if is_last:
+            if run is not None and np.isfinite(run.objective):
+                return self.finished(
+                    run if sample.is_all_rows else self._beyond_the_sample(run, sample)
+                )
+            size *= GROWTH
+            if sample.is_all_rows or size * self._reader.width > MOST_GROWN:
                 raise self._problem.refusal(None if run is None else run.expected, sample)
-            block, is_all_rows = self._sampled(size)
-            sample = sample.of(block)
+            sample = sample.of(*self._sampled(size))
+
+    def _best_on(self, sample: Sample) -> Run[M, E] | None:
+        """Of the starts; and of the moves too, if these are all the rows. It may be impossible."""
+        stage = self._stage(sample)
+        starts = stage.starts()
+        if not (possible := [runs for runs in map(_possible, starts) if runs]):
+            return next(chain(*starts), None)
+        run = self._winner(stage, *possible)
+        return self._improved(stage, run)[0] if sample.is_all_rows else run
 
     def _sampled(self, size: int) -> tuple[Block, bool]:
         block, is_all_rows = self._reader.sample(size, self._rng)
         assert block is not None
         return block, is_all_rows
 
-    def _stage(self, sample: Sample, is_all_rows: bool) -> Stage[M, E]:
-        solver = self._solver if is_all_rows else self._on_a_sample
+    def _stage(self, sample: Sample) -> Stage[M, E]:
+        solver = self._solver if sample.is_all_rows else self._on_a_sample
         problem = self._problem.on_sample(sample.block)
         return Stage(sample, problem, solver, self._rng, self._reader.workers)
 
     def _on_all_rows(self, run: Run[M, E]) -> Run[M, E]:
-        # What a sample lacked, the other rows may have.
-        return Run(self._problem, self._solver, self._problem.softened(run.model, 1e-4))
-
-    def _enough(self, stage: Stage[M, E]) -> float:
-        """The nats within which two optima of a stage are as good as each other."""
-        # Weights that sum to little, such as 1, do not make the rows few.
-        scale = min(float(stage.sample.weights.mean()), 1)
-        return scale * (ENOUGH if stage.solver is self._solver else stage.ranking.noise / 20)
+        return Run(self._problem, self._solver, self._problem.softened(run.model, SOFTENING))
 
     def _winner(self, stage: Stage[M, E], *leagues: Sequence[Run[M, E]]) -> Run[M, E]:
-        first_heat = 3 + 3 * (stage.problem.seconds < COSTLY) + 3 * (stage.problem.seconds < QUICK)
-        race = self._race
-        self._race = Race(race.tick, stage.ranking, self._enough(stage), first_heat, stage.workers)
+        self._race = stage.race(self._race.tick)
         return self._race.winner(*leagues)
 
     def _improved(
         self, stage: Stage[M, E], run: Run[M, E]
     ) -> tuple[Run[M, E], list[tuple[Move, Run[M, E]]]]:
         """The best that moves lead to, one after another; and the last moves, which fell short."""
-        is_exact, ranking, enough = stage.solver is self._solver, stage.ranking, self._enough(stage)
-        for _ in range(2 + self._k // 2):
-            if is_exact and not run.has_converged(enough):
+        is_all_rows = stage.sample.is_all_rows
+        for _ in range(min(max(self._k, 3), MOST_ROUNDS)):
+            if is_all_rows and not run.has_converged(stage.enough):
                 break  # at the user's max_iter
             rivals = stage.rivals(run)
             best = self._winner(stage, [run, *(rival for _, rival in rivals)])
-            if not ranking.beats(best, run, WORTH_A_ROUND * enough):
+            if not stage.ranking.beats(best, run, stage.worth_a_round):
                 # On a sample, so small a gain may be chance.
-                return best if is_exact else run, rivals
+                return best if is_all_rows else run, rivals
             run = best
         return run, []
 
@@ -130,42 +126,46 @@ class Search(Generic[M, E]):
         n = float(run.expected.n)
         n_rows = max(self._reader.n_rows or n, first.block.n_rows)
         ranking, enough = Ranking(self._problem, n_rows), ENOUGH * min(n / n_rows, 1)
-        race, n_fruitless = Race(self._race.tick, ranking, enough, 2), 0
-        for _ in range(2 + self._k // 2 if self._k > 1 else 0):
+        has_spare_sample = True
+        for _ in range(MOST_SAMPLES if self._k > 1 else 0):
             stage = self._stage_for_moves(run, first, n_rows)
-            held = Run(stage.problem, stage.solver, self._problem.softened(run.model, 1e-4))
-            if stage.solver is self._solver:
+            held = Run(stage.problem, stage.solver, self._problem.softened(run.model, SOFTENING))
+            if stage.sample.is_all_rows:
                 return self._improved(stage, self._winner(stage, [held]))[0]
-            held.advance(STEPS_BEFORE_MOVES, self._enough(stage), race.tick)
-            best, rivals = self._improved(stage, held)
-            # A run that has taken no step is only the start that this sample has bettered.
-            holder = run if run.n_iter else self._on_all_rows(best)
-            tried = _close_calls(stage, best, rivals) + [best] * (
-                holder is run and best is not held
-            )
-            runs = [holder, *map(self._on_all_rows, tried)]
-            self._race = race
-            run = race.winner(_possible(runs) or [run])
+            holder, *rivals = self._finalists(stage, run, held)
+            self._race = Race(self._race.tick, ranking, enough, first_heat=2)
+            run = self._race.winner(_possible([holder, *rivals]) or [run])
             if not run.has_converged(enough):
                 break
             if not ranking.beats(run, holder, WORTH_A_ROUND * enough):
-                # A component too small for a sample to judge gets a second one.
+                # A component that is too small for one sample to judge gets a second.
                 least_share = self._problem.outcome(run.expected).counts.min() / n
-                n_fruitless += 1
-                if n_fruitless > ranking.is_small(least_share * stage.sample.block.n_rows):
+                is_small = ranking.is_small(least_share * stage.sample.block.n_rows)
+                if not (is_small and has_spare_sample):
                     break
+                has_spare_sample = False
         return run
+
+    def _finalists(self, stage: Stage[M, E], run: Run[M, E], held: Run[M, E]) -> list[Run[M, E]]:
+        """Runs on all the rows, with the one to beat first. `held` is that run on the sample."""
+        held.advance(STEPS_BEFORE_MOVES, stage.enough, self._race.tick)
+        best, rivals = self._improved(stage, held)
+        # A run that has taken no step is only a start, which this sample has bettered.
+        finalists = [run] if run.n_iter else []
+        if best is not held or not finalists:
+            finalists.append(self._on_all_rows(best))
+        return finalists + [self._on_all_rows(each) for each in _close_calls(stage, best, rivals)]
 
     def _stage_for_moves(self, run: Run[M, E], first: Sample, n_rows: float) -> Stage[M, E]:
         """On all the rows if they are few, and otherwise on a fifth of them and the worst."""
         problem, least = self._problem, first.block.n_rows
-        most = max(LARGEST_SAMPLE // max(4 * prod(first.block.data.shape[1:]), self._k), least)
+        most = max(affordable_rows(self._k, self._reader.width), least)
         size = n_rows if n_rows <= min(5 * least, most) else np.clip(n_rows // 5, least, most)
         block, is_all_rows = self._sampled(int(size))
         if not is_all_rows:
             counts = problem.outcome(run.expected).counts
             block = with_worst_rows(block, self._reader, problem.scorer(run.model), counts)
-        stage = self._stage(first.of(block), is_all_rows)
+        stage = self._stage(first.of(block, is_all_rows))
         stage.ranking.n_rows = n_rows
         return stage
 
@@ -192,7 +192,7 @@ def _close_calls(
         return bool(has_other_sizes or abs(run.objective - holder.objective) > ranking.noise / 10)
 
     for is_seed in (False, True):
-        alike = [run for move, run in rivals if (move.use is Use.WORST) == is_seed]
+        alike = [run for move, run in rivals if bool(move.hosts) != is_seed]
         best = min(filter(is_another_optimum, alike), key=ranking, default=None)
         if best is not None and ranking.beats(best, holder, margin):
             calls.append(best)

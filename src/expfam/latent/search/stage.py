@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -17,8 +18,10 @@ from expfam.latent.search.ranking import Ranking
 from expfam.latent.search.worst import mixed
 from expfam.latent.smoothing import Smoother
 from expfam.solvers.em import EM, E, M, Run
-from expfam.solvers.race import WORTH_THREADS
+from expfam.solvers.race import WORTH_THREADS, Race
 
+ENOUGH = 0.02  # nats, to which runs converge while they compete on all the rows
+WORTH_A_ROUND = 25  # times that, which a move must gain for more to be tried
 MOST_STARTS = 16  # where a step takes at most QUICK seconds
 FEWEST_STARTS, FEWEST_MOVES = 3, 2
 CHAIN_KINDS = 3  # of starts: by the rows alone, by their running level, and by their spread
@@ -40,7 +43,8 @@ class Stage(Generic[M, E]):
     ) -> None:
         self.sample, self.problem, self.solver = sample, problem, solver
         self._blank, self._rng = problem.settings.blank, rng
-        self.workers = 1 if problem.overhead else workers  # steps in Python hold the GIL
+        self._workers = 1 if problem.overhead else workers  # steps in Python hold the GIL
+        self._has_moved = False
         self.k = len(self._blank.named_parts)
         self.ranking = Ranking(problem, sample.block.n_rows)
         transitions = self._blank.permitted().get("transition")
@@ -51,6 +55,24 @@ class Stage(Generic[M, E]):
         if self._blank.row_spec.in_sequences:
             affordable = int(affordable * np.clip(self.k**2 / 9, 1, 2.5))
         self._effort = solver.restarts or max(affordable, FEWEST_STARTS)
+
+    @cached_property
+    def enough(self) -> float:
+        """The nats within which two optima are as good as each other."""
+        nats = ENOUGH if self.sample.is_all_rows else self.ranking.noise / 20
+        return nats * self.sample.unit_weight
+
+    @property
+    def worth_a_round(self) -> float:
+        """The nats that a move must gain. Costly steps are not spent on what chance could give."""
+        by_chance = self.ranking.noise * self.sample.unit_weight
+        return max(WORTH_A_ROUND * self.enough, by_chance * (self.problem.seconds > COSTLY))
+
+    def race(self, tick: Callable[[int], object]) -> Race[M, E]:
+        """For runs on these rows. The slower the steps, the sooner the first losers go."""
+        seconds = self.problem.seconds
+        first_heat = 9 if seconds < QUICK else 6 if seconds < COSTLY else 3
+        return Race(tick, self.ranking, self.enough, first_heat, self._workers)
 
     def _run_from(
         self, shares: Floats, rng: np.random.Generator, kept: Kept[M] | None = None
@@ -76,7 +98,7 @@ class Stage(Generic[M, E]):
         rngs = [np.random.default_rng(seed) for seed in self._rng.integers(2**63, size=count)]
         made: dict[int, T] = {}
         run_all(
-            count, lambda number: made.update({number: make(number, rngs[number])}), self.workers
+            count, lambda number: made.update({number: make(number, rngs[number])}), self._workers
         )
         return [made[number] for number in range(count)]
 
@@ -104,7 +126,7 @@ class Stage(Generic[M, E]):
             tried += wanted
         even = np.full((self.k, self.sample.block.n_rows), 1 / self.k)
         if runs and self.k > 1 and (trivial := self._run_from(even, self._rng)):
-            self.ranking.trivial = trivial.objective + 1e-3
+            self.ranking.trivial = trivial.objective + 1e-3 * self.sample.unit_weight
         size = 1 if self.sample.block.edges is None else CHAIN_KINDS * max(round(count / 8), 1)
         return [[run for i, run in runs.items() if i % size == turn] for turn in range(size)]
 
@@ -128,11 +150,10 @@ class Stage(Generic[M, E]):
         if self.k == 1 or not movable:
             return []
         moves, model = Moves(self.sample, *self._shares(run), movable), run.model
-        # With few components there are few different moves.
-        count = max(
-            min(self._effort * 2 // 3, self.k * (self.k + 1) - 2),
-            FEWEST_MOVES + min(self.k // 16, 4),
-        )
+        # With few components there are few different moves. Later rounds seldom gain as much.
+        count = min(self._effort * 2 // 3, self.k * (self.k + 1) - 2) // (1 + self._has_moved)
+        count = max(count, FEWEST_MOVES + min(self.k // 16, 4))
+        self._has_moved = True
         chosen = moves.likeliest(count, self._rng)
         if self.problem.seconds > COSTLY:
             chosen = [move for move in chosen if not moves.is_hopeless(move, self.ranking.noise)]
