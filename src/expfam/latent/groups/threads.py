@@ -9,11 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from math import prod
 from typing import TypeVar
 
 from expfam.data.threads import run_all
 from expfam.errors import ConvergenceWarning, warn
 from expfam.latent.groups.rows import GroupRows
+
+FEW_CELLS = 2500  # in a group whose work is mostly Python, for which threads would only contend
 
 T = TypeVar("T")
 
@@ -26,7 +29,8 @@ def each_group(rows: GroupRows, work: Callable[[int], T]) -> list[T]:
         with rows.named_in_errors(number):
             results[number] = work(number)
 
-    run_all(len(rows), keep, rows.workers, rows.progress)
+    are_small = prod(rows.data.shape) < FEW_CELLS * len(rows)
+    run_all(len(rows), keep, rows.workers or (1 if are_small else None), rows.progress)
     return [results[number] for number in range(len(rows))]
 
 

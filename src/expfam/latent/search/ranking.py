@@ -65,7 +65,7 @@ class Ranking(Generic[M, E]):
         excess = {j: least / max(counts[j] * to_rows - least, 1) - 0.5 for j in self._spread}
         if not (thin := [j for j in excess if excess[j] > 0 and counts[j] > 0]):
             return 0
-        heights = self.problem.heights(run.model, run.expected)
+        heights = np.nan_to_num(self.problem.heights(run.model, run.expected), neginf=0, posinf=0)
         others = [j for j in excess if j not in thin and counts[j] > 0] or thin
         usual = sum(counts[j] * heights[j] for j in others) / sum(counts[j] for j in others)
         gains = {j: counts[j] * to_rows * (heights[j] - usual) - self._size / 2 for j in thin}
