@@ -64,12 +64,16 @@ class Product(Composite[P, Joint]):
     """Each part is the family of one column, in order. The summary holds each part's own."""
 
     @cached_property
-    def _in_order(self) -> list[P]:
-        return list(self.named_parts.values())
+    def _keys(self) -> list[Hashable]:
+        return list(self.named_parts)
+
+    def key_at(self, column: int) -> Hashable:
+        """The name of the part for the column at this place."""
+        return self._keys[column]
 
     def part_at(self, column: int) -> P:
         """The family of the column at this place."""
-        return self._in_order[column]
+        return self.named_parts[self.key_at(column)]
 
 
 class Floored(NamedTuple):

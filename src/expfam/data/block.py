@@ -91,6 +91,10 @@ class Block:
             return self.codes
         return np.repeat(np.arange(self.n_groups, dtype=np.int32), self.n_rows // self.n_groups)
 
+    def row_weights(self) -> Floats:
+        """A new array with the weight of each row, which is 1 where the user gave none."""
+        return np.ones(self.n_rows) if self.weights is None else self.weights.astype(np.float64)
+
     def counted(self, rows: Bools) -> Bools:
         """The mask, less the rows that a zero weight removes."""
         return rows if self.weights is None else rows & (self.weights > 0)

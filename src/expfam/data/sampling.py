@@ -98,8 +98,7 @@ def end_to_end(blocks: Sequence[Block]) -> Block:
     first = blocks[0]
     whole = Block(joined([block.data for block in blocks]), None, first.max_memory, int)
     if any(block.weights is not None for block in blocks):
-        each = [np.ones(b.n_rows) if b.weights is None else b.weights for b in blocks]
-        whole.weights = np.concatenate(each, dtype=np.float64)
+        whole.weights = np.concatenate([block.row_weights() for block in blocks])
     if first.known is not None:
         whole.known = np.concatenate([block.known for block in blocks if block.known is not None])
     if first.edges is not None:

@@ -162,7 +162,8 @@ class EMFit(Fit[Model]):
         else:
             in_one_pass = self._in_one_pass(self.opened_again(data, options), if_cheap=False)
             assert in_one_pass is not None
-            self.require_same_rows((found := in_one_pass).loglik)
+            self.require_same_rows(in_one_pass.loglik)
+            found = in_one_pass
         twin = self.with_summary(copy(self.statistics))
         twin.take_in(found)
         return twin

@@ -64,16 +64,11 @@ class _Encoder:
         """The rows that have a weight and are not all gaps."""
         narrowest = np.int8 if self.variables.cards.max() < 128 else np.int32
         codes: States = self.variables.encode(block.data).astype(narrowest)
-        weights = row_weights(block)
+        weights = block.row_weights()
         kept = (weights > 0) & (codes.max(axis=1) >= 0)
         if kept.all():
             return WeightedCodes(codes, weights)
         return WeightedCodes(codes[kept], weights[kept])
-
-
-def row_weights(block: Block) -> Floats:
-    """The weight of each row, which is 1 where the user gave none."""
-    return np.ones(block.n_rows) if block.weights is None else block.weights.astype(np.float64)
 
 
 class CodedRows:

@@ -16,14 +16,16 @@ from expfam.data.block import Block
 from expfam.data.columns import Data, as_data
 from expfam.data.limits import checked_count, require_memory
 from expfam.errors import DataError
+from expfam.latent.components import on_a_line
 from expfam.latent.groups.fitting import map_groups
 from expfam.latent.groups.rows import Group, GroupRows
 from expfam.latent.hidden import Hidden
 from expfam.latent.mixture import Mixture
-from expfam.latent.predictive import given_earlier, given_others, mixed_tail, on_a_line, steps_ahead
+from expfam.latent.predictive import given_earlier, given_others, mixed_tail, steps_ahead
 from expfam.latent.smoothing import Smoother, edges_in
 
 CONDITIONS = {"earlier": given_earlier, "others": given_others}
+NO_TAILS = "Only an HMM of single values on a line has a cdf and an sf"
 
 
 class ChainQueries(Hidden):
@@ -52,9 +54,7 @@ class ChainQueries(Hidden):
         >>> chain.logpdf([0, 8, 9]).round(2)
         array([-1.  , -4.33, -2.13])
         """
-        return self._by_row(
-            "logpdf", ChainQueries._step_logliks, np.nan, data, lengths, by, options
-        )
+        return self._by_row("logpdf", _step_logliks, np.nan, data, lengths, by, options)
 
     def logpdf_rows(self, data: Data) -> Floats:
         steps: Floats = self.logpdf(data)
@@ -82,8 +82,9 @@ class ChainQueries(Hidden):
         array([[0.31, 0.69],
                [0.  , 1.  ]])
         """
-        smooth, unknown = ChainQueries._smoothed, [np.nan] * len(self.named_parts)
-        return self._by_row("predict_proba", smooth, unknown, data, lengths, by, options)
+        smoothed = partial(_probabilities, smoothed=True)
+        unknown = [np.nan] * len(self.named_parts)
+        return self._by_row("predict_proba", smoothed, unknown, data, lengths, by, options)
 
     def filter(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
         """Each state's probability at each step, given the rows up to it.
@@ -105,8 +106,9 @@ class ChainQueries(Hidden):
         array([[0.8, 0.2],
                [0. , 1. ]])
         """
+        filtered = partial(_probabilities, smoothed=False)
         unknown = [np.nan] * len(self.named_parts)
-        return self._by_row("filter", ChainQueries._filtered, unknown, data, lengths, by, options)
+        return self._by_row("filter", filtered, unknown, data, lengths, by, options)
 
     def decode(self, data: Any, *, lengths: Any = None, by: Any = None, **options: Any) -> Any:
         """The likeliest path of states, by Viterbi's algorithm.
@@ -237,7 +239,8 @@ class ChainQueries(Hidden):
         with serial_blas, np.errstate(all="ignore"):
             _ = self.emissions  # once, and not by each thread
             rows = self.open_rows(data, lengths=lengths, **options)
-            last = np.vstack([np.zeros((0, len(self.initial))), *rows.collect(self._last_filtered)])
+            by_block = rows.collect(partial(_last_filtered, self))
+            last = np.vstack([np.zeros((0, len(self.initial))), *by_block])
             following = self._after_each(last, lengths)
             work = f"A forecast of {steps} steps"
             require_memory(32 * following.size * steps, rows.max_memory, work, "Ask for fewer.")
@@ -282,20 +285,6 @@ class ChainQueries(Hidden):
             self._require_single(f"Without by=, {purpose}", "Pass by=, or use fit[key].model.")
             return of_rows(self, data, lengths=lengths, **reading)
 
-    def _step_logliks(self, block: Block) -> Floats:
-        steps = self.smoother.step_logliks(block)
-        return np.where(np.isnan(steps), -np.inf, steps)
-
-    def _filtered(self, block: Block) -> Floats:
-        return self._probabilities(block, smoothed=False)
-
-    def _smoothed(self, block: Block) -> Floats:
-        return self._probabilities(block, smoothed=True)
-
-    def _last_filtered(self, block: Block) -> Floats:
-        last: Floats = self._filtered(block)[edges_in(block)[1:] - 1]
-        return last
-
     def _after_each(self, last: Floats, lengths: Any) -> Floats:
         """The states' probabilities a step after each sequence, from those at its last row."""
         following = last @ self.transition
@@ -312,25 +301,19 @@ class ChainQueries(Hidden):
         self, given: object, upper: bool, left: object
     ) -> Callable[[ChainQueries, Block], Floats]:
         """The function of a block for `cdf` or `sf`, once their arguments are checked."""
-        on_a_line(self.components)
+        on_a_line(self.components, NO_TAILS)
         if not isinstance(given, str) or given not in CONDITIONS:
             raise ValueError(f"given must be one of {list(CONDITIONS)}, not {given!r}")
         if not isinstance(left, bool | np.bool_):
             raise TypeError(f"left must be True or False, not {left!r}")
 
         def tail(model: ChainQueries, block: Block) -> Floats:
-            weights = CONDITIONS[given](model.smoother, block, ChainQueries._filtered(model, block))
-            return mixed_tail(on_a_line(model.components), weights, block.data, upper, bool(left))
+            filtered = _probabilities(model, block, smoothed=False)
+            weights = CONDITIONS[given](model.smoother, block, filtered)
+            components = on_a_line(model.components, NO_TAILS)
+            return mixed_tail(components, weights, block.data, upper, bool(left))
 
         return tail
-
-    def _probabilities(self, block: Block, smoothed: bool) -> Floats:
-        table = self.smoother.scores(block)
-        weights = np.ones(len(edges_in(block)) - 1) if smoothed else None
-        logliks, _ = self.smoother.forward_backward(table, block, weights)
-        if not logliks.min() > -np.inf:
-            raise self._impossible(block)
-        return table[:, : len(self.named_parts)]
 
     def decode_block(self, block: Block) -> Ints:
         """`decode` of a block of whole sequences."""
@@ -338,12 +321,8 @@ class ChainQueries(Hidden):
             self.smoother.scores(block), edges_in(block), self.initial, self.transition
         )
         if states.min() < 0:
-            raise self._impossible(block)
+            raise _impossible(self, block)
         return states
-
-    def _impossible(self, block: Block) -> DataError:
-        row = block.position(int(np.argmax(self.smoother.step_logliks(block) == -np.inf)))
-        return DataError(f"The row at index {row} is impossible, given those before it")
 
     @cached_property
     def smoother(self) -> Smoother:
@@ -353,3 +332,28 @@ class ChainQueries(Hidden):
 
     def _first_states(self) -> Floats:
         return self.initial
+
+
+# What a model tells of one block of whole sequences
+
+
+def _step_logliks(model: ChainQueries, block: Block) -> Floats:
+    steps = model.smoother.step_logliks(block)
+    return np.where(np.isnan(steps), -np.inf, steps)
+
+
+def _probabilities(model: ChainQueries, block: Block, smoothed: bool) -> Floats:
+    probabilities, logliks = model.smoother.probabilities(block, smoothed)
+    if not logliks.min() > -np.inf:
+        raise _impossible(model, block)
+    return probabilities
+
+
+def _last_filtered(model: ChainQueries, block: Block) -> Floats:
+    last: Floats = _probabilities(model, block, smoothed=False)[edges_in(block)[1:] - 1]
+    return last
+
+
+def _impossible(model: ChainQueries, block: Block) -> DataError:
+    row = block.position(int(np.argmax(model.smoother.step_logliks(block) == -np.inf)))
+    return DataError(f"The row at index {row} is impossible, given those before it")

@@ -15,6 +15,7 @@ from expfam.core.parameters import listed
 from expfam.data.columns import Data
 from expfam.data.row_spec import NUMPY_CELLS, RowSpec
 from expfam.families.base import BaseFamily
+from expfam.families.univariate import Univariate
 from expfam.latent.covariances import check_covariance
 from expfam.latent.emissions import HasComponents
 from expfam.latent.flat.layout import is_flat
@@ -113,3 +114,13 @@ class HiddenRows(RowSpec):
 
     def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
         return self.first.states_in(name, place)
+
+
+def on_a_line(components: Sequence[Model], refusal: str) -> list[Univariate]:
+    """The components, if their values have one order. Otherwise a TypeError with this message."""
+    ordered: list[Univariate] = [
+        each for each in components if isinstance(each, Univariate) and not each.row_spec.period
+    ]
+    if len(ordered) < len(components):
+        raise TypeError(refusal)
+    return ordered

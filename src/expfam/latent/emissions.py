@@ -291,6 +291,16 @@ class Emissions:
         return summary
 
 
+def mixed(
+    scorer: Callable[[Block, Floats], None], frequencies: Floats, block: Block
+) -> tuple[Floats, Floats]:
+    """Each component's share of each row, and the row's log density, with no regard to order."""
+    table = np.empty((len(frequencies), block.n_rows))
+    scorer(block, table)
+    table += np.log(frequencies)[:, None]
+    return table, kernels.responsibilities(table)
+
+
 def _ruled_out(known: Codes, k: int) -> Bools:
     """For each state and row, whether the row is known to be in another."""
     is_other: Bools = (known >= 0) & (known != np.arange(k)[:, None])

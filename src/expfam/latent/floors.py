@@ -87,8 +87,7 @@ def _has_fixed_spread(blank: Model, column: int) -> bool:
 
 def _spread_name(component: Model, column: int, flag: int) -> str:
     if isinstance(component, Product):
-        key = list(component.named_parts)[column]
-        return f"{key}.{_spread_name(component.named_parts[key], 0, flag)}"
+        return f"{component.key_at(column)}.{_spread_name(component.part_at(column), 0, flag)}"
     assert isinstance(component, HasFloor)
     return component.floored_name(column, flag)
 

@@ -24,7 +24,7 @@ from expfam.families.bisection import inverted
 from expfam.families.univariate import Univariate, probabilities
 from expfam.fitting.latent import checked_em
 from expfam.latent.angles import circular_moments
-from expfam.latent.components import checked_components
+from expfam.latent.components import checked_components, on_a_line
 from expfam.latent.fitting import fit_hidden
 from expfam.latent.groups.fitting import fit_by
 from expfam.latent.hidden import Hidden
@@ -348,15 +348,8 @@ class UnivariateMixture(Mixture, Univariate, model_name="Mixture"):
         return self.logpdf_rows(ArrayData(np.asarray(x)))
 
     def _on_a_line(self) -> list[Univariate]:
-        """The components, if their values have one order."""
-        ordered: list[Univariate] = [
-            each
-            for each in self.components
-            if isinstance(each, Univariate) and not each.row_spec.period
-        ]
-        if len(ordered) < len(self.named_parts):
-            raise TypeError("Only a mixture of numbers on a line has a cdf, an sf and a ppf")
-        return ordered
+        refusal = "Only a mixture of numbers on a line has a cdf, an sf and a ppf"
+        return on_a_line(self.components, refusal)
 
     def tail_rows(self, data: Data, upper: bool) -> Floats:
         tails = [component.tail_rows(data, upper) for component in self._on_a_line()]

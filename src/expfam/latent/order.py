@@ -7,9 +7,9 @@ import numpy as np
 from expfam._types import Floats, Ints
 from expfam.core.model import Model
 from expfam.families.base import BaseFamily
+from expfam.latent.emissions import mixed
 from expfam.latent.hidden import Hidden, as_component, as_mixture
 from expfam.latent.sample import Sample
-from expfam.latent.search.worst import mixed
 from expfam.latent.structure import families_in
 
 

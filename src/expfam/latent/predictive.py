@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from expfam._types import Floats
-from expfam.core.model import Model
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.families.univariate import Univariate
@@ -58,16 +57,6 @@ def _given_others_in_logs(smoother: Smoother, scores: Floats) -> Floats:
         earlier[t] = np.logaddexp.reduce(log_transition.T + (ahead - ahead.max()), axis=1)
         later[-t - 1] = np.logaddexp.reduce(log_transition + (behind - behind.max()), axis=1)
     return special.softmax(earlier + later, axis=1)
-
-
-def on_a_line(components: Sequence[Model]) -> list[Univariate]:
-    """The components, if their values have one order."""
-    ordered: list[Univariate] = [
-        each for each in components if isinstance(each, Univariate) and not each.row_spec.period
-    ]
-    if len(ordered) < len(components):
-        raise TypeError("Only an HMM of single values on a line has a cdf and an sf")
-    return ordered
 
 
 def mixed_tail(

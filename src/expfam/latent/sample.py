@@ -36,15 +36,9 @@ class Sample:
     def __init__(
         self, block: Block, is_all_rows: bool, numeric: Sequence[int], scales: Scales
     ) -> None:
-        self.block, self.is_all_rows, self.numeric, self.scales = (
-            block,
-            is_all_rows,
-            numeric,
-            scales,
-        )
-        self.weights: Floats = np.ones(block.n_rows)
-        if block.weights is not None:
-            self.weights = block.weights.astype(np.float64)
+        self.block, self.is_all_rows = block, is_all_rows
+        self.numeric, self.scales = numeric, scales
+        self.weights = block.row_weights()
 
     @cached_property
     def features(self) -> Features:

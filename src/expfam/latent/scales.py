@@ -57,7 +57,7 @@ def numbers_in(data: Data, places: Sequence[int]) -> Floats:
 def scales_in(block: Block, numeric: Sequence[int]) -> Scales:
     """Of the block's rows that have weight."""
     width = block.data.shape[1] if len(block.data.shape) > 1 else 1
-    weights = np.ones(block.n_rows) if block.weights is None else block.weights * 1.0
+    weights = block.row_weights()
     found, step = np.zeros((4, width)), NUMPY_CELLS // block.n_rows + 1
     for start in range(0, len(numeric), step):
         places = numeric[start : start + step]

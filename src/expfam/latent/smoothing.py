@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from math import prod
+from math import isqrt, prod
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -41,6 +41,14 @@ class Smoother:
     write_scores: Callable[[Block, Floats], None]  # to a table of states by rows, of any strides
     piece_cells: int  # values that are scored at once
 
+    @classmethod
+    def of_vector(
+        cls, states: Floats, write_scores: Callable[[Block, Floats], None], piece_cells: int
+    ) -> Smoother:
+        """From the first states and the rows of transitions, end to end."""
+        k = isqrt(len(states))
+        return cls(states[:k], states[k:].reshape(k, k), write_scores, piece_cells)
+
     def scores(self, block: Block, allocate: Callable[[int], Floats] = np.empty) -> Floats:
         """Each state's log density, in a table with a row for each step."""
         k, pieces = len(self.initial), self._pieces(block)
@@ -64,6 +72,13 @@ class Smoother:
         return kernels.forward_backward(
             table, edges_in(block), self.initial, self.transition, weights, steps
         )
+
+    def probabilities(self, block: Block, smoothed: bool) -> tuple[Floats, Floats]:
+        """Each state's at each step, smoothed or filtered; and each sequence's log-likelihood."""
+        table = self.scores(block)
+        weights = np.ones(len(edges_in(block)) - 1) if smoothed else None
+        logliks, _ = self.forward_backward(table, block, weights)
+        return table[:, : len(self.initial)], logliks
 
     def step_logliks(self, block: Block) -> Floats:
         """log p(row | those before it). After an impossible row, it is NaN."""

@@ -227,12 +227,10 @@ def images(subject: Subject, ax: Axes) -> None:
     """Each class's means as an image."""
     means = _means(subject)
     assert means is not None
-    shape, shown, (down, across) = (
-        _image_shape(subject, means),
-        _classes_shown(subject),
-        _grid(subject),
-    )
+    shape = _image_shape(subject, means)
     assert shape is not None
+    shown = _classes_shown(subject)
+    down, across = _grid(subject)
     height, low, high = shape[0] / shape[1], np.nanmin(means[shown]), np.nanmax(means[shown])
     for rank, number in enumerate(shown):
         left, top = 1.08 * (rank % across), (height + 0.25) * (rank // across)

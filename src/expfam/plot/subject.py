@@ -100,7 +100,7 @@ class Subject:
         block, _ = self.reader.sample(most, np.random.default_rng(0))
         if block is None or not (kept := block.counted(np.ones(block.n_rows, bool))).any():
             raise DataError("There are no rows to plot")
-        weights = np.ones(block.n_rows) if block.weights is None else block.weights
+        weights = block.row_weights()
         return block.holding(block.data.take(np.flatnonzero(kept))).weighing(weights[kept])
 
     @cached_property

@@ -15,7 +15,6 @@ from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.data.sampling import sample_rows
 from expfam.families.base import BaseFamily
-from expfam.graphs.rows import row_weights
 
 SAMPLE_SIZE = 1024
 # Of Newton's method. They stop short of a band's maximum, which need not exist.
@@ -33,7 +32,7 @@ class Bands:
         values = block.data.floats()
         order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
         self._block = block.part(order)
-        self._weights = row_weights(self._block)
+        self._weights = self._block.row_weights()
         self._quantiles = (np.cumsum(self._weights) - self._weights / 2) / self._weights.sum()
 
     def spread(
@@ -75,5 +74,5 @@ def _step_uphill(member: BaseFamily, free: tuple[str, ...], block: Block) -> Bas
 
 
 def _log_likelihood(member: BaseFamily, block: Block) -> Floats:
-    total: Floats = row_weights(block) @ member.logpdf_rows(block.data)
+    total: Floats = block.row_weights() @ member.logpdf_rows(block.data)
     return total

@@ -22,7 +22,7 @@ from expfam.graphs.directed.row_graph import RowGraph
 from expfam.graphs.directed.rows import own_columns
 from expfam.graphs.directed.summaries import Statistics
 from expfam.graphs.directed.survey import Survey
-from expfam.graphs.rows import CodedRows, expected_counts, row_weights
+from expfam.graphs.rows import CodedRows, expected_counts
 from expfam.latent.emissions import Weighed
 from expfam.latent.floors import Floors
 from expfam.latent.updates import Constraints, update_set, why_unsettled
@@ -57,7 +57,7 @@ class EStep:
 
 def _expect_block(model: Directed, block: Block) -> Weighed:
     """Each other node's summaries; and as totals, the log-likelihood and then the cells' counts."""
-    dag, weights = model.dag, row_weights(block)
+    dag, weights = model.dag, block.row_weights()
     rows = RowGraph(model, block.data, weights > 0)
     log_probabilities, counts = rows.expected_counts(block.max_memory, weights)
     summaries = []

@@ -28,7 +28,7 @@ def _total(sums: list[Floats]) -> Floats:
 
 
 def _sums_of_block(form: Form, point: Floats, block: Block) -> Floats:
-    block, k = form.encoded(block), form.layout.k
+    block = form.encoded(block)
     if not form.layout.in_sequences:
         return form.over(block).mix(point)
 
@@ -37,8 +37,8 @@ def _sums_of_block(form: Form, point: Floats, block: Block) -> Floats:
         sums[: len(of_chain)] = of_chain
         return sums
 
-    initial, transition = point[:k], point[k : k + k * k].reshape(k, k)
-    smoother = Smoother(initial, transition, partial(form.write_scores, point), 2 * NUMPY_CELLS)
+    states = point[: form.layout.n_states]
+    smoother = Smoother.of_vector(states, partial(form.write_scores, point), 2 * NUMPY_CELLS)
     return smoother.weigh(block, summarise, _total)
 
 
@@ -66,8 +66,10 @@ class Passes:
         if census is None or not 1e-100 < census[0] < 1e100:
             raise NotFlat
         self.tally, self.has_every_column = census[:3], bool(census[3:].all())
-        n_rows = (rows.n_rows or census[0]) if self.pieces is None else 0
-        n_rows += sum(piece.n_rows for piece in self.pieces or ())
+        if self.pieces is None:
+            n_rows = rows.n_rows or census[0]
+        else:
+            n_rows = sum(piece.n_rows for piece in self.pieces)
         self.seconds = float(1e-6 + n_rows * layout.seconds_per_row)
 
     def _can_keep(self, rows: Reader) -> bool:

@@ -8,6 +8,7 @@ recursion, so one sweep gives it for every coordinate at once.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -91,8 +92,7 @@ class Chained:
     def sums_of(self, block: Block) -> tuple[Sums, Floats]:
         """All but the arrivals' own share, which `add_arrivals` finds from the counts here."""
         smoother, k, starts = self._smoother, len(self._smoother.initial), edges_in(block)[:-1]
-        weights = np.ones(block.n_rows) if block.weights is None else block.weights
-        weights = weights.astype(np.float64, copy=False)
+        weights = block.row_weights()
         filtered = smoother.scores(block)
         smoothed = filtered.copy()
         smoother.forward_backward(filtered, block, None)
@@ -141,47 +141,68 @@ class Chained:
         self, total: Sums, steps: Steps, scores: list[Floats], last: Floats
     ) -> Floats:
         """Take in these steps, given the `past` of the one before. Give that of the last."""
-        states, arrivals, (n, k) = self._states, self._arrivals, steps.states.shape
-        q, weights = states.n_own, steps.weights
+        states, arrivals, k = self._states, self._arrivals, steps.states.shape[1]
+        n_own, weights = states.n_own, steps.weights
         mean, own_variance = states.mean_and_variance(
             states.places, scores, steps.states.T, weights
         )
-        # The mean score of the arrival in each state.
-        by_state = arrivals[k:].reshape(k, k, q).swapaxes(0, 1)
-        arriving = steps.back.swapaxes(0, 1) @ by_state
-        arriving[:, steps.is_first] = arrivals[:k, None]
+        arriving = self._arriving(steps)
         arrived = np.einsum("tj,jtq->tq", steps.states, arriving)
-        mean[:q] = arrived.T
+        mean[:n_own] = arrived.T
         shares = steps.states * weights[:, None]
         pairs = steps.back * shares[..., None]
         counts = np.concatenate([steps.is_first @ shares, pairs.sum(axis=0).T.reshape(-1)])
-        factors = steps.back * steps.is_linked[:, None, None]
         pairs *= steps.is_linked[:, None, None]
         weighted = [score * share for score, share in zip(scores, shares.T, strict=True)]
+
         # Each event's covariance with the score so far, which takes in an emission's own.
         of_emissions = [np.zeros((len(score), self.size)) for score in scores]
         of_transitions = np.zeros((k, k, self.size))
-        length = max(16, SWEEP_CELLS // (k * self.size))
-        for part in (slice(start, start + length) for start in range(0, n, length)):
-            past = np.empty((len(weights[part]) + 1, k, self.size))
-            past[0], past[1:] = last, -mean[:, part].T[:, None]
-            past[1:, :, :q] += arriving[:, part].swapaxes(0, 1)
-            for j, (places, score) in enumerate(zip(states.places, scores, strict=True)):
-                past[1:, j, places] += score[:, part].T
-            past[1] += factors[part][0] @ last
-            _accumulate(factors[part], past[1:])
+        for part, past in self._sweep(steps, scores, arriving, mean, last):
             of_transitions += pairs[part].transpose(2, 1, 0) @ past[:-1].swapaxes(0, 1)
             for j, sums in enumerate(of_emissions):
                 sums += weighted[j][:, part] @ past[1:, j]
             last = past[-1]
         onward = np.zeros((self.size, self.size))
-        onward[:q] = arrivals[k:].T @ of_transitions.reshape(k * k, -1)
+        onward[:n_own] = arrivals[k:].T @ of_transitions.reshape(k * k, -1)
         for places, sums in zip(states.places, of_emissions, strict=True):
             onward[places] += sums
+
         variance = total.hidden()
         variance += onward + onward.T - own_variance
-        variance[:q, :q] += (arrivals.T * counts) @ arrivals - (arrived.T * weights) @ arrived
+        of_arrivals = (arrivals.T * counts) @ arrivals - (arrived.T * weights) @ arrived
+        variance[:n_own, :n_own] += of_arrivals
         return last
+
+    def _arriving(self, steps: Steps) -> Floats:
+        """[j, t]: the mean score of the arrival at step t, given that it is in state j."""
+        k = steps.states.shape[1]
+        by_state = self._arrivals[k:].reshape(k, k, self._states.n_own).swapaxes(0, 1)
+        arriving: Floats = steps.back.swapaxes(0, 1) @ by_state
+        arriving[:, steps.is_first] = self._arrivals[:k, None]
+        return arriving
+
+    def _sweep(
+        self, steps: Steps, scores: list[Floats], arriving: Floats, mean: Floats, last: Floats
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Runs of the steps, each with the `past` of the step before it and then of its own.
+
+        `mean` is the mean score of each step's events, and `last` the `past` before the first.
+        """
+        states, (n_steps, k) = self._states, steps.states.shape
+        factors = steps.back * steps.is_linked[:, None, None]
+        length = max(16, SWEEP_CELLS // (k * self.size))
+        for start in range(0, n_steps, length):
+            part = slice(start, start + length)
+            past = np.empty((len(factors[part]) + 1, k, self.size))
+            past[0], past[1:] = last, -mean[:, part].T[:, None]
+            past[1:, :, : states.n_own] += arriving[:, part].swapaxes(0, 1)
+            for j, (places, score) in enumerate(zip(states.places, scores, strict=True)):
+                past[1:, j, places] += score[:, part].T
+            past[1] += factors[start] @ last
+            _accumulate(factors[part], past[1:])
+            yield part, past
+            last = past[-1]
 
     def add_arrivals(self, total: Sums, counts: Floats) -> None:
         """Take in the first states and the transitions, which came this often."""

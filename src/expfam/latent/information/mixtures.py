@@ -7,7 +7,6 @@ from collections.abc import Container, Hashable, Iterator, Mapping
 
 import numpy as np
 
-from expfam._build import kernels
 from expfam._types import Bools, Floats, Ints
 from expfam.core.components import Gaussian, Product
 from expfam.core.composite import Composite, names_in_part
@@ -20,7 +19,7 @@ from expfam.families.discrete.poisson import Poisson
 from expfam.families.proportions import Proportions
 from expfam.families.vector.incomplete import NormalWithGaps
 from expfam.latent.covariances import spread_names
-from expfam.latent.emissions import Emissions
+from expfam.latent.emissions import Emissions, mixed
 from expfam.latent.information.differences import Differenced
 from expfam.latent.information.discrete import Count, Logits, Outcomes
 from expfam.latent.information.gaussian import Correlated, Uncorrelated
@@ -134,12 +133,8 @@ class Mixed(Term):
         for rows in self._states.pieces(block.n_rows):
             piece = block.part(rows)
             piece = piece.holding(piece.data.prepared())
-            table = np.empty((len(self._weights), piece.n_rows))
-            self._emissions.write_scores(piece, table)
-            table += np.log(self._weights)[:, None]
-            log_density = kernels.responsibilities(table)
-            weights = np.ones(piece.n_rows) if piece.weights is None else piece.weights
-            weights = weights.astype(np.float64, copy=False)
+            table, log_density = mixed(self._emissions.write_scores, self._weights, piece)
+            weights = piece.row_weights()
             total.loglik += float(np.where(weights > 0, log_density, 0) @ weights)
             self._add_sums(total, piece.data, table, weights, np.zeros(0, np.int64))
         return total

@@ -11,11 +11,11 @@ import numpy as np
 from expfam._types import Floats
 from expfam.data.row_spec import COMPILED_CELLS
 from expfam.data.threads import run_all
+from expfam.latent.emissions import mixed
 from expfam.latent.problem import HiddenProblem, Kept
 from expfam.latent.sample import Sample
 from expfam.latent.search.moves import Move, Moves
 from expfam.latent.search.ranking import Ranking
-from expfam.latent.search.worst import mixed
 from expfam.latent.smoothing import Smoother
 from expfam.solvers.em import EM, E, M, Run
 from expfam.solvers.race import WORTH_THREADS, Race
@@ -132,15 +132,13 @@ class Stage(Generic[M, E]):
 
     def _shares(self, run: Run[M, E]) -> tuple[Floats, Floats]:
         """Each component's share of each row, and how well each row is fitted."""
-        problem, block, k = self.problem, self.sample.block, self.k
+        problem, block = self.problem, self.sample.block
         scorer, counts = problem.scorer(run.model), problem.outcome(run.expected).counts
         shares, logliks = mixed(scorer, counts / counts.sum(), block)
         if block.edges is not None:
-            chain = problem.state_vector(run.model).reshape(k + 1, k)
-            smoother = Smoother(chain[0], chain[1:], scorer, COMPILED_CELLS)
-            table = smoother.scores(block)
-            smoother.forward_backward(table, block, np.ones(len(block.edges) - 1))
-            shares[:] = table[:, :k].T
+            smoother = Smoother.of_vector(problem.state_vector(run.model), scorer, COMPILED_CELLS)
+            smoothed, _ = smoother.probabilities(block, smoothed=True)
+            shares[:] = smoothed.T
         return shares, logliks
 
     def rivals(self, run: Run[M, E]) -> list[tuple[Move, Run[M, E]]]:

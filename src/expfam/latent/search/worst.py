@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expfam._build import kernels
 from expfam._types import Floats
 from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.data.row_spec import NUMPY_CELLS
 from expfam.data.sampling import copy_of_rows, end_to_end
+from expfam.latent.emissions import mixed
 
 N_WORST = 200
 
@@ -21,16 +21,6 @@ N_WORST = 200
 class _Worst(NamedTuple):
     rows: Block
     logliks: Floats
-
-
-def mixed(
-    scorer: Callable[[Block, Floats], None], frequencies: Floats, block: Block
-) -> tuple[Floats, Floats]:
-    """Each component's share of each row, and the row's log density, with no regard to order."""
-    table = np.empty((len(frequencies), block.n_rows))
-    scorer(block, table)
-    table += np.log(frequencies)[:, None]
-    return table, kernels.responsibilities(table)
 
 
 def _worst_in(block: Block, logliks: Floats) -> _Worst:
@@ -62,7 +52,7 @@ def with_worst_rows(
     assert worst is not None
     extra = copy_of_rows(worst.rows, np.flatnonzero(worst.logliks < np.inf))
     sampled = sample.n_rows if sample.weights is None else sample.weights.sum(dtype=np.float64)
-    weights = np.ones(extra.n_rows) if extra.weights is None else extra.weights
+    weights = extra.row_weights()
     if sample.edges is not None:
         weights = np.full(extra.n_rows, weights.mean())  # they are one more sequence
     return end_to_end([sample, extra.weighing(weights * (sampled / total_weight))])
