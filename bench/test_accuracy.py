@@ -27,6 +27,23 @@ def note(question, exact, ours, peer, theirs):
     record("accuracy", Input=question, **cells, Its_answer=answer)
 
 
+def test_extremes():
+    x = stats.genextreme.rvs(-0.1, 70, 20, size=60, random_state=36)
+
+    def loglik(parameters):
+        return stats.genextreme.logpdf(x, *parameters).sum()
+
+    best = optimize.minimize(lambda own: -loglik(own), [-0.1, 70, 20], method="Nelder-Mead")
+    question = "Greatest log-likelihood of a GEV, on 60 of its own draws"
+    note(
+        question,
+        -best.fun,
+        ef.GEV().fit(x).loglik,
+        "SciPy",
+        lambda: loglik(stats.genextreme.fit(x)),
+    )
+
+
 def test_families():
     x = np.float32([10000, 10001, 10002])
     ours = ef.Normal().fit(x).model.var

@@ -53,6 +53,23 @@ MODELS = [
     ef.Custom(conway_maxwell, ef.Integers(0, np.inf), natural=[1.2, -0.7]),
     ef.Curved(tied_normal, {"mu": 1}, {"mu": (0, None)}, mu=1.7),
 ]
+# Those with no sufficient statistics, and those that are cut down from others.
+SMOOTH = [
+    ef.Weibull(shape=1.7, scale=3.0),
+    ef.LogLogistic(shape=4.5, scale=2.0),
+    ef.Logistic(location=1.5, scale=0.7),
+    ef.Gumbel(location=2.0, scale=1.5),
+    ef.StudentT(df=3.5, location=1.0, scale=2.0),
+    ef.GEV(location=7.0, scale=2.0, shape=0.15),
+    ef.GeneralizedPareto(scale=2.0, shape=0.2, threshold=1),
+    ef.BetaBinomial(trials=12, a=2.0, b=3.0),
+    ef.Tweedie(mean=3.0, dispersion=2.0, power=1.4),
+]
+TRUNCATED = [
+    ef.Truncated(ef.Poisson(rate=1.7), low=1),
+    ef.Truncated(ef.Normal(mean=1.0, sd=1.5), low=-0.5, high=5),
+    ef.Truncated(ef.Weibull(shape=2.5, scale=3.0), low=1),
+]
 EXPONENTIAL = [model for model in MODELS if hasattr(model, "natural")]
 BUILT_IN = [model for model in MODELS if not isinstance(model, ef.Custom | ef.Curved)]
 UNIVARIATE = [model for model in MODELS if hasattr(model, "cdf")]

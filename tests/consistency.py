@@ -24,7 +24,8 @@ MAX_CELLS = 50_000  # of the data of a fit that is checked
 MAX_STATES = 4096  # of a network that is summed over
 TINY = 1e-300  # near it, floats lose their digits
 IN_MEMORY = ("numpy", "builtins", "pandas", "polars", "pyarrow")
-BESIDE = ("sample_weight", "by", "axis", "lengths")
+ENDS = ("event", "upper", "entry")
+BESIDE = ("sample_weight", "by", "axis", "lengths", *ENDS)
 
 counts = Counter()
 
@@ -57,7 +58,7 @@ def check_loglik(case):
 def _terms(model, data, options):
     """Each row's logpdf, and its weight."""
     weights, rows = options.get("sample_weight"), data
-    beside = {name: options[name] for name in ("by", "axis", "lengths") if name in options}
+    beside = {name: options[name] for name in BESIDE[1:] if name in options}
     if isinstance(weights, str):
         weights, rows = data[weights], _without(data, weights)
     terms = np.asarray(model.logpdf(rows, **beside), float)
@@ -193,6 +194,7 @@ def _of_univariate(model, leaves, data):
         elif leaf.as_sufficient() is None and _reaches_past_1e300(leaf):
             return None  # a density with no formula for its quantiles is integrated up to 1e300
         else:
+            atoms.update(leaf.row_spec.atoms)
             whole = leaf.row_spec.measure == "mass"
             marks.append(leaf.ppf(np.r_[0, _QUANTILES, 1]))
     if whole:
@@ -220,7 +222,9 @@ def _of_univariate(model, leaves, data):
 
 def _reaches_past_1e300(leaf):
     far_mass = 1e300 * leaf.pdf([-1e300, 1e300]).max()
-    return max(map(abs, leaf.set_values().values())) > 1e289 or far_mass > 1e-8
+    return (
+        max(np.abs(value).max() for value in leaf.set_values().values()) > 1e289 or far_mass > 1e-8
+    )
 
 
 def _resolved(marks):

@@ -4,7 +4,7 @@ import inspect
 
 import numpy as np
 import pandas as pd
-from catalogue import MODELS, tied_normal
+from catalogue import MODELS, SMOOTH, tied_normal
 from own_families import Weibull
 
 import expfam as ef
@@ -12,6 +12,8 @@ import expfam as ef
 NORMALS = [ef.Normal(mean=0, sd=1), ef.Normal(mean=4, sd=1)]
 EVEN, STICKY, EDGES = [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [("a", "b"), ("b", "c")]
 OVERRIDDEN = {"log_density", "derivatives", "first_guess", "log_tail", "quantile", "draw"}
+# These calls are slow and do not depend on the family, so a few stand for the rest.
+RESAMPLING, RESAMPLED = ("bootstrap", "goodness"), (ef.Weibull, ef.Poisson, ef.Normal)
 STATES = {name: [0, 1] for name in "abc"}
 BUILT = [
     (ef.Mixture, {"components": NORMALS, "weights": EVEN}),
@@ -33,13 +35,14 @@ BUILT = [
     (ef.PointMass, {"value": 2}),
     (Weibull, {"shape": 2, "scale": 3}),
     (ef.Independent, {"parts": NORMALS}),
+    (ef.Truncated, {"family": NORMALS[0], "low": -1, "high": 2}),
     (ef.Custom, {"statistic": np.square, "support": ef.Interval(-2, 2), "natural": [-1]}),
     (
         ef.Curved,
         {"function": tied_normal, "start": {"mu": 1}, "bounds": {"mu": (0, None)}, "mu": 2},
     ),
 ]
-for model in {type(model): model for model in MODELS}.values():
+for model in {type(model): model for model in MODELS + SMOOTH}.values():
     if not isinstance(model, ef.Independent | ef.Custom | ef.Curved):
         names = inspect.signature(type(model)).parameters
         BUILT.append((type(model), {name: getattr(model, name) for name in names}))
@@ -85,6 +88,9 @@ def calls_on(model):
     given = {
         "data": rows,
         "n": 5,
+        "f": lambda model: next(iter(model.parameter_values().values())),
+        "bootstrap()": {"n_resamples": 3},
+        "goodness()": {"n_resamples": 3},
         "q": [0.1, 0.7],
         "other": model,
         "eta": eta,
@@ -113,7 +119,9 @@ def calls_on(model):
         yield method, arguments
     if fit := attempt(lambda: free.fit(rows, **options)):
         name, value = next(iter(fit.params.items()))
-        yield from methods_of(fit, given | {"loglik_grid()": {name: [value]}})
+        for method, arguments in methods_of(fit, given | {"loglik_grid()": {name: [value]}}):
+            if method.__name__ not in RESAMPLING or isinstance(model, RESAMPLED):
+                yield method, arguments
     if hasattr(model, "infer"):
         yield from methods_of(model.infer(), given)
         yield from methods_of(model.gibbs(40, 2, record=True, rng=0), given)

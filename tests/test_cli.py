@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from workloads import assert_same, frame
@@ -90,3 +91,28 @@ def test_help():
     assert "--column" in subprocess.check_output(
         [sys.executable, "-m", "expfam", "fit", "--help"], text=True
     )
+
+
+def test_censored_columns_and_quantiles(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    life, limit = 5 * rng.weibull(2, 400), rng.uniform(2, 9, 400)
+    hours, failed, line = np.minimum(life, limit), life <= limit, np.arange(400) % 2
+    path = tmp_path / "parts.csv"
+    table = np.column_stack([hours, failed, line, np.where(failed, hours, np.inf)])
+    np.savetxt(path, table, "%.17g", ",", header="hours,failed,line,top", comments="")
+
+    def printed(*arguments):
+        assert main([*arguments, str(path), "--column", "hours", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    fit = ef.Weibull().fit(hours, event=failed, entry=0.01)
+    for ends in (["--event", "failed"], ["--upper", "top"]):
+        found = printed("fit", "weibull", *ends, "--entry", ".01", "-q", "0.1,0.5")["quantiles"][1]
+        assert list(found.values()) == pytest.approx([0.5, *fit.interval(lambda m: m.ppf(0.5))])
+    grouped = printed("fit", "gev", "--event", "failed", "--by", "line", "-q", "0.9", "-q", "0.5")
+    alone = ef.GEV().fit(hours[1::2], event=failed[1::2]).interval(lambda m: m.ppf(0.9))
+    assert list(grouped["quantiles"][2].values()) == pytest.approx([1, 0.9, *alone])
+    ranking = printed("compare", "--event", "failed", "-q", "0.1", "--interval", "profile")
+    assert ranking["best"] == "Weibull" and len(ranking["fits"]) > 12
+    assert main(["fit", "weibull", str(path), "-c", "hours", "--event", "top"]) == 1
+    assert "--event must be true or 1" in capsys.readouterr().err

@@ -5,7 +5,7 @@ import pickle
 import dask.array as da
 import numpy as np
 import pytest
-from catalogue import BUILT_IN, each
+from catalogue import BUILT_IN, SMOOTH, TRUNCATED, each
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from own_families import GeneralisedPoisson, Lomax
@@ -14,7 +14,7 @@ from scipy import optimize, stats
 import expfam as ef
 
 OWN = [Lomax(shape=2.0, scale=3.0), GeneralisedPoisson(rate=2.5, excess=0.4)]
-FAMILIES = [*{type(model): model for model in BUILT_IN}.values(), *OWN]
+FAMILIES = [*{type(model): model for model in BUILT_IN}.values(), *SMOOTH, *TRUNCATED, *OWN]
 UNIVARIATE = [model for model in FAMILIES if hasattr(model, "cdf")]
 # Those that EM and Curved can move: none of their parameters is an end of the support.
 MOVABLE = [model for model in UNIVARIATE if not model.support_bounds()]
@@ -156,8 +156,13 @@ def test_a_column_of_independent(model, by, rng):
 def test_the_family_of_a_curve(model):
     name, value = next(iter(model.parameter_values().items()))
 
+    def rebuilt(model, value):
+        if isinstance(model, ef.Truncated):
+            return ef.Truncated(rebuilt(model.family, value), model.low, model.high)
+        return type(model)(**model.structure() | model.parameter_values() | {name: value})
+
     def member(root):
-        return type(model)(**model.structure() | model.parameter_values() | {name: root**3})
+        return rebuilt(model, root**3)
 
     x = model.sample(400, rng=1)
     fit, plain = ef.Curved(member, {"root": np.cbrt(value)}).fit(x), model.unset(name).fit(x)
@@ -175,7 +180,9 @@ def apart(model):
     name = next(
         (n for n in ("scale", "mean", "rate") if n in model.domains), next(iter(model.domains))
     )
-    value = model.domains[name].moved(getattr(model, name), np.array(2.5), model.step_unit(name))
+    value = model.domains[name].moved(
+        model.parameter_values()[name], np.array(2.5), model.step_unit(name)
+    )
     return [model, model.with_values({name: value})]
 
 

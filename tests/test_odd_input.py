@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from public_calls import BUILT, calls_on, functions, rows_for
+from public_calls import BUILT, RESAMPLED, calls_on, functions, rows_for
 
 import expfam as ef
 from expfam.data.columns import is_chunked
@@ -47,6 +47,8 @@ STRANGE = [
     ef.Normal(),
 ]
 MAY_BE_NAN = ("statistic", "predict_proba", "to_frame")  # for impossible rows, and empty cells
+ENDS = {"event": np.arange(60) % 2, "upper": np.full(60, 20.0), "entry": np.full(60, -9.0)}
+USUAL = {"sample_weight": np.ones(60), "by": np.ones(60), **ENDS}
 CLEAR = (ValueError, TypeError, KeyError, OSError, DeprecationWarning)
 
 
@@ -119,7 +121,9 @@ def faults(calls, rng, then=None):
     for call, valid in calls:
         asked = inspect.signature(call).parameters.values()
         for name in dict.fromkeys([*(p.name for p in asked if p.kind in (1, 3)), *valid]):
-            usual = np.ones(60) if name in ("sample_weight", "by") else valid.get(name)
+            usual = USUAL.get(name, valid.get(name))
+            if name in ENDS and not isinstance(getattr(call, "__self__", None), RESAMPLED):
+                continue
             for odd in spoilt(usual, rng):
                 if name in ("sweeps", "restarts") and odd is ENDLESS:
                     continue

@@ -20,17 +20,27 @@ from expfam.errors import (
 from expfam.families.continuous.beta import Beta
 from expfam.families.continuous.exponential import Exponential
 from expfam.families.continuous.gamma import Gamma
+from expfam.families.continuous.generalized_pareto import GeneralizedPareto
+from expfam.families.continuous.gev import GEV
+from expfam.families.continuous.gumbel import Gumbel
 from expfam.families.continuous.inverse_gamma import InverseGamma
 from expfam.families.continuous.inverse_gaussian import InverseGaussian
+from expfam.families.continuous.log_logistic import LogLogistic
 from expfam.families.continuous.log_normal import LogNormal
+from expfam.families.continuous.logistic import Logistic
 from expfam.families.continuous.normal import Normal
 from expfam.families.continuous.pareto import Pareto
+from expfam.families.continuous.student_t import StudentT
+from expfam.families.continuous.tweedie import Tweedie
 from expfam.families.continuous.uniform import Uniform
 from expfam.families.continuous.von_mises import VonMises
+from expfam.families.continuous.weibull import Weibull
 from expfam.families.derived.curved.curved import Curved
 from expfam.families.derived.custom.custom import Custom
 from expfam.families.derived.independent import Independent
+from expfam.families.derived.truncated import Truncated
 from expfam.families.discrete.bernoulli import Bernoulli
+from expfam.families.discrete.beta_binomial import BetaBinomial
 from expfam.families.discrete.binomial import Binomial
 from expfam.families.discrete.categorical import Categorical
 from expfam.families.discrete.geometric import Geometric
@@ -67,11 +77,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "EM",
+    "GEV",
     "HMM",
     "LBFGS",
     "BayesNet",
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Binomial",
     "Categorical",
     "Chains",
@@ -85,17 +97,21 @@ __all__ = [
     "Family",
     "Fit",
     "Gamma",
+    "GeneralizedPareto",
     "Geometric",
     "GradientDescent",
     "GroupWarning",
+    "Gumbel",
     "Independent",
     "Integers",
     "Interval",
     "InverseGamma",
     "InverseGaussian",
     "Ising",
+    "LogLogistic",
     "LogNormal",
     "LogSeries",
+    "Logistic",
     "MarkovNet",
     "Mixture",
     "Model",
@@ -115,10 +131,14 @@ __all__ = [
     "RedundancyWarning",
     "Regression",
     "Stats",
+    "StudentT",
     "TooLargeError",
+    "Truncated",
+    "Tweedie",
     "Uniform",
     "VonMises",
     "VonMisesFisher",
+    "Weibull",
     "build_info",
     "compare",
     "load",

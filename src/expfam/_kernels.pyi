@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
-from expfam._types import Array, Bools, Codes, Floats, Ints
+from expfam._types import Array, Bools, Codes, Floats, Ints, Records
 
 _Numbers: TypeAlias = NDArray[np.number | np.bool_]  # of any width, read without a copy
 _Operand: TypeAlias = _Numbers | float
@@ -14,6 +14,8 @@ _Edges: TypeAlias = Ints | NDArray[np.int64]  # run i lies between entries i and
 _Steps: TypeAlias = NDArray[np.int32]  # how many each root took
 _Words: TypeAlias = NDArray[np.uint64]  # packed bits, or the states of random generators
 _Bounds: TypeAlias = tuple[float, float, bool]  # low, high, and whether only whole numbers
+_Form: TypeAlias = tuple[int, bool, float, float, float]  # law, in logs, trials, low and high
+_Columns: TypeAlias = tuple[Floats | None, ...]  # x, low, high, entry and weights
 
 # The ufuncs, by what they take and give. They broadcast their arguments.
 @type_check_only
@@ -23,6 +25,10 @@ class _Unary(Protocol):
 @type_check_only
 class _Binary(Protocol):
     def __call__(self, x: _Operand, y: _Operand, /) -> Floats: ...
+
+@type_check_only
+class _Quaternary(Protocol):
+    def __call__(self, x: _Operand, a: _Operand, b: _Operand, c: _Operand, /) -> Floats: ...
 
 @type_check_only
 class _UnaryToPair(Protocol):
@@ -117,6 +123,60 @@ def solve_dirichlet(means: _Operand, gaps: _Operand, max_steps: float) -> tuple[
 def solve_size(
     values: Floats, weights: Floats, edges: _Edges, means: Floats, starts: Floats, max_steps: int
 ) -> tuple[Floats, _Steps]: ...
+
+# _loops/smooth
+class Law(IntEnum):
+    NORMAL = 0
+    LOGISTIC = 1
+    GUMBEL = 2
+    GUMBEL_MINIMUM = 3
+    EXPONENTIAL = 4
+    GEV = 5
+    GENERALIZED_PARETO = 6
+    STUDENT_T = 7
+    BETA_BINOMIAL = 8
+    TWEEDIE = 9
+
+class Verdict(IntEnum):
+    CLIMBING = 0
+    AT_PEAK = 1
+    NO_PEAK = 2
+    STUCK = 3
+    NO_START = 4
+
+SUMS: np.dtype[np.void]
+ASCENT: np.dtype[np.void]
+beta_binomial_log_mass: _Quaternary
+tweedie_log_density: _Quaternary
+
+def expand_rows(
+    form: _Form, columns: _Columns, edges: _Edges, points: Floats, with_outer: bool
+) -> Records: ...
+def start_ascents(
+    form: _Form,
+    columns: _Columns,
+    edges: _Edges,
+    given: Floats,
+    free: tuple[bool, ...],
+    extremes: Floats,
+    tolerance: float,
+) -> Records: ...
+def advance_ascents(form: _Form, ascents: Records, sums: Records) -> None: ...
+def finish_ascents(
+    form: _Form,
+    columns: _Columns,
+    edges: _Edges,
+    ascents: Records,
+    route: list[bytes] | None = None,
+) -> None: ...
+def upper_ends(x: Floats, event: _Numbers) -> Floats: ...
+def typical_values(low: Floats, high: Floats, bounds: _Bounds) -> Floats: ...
+
+# resampling.pxi
+def random_places(seeds: _Words, n: int, count: int) -> Ints: ...
+def edf_distances(
+    lower: Floats, upper: Floats, before: Floats | None, levels: Floats
+) -> Floats: ...
 
 # logsumexp.pxi
 def logsumexp_rows(values: _Numbers, out: Floats) -> None: ...

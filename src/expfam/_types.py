@@ -12,6 +12,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Bools: TypeAlias = NDArray[np.bool_]
 Ints: TypeAlias = NDArray[np.intp]  # counts, and places in other arrays
 Codes: TypeAlias = NDArray[np.int32]  # the numbers of labels or of groups, as kernels take them
+Records: TypeAlias = NDArray[np.void]  # with the fields of one of the kernels' structs
 Strings: TypeAlias = NDArray[np.str_]
 # An array whose type the user's data decide: labels, keys, or numbers of any width.
 Array: TypeAlias = np.ndarray

@@ -10,6 +10,8 @@ import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from operator import methodcaller
 from typing import NoReturn, TypeAlias, TypedDict
 
 import numpy as np
@@ -19,11 +21,13 @@ from expfam.comparison.compare import compare
 from expfam.comparison.ranking import Comparison
 from expfam.core.parameters import listed
 from expfam.core.stats import Part
+from expfam.data.columns import ArrayData
 from expfam.data.labels import as_list
 from expfam.data.support import COUNTS
 from expfam.families.base import BaseFamily
 from expfam.families.discrete.categorical import Categorical
 from expfam.families.discrete.poisson import Poisson
+from expfam.families.univariate import Univariate
 from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.io.models import PLAIN_FAMILIES
 from expfam.io.options import OPTION_NAMES
@@ -38,13 +42,21 @@ FamilyClass: TypeAlias = type[BaseFamily]
 
 # By the names that are typed, such as "log-normal".
 FAMILIES = {
-    re.sub(r"(?<!^)(?=[A-Z])", "-", name).lower(): PLAIN_FAMILIES[name]
+    re.sub(r"(?<=[a-z])(?=[A-Z])", "-", name).lower(): PLAIN_FAMILIES[name]
     for name in sorted(PLAIN_FAMILIES)
 }
-FOR_REALS = "normal log-normal exponential gamma inverse-gamma inverse-gaussian pareto beta uniform"
+FOR_REALS = (
+    "normal log-normal exponential gamma inverse-gamma inverse-gaussian pareto beta uniform "
+    "weibull log-logistic logistic gumbel student-t gev generalized-pareto"
+)
 FOR_COUNTS = "poisson negative-binomial geometric log-series"
+INTERVAL_NAMES = {
+    "delta": "the delta method",
+    "profile": "profile likelihood",
+    "bootstrap": "the bootstrap",
+}
 SCAN_OPTIONS = ("format", *OPTION_NAMES)
-_OPTION = rf"\b({'|'.join(SCAN_OPTIONS)}|by)="
+_OPTION = rf"\b({'|'.join(SCAN_OPTIONS)}|by|event|upper|entry)="
 # The library's messages name its keyword arguments, which are flags here.
 RESPELLINGS = {
     r"\bheader=True or False": "--header or --no-header",
@@ -52,6 +64,8 @@ RESPELLINGS = {
     r"\bheader=False": "--no-header",
     _OPTION + r'(?=["\d])': r"--\1 ",
     _OPTION: r"--\1",
+    'method="profile" or "bootstrap"': "--interval profile or bootstrap",
+    'method="bootstrap"': "--interval bootstrap",
     "sample_weight": "--weight",
     "columns=": "--column",
     "Pass axis=.*, or pick": "Pass --column with",
@@ -59,6 +73,7 @@ RESPELLINGS = {
 EXAMPLES = """examples:
   expfam fit gamma claims.parquet --column amount --by region
   expfam fit normal "runs/*.csv" --column error --fix mean=0 --save fit.json
+  expfam fit weibull parts.csv --column hours --event failed --quantile 0.1
   expfam compare claims.csv --column amount --json"""
 
 
@@ -93,6 +108,19 @@ def _setting(text: str) -> tuple[str, object]:
         raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}") from None
 
 
+def _column_or_number(text: str) -> str | float:
+    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else text
+
+
+def _chances(text: str) -> list[float]:
+    with suppress(ValueError):
+        if all(0 < chance < 1 for chance in map(float, text.split(","))):
+            return list(map(float, text.split(",")))
+    raise argparse.ArgumentTypeError(
+        f"expected numbers between 0 and 1, such as 0.99, not {text!r}"
+    )
+
+
 def _delimiter(text: str) -> str:
     return text.replace(r"\t", "\t")
 
@@ -124,6 +152,18 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     about = "fit each group of this column; can be repeated"
     add("--by", action="append", metavar="NAME", help=about)
     add("--weight", metavar="NAME", help="a column of frequencies")
+    add("--event", metavar="NAME", help="a column that is 0 or false where a value is censored")
+    add("--upper", metavar="NAME", help="a column of upper ends, for values known by an interval")
+    about = "a column, or one number, at or below which a row would not have been seen"
+    add("--entry", type=_column_or_number, metavar="NAME", help=about)
+    about = "print this quantile of the (best) fit with a 95%% interval; can be repeated"
+    add("-q", "--quantile", action="extend", type=_chances, default=[], metavar="P", help=about)
+    add(
+        "--interval",
+        choices=list(INTERVAL_NAMES),
+        default="delta",
+        help="of those (default: delta)",
+    )
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--save", metavar="PATH", help="write the (best) fit, for expfam.load")
     add("--workers", type=int, metavar="N", help="threads (default: every core)")
@@ -225,6 +265,9 @@ class _Reading(TypedDict):
 
     by: list[str] | None
     sample_weight: str | None
+    event: str | None
+    upper: str | None
+    entry: str | float | None
     workers: int | None
 
 
@@ -246,6 +289,8 @@ def _fit(given: argparse.Namespace, data: Scan, reading: _Reading) -> Fit:
 
 
 def _holds_only_counts(data: Scan, reading: _Reading) -> bool:
+    if reading["event"] or reading["upper"]:
+        return False  # censored whole numbers are mostly times, and the ends of bins are no counts
     rows = Poisson().open_rows(data, **reading)
     part = rows.reduce(lambda block: Part(Extremes.of(block, COUNTS), block.groups))
     return part is not None and not part.summary.n_bad.any()
@@ -266,33 +311,75 @@ def _rank(families: Sequence[FamilyClass] | None, data: Scan, reading: _Reading)
     return ranking
 
 
+def _quantiles(
+    fit: Fit, chances: Sequence[float], method: str, data: Scan, reading: _Reading
+) -> list[dict[str, object]]:
+    """A record for each chance, in each group."""
+    if chances and not isinstance(fit.model, Univariate):
+        raise ValueError(f"--quantile needs a family of single values, not {fit.model.model_name}")
+    if chances and fit.batch_shape and method != "delta":
+        raise ValueError("With --by, the intervals are by the delta method")
+    keys = [{}] if fit.groups is None else [{"group": key} for key in as_list(fit.groups)]
+    levels = np.reshape(chances, (-1, *[1] * len(fit.batch_shape)))
+    found = np.full((3, len(chances), len(keys)), np.nan)
+    if chances:
+        # Called directly, since `ppf` would match an array of chances with the groups.
+        quantile = methodcaller("quantile_rows", ArrayData(levels), False)
+        found[...] = np.reshape(
+            fit.interval(quantile, method, data=data, rng=0, **reading), found.shape
+        )
+    return [
+        {
+            **key,
+            "quantile": chance,
+            **dict(zip(("estimate", "low", "high"), found[:, i, g].tolist(), strict=True)),
+        }
+        for g, key in enumerate(keys)
+        for i, chance in enumerate(chances)
+    ]
+
+
 def _open_files(given: argparse.Namespace) -> Scan:
     data = scan(given.files, given.column, **{name: getattr(given, name) for name in SCAN_OPTIONS})
     would_replace = given.save and os.path.exists(given.save)
     if would_replace and any(path.samefile(given.save) for path in data.paths):
         raise ValueError(f"--save would overwrite the data in {given.save}")
-    if twice := {*(given.by or ()), given.weight} & {*(given.column or ())}:
-        raise ValueError(f"{min(twice)!r} cannot be both the column to fit and a key or weight")
+    if twice := {*(given.by or ()), given.weight, given.event, given.upper, given.entry} & {
+        *(given.column or ())
+    }:
+        raise ValueError(f"{min(twice)!r} cannot be both the column to fit and another option")
     return data
 
 
 def _run(given: argparse.Namespace) -> str:
     """Carry out the command, and return what to print."""
     data = _open_files(given)
-    reading = _Reading(by=given.by, sample_weight=given.weight, workers=given.workers)
+    reading = _Reading(
+        by=given.by,
+        sample_weight=given.weight,
+        event=given.event,
+        upper=given.upper,
+        entry=given.entry,
+        workers=given.workers,
+    )
+    output: str | dict[str, object]
     if given.command == "fit":
         fit = _fit(given, data, reading)
-        if given.json:
-            output = _as_json(_fit_record(fit))
-        else:
-            output = str(report.summary(fit, 0.95, sys.maxsize))
+        output = _fit_record(fit) if given.json else str(report.summary(fit, 0.95, sys.maxsize))
     else:
         ranking = _rank(given.families, data, reading)
         fit = ranking.best
-        output = _as_json(_ranking_record(ranking)) if given.json else f"{ranking}\n\n{fit}"
+        output = _ranking_record(ranking) if given.json else f"{ranking}\n\n{fit}"
+    quantiles = _quantiles(fit, given.quantile, given.interval, data, reading)
     if given.save:
         save(fit, given.save)
-    return output
+    if isinstance(output, dict):
+        return _as_json(output | ({"quantiles": quantiles} if quantiles else {}))
+    if not quantiles:
+        return output
+    title = f"Quantiles, with 95% intervals by {INTERVAL_NAMES[given.interval]}"
+    rows = [list(record.values()) for record in quantiles]
+    return f"{output}\n\n{report.Report([title], list(quantiles[0]), rows, [])}"
 
 
 def _print_problem(severity: str, message: object) -> None:

@@ -19,9 +19,10 @@ from expfam.comparison.distance import SortedSample, ks_distance
 from expfam.comparison.ranking import Candidate, Comparison, Failure
 from expfam.core.model import Model
 from expfam.core.parameters import listed
-from expfam.core.reading import Reader
+from expfam.core.reading import READING_OPTIONS, Reader
 from expfam.core.stats import Part, Stats
 from expfam.data.block import Block
+from expfam.data.partly_known import END_OPTIONS, given_ends
 from expfam.data.shared_rows import Complete, SharedRows
 from expfam.data.streams import ONCE, Stream
 from expfam.data.support import REAL
@@ -34,7 +35,6 @@ from expfam.latent.inflated import Inflated
 from expfam.results.fit import Fit
 from expfam.summaries.extremes import Extremes
 
-READING = {"sample_weight", "by", "axis", "workers", "progress", "max_memory", "lengths"}
 SPECIAL = frozenset({"ddof", "lengths"})  # options that go only to the models that take them
 WRAPPED = "the data span more than one turn, so a density on the circle does not compare"
 
@@ -47,7 +47,7 @@ class _Input:
     options: Mapping[str, Any]
 
     def _reading_options(self, model: Model) -> dict[str, Any]:
-        names = READING if model.row_spec.in_sequences else READING - {"lengths"}
+        names = READING_OPTIONS - (set() if model.row_spec.in_sequences else {"lengths"})
         return {name: value for name, value in self.options.items() if name in names}
 
     def rows(self, model: Model) -> Reader:
@@ -67,7 +67,11 @@ class _Input:
     def _fit_or_score(self, model: Estimable) -> Fit:
         if not model.free_parameters():
             reading = self._reading_options(model)
-            if _is_fitted_by_em(model) and reading.get("by") is not None:
+            if (
+                _is_fitted_by_em(model)
+                and reading.get("by") is not None
+                and not given_ends(reading)
+            ):
                 return score_by(model, self.data, **reading)
             return model.score_fixed(self.data, **reading)
         left_out = SPECIAL - model.special_options()
@@ -98,12 +102,12 @@ def compare(models: Iterable[Model] | Mapping[str, Model], data: Any, **options:
     data : array, frame, scan, stream or Dask collection
         Whatever `fit` takes, but for statistics.
     **options
-        Those of `fit`.
+        Those of `fit`, such as `sample_weight`, `by` and `event`.
 
     Returns
     -------
     Comparison
-        For models of single numbers and data in memory, it has Kolmogorov-Smirnov distances too.
+        For exact single numbers in memory, it has Kolmogorov-Smirnov distances too.
 
     Examples
     --------
@@ -111,6 +115,11 @@ def compare(models: Iterable[Model] | Mapping[str, Model], data: Any, **options:
     Exponential(scale=2.8)
     """
     named = _checked_models(models, data)
+    options = {
+        name: value
+        for name, value in options.items()
+        if value is not None or name not in END_OPTIONS
+    }
     given = _Input(data, options)
     attempts = [given.attempt(name, model) for name, model in named]
     notes = []
@@ -221,7 +230,7 @@ def _extremes(model: Model, column: Hashable, block: Block) -> Part:
 def _with_distances(
     attempts: Sequence[Candidate | Failure], given: _Input
 ) -> list[Candidate | Failure]:
-    """The Kolmogorov-Smirnov distance needs a model of numbers, and the data in memory to sort."""
+    """The Kolmogorov-Smirnov distance needs a model of numbers, and exact rows in memory."""
     measured, sample = list(attempts), None
     for place, each in enumerate(attempts):
         if isinstance(each, Failure):
@@ -230,7 +239,11 @@ def _with_distances(
             continue
         if sample is None:
             rows = given.rows(model)
-            sample = SortedSample.read(rows, each.fit) if rows.in_memory else None
+            sample = (
+                SortedSample.read(rows, each.fit)
+                if rows.in_memory and not rows.is_partly_known
+                else None
+            )
         if sample is None or not len(sample.values):
             break
         distance = np.where(each.fit.failed, np.nan, ks_distance(model, sample))

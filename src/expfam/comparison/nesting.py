@@ -21,15 +21,15 @@ from expfam.comparison.hypotheses import (
     within_family,
 )
 from expfam.comparison.membership import in_exponential_family
+from expfam.comparison.special_cases import as_special_case
 from expfam.comparison.subgraphs import Graphical, require_subgraph
 from expfam.core.model import Model
 from expfam.core.protocols import Summarised
 from expfam.families.derived.curved.curved import Curved
 from expfam.families.derived.custom.custom import Custom
 from expfam.families.derived.independent import Independent
+from expfam.families.derived.truncated import Truncated
 from expfam.families.discrete.categorical import Categorical
-from expfam.families.discrete.negative_binomial import NegativeBinomial
-from expfam.families.discrete.poisson import Poisson
 from expfam.families.natural import ExponentialFamily
 from expfam.graphs.network import Network
 from expfam.latent.hidden import Hidden
@@ -69,9 +69,16 @@ def nesting(null: Hypothesis, full: Hypothesis) -> Nesting:
 
 def _in_family(null: Hypothesis, full: Hypothesis) -> Nesting:
     small, large = null.model, full.model
-    if isinstance(small, Poisson) and isinstance(large, NegativeBinomial):
-        limit = NegativeBinomial(size=np.inf, mean=small.rate)
-        return within_family(Hypothesis(limit, ("mean",) if null.free else ()), full)
+    if isinstance(small, Truncated) and isinstance(large, Truncated):
+        if (
+            small.limits.bounds == large.limits.bounds
+            or small.fixed_settings() == large.fixed_settings()
+        ):
+            inner = Hypothesis(small.family, null.free), Hypothesis(large.family, full.free)
+            return nesting(*inner)._replace(member=None)
+        raise NotNested("it has other bounds")
+    if (special := as_special_case(null, full)) is not None:
+        return special
     if _same_parameters(small, large):
         return within_family(null, full)
     if isinstance(large, Categorical) and not isinstance(small, Categorical):

@@ -147,6 +147,44 @@ class Comparison:
         ]
         return make_frame(keys, figures, backend)
 
+    def plot(
+        self,
+        data: Any = None,
+        kind: str | Sequence[str] | None = None,
+        *,
+        ax: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Draw the candidates over the data, with the best first.
+
+        Parameters
+        ----------
+        data : array, frame, scan, stream or Dask collection, optional
+            The rows to show.
+        kind : str or list of str, optional
+            One or more of "density", "qq", "survival" and "return_level". By default the density,
+            or for censored rows the survival curve.
+        ax : Axes or list of Axes, optional
+            One for each kind. By default, those of a new figure.
+        **options
+            As in `Fit.plot`.
+
+        Returns
+        -------
+        Axes or array of Axes
+
+        Examples
+        --------
+        >>> x = ef.Weibull(shape=1.5, scale=2).sample(200, rng=0)
+        >>> ax = ef.compare([ef.Weibull(), ef.Exponential()], x).plot(x)
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['data', 'Weibull()', 'Exponential()']
+        """
+        from expfam.plot import draw  # which imports every model, and so this module
+
+        rivals = [(each.name, each.fit.model) for each in self._ranked]
+        return draw(self.best, data, kind, ax, options, rivals)
+
     def _columns(self) -> dict[str, Array]:
         """Each column of the frame as a matrix, with a row of the candidates for each group."""
         n_groups = prod(self.best.batch_shape)

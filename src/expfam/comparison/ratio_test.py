@@ -115,6 +115,8 @@ def _require_same_rows(null: Fit[Model], full: Fit[Model]) -> None:
         same_keys = null_groups.in_order_of(full_groups).names == null_groups.names
     if not (same_keys and null.model.batch_axes.same_as(full.model.batch_axes)):
         raise ValueError("The fits have different groups, or have them in different orders")
+    if null.is_partly_known != full.is_partly_known:
+        raise ValueError("The fits are of different data: only one had event=, upper= or entry=")
     if not np.allclose(null.n, full.n, rtol=1e-12, atol=0):
         raise ValueError(
             f"The fits are of different data: n is {null.n} and {full.n}. Where a column has "

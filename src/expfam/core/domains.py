@@ -342,6 +342,20 @@ class Between(Domain):
         return standard.position(inner, self._standardised(value).value, unit)
 
 
+class OpenInterval(Between):
+    """A number strictly between two finite bounds."""
+
+    def __init__(self, low: float, high: float) -> None:
+        super().__init__(low, high, ndim=0)
+        self.text = f"strictly between {low} and {high}"
+
+    def contains(self, value: Floats) -> Bools:
+        return (value > self.low) & (value < self.high)
+
+    def closed_ends(self) -> tuple[float, ...]:
+        return ()
+
+
 class RealVector(Domain):
     """A vector of finite numbers."""
 

@@ -88,16 +88,17 @@ class Model(Parameterised, ABC, Generic[S]):
         by: Any = None,
         axis: Any = None,
         workers: int | None = None,
+        ends: dict[str, Any] | None = None,
     ) -> Any:
         """function(model, rows) over the data, with each row meeting its own part of a batch."""
         self.require_set(purpose)
         if not self.failed_members().any():
-            return map_rows(function, self, data, by, axis, workers)
+            return map_rows(function, self, data, by, axis, workers, ends)
 
         def where_fitted(model: Self, rows: Data) -> Array:
             return np.where(model.failed_members(), np.nan, function(model, rows))
 
-        return map_rows(where_fitted, self, data, by, axis, workers)
+        return map_rows(where_fitted, self, data, by, axis, workers, ends)
 
     # The distribution
 

@@ -16,14 +16,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from expfam._types import Bools, Floats, Shape, Values
+from expfam._types import Array, Bools, Floats, Shape, Values
+from expfam.core.forms import Form
 from expfam.core.model import Model, S
 from expfam.core.options import Options, Solution
 from expfam.core.rows import Rows
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import Data
-from expfam.data.support import Support
+from expfam.data.support import REAL, Support
 from expfam.errors import DataError, NoMLEError
 from expfam.summaries.base import Summary
 
@@ -36,6 +37,12 @@ else:
     from typing import TypeVar
 
     M = TypeVar("M", bound=Summary)
+
+
+CONSTANT = (
+    "the values are all equal, so the likelihood grows without limit as the spread shrinks. "
+    "Hold the spread fixed, or use PointMass"
+)
 
 
 class Contradiction(NamedTuple):
@@ -165,8 +172,63 @@ class MatchesMoments(Summarised[M]):
 RowDerivatives: TypeAlias = tuple[Sequence[ArrayLike], Sequence[Sequence[ArrayLike]]]
 
 
-class Smooth(Summarised[M]):
+class Ordered(Model[S]):
+    """A model of single values that has tails, and so a likelihood for rows that are censored."""
+
+    @property
+    def limits(self) -> Support:
+        """A set that holds every value that it can take."""
+        return REAL
+
+    @abstractmethod
+    def tail_rows(self, data: Data, upper: bool) -> Floats:
+        """P(X > x) for the upper tail, and otherwise P(X <= x)."""
+
+    def log_tail_rows(self, data: Data, upper: bool) -> Floats:
+        """Its logarithm. A model whose tails can underflow overrides this."""
+        tail, rest = self.tail_rows(data, upper), self.tail_rows(data, not upper)
+        return np.where(tail > 0.5, np.log1p(-rest), np.log(tail))
+
+    @abstractmethod
+    def quantile_rows(self, data: Data, upper: bool) -> Array:
+        """The least x whose upper tail is at most q, or whose lower tail is at least q."""
+
+    def parameter_shapes(self) -> Mapping[str, Shape]:
+        """The shape of one value of each parameter."""
+        return dict.fromkeys(self.domains, ())
+
+    def as_form(self) -> Form | None:
+        """The compiled law that it is, if there is one."""
+        return None
+
+    def stand_ins(self, summary: S) -> Floats | None:
+        """For a family with a form: values along a last axis that have the same statistics."""
+        return None
+
+    def offered_starts(self, sample: Block) -> list[Values]:
+        """Values of the free parameters for each group of some rows, from which to search.
+
+        If there are several, each is tried. One that holds NaN is passed over.
+        """
+        return []
+
+    def in_order(self, values: Values) -> Values:
+        """The same distributions, with any parts that could change places in a fixed order."""
+        return values
+
+    def has_fisher_errors(self) -> Bools:
+        """The members at which the estimates are regular, so that the information gives errors."""
+        return np.ones((), bool)
+
+    def advice_without_maximum(self) -> str:
+        """For the error of a search that has run off."""
+        return "Hold a parameter fixed, or use the simpler family that this one tends to."
+
+
+class Smooth(Summarised[M], Ordered[M]):
     """A model of single numbers whose log density can be evaluated, and so differentiated."""
+
+    takes_any_batch: ClassVar[bool] = False  # whether one call for many members is the quicker
 
     @property
     @abstractmethod
@@ -199,10 +261,6 @@ class Smooth(Summarised[M]):
 
     def require_normalised(self, near: Floats) -> None:
         """Raise ValueError if one model's total is clearly not 1. Its mass is `near` these."""
-
-    def parameter_shapes(self) -> Mapping[str, Shape]:
-        """The shape of one value of each parameter."""
-        return dict.fromkeys(self.domains, ())
 
 
 def solve(

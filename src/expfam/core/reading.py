@@ -18,6 +18,7 @@ from expfam.data.chunks import Chunks, Need, T, named_columns, open_chunks
 from expfam.data.columns import Data, FrameData, is_chunked
 from expfam.data.cutting import Cutter
 from expfam.data.limits import checked_limit
+from expfam.data.partly_known import END_OPTIONS, given_ends, require_order
 from expfam.data.row_spec import RowSpec
 from expfam.data.sampling import sample_rows
 from expfam.data.shared_rows import SharedRows
@@ -26,7 +27,7 @@ from expfam.data.threads import check_workers
 
 READING_OPTIONS = frozenset(
     {"sample_weight", "by", "axis", "workers", "progress", "max_memory", "lengths", "every_row"}
-)
+).union(END_OPTIONS)
 FEW_CELLS = 2048  # in a block whose products no BLAS shares between threads
 
 
@@ -51,6 +52,7 @@ class Reader(Rows):
         max_memory: float | None = None,
         lengths: Any = None,
         every_row: bool = False,
+        **ends: Any,
     ) -> None:
         if spec.in_sequences and (by is not None or axis is not None):
             raise ValueError(
@@ -58,33 +60,35 @@ class Reader(Rows):
             )
         if lengths is not None and not spec.in_sequences:
             raise TypeError("lengths= is for an HMM")
+        if ends := ends and given_ends(ends):
+            require_order(spec, f"{min(ends)}=")
+            self.is_partly_known = True
         check_workers(workers)
         self.spec, self.max_memory, self.keyed = spec, checked_limit(max_memory), by is not None
         self.workers, self.progress = workers, progress
         wanted, complete = spec.wanted, None
         if isinstance(data, SharedRows):
             data, complete, wanted = data.data, data.rule, data.rule.columns
-        given = Given(data, by, sample_weight, axis, lengths)
+        given = Given(data, by, sample_weight, axis, lengths, ends=ends)
         given = line_up(given, spec.ndim, wanted, spec.in_sequences)
         # The axes as the user laid them out, which `rows_first` may then change.
         self._given, self._axis = given, given.axis
         if axis is not None:
             rows_first(given)
-        data = with_columns(given, wanted)
+        given.data = data = with_columns(given, wanted)
         self._cutter = Cutter(spec, given.axis, self.max_memory, complete)
         if is_chunked(data):
             self._open_chunks(data, wanted, every_row)
         else:
-            self._source = self._cutter.source(data, given.sample_weight, given.by, given.lengths)
+            self._source = self._cutter.source(given)
 
     def _open_chunks(self, data: Any, wanted: Sequence[Hashable] | None, every_row: bool) -> None:
         spec, given = self.spec, self._given
         need = Need(
             spec.read, wanted, spec.in_sequences, self.max_memory, spec.states_in, every_row
         )
-        self._chunks = open_chunks(
-            data, need, by=given.by, sample_weight=given.sample_weight, lengths=given.lengths
-        )
+        beside = {"by": given.by, "sample_weight": given.sample_weight, "lengths": given.lengths}
+        self._chunks = open_chunks(data, need, **beside, **given.ends)
         self._cutter.axis = self._chunks.numbered(given.axis)
         if given.axis is not None and given.axes is None and (first := self._chunks.axes()):
             # A stream of DataArrays shows its dimensions only in its chunks.
@@ -103,9 +107,9 @@ class Reader(Rows):
             return Source(self.spec.read(np.zeros(0)), None, None, 1, self.max_memory)
         data, given = chunk.data, self._given
         if isinstance(data, FrameData):
-            options = given.by, given.sample_weight, given.lengths
+            options = given.by, given.sample_weight, given.lengths, *given.ends.values()
             data = data.without([name for option in options for name in named_columns(option)])
-        return self._cutter.source(data, None, None, None)
+        return self._cutter.source(Given(data))
 
     @property
     def n_rows(self) -> int | None:

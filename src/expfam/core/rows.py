@@ -12,6 +12,7 @@ from expfam.data.axes import Axes
 from expfam.data.block import Block
 from expfam.data.chunks import T, chained
 from expfam.data.columns import Data
+from expfam.data.partly_known import PartlyKnown
 from expfam.data.streams import ONCE
 from expfam.errors import DataError
 
@@ -22,6 +23,7 @@ class Rows(ABC):
     max_memory: float
     workers: int | None
     keyed: bool  # whether they are grouped by keys
+    is_partly_known = False  # whether they came with event=, upper= or entry=
 
     @property
     @abstractmethod
@@ -66,6 +68,39 @@ class Rows(ABC):
     def collect(self, function: Callable[[Block], T]) -> list[T]:
         """One pass: each block's result, in the order of the rows."""
         return self.fold(lambda block: [function(block)], chained, True) or []
+
+
+class BlockRows(Rows):
+    """One block that is in memory. Any groups that it has are the batch, in their order."""
+
+    keyed = False
+
+    def __init__(self, block: Block) -> None:
+        self._block, self.max_memory, self.workers = block, block.max_memory, block.workers
+        self.is_partly_known = isinstance(block.data, PartlyKnown)
+
+    @property
+    def head(self) -> Data:
+        return self._block.data
+
+    @property
+    def names(self) -> tuple[Hashable, ...] | None:
+        return self._block.data.names
+
+    @property
+    def shape(self) -> Shape | None:
+        return None if self._block.groups is None else (self._block.n_groups,)
+
+    @property
+    def axes(self) -> None:
+        return None
+
+    @property
+    def repeatable(self) -> bool:
+        return True
+
+    def fold(self, work: Callable[[Block], T], join: Callable[[list[T]], T], quiet: bool) -> T:
+        return work(self._block)
 
 
 class RowsView(Rows):

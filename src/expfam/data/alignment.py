@@ -7,7 +7,7 @@ that, the rest of the package needs only positions.
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from expfam.data.indexed import (
     taken,
 )
 from expfam.data.labels import narrowed, object_array
+from expfam.data.partly_known import given_ends
 from expfam.data.sequence_keys import lined_up_sequences
 from expfam.data.source import checked_axes
 from expfam.data.streams import is_query, stream
@@ -51,8 +52,27 @@ class Given:
     axis: Any = None
     lengths: Any = None
     labels: Any = None  # the hidden states that are known
+    ends: dict[str, Any] = field(default_factory=dict)  # those given of event, upper and entry
     axes: Axes | None = None  # of the rows, where the container labels them
     columns: tuple[Hashable, ...] | None = None  # of a row, where a DataArray labels them
+
+    @classmethod
+    def of_chunk(cls, data: object, axis: object, beside: Mapping[str, object]) -> Given:
+        """From a chunk's own part of each option."""
+        by, weights, lengths = map(beside.get, ("by", "sample_weight", "lengths"))
+        return cls(data, by, weights, axis, lengths, ends=given_ends(beside))
+
+    def numbers_beside(self) -> dict[str, Any]:
+        """The options that hold a number for each row, by their names."""
+        weights = {} if self.sample_weight is None else {"sample_weight": self.sample_weight}
+        return weights | self.ends
+
+    def replace(self, name: str, option: object) -> None:
+        """Change one of those, or the labels."""
+        if name in self.ends:
+            self.ends = self.ends | {name: option}
+        else:
+            setattr(self, name, option)
 
     def axes_of(self, data: Data, event_ndim: int) -> Axes:
         """The axes of the rows, once the data have been read."""
@@ -80,6 +100,7 @@ def line_up(
         and given.sample_weight is None
         and given.lengths is None
         and given.labels is None
+        and not given.ends
     )
     if type(data) is np.ndarray and not has_options:
         return given
@@ -122,10 +143,11 @@ def _dict_in_one_order(given: Given, in_sequences: bool) -> dict[Hashable, Any]:
     if in_sequences:
         return ordered
     keys = labelled_keys(given.by).values() or [given.by]
-    for option in (*keys, given.sample_weight, given.labels):
+    for option in (*keys, *given.numbers_beside().values(), given.labels):
         entries = listed(option)[:MOST_KEYS]
         names_columns = all(isinstance(name, Hashable) and name in ordered for name in entries)
-        if option is not None and row_labels(option) is None and not names_columns:
+        is_of_rows = not (option is None or isinstance(option, float))
+        if is_of_rows and row_labels(option) is None and not names_columns:
             raise DataError(
                 f"Column {moved[0]!r} has its labels in another order than the first, and by= or "
                 "sample_weight= has none to say which it follows. Take them all from one frame."
@@ -146,37 +168,37 @@ def _one_row(row: pd.Series, columns: Sequence[Hashable]) -> Array:
 def _line_up_rows(given: Given, wanted: RowLabels | None, event_ndim: int) -> None:
     """Put the options of each row in the order of the wanted labels, or else in one order."""
     parts = labelled_keys(given.by)
-    n_keys, weights = len(parts), given.sample_weight
-    if is_pandas(weights) and is_pandas(given.data) and given.axis is not None and not event_ndim:
-        given.sample_weight = _weights_of_frame(weights, given.data, given.axis)
-    elif row_labels(weights) is not None:
-        parts["sample_weight="] = weights
+    n_keys = len(parts)
+    is_of_cells = is_pandas(given.data) and given.axis is not None and not event_ndim
+    for name, option in given.numbers_beside().items():
+        if is_of_cells and is_pandas(option):
+            given.replace(name, _along_frame(f"{name}=", option, given.data, given.axis))
+        elif row_labels(option) is not None:
+            parts[f"{name}="] = option
     if row_labels(given.labels) is not None:
         parts["labels="] = given.labels
     if wanted is not None:
         ordered = [following(part, wanted, name, "the data") for name, part in parts.items()]
     else:
         ordered = in_one_order({"the data": given.data, **parts})[1:]
-    if "labels=" in parts:
-        given.labels = ordered.pop()
-    if len(ordered) > n_keys:
-        given.sample_weight = ordered.pop()
+    for name in reversed(list(parts)[n_keys:]):
+        given.replace(name.removesuffix("="), ordered.pop())
     if n_keys and isinstance(given.by, Mapping):
         given.by = dict(zip(given.by, ordered, strict=True))
     elif n_keys:
         given.by = ordered if isinstance(given.by, list | tuple) else ordered[0]
 
 
-def _weights_of_frame(
-    weights: pd.Series | pd.DataFrame, frame: pd.Series | pd.DataFrame, axis: object
+def _along_frame(
+    name: str, option: pd.Series | pd.DataFrame, frame: pd.Series | pd.DataFrame, axis: object
 ) -> pd.Series | pd.DataFrame:
-    """A weight for each cell of a pandas object, or for each place on the axis that is fitted."""
-    places = range(frame.ndim) if weights.ndim == frame.ndim else checked_axes(axis, frame.ndim)
-    for own, place in zip(range(weights.ndim), places, strict=False):
-        if weights.shape[own] > 1 or weights.ndim == 1:
-            order = order_of(weights.axes[own], frame.axes[place], "sample_weight=", "the data")
-            weights = taken(weights, order, own)
-    return weights
+    """A number for each cell of a pandas object, or for each place on the axis that is fitted."""
+    places = range(frame.ndim) if option.ndim == frame.ndim else checked_axes(axis, frame.ndim)
+    for own, place in zip(range(option.ndim), places, strict=False):
+        if option.shape[own] > 1 or option.ndim == 1:
+            order = order_of(option.axes[own], frame.axes[place], name, "the data")
+            option = taken(option, order, own)
+    return option
 
 
 def _from_data_array(
@@ -194,27 +216,26 @@ def _from_data_array(
         given.axis = tuple(array.dims.index(a) if a in reduced else a for a in listed(given.axis))
     if rows.each and not in_sequences:
         given.by = data_arrays.coordinate(array, given.by)
-        if isinstance(given.sample_weight, str):
-            given.sample_weight = data_arrays.coordinate(array, given.sample_weight)
-        if isinstance(given.labels, str):
-            given.labels = data_arrays.coordinate(array, given.labels)
+        for name, option in (given.numbers_beside() | {"labels": given.labels}).items():
+            if isinstance(option, str):
+                given.replace(name, data_arrays.coordinate(array, option))
         _line_up_dimensions(given, rows, event_ndim)
     return given
 
 
 def _line_up_dimensions(given: Given, rows: Axes, event_ndim: int) -> None:
-    """Put the keys and the weights in the order of a DataArray's rows."""
-    weights = given.sample_weight
-    if given.axis is not None and is_data_array(weights):
-        spread = data_arrays.spread_along(weights, rows, "sample_weight=")
-        given.sample_weight = spread if is_chunked(given.data) else np.asarray(spread)
-    elif given.axis is not None and is_pandas(weights):
-        reduced = checked_axes(given.axis, len(rows.each))
-        if len(reduced) > 1 or weights.ndim > 1:
-            raise DataError(f"Give sample_weight= as a DataArray, like the data. {BY_POSITION}.")
-        _line_up_rows(given, RowLabels(None, rows.each[reduced[0]].labels), event_ndim)
-    else:
-        _line_up_rows(given, RowLabels(rows.names[0], rows.each[0].labels), event_ndim)
+    """Put the keys, the weights and the like in the order of a DataArray's rows."""
+    wanted = RowLabels(rows.names[0], rows.each[0].labels)
+    for name, option in given.numbers_beside().items() if given.axis is not None else ():
+        if is_data_array(option):
+            spread = data_arrays.spread_along(option, rows, f"{name}=")
+            given.replace(name, spread if is_chunked(given.data) else np.asarray(spread))
+        elif is_pandas(option):
+            reduced = checked_axes(given.axis, len(rows.each))
+            if len(reduced) > 1 or option.ndim > 1:
+                raise DataError(f"Give {name}= as a DataArray, like the data. {BY_POSITION}.")
+            wanted = RowLabels(None, rows.each[reduced[0]].labels)
+    _line_up_rows(given, wanted, event_ndim)
 
 
 def rows_first(given: Given) -> None:
@@ -223,10 +244,10 @@ def rows_first(given: Given) -> None:
         return
     shape = given.axes.shape
     first, *others = checked_axes(given.axis, len(shape)) or (0,)
-    weights = given.sample_weight
-    if np.ndim(weights) == len(shape):
-        weights = np.moveaxis(weights, first, 0)
-        given.sample_weight = np.broadcast_to(weights, (shape[first], *np.shape(weights)[1:]))
+    for name, option in given.numbers_beside().items():
+        if np.ndim(option) == len(shape):
+            option = np.moveaxis(option, first, 0)
+            given.replace(name, np.broadcast_to(option, (shape[first], *np.shape(option)[1:])))
     given.data, given.axis = np.moveaxis(given.data, first, 0), (0, *others)
 
 

@@ -14,6 +14,7 @@ from expfam._types import Array, Bools, Codes, Floats, Ints
 from expfam.data.columns import ArrayData, CodedData, Data
 from expfam.data.groups import Groups
 from expfam.data.labels import Encoded
+from expfam.data.limits import MAX_MEMORY
 
 # Where a row lies in the user's data: its number, its index along several axes, or a `Place`.
 Position: TypeAlias = int | tuple["Position", ...]
@@ -41,6 +42,14 @@ class Block:
     address: Address = 0  # identifies the block, and is the same in every pass
     scratch: Scratch | None = None  # memory that its source keeps from pass to pass
     known: Codes | None = None  # each row's hidden state where the user gave it, and otherwise -1
+
+    @classmethod
+    def of_groups(
+        cls, data: Data, weights: Array | None, n_groups: int, codes: Codes | None = None
+    ) -> Block:
+        """Rows that the package made itself, whose groups are known by their numbers."""
+        groups = Groups((np.arange(n_groups),), ("index",))
+        return cls(data, weights, MAX_MEMORY, int, n_groups, codes, groups)
 
     @property
     def n_rows(self) -> int:

@@ -26,6 +26,7 @@ from expfam.data.partitions import (
     only_columns,
     task,
 )
+from expfam.data.partly_known import END_OPTIONS
 from expfam.data.sequences import edges_of, keys_of_runs, require_distinct
 from expfam.errors import DataError
 
@@ -53,7 +54,7 @@ class Chunk(NamedTuple):
     """Some consecutive rows, in memory."""
 
     data: Any  # already read as Data, or in the user's own container
-    beside: dict[str, Any]  # its own part of by=, sample_weight= and lengths=
+    beside: dict[str, Any]  # its own part of by=, sample_weight= and the like
     number: int
     start: int | None  # the number of its first row, unless the partitions have not been counted
 
@@ -97,7 +98,7 @@ def _columns_of(option: str, value: Any) -> list[Data]:
 
 
 class Beside:
-    """by=, sample_weight= and lengths=, of which each chunk needs its own part."""
+    """by=, sample_weight=, event= and the like, of which each chunk needs its own part."""
 
     def __init__(self, given: dict[str, Any], in_sequences: bool) -> None:
         self.given = given
@@ -107,12 +108,12 @@ class Beside:
         self.arrays = {
             option: _columns_of(option, value)
             for option, value in given.items()
-            if value is not None and not named_columns(value)
+            if not (value is None or isinstance(value, float) or named_columns(value))
         }
         self.labels: dict[str, pd.Index] = {}  # of the rows, by the option that has them
         if not in_sequences:
             options = labelled_keys(given.get("by"))
-            options["sample_weight="] = given.get("sample_weight")
+            options |= {f"{name}=": given.get(name) for name in ("sample_weight", *END_OPTIONS)}
             for name, value in options.items():
                 if (index := row_index(value)) is not None:
                     self.labels[name] = index

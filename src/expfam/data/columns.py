@@ -81,6 +81,10 @@ class Data(ABC):
         """The values at one place of the last axis."""
         return self.array().column(position)
 
+    def rearranged(self, rearrange: Callable[[Array], Array]) -> Data:
+        """The same values, laid out as this function lays out an array."""
+        return self.array().map(rearrange)
+
     def prepared(self) -> Data:
         """The same data, in a form that is cheap to read again and to take rows from."""
         if self.numeric or len(self.shape) > 1:

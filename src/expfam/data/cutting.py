@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from expfam.data.alignment import Given, line_up
 from expfam.data.block import Block
 from expfam.data.chunks import Chunk, T
-from expfam.data.row_spec import COMPILED_CELLS, RowSpec
+from expfam.data.columns import Data
+from expfam.data.partly_known import PartlyKnown, split_ends
+from expfam.data.row_spec import COMPILED_CELLS, NUMPY_CELLS, RowSpec
 from expfam.data.sequences import SequenceSource, runs_of, weights_of_sequences
 from expfam.data.shared_rows import Complete
-from expfam.data.source import Source, open_source, split_named
+from expfam.data.source import Source, checked_axes, open_source, split_named
 from expfam.data.threads import reduce_all
 
 
@@ -25,22 +27,27 @@ class Cutter:
     max_memory: float
     complete: Complete | None = None
 
-    def source(self, data: Any, sample_weight: Any, by: Any, lengths: Any) -> Source:
-        """The user's data and options, checked and ready to give blocks."""
+    def source(self, given: Given) -> Source:
+        """The user's data and options, once lined up: checked, and ready to give blocks."""
         spec, max_memory = self.spec, self.max_memory
+        sample_weight, lengths, ends = given.sample_weight, given.lengths, given.ends
         lengths_are_named = isinstance(lengths, str)
-        rows = spec.read(data)
-        keys = lengths if lengths_are_named else by
+        rows = spec.read(given.data)
+        keys = lengths if lengths_are_named else given.by
         weights = sample_weight
         if keys is not None or weights is not None:
             rows, keys, weights = split_named(rows, keys, weights)
+        if ends:
+            rows, ends = split_ends(rows, ends)
         if self.complete is not None:
             rows = self.complete.applied(rows)
         if self.axis is None or spec.ndim:
             rows = spec.aligned(rows)
         rows = spec.as_batch_of_rows(rows)
+        if ends:
+            rows = self._partly_known(rows, ends)
         if not spec.in_sequences:
-            cells = spec.block_cells
+            cells = min(spec.block_cells, NUMPY_CELLS) if ends else spec.block_cells
             return open_source(rows, spec.ndim, weights, keys, self.axis, cells, max_memory)
         # Opened only to check the shape of the rows, since sequences are cut in their own way.
         rows = open_source(rows, spec.ndim, None, None, None, COMPILED_CELLS, max_memory).data
@@ -49,6 +56,13 @@ class Cutter:
         if isinstance(sample_weight, str) and rows.shape[0]:
             weights = weights_of_sequences(weights, lengths)
         return SequenceSource(rows, weights, lengths, max_memory)
+
+    def _partly_known(self, rows: Data, ends: Mapping[str, object]) -> PartlyKnown:
+        if self.axis is not None:
+            return PartlyKnown.of(rows, ends, checked_axes(self.axis, len(rows.shape)))
+        # Opened only to check the shape of the rows.
+        values = open_source(rows, 0, None, None, None, COMPILED_CELLS, self.max_memory).data
+        return PartlyKnown.of(values, ends)
 
     def fold(
         self,
@@ -87,7 +101,6 @@ class Cutter:
             block.address = chunk.number, block.address
             return work(block)
 
-        spec, given = self.spec, Given(chunk.data, axis=self.axis, **chunk.beside)
-        given = line_up(given, spec.ndim, spec.wanted, spec.in_sequences)
-        source = self.source(given.data, given.sample_weight, given.by, given.lengths)
+        spec, given = self.spec, Given.of_chunk(chunk.data, self.axis, chunk.beside)
+        source = self.source(line_up(given, spec.ndim, spec.wanted, spec.in_sequences))
         return self.fold(source, placed, join, workers)

@@ -17,6 +17,7 @@ from expfam.data.chunks import Chunk, Need, chained, open_chunks
 from expfam.data.columns import Data, FrameData, is_chunked
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.partly_known import PartlyKnown, given_ends, split_ends
 from expfam.data.row_spec import RowSpec
 from expfam.data.source import checked_axes, split_named
 from expfam.data.threads import check_workers, run_all
@@ -60,15 +61,18 @@ def map_rows(
     by: Any,
     axis: Any,
     workers: int | None,
+    ends: dict[str, Any] | None = None,
 ) -> Any:
     """function(model, rows), where each row meets its own part of a batch.
 
+    With `ends`, which are options such as event=, the rows are `PartlyKnown`.
     The result is an array, or a DataArray where the data or the batch have dimensions.
     """
     check_workers(workers)
     if by is not None and axis is not None:
         raise DataError("Give by= or axis=, not both")
-    given = line_up(Given(data, by, axis=axis), model.row_spec.ndim, model.row_spec.wanted)
+    given = Given(data, by, axis=axis, ends=ends or {})
+    given = line_up(given, model.row_spec.ndim, model.row_spec.wanted)
     if given.axes is not None and given.axes.named:
         with model.blas_limit():
             return _of_data_array(function, model, given, workers)
@@ -99,7 +103,7 @@ def _of_data_array(
         model = model.laid_along(rows, None)
     data = with_columns(given, model.row_spec.wanted)
     evaluate = _of_chunks if is_chunked(data) else _of_rows
-    return rows.labelled(evaluate(function, model, Given(data, given.by), workers))
+    return rows.labelled(evaluate(function, model, Given(data, given.by, ends=given.ends), workers))
 
 
 def _of_chunks(
@@ -108,7 +112,7 @@ def _of_chunks(
     """Over a scan, a stream or a Dask collection, a chunk at a time."""
     spec = model.row_spec
     need = Need(spec.read, spec.wanted, False, MAX_MEMORY, spec.states_in, every_row=True)
-    chunks = open_chunks(given.data, need, by=given.by)
+    chunks = open_chunks(given.data, need, by=given.by, **given.ends)
     axis = chunks.numbered(given.axis)  # apart, so that what is sent to workers holds no data
     if model.batch_axes.named and (first := chunks.axes()) is not None:
         if first.names[0] in model.batch_axes.names:
@@ -121,7 +125,8 @@ def _of_chunks(
     def of_chunk(chunk: Chunk, workers: int | None) -> list[Array]:
         shape = spec.read(chunk.data).shape
         part = _part_for_chunk(model, chunk, shape[: len(shape) - spec.ndim])
-        return [map_rows(function, part, chunk.data, chunk.beside["by"], axis, workers)]
+        by, ends = chunk.beside["by"], given_ends(chunk.beside)
+        return [map_rows(function, part, chunk.data, by, axis, workers, ends)]
 
     parts = chunks.fold(of_chunk, chained, workers, False)
     return np.concatenate(parts) if parts else np.zeros(0)
@@ -148,6 +153,7 @@ def _of_rows(
     """Over rows that are in memory."""
     spec, axes = model.row_spec, model.declared_axes
     data, by, _ = split_named(spec.read(given.data), given.by, None)
+    data, ends = split_ends(data, given.ends)
     batch_is_of_columns = axes is not None and axes.kept == (1,) and axes.shape != (1,)
     if spec.ndim or (given.axis is None and not batch_is_of_columns):
         data = spec.aligned(data)
@@ -160,6 +166,9 @@ def _of_rows(
         if given.axis is not None or axes is not None or model.batch_groups is not None:
             model = _spread(model, given.axes_of(data, spec.ndim), given.axis)
         shape, part_of = _broadcasting(model, rows)
+    if ends:
+        reduced = () if given.axis is None else checked_axes(given.axis, len(rows))
+        data = PartlyKnown.of(data, ends, reduced).checked(spec)
     # Only rows that run along the first axis of the result can be cut into blocks.
     divisible = len(rows) == len(shape) > 0 and rows[0] == shape[0] > 1
     step = _rows_in_block(model, data, shape, prod(data.shape[len(rows) :]))

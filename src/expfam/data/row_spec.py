@@ -7,6 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from expfam._types import Bools, Floats
 from expfam.data.blas import blas_for
 from expfam.data.columns import Data, FrameData, as_data
 
@@ -28,6 +31,7 @@ class RowSpec:
     has_labels: bool = False  # whether a value is a label, and not a number
     states: tuple[Hashable, ...] | None = None  # the labels that are allowed, where they are known
     measure: str = "density"  # likelihoods compare only under one measure
+    atoms: tuple[float, ...] = ()  # the values that have a mass, beside a density
     period: float | None = None  # of a density that repeats along the line
     in_sequences: bool = False  # whether the order of the rows matters
     block_cells: int = NUMPY_CELLS
@@ -37,6 +41,10 @@ class RowSpec:
     def wanted(self) -> Sequence[Hashable] | None:
         """The only columns that need to be read; None for all."""
         return self.columns
+
+    def has_mass_at(self, x: Floats) -> Bools:
+        """Where the likelihood of a single number is a probability, and not a density."""
+        return np.isin(x, self.atoms) | (self.measure == "mass")
 
     def read(self, data: Any) -> Data:
         """The user's array, list or frame as rows."""
@@ -64,6 +72,12 @@ class RowSpec:
         if self.in_place and not self.ndim:
             return nullcontext()
         return blas_for(self.width)
+
+
+def measure_with_atoms(atoms: Sequence[float]) -> str:
+    """That of a density with masses beside it."""
+    *others, last = map(str, atoms)
+    return f"density with mass at {', '.join(others) + ' and ' if others else ''}{last}"
 
 
 # The rows of the built-in families of single values.

@@ -19,6 +19,7 @@ from expfam.data.boxes import Boxes, side_by_side
 from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import require_memory
+from expfam.data.partly_known import spread_over
 from expfam.data.support import Support
 from expfam.data.threads import default_workers
 from expfam.errors import DataError
@@ -180,7 +181,7 @@ class AxisSource(Source):
 
         data = self.data.box(box)
         if len(order) > 1 or not self.reduced:
-            data = data.array().map(as_runs)
+            data = data.rearranged(as_runs)
         weights = None if self.weights is None else self.weights.read(box).map(as_runs).numbers()
         groups = Groups((np.arange(places.start, places.stop),), ("index",)) if self.shape else None
         return Block(data, weights, self.max_memory, position, len(places), None, groups)
@@ -190,20 +191,8 @@ class Weights:
     """A weight for each row, or for each place along the reduced axes."""
 
     def __init__(self, weights: Any, rows_shape: Shape, reduced: tuple[int, ...]) -> None:
-        self.given = self.data = as_data(weights)
-        shape = self.given.shape
-        if shape == rows_shape:
-            return
-        if shape == tuple(rows_shape[a] for a in reduced):
-            shape = tuple(n if a in reduced else 1 for a, n in enumerate(rows_shape))
-        broadcasts = len(shape) == len(rows_shape) != 1 and all(
-            n in (1, full) for n, full in zip(shape, rows_shape, strict=True)
-        )
-        if not broadcasts:
-            raise DataError(
-                f"sample_weight has shape {self.given.shape}, but the rows have shape {rows_shape}"
-            )
-        self.data = self.given.array().map(lambda w: np.broadcast_to(w.reshape(shape), rows_shape))
+        self.given = as_data(weights)
+        self.data = spread_over("sample_weight", self.given, rows_shape, reduced)
 
     def read(self, box: Box) -> ArrayData:
         """The weights of these rows, checked."""

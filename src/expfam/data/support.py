@@ -33,3 +33,10 @@ NON_NEGATIVE = Support("finite numbers from 0", 0.0)
 OPEN_UNIT = Support("numbers strictly between 0 and 1", SMALLEST, BELOW_ONE)
 COUNTS = Support("whole numbers from 0", 0.0, whole=True)
 POSITIVE_COUNTS = Support("whole numbers from 1", 1.0, whole=True)
+
+
+def ends_of(limits: Support) -> tuple[float, float]:
+    """The bounds as mathematics has them: infinite, or 0 and 1 where those are left out."""
+    low = {-LARGEST: -np.inf, SMALLEST: 0.0}.get(limits.low, limits.low)
+    high = {LARGEST: np.inf, BELOW_ONE: 1.0}.get(limits.high, limits.high)
+    return float(low), float(high)

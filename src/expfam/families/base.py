@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any, TypeVar, cast
 
@@ -13,16 +14,24 @@ from expfam.core.model import Model, S
 from expfam.core.options import Options
 from expfam.core.protocols import M, Summarised
 from expfam.core.reading import Reader
-from expfam.core.rows import Rows
+from expfam.core.rows import BlockRows, Rows
 from expfam.core.stats import Fault, Stats
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import as_list
-from expfam.errors import DataError
 from expfam.fitting.estimable import Estimable
 from expfam.fitting.iterative import checked_start
-from expfam.fitting.sufficient import checked_statistics, fit_statistics, gather, needs_spread
+from expfam.fitting.partly_known import fit_partly_known
+from expfam.fitting.sufficient import (
+    checked_statistics,
+    fit_statistics,
+    gather,
+    needs_spread,
+    summary_of_all,
+)
+from expfam.results.figures import Figures
 from expfam.results.fit import Fit
+from expfam.results.resamples import Refittable
 from expfam.solvers.base import Solver, checked_solver
 from expfam.solvers.em import EM
 
@@ -74,7 +83,7 @@ class WithMoments(Model[S]):
     def _var(self) -> Floats | None: ...
 
 
-class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
+class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
     """A model of independent rows with no hidden state. It can be a part of any composite."""
 
     def stats(
@@ -118,6 +127,9 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
         sample_weight: Any = None,
         by: Any = None,
         axis: int | tuple[int, ...] | None = None,
+        event: Any = None,
+        upper: Any = None,
+        entry: Any = None,
         method: str = "mle",
         ddof: float = 0,
         solver: Solver | EM | None = None,
@@ -139,6 +151,13 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
             Fit each group of rows on its own.
         axis : int or tuple of int, optional
             Fit each slice along these axes on its own.
+        event : array or column name, optional
+            False where the value is only known to be greater than x.
+        upper : array or column name, optional
+            The value lies in (x, upper], and is exact where the two are equal. Either may be
+            infinite.
+        entry : number, array or column name, optional
+            The row would not have been seen at or below this, as with a deductible or late entry.
         method : {"mle", "moments"}
             Maximise the likelihood, or match the mean and the variance.
         ddof : float
@@ -183,6 +202,8 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
             if method != "mle" or ddof:
                 raise ValueError("A solver maximises the likelihood, so takes no ddof or method")
             solver = self._checked_solver(solver)
+        are_exact = event is upper is entry is None
+        ends = {} if are_exact else {"event": event, "upper": upper, "entry": entry}
         return self.fit_data(
             data,
             Options(free, method, ddof, workers, start=start, solver=solver),
@@ -192,6 +213,7 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
             workers=workers,
             progress=progress,
             max_memory=max_memory,
+            **ends,
         )
 
     def _check_ddof(self, ddof: object) -> None:
@@ -209,24 +231,34 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M]):
     def fit_data(self, data: Any, options: Options, **reading: Any) -> Fit:
         """`fit`, once its options are checked. `reading` has those of `open_rows`."""
         if not isinstance(data, Stats):
-            return self.fit_rows(self.open_rows(data, **reading), options)
+            return self.fit_any_rows(self.open_rows(data, **reading), options)
         method = options.method if options.free else "mle"
         return fit_statistics(self, checked_statistics(self, data, method, **reading), options)
+
+    def fit_any_rows(self, rows: Rows, options: Options) -> Fit:
+        """`fit_rows`, unless they are partly known: every family takes those in the same way."""
+        if rows.is_partly_known:
+            return fit_partly_known(self, rows, options)
+        return self.fit_rows(rows, options)
 
     def fit_rows(self, rows: Rows, options: Options) -> Fit:
         """Hand the rows to the engine that suits this family."""
         with_spread = bool(options.free) and needs_spread(self, options.method)
         return fit_statistics(self, gather(self, rows, with_spread), options)
 
+    def fit_samples(self, samples: Block, like: Figures, options: Mapping[str, Any]) -> Fit:
+        if unknown := options.keys() - {"ddof"}:
+            raise TypeError(f"{self.model_name} has no option {min(unknown)!r}")
+        self._check_ddof(ddof := options.get("ddof", 0))
+        start = self if like.status == "converged" else None
+        own = Options(like.free, like.method, ddof, start=start)
+        return self.unset(*like.free).fit_any_rows(BlockRows(samples), own)
+
     def score_fixed(self, data: Any, **reading: Any) -> Fit:
         return self.fit_data(data, Options((), "fixed"), **reading)
 
     def summarise_all(self, rows: Rows) -> M:
-        part = gather(self, rows).part
-        if part is None:
-            raise DataError("There are no rows")
-        summary = cast(M, part.summary.take(0))  # a Part does not know its kind of summary
-        return self.adopt(summary)[1]
+        return summary_of_all(self, rows)
 
     def to_scipy(self) -> Any:
         """A family that SciPy also has overrides this, to give the frozen distribution."""

@@ -12,10 +12,10 @@ from expfam._types import Array, Bools, Floats, Shape
 from expfam.core.protocols import M, Smooth
 from expfam.core.rows import Rows
 from expfam.data.columns import Data
-from expfam.data.support import LARGEST
+from expfam.data.support import LARGEST, ends_of
 from expfam.families.base import SimpleFamily
 from expfam.families.bisection import bisect
-from expfam.families.tails.densities import ends_of, has_two_tails
+from expfam.families.tails.densities import has_two_tails
 from expfam.families.tails.numerical import Numerical
 from expfam.families.univariate import Univariate, probabilities
 from expfam.fitting.smooth.driver import greatest_loglik
@@ -229,12 +229,7 @@ class Density(Univariate[M], SimpleFamily[M], Smooth[M]):
 
     def _inverse_of_log_tail(self, p: Floats, upper: bool) -> Floats:
         p = p + np.zeros(self.batch_shape)
-        x = np.full(p.shape, np.nan)
-        if self.batch_shape:
-            return self._bisect_log_tail(p, upper)
-        # The table is far quicker than bisection, and serves wherever the formula bears it out.
-        with suppress(ValueError):
-            x = self._numerical.quantile(p, upper)
+        x = np.array(self._rough_quantile(p, upper))
         if self.limits.whole:
             is_right = self._reaches(x, p, upper) & ~self._reaches(x - 1, p, upper)
         else:
@@ -242,8 +237,17 @@ class Density(Univariate[M], SimpleFamily[M], Smooth[M]):
             misfit = np.abs(self.checked_log_tail(x, upper) - log_p)
             is_right = misfit <= 1e-11 * np.minimum(-log_p, 1) + 1e-15
         if not np.all(is_right):
-            x[~is_right] = self._bisect_log_tail(p[~is_right], upper)
+            wrong = ~is_right
+            members = self.broadcast_to(p.shape).members_at(wrong) if self.batch_shape else self
+            x[wrong] = members.bisect_log_tail(p[wrong], upper)
         return x
+
+    def _rough_quantile(self, p: Floats, upper: bool) -> Floats:
+        """Far quicker than bisection. It serves wherever `log_tail` bears it out."""
+        with suppress(ValueError):
+            if not self.batch_shape:
+                return self._numerical.quantile(p, upper)
+        return np.full(p.shape, np.nan)
 
     def _reaches(self, x: Floats, p: Floats, upper: bool) -> Bools:
         """Whether x is at or above the quantile."""
@@ -254,7 +258,8 @@ class Density(Univariate[M], SimpleFamily[M], Smooth[M]):
             goal = np.log(p)
         return tail <= goal if upper else tail >= goal
 
-    def _bisect_log_tail(self, p: Floats, upper: bool) -> Floats:
+    def bisect_log_tail(self, p: Floats, upper: bool) -> Floats:
+        """The quantiles, for probabilities that have the shape of the result."""
         low, high = ends_of(self.limits)
         below = np.full(p.shape, np.nextafter(max(low, -LARGEST), -np.inf))
         return bisect(lambda x: self._reaches(x, p, upper), below, high + 0 * p)

@@ -6,7 +6,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,6 +80,7 @@ class Family(Density[M]):
     """
 
     support: Interval
+    has_own_formulas: ClassVar[bool] = False  # whether it is fitted without asking `log_density`
     _settings: tuple[str, ...] = ()  # the attributes that a subclass's constructor has set
 
     def __init_subclass__(cls, model_name: str | None = None) -> None:
@@ -288,7 +289,7 @@ def _refuse_inherited_fit(family: type[Family]) -> None:
             continue
         added = [name for name in family.domains if name not in parent.domains]
         changed = [name for name in ("log_density", "support", *added) if name in declared]
-        if changed and parent.estimate is not Family.estimate:
+        if changed and (parent.has_own_formulas or parent.estimate is not Family.estimate):
             raise TypeError(
                 f"{family.model_name} changes {changed[0]}, but would still be fitted and sampled "
                 f"as a {parent.model_name}. Subclass ef.Family instead: its log_density may call "

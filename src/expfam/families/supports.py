@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from expfam._types import Bools
 from expfam.data.columns import as_data
-from expfam.data.support import LARGEST, Support
+from expfam.data.support import LARGEST, Support, ends_of
 
 
 # Saved statistics are named with the reprs of these classes, which therefore must not change.
@@ -91,3 +91,18 @@ class Integers(Interval):
         for bound in (self.low, self.high):
             if np.isfinite(bound) and (bound % 1 or abs(bound) > 2**52):
                 raise ValueError(f"{self!r} needs whole numbers below 2^52, or infinities")
+
+
+def interval_of(limits: Support) -> Interval:
+    """The least `Interval` or `Integers` that holds these values."""
+    low, high = ends_of(limits)
+    if limits.whole:
+        return Integers(low, high if high <= 2**52 else np.inf)
+    return Interval(low, max(high, float(np.nextafter(low, np.inf))))
+
+
+def checked_bound(name: str, bound: object) -> float:
+    """An end of a support that the user gave; a ValueError unless it is one finite number."""
+    if not (isinstance(bound, Real) and np.isfinite(float(bound))):
+        raise ValueError(f"{name} must be one finite number, not {bound!r}")
+    return float(bound)

@@ -2,21 +2,63 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from expfam._types import Array, Floats
+from expfam._types import Floats, Values
+from expfam.core.chances import log_chances
 from expfam.core.model import S
+from expfam.core.protocols import Ordered, Summarised
+from expfam.data.block import Block
 from expfam.data.columns import Data
+from expfam.data.partly_known import given_ends, require_order
 from expfam.errors import DataError
 from expfam.families.base import WithMoments
+from expfam.fitting.sufficient import closed_form_start
 
 
-class Univariate(WithMoments[S]):
+class Univariate(WithMoments[S], Ordered[S]):
     """A model whose row is one value, on which there is an order."""
+
+    def logpdf(
+        self,
+        data: Any,
+        *,
+        by: Any = None,
+        axis: Any = None,
+        workers: int | None = None,
+        event: Any = None,
+        upper: Any = None,
+        entry: Any = None,
+    ) -> Any:
+        """The log density, or log mass, of each row; or the log chance of what is known of it.
+
+        Parameters
+        ----------
+        data : array, frame, scan, stream or Dask collection
+            The rows. Array parameters broadcast against them.
+        by, axis : optional
+            As in `fit`: each row then meets its own group's parameters.
+        workers : int, optional
+            Threads; all the usable cores by default.
+        event, upper, entry : array or column name, optional
+            As in `fit`, for rows that are censored, binned or truncated.
+
+        Returns
+        -------
+        array
+            It is -inf outside the support, and 0 where a row is missing.
+
+        Examples
+        --------
+        >>> ef.Exponential(scale=2).logpdf([2, 2, -1], event=[True, False, True]).round(3)
+        array([-1.693, -1.   ,   -inf])
+        """
+        if ends := given_ends({"event": event, "upper": upper, "entry": entry}):
+            require_order(self.row_spec, f"{min(ends)}=")
+        return self._evaluate("logpdf", log_chances, data, by, axis, workers, ends)
 
     def pdf(
         self, data: Any, *, by: Any = None, axis: Any = None, workers: int | None = None
@@ -144,18 +186,9 @@ class Univariate(WithMoments[S]):
         """The density."""
         return np.where(data.missing(), np.nan, np.exp(self.logpdf_rows(data)))
 
-    @abstractmethod
-    def tail_rows(self, data: Data, upper: bool) -> Floats:
-        """P(X > x) for the upper tail, and otherwise P(X <= x)."""
-
-    def log_tail_rows(self, data: Data, upper: bool) -> Floats:
-        """Its logarithm. A model whose tails can underflow overrides this."""
-        tail, rest = self.tail_rows(data, upper), self.tail_rows(data, not upper)
-        return np.where(tail > 0.5, np.log1p(-rest), np.log(tail))
-
-    @abstractmethod
-    def quantile_rows(self, data: Data, upper: bool) -> Array:
-        """The least x whose upper tail is at most q, or whose lower tail is at least q."""
+    def offered_starts(self, sample: Block) -> list[Values]:
+        sufficient = self.as_sufficient()
+        return [closed_form_start(sufficient, sample)] if isinstance(sufficient, Summarised) else []
 
     def unwound(self, x: Floats) -> Floats:
         """Equivalent values on which the cdf rises. They differ only for angles."""

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.options import METHODS, Options, Solution
 from expfam.core.parameters import listed
-from expfam.core.protocols import Summarised, Summariser, solve, solve_each_group
+from expfam.core.protocols import M, Summarised, Summariser, solve, solve_each_group
 from expfam.core.rows import Rows
 from expfam.core.stats import Layout, Part, Stats
 from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.limits import checked_limit
+from expfam.data.partly_known import given_ends
 from expfam.data.threads import check_workers
 from expfam.errors import DataError, IncompleteRows, NoMLEError
 from expfam.fitting.iterative import descend
@@ -71,12 +73,29 @@ def gather(
     return Stats(layout, part and part.sorted())
 
 
+def summary_of_all(family: Summarised[M], rows: Rows) -> M:
+    """One pass: the summary of rows that are in no groups."""
+    part = gather(family, rows).part
+    if part is None:
+        raise DataError("There are no rows")
+    summary = cast(M, part.summary.take(0))  # a Part does not know its kind of summary
+    return family.adopt(summary)[1]
+
+
+def closed_form_start(family: Summarised, sample: Block) -> Values:
+    """Each group's estimate from exact values, with NaN where it has none."""
+    family, summary = family.adopt(family.summarise(sample))
+    return solve(family, summary, Options(family.free_parameters())).values
+
+
 def checked_statistics(
     family: Summariser, stats: Stats, method: str = "mle", **reading: Any
 ) -> Stats:
     """Statistics that were taken before, if the family can be fitted from them."""
     if given := [n for n in ("sample_weight", "by", "axis") if reading.get(n) is not None]:
         raise ValueError(f"Pass {listed(given)} to stats(): statistics already include them")
+    if ends := given_ends(reading):
+        raise ValueError(f"{min(ends)}= needs the rows, since such rows have no statistics")
     check_workers(reading.get("workers"))
     checked_limit(reading.get("max_memory"))
     layout, spec = stats.layout, family.row_spec

@@ -17,6 +17,7 @@ from expfam.data.chunks import Place
 from expfam.data.groups import Groups
 from expfam.families.derived.custom.landmarks import Landmarked
 from expfam.fitting.expected import EMFit, Expected
+from expfam.fitting.partly_known import PartlyKnownFit
 from expfam.graphs.directed.summaries import Counted
 from expfam.graphs.tables import Tables
 from expfam.graphs.undirected.learning.result import UndirectedFit
@@ -29,6 +30,7 @@ from expfam.regression.expansion import Expansion
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded
 from expfam.summaries.counts import Counts
+from expfam.summaries.derivatives import Derivatives
 from expfam.summaries.extremes import Extremes
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.histogram import Histogram
@@ -130,6 +132,17 @@ RECORDS = {
             "declared": "declared",
         },
     ),
+    "derivatives": Record(
+        Derivatives,
+        {
+            "tally": "tally",
+            "at": "at",
+            "value": "value",
+            "gradient": "gradient",
+            "hessian": "hessian",
+            "outer": "outer",
+        },
+    ),
     "expansion": Record(Expansion, {"totals": "totals", "working": "working", "at": "at"}),
     "weighed": Record(Weighed, {"sets": "sets", "totals": "totals"}),
     "expected": Record(
@@ -156,6 +169,7 @@ RECORDS = {
     "history": Record(Recorded, {"values": "values", "parameters": "parameters"}),
     "fit": Record(Fit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
     "em_fit": Record(EMFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
+    "partly_known_fit": Record(PartlyKnownFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
     "grouped_fit": Record(GroupedFit, {"model": "model", "fits": "fits"}),
     "undirected_fit": Record(
         UndirectedFit,

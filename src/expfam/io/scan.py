@@ -66,7 +66,8 @@ class Scan(ChunkSource):
     def open(self, need: Need, beside: Beside) -> Chunks:
         chosen = self._columns if self._columns is not None else need.columns
         names = None if chosen is None else list(dict.fromkeys([*chosen, *beside.names]))
-        weights = named_columns(beside.given.get("sample_weight"))
+        numbers = (beside.given.get(option) for option in ("sample_weight", "upper", "entry"))
+        weights = [name for option in numbers for name in named_columns(option)]
         wanted = Wanted(
             names,
             required=beside.names if self._columns is None else names or (),

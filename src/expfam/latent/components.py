@@ -13,7 +13,7 @@ from expfam.core.components import Atom, as_gaussian
 from expfam.core.model import Model
 from expfam.core.parameters import listed
 from expfam.data.columns import Data
-from expfam.data.row_spec import NUMPY_CELLS, RowSpec
+from expfam.data.row_spec import NUMPY_CELLS, RowSpec, measure_with_atoms
 from expfam.families.base import BaseFamily
 from expfam.families.univariate import Univariate
 from expfam.latent.covariances import check_covariance
@@ -87,8 +87,9 @@ class HiddenRows(RowSpec):
         """The rows that these components describe together."""
         typical = _typical(components)
         spec, measure = typical.row_spec, typical.row_spec.measure
-        if measure != "mass" and (atoms := atom_locations(components)):
-            measure = f"{measure} with mass at {listed(sorted(set(atoms)))}"
+        atoms = () if measure == "mass" else sorted({*atom_locations(components), *spec.atoms})
+        if atoms:
+            measure = measure_with_atoms(atoms)
         if is_one_stack and as_gaussian(typical) is not None:
             block_cells = 4 * NUMPY_CELLS if spec.ndim else NUMPY_CELLS
         elif is_one_stack and is_flat(typical):
@@ -104,6 +105,7 @@ class HiddenRows(RowSpec):
             columns=tuple(columns) or None,
             has_labels=spec.has_labels,
             measure=measure,
+            atoms=tuple(atoms),
             period=spec.period if len({each.row_spec.period for each in components}) == 1 else None,
             in_sequences=in_sequences,
             block_cells=block_cells,

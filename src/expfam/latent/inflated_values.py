@@ -66,10 +66,11 @@ class InflatedValues(Composite[BaseFamily, Joint], BaseFamily[Joint], Univariate
         by: Any = None,
         axis: Any = None,
         workers: int | None = None,
+        ends: dict[str, Any] | None = None,
     ) -> Any:
         """The formulas here give NaN of themselves, and only where they must."""
         self.require_set(purpose)
-        return map_rows(function, self, data, by, axis, workers)
+        return map_rows(function, self, data, by, axis, workers, ends)
 
     def _or_without_density(self, whole: Floats, without: Callable[[], Floats]) -> Floats:
         failed = self.failed_members()

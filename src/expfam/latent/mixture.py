@@ -2,39 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce, wraps
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce, wraps
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Array, Floats, Ints, Seed, Shape, Values
+from expfam.core.components import Atom
 from expfam.core.domains import Simplex
 from expfam.core.draws import Sample, drawn, each_column
 from expfam.core.model import Model
-from expfam.core.rows import Rows
+from expfam.core.options import Options
+from expfam.core.rows import BlockRows, Rows
 from expfam.core.stats import Part, Stats, merge
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.limits import checked_count
+from expfam.data.partly_known import END_OPTIONS, given_ends
 from expfam.data.pointwise import map_rows
+from expfam.data.support import Support
 from expfam.families.base import BaseFamily, WithMoments
 from expfam.families.bisection import inverted
 from expfam.families.univariate import Univariate, probabilities
+from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import checked_em
+from expfam.fitting.partly_known import fit_partly_known
 from expfam.latent.angles import circular_moments
 from expfam.latent.components import checked_components, on_a_line
+from expfam.latent.direct_starts import by_median, starts_of
 from expfam.latent.fitting import fit_hidden
 from expfam.latent.groups.fitting import fit_by
+from expfam.latent.groups.result import GroupedFit
 from expfam.latent.hidden import Hidden
 from expfam.latent.inflated import Inflated, is_inflated
+from expfam.results.figures import Figures
 from expfam.results.fit import Fit
+from expfam.results.resamples import Refittable
 from expfam.solvers.em import EM
 from expfam.summaries.joint import Joint
 
+EM_OPTIONS = {"labels", "pseudocount", "min_sd"}
 
-class Mixture(Hidden, WithMoments):
+
+class Mixture(Hidden, WithMoments, Refittable):
     """Σ weights[j] × components[j], from one family and a count, or from a list of families.
 
     A component's parameters are named like ``"1.mean"``. What else a mixture can do depends on its
@@ -129,8 +141,9 @@ class Mixture(Hidden, WithMoments):
         rng : int or numpy.random.Generator, optional
             The seed of those starts.
         **options
-            `sample_weight`, `by`, `workers`, `progress` and `max_memory`, as for any family. Point
-            masses beside one density also take `axis`, and any other mixture takes these:
+            `sample_weight`, `by`, `event`, `upper`, `entry`, `workers`, `progress` and
+            `max_memory`, as for any family. Point masses beside one density also take `axis`, and
+            a fit by EM takes these:
 
             labels : array or column name
                 The component of some rows, and missing for the rest.
@@ -150,7 +163,42 @@ class Mixture(Hidden, WithMoments):
         >>> fit.status, round(fit.params["0.rate"], 2), round(fit.params["1.rate"], 2)
         ('converged', 1.0, 20.0)
         """
-        return fit_by(fit_hidden, self, data, solver, start, rng, **options)
+        if given_ends(options):
+            return self._fit_partly_known(data, solver, start, options)
+        others = {name: value for name, value in options.items() if name not in END_OPTIONS}
+        return fit_by(fit_hidden, self, data, solver, start, rng, **others)
+
+    def _fit_partly_known(
+        self, data: Any, solver: object, start: object, options: dict[str, Any]
+    ) -> Fit:
+        for_em = options.keys() & EM_OPTIONS | ({"solver"} if solver is not None else set())
+        if for_em:
+            raise ValueError(
+                "Rows with event=, upper= or entry= are fitted by Newton's method and not by EM, "
+                f"so they take no {min(for_em)}="
+            )
+        rows = self.open_rows(data, **options)
+        begin = None if start is None else checked_start(self, start)
+        free, workers = self.require_free(), options.get("workers")
+        return fit_partly_known(self, rows, Options(free, workers=workers, start=begin))
+
+    def fit_samples(self, samples: Block, like: Figures, options: Mapping[str, Any]) -> Fit:
+        """Each begins at this model, so that their components keep its order."""
+        blank, rows = self.unset(*like.free), BlockRows(samples)
+        if rows.is_partly_known:
+            start = self if like.status == "converged" else None
+            return fit_partly_known(blank, rows, Options(like.free, start=start))
+        keys, weights = samples.row_codes(), samples.weights
+        fits = blank.fit(
+            samples.data, start=self, by=keys, sample_weight=weights, workers=1, **options
+        )
+        assert isinstance(fits, GroupedFit)
+        return fits.without_rows()
+
+    def score_fixed(self, data: Any, **reading: Any) -> Fit:
+        if not given_ends(reading):
+            return super().score_fixed(data, **reading)
+        return fit_partly_known(self, self.open_rows(data, **reading), Options((), "fixed"))
 
     # Distribution
 
@@ -351,6 +399,43 @@ class UnivariateMixture(Mixture, Univariate, model_name="Mixture"):
         refusal = "Only a mixture of numbers on a line has a cdf, an sf and a ppf"
         return on_a_line(self.components, refusal)
 
+    @cached_property
+    def limits(self) -> Support:
+        each = [part.limits for part in self.components if isinstance(part, Univariate)]
+        low, high = min(own.low for own in each), max(own.high for own in each)
+        whole = all(own.whole or (own.low == own.high and not own.low % 1) for own in each)
+        text = " or ".join(dict.fromkeys(own.text for own in each))
+        return Support(text, low, high, whole)
+
+    def parameter_shapes(self) -> Mapping[str, Shape]:
+        parts = enumerate(self._on_a_line())
+        own = {
+            f"{j}.{n}": shape for j, part in parts for n, shape in part.parameter_shapes().items()
+        }
+        return {"weights": (len(self.named_parts),), **own}
+
+    def offered_starts(self, sample: Block) -> list[Values]:
+        if self.covariance == "tied":
+            raise ValueError('covariance="tied" needs EM, which takes no censoring or truncation')
+        if free_atoms := [
+            p for p in self.components if isinstance(p, Atom) and p.free_parameters()
+        ]:
+            raise ValueError(f"{free_atoms[0]!r} needs its value, as a part of a mixture")
+        return starts_of(self._on_a_line(), sample)
+
+    def in_order(self, values: Values) -> Values:
+        if "weights" not in values:
+            return values  # those that were given tell the components apart
+        half = ArrayData(np.full(len(values["weights"]), 0.5))
+        fitted = self.with_values(values).components
+        medians = [
+            part.quantile_rows(half, False) for part in fitted if isinstance(part, Univariate)
+        ]
+        return by_median(self._on_a_line(), medians, values)
+
+    def advice_without_maximum(self) -> str:
+        return "Use fewer components, or hold some of their parameters fixed."
+
     def tail_rows(self, data: Data, upper: bool) -> Floats:
         tails = [component.tail_rows(data, upper) for component in self._on_a_line()]
         return np.minimum(self._averaged(tails), 1)
@@ -407,7 +492,7 @@ class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # typ
         **options: Any,
     ) -> Fit:
         checked_em(solver)
-        if for_em := options.keys() & {"labels", "pseudocount", "min_sd"}:
+        if for_em := options.keys() & EM_OPTIONS:
             raise ValueError(
                 f"Point masses beside one density have a closed form, which takes no {min(for_em)}="
             )
@@ -418,6 +503,9 @@ class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # typ
 
     def score_fixed(self, data: Any, **reading: Any) -> Fit:
         return BaseFamily.score_fixed(self, data, **reading)
+
+    def fit_samples(self, samples: Block, like: Figures, options: Mapping[str, Any]) -> Fit:
+        return BaseFamily.fit_samples(self, samples, like, options)
 
     def summarise_all(self, rows: Rows) -> Joint:  # type: ignore[override]
         return BaseFamily.summarise_all(self, rows)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from expfam.core.model import Model
 from expfam.core.parameters import listed
 from expfam.errors import needs
-from expfam.plot import densities, networks, points, profiles, searches, sequences
+from expfam.plot import densities, networks, points, profiles, searches, sequences, tails
 from expfam.plot.subject import PANEL, Subject
 from expfam.results.fit import Fit
 
@@ -40,29 +41,48 @@ KINDS = {
     "couplings": Kind(networks.couplings, networks.has_couplings),
     "marginals": Kind(networks.marginals, networks.has_marginals),
     "predictions": Kind(points.predictions, points.has_predictions),
+    "survival": Kind(tails.survival, tails.has_tail, tails.prefers_survival),
     "density": Kind(densities.density, densities.has_density, densities.prefers_density),
     "qq": Kind(densities.quantiles, densities.has_quantiles),
+    "return_level": Kind(tails.return_levels, tails.has_tail, lambda subject: False),
     "scatter": Kind(points.scatter, points.has_scatter),
     "transitions": Kind(sequences.transitions, sequences.has_transitions),
     "contours": Kind(searches.contours, searches.has_contours),
     "trace": Kind(searches.trace, searches.has_trace),
 }
+OVERLAID = ("survival", "density", "qq", "return_level")  # the kinds that can show several models
 
 
 def draw(
-    fit: Fit, data: Any, kind: str | Sequence[str] | None, ax: Any, options: Mapping[str, Any]
+    fit: Fit,
+    data: Any,
+    kind: str | Sequence[str] | None,
+    ax: Any,
+    options: Mapping[str, Any],
+    rivals: Sequence[tuple[str, Model]] = (),
 ) -> Any:
-    """`Fit.plot`. It returns `ax` as it was given, or else new axes."""
+    """`Fit.plot`. It returns `ax` as it was given, or else new axes.
+
+    `rivals` are the named models of a comparison, which are drawn in place of the fit's own.
+    """
+    if isinstance(data, str):
+        raise TypeError(f"The first argument is the data. Did you mean kind={data!r}?")
     fit.require_single("plot")
     if fit.failed:
         raise ValueError(f"This group has no fit to plot: its status is {fit.status!r}")
-    subject = Subject(fit, data, options)
+    subject = Subject(fit, data, options, rivals)
+    if rivals and not tails.has_tail(subject):
+        raise ValueError(
+            "Only models of single numbers can be overlaid. Plot each of fits instead."
+        )
     with np.errstate(all="ignore"):
         if kind is None:
-            kinds = _default_kinds(subject, has_room_for_two=ax is None or np.size(ax) == 2)
+            kinds = _default_kinds(
+                subject, has_room_for_two=np.size(ax) == 2 or (ax is None and not rivals)
+            )
         else:
             kinds = [kind] if isinstance(kind, str) else list(kind)
-        if not kinds or not all(name in KINDS and KINDS[name].suits(subject) for name in kinds):
+        if not kinds or not set(kinds) <= set(_possible_kinds(subject)):
             raise _refusal(subject, kinds)
         if ax is None:
             ax = _new_axes([KINDS[name].size(subject) for name in kinds])
@@ -85,7 +105,8 @@ def _new_axes(sizes: Sequence[tuple[float, float]]) -> Any:
 
 
 def _possible_kinds(subject: Subject) -> list[str]:
-    return [name for name, kind in KINDS.items() if kind.suits(subject)]
+    names = OVERLAID if subject.is_comparison else KINDS
+    return [name for name in names if KINDS[name].suits(subject)]
 
 
 def _default_kinds(subject: Subject, has_room_for_two: bool) -> list[str]:

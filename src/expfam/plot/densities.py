@@ -12,8 +12,8 @@ from expfam._types import Floats
 from expfam.comparison.comparable import as_distribution_of_numbers
 from expfam.data.labels import as_list, positions
 from expfam.families.discrete.point_mass import PointMass
-from expfam.families.univariate import Univariate
 from expfam.latent.hmm import HMM
+from expfam.plot.bins import bin_edges, rounding_step
 from expfam.plot.pieces import Piece, is_discrete, states_of
 from expfam.plot.subject import (
     DATA_COLOUR,
@@ -57,7 +57,7 @@ def density(subject: Subject, ax: Axes) -> None:
         return
     data = subject.empirical
     shown = _typical_values(pieces, data)
-    if is_discrete(pieces) and len(shown) <= MAX_BARS:
+    if is_discrete(pieces) and len(shown) <= MAX_BARS and subject.bins is None:
         shares = np.array([data.share_of(value) for value in shown]) if len(data.values) else None
         ax.locator_params("x", integer=not np.any(shown % 1))
         _masses(subject, ax, pieces, shown, shown, shares)
@@ -85,7 +85,16 @@ def _heights(pieces: list[Piece], values: Floats | list[Hashable]) -> dict[int, 
 def _curves(
     subject: Subject, ax: Axes, places: ArrayLike, heights: dict[int, Floats], as_dots: bool
 ) -> None:
-    """Each component's, and their sum."""
+    """Each component's, and their sum; or in a comparison, each model's."""
+    if subject.is_comparison:
+        marker, width = ("o", 0.6) if as_dots else ("", 1.5)
+        for number, (name, model) in enumerate(subject.curves):
+            ax.plot(
+                places, model.pdf(places), f"C{number}", label=name, marker=marker, ms=4, lw=width
+            )
+        ax.set_ylim(bottom=0)
+        ax.legend(frameon=False, fontsize="small")
+        return
     n_components = len(subject.components)
     total = np.zeros(np.shape(places))
     is_stacked = bool(states_of(subject.pieces_in(subject.places[0])))  # no line joins labels
@@ -97,7 +106,7 @@ def _curves(
             ax.plot(places, own, component_colour(number), lw=1.2, label=label)
         total = total + own
     colour = "black" if n_components > 1 else "C0"
-    (whole,) = ax.plot(places, total, color=colour, label=subject.model.model_name, zorder=1.9)
+    (whole,) = ax.plot(places, total, color=colour, label=subject.fit.model.model_name, zorder=1.9)
     if as_dots:
         whole.set(marker="o", markersize=4, linestyle="", zorder=2)
     ax.set_ylim(bottom=0)
@@ -154,16 +163,35 @@ def _histogram(subject: Subject, ax: Axes, pieces: list[Piece], typical: Floats)
             shares = np.where(data.values == at, 0, shares)
         pieces = [piece for piece in pieces if not isinstance(piece.model, PointMass)]
 
-    low, high = turn or _axis_ends(typical)
-    n_bins = int(np.clip(np.sqrt(2 * len(data.values)), 12, MAX_BARS))
-    edges, grid = np.linspace(low, high, n_bins + 1), np.linspace(low, high, 800)[1:-1]
-    if has_masses and not np.any(typical % 1):
-        edges, grid = np.unique(np.round(edges)) - 0.5, np.unique(np.round(grid))
-    heights = np.histogram(data.values, edges, weights=shares)[0] / np.diff(edges)
+    is_logarithmic, are_counts = subject.has_log_values, has_masses and not np.any(typical % 1)
+    low, high = turn or (typical[[0, -1]] if subject.has_log_chances else _axis_ends(typical))
+    if is_logarithmic and has_data:
+        low, high = data.values[0], max(data.values[-1], 2 * data.values[0])
+    elif is_logarithmic:
+        low = typical[typical > 0][0]
+    if (edges := subject.bins) is not None:
+        edges = edges[edges > 0] if is_logarithmic else edges
+        low, high = edges[[0, -1]]
+    else:
+        count = int(np.clip(np.sqrt(2 * subject.fit.n * has_data), 12, MAX_BARS))
+        lattice = (0.0, 1.0) if are_counts else rounding_step(data.values, shares)
+        edges = bin_edges(low, high, count // (1 + is_logarithmic), lattice, is_logarithmic)
+    grid = (np.geomspace if is_logarithmic else np.linspace)(low, high, 800)[1:-1]
+    grid = np.unique(np.round(grid)) if are_counts else grid
+    # The value of a bin that the user gave is its upper end, which belongs to it.
+    inside = data.values if subject.bins is None else np.nextafter(data.values, -np.inf)
+    heights = np.histogram(inside, edges, weights=shares)[0] / np.diff(edges)
     if has_data:
         ax.stairs(heights, edges, fill=True, color=DATA_COLOUR, label="data")
     _curves(subject, ax, grid, _heights(pieces, grid), as_dots=False)
-    if has_data:
+    if is_logarithmic:
+        ax.set_xscale("log")
+    if subject.has_log_chances:
+        shown = heights if heights.any() else sum(_heights(pieces, grid).values(), 0 * grid)
+        shown = shown[(shown > 0) & (shown < np.inf)]
+        ax.set_ylim(shown.min() / 10, 3 * shown.max())
+        ax.set_yscale("log")
+    elif has_data:
         # A density that is infinite at an end would flatten everything else.
         ax.set_ylim(top=min(ax.get_ylim()[1], 2 * heights.max() or np.inf))
     ax.set_ylabel("probability" if has_masses else "density")
@@ -173,8 +201,10 @@ def _atoms(pieces: list[Piece]) -> dict[float, list[Piece]]:
     """The point masses, by where they lie."""
     atoms: dict[float, list[Piece]] = {}
     for piece in pieces:
-        if isinstance(piece.model, PointMass):
-            atoms.setdefault(float(piece.model.value), []).append(piece)
+        model = piece.model
+        for value in [model.value] if isinstance(model, PointMass) else model.row_spec.atoms:
+            mass = piece._replace(weight=piece.weight * float(model.pdf(value)))
+            atoms.setdefault(float(value), []).append(mass)
     return atoms
 
 
@@ -194,17 +224,27 @@ def has_quantiles(subject: Subject) -> bool:
 
 def quantiles(subject: Subject, ax: Axes) -> None:
     """The Q-Q plot."""
-    assert isinstance(subject.model, Univariate)
     values, shares = subject.empirical
     levels = np.clip(np.cumsum(shares) - shares / 2, 0, 1)
     ranks = np.arange(len(values))
     # The tails are where a model fails, so they keep every point.
     in_a_tail = np.minimum(ranks, ranks[::-1]) < 200
     kept = in_a_tail | (ranks % (1 + len(values) // 1000) == 0)
-    expected = subject.model.ppf(levels[kept])
-    if turn := subject.binned_turn:
-        expected = turn.holding(expected)
-    ax.plot(expected, values[kept], "o", ms=3, color="0.4", mew=0)
+    if subject.bins is not None:
+        levels = np.minimum(np.cumsum(shares), 1)  # which is known exactly at each bin's end
+        kept &= levels < 1 - 1e-9
+    for number, (name, model) in enumerate(subject.curves):
+        expected = model.ppf(levels[kept])
+        if turn := subject.binned_turn:
+            expected = turn.holding(expected)
+        colour = f"C{number}" if subject.is_comparison else "0.4"
+        ax.plot(expected, values[kept], "o", ms=3, color=colour, mew=0, label=name)
+    if subject.has_log_values:
+        ax.set(xscale="log", yscale="log")
     median = values[len(values) // 2]
-    ax.axline((median, median), slope=1, color="C0", lw=1)
+    further = values[-1] if values[-1] > median else np.nextafter(median, np.inf)
+    line_colour = "0.4" if subject.is_comparison else "C0"
+    ax.axline((median, median), (further, further), color=line_colour, lw=1)
+    if subject.is_comparison:
+        ax.legend(frameon=False, fontsize="small")
     ax.set(xlabel="quantile of the model", ylabel="quantile of the data")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from expfam.core.reading import Reader
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT, as_list, positions, shortened
+from expfam.data.partly_known import Ends, ends_of_rows, given_ends
 from expfam.errors import DataError
+from expfam.families.derived.truncated import Truncated
+from expfam.families.univariate import Univariate
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
 from expfam.plot.expectations import Chances, Spread, expectations
@@ -24,15 +27,21 @@ from expfam.plot.pieces import Piece, period_of, pieces_of, states_of, unmixed
 from expfam.plot.steps import Steps, expected_shares, steps_of
 from expfam.plot.turns import Turn
 from expfam.results.fit import Fit
+from expfam.results.goodness.cells import as_bins
+from expfam.results.survival import Survival, survival_of
 
 if TYPE_CHECKING:
     from matplotlib.axis import XAxis, YAxis
+
+M = TypeVar("M", bound=Model)
 
 PANEL = 5.2, 3.9  # inches, unless a picture needs more
 MAX_BINNED = 200_000  # rows in a histogram
 MAX_POINTS = 4000  # markers
 MAX_NAMED = 10  # components in a legend
 DATA_COLOUR = "0.72"
+PICTURE_OPTIONS = {"columns", "shape", "log", "rate"}
+HEAVY = 10  # times as far from the median to the 99.9th percentile as to the 90th; 4 for exp(-x)
 
 
 def component_colour(number: int) -> str:
@@ -72,15 +81,31 @@ def _checked_shape(shape: Any) -> Shape | None:
     return int(shape[0]), int(shape[1])
 
 
+def _checked_rate(rate: object) -> float:
+    if not (isinstance(rate, Real) and 0 < float(rate) < np.inf):
+        raise ValueError(f"rate must be the number of rows in one unit of time, not {rate!r}")
+    return float(rate)
+
+
 class Subject:
     """A fit, with the data and the options that the user gave."""
 
-    def __init__(self, fit: Fit, data: Any, options: Mapping[str, Any]) -> None:
-        self.fit = fit
-        self.model: Model = fit.model
-        self.data = data
+    def __init__(
+        self,
+        fit: Fit,
+        data: Any,
+        options: Mapping[str, Any],
+        rivals: Sequence[tuple[str, Model]] = (),
+    ) -> None:
+        self.fit, self.data, self._rivals = fit, data, rivals[:MAX_NAMED]
+        self.options = {name: options[name] for name in options.keys() - PICTURE_OPTIONS}
+        self.is_comparison = bool(rivals)
+        self.is_partly_known = data is not None and bool(given_ends(self.options))
+        if fit.is_partly_known and data is not None and not self.is_partly_known:
+            raise ValueError("Pass the event=, upper= or entry= of the fit, to plot its rows")
+        self.model: Model = self.seen(fit.model)
         self.components = components_of(self.model)
-        self.options = {name: options[name] for name in options.keys() - {"columns", "shape"}}
+        self._log, self.rate = options.get("log"), _checked_rate(options.get("rate", 1))
         self.shape = _checked_shape(options.get("shape"))  # of an image that a row holds
         self._chosen = self._places_of(options.get("columns"))
 
@@ -89,7 +114,7 @@ class Subject:
     @cached_property
     def reader(self) -> Reader:
         """All of the data."""
-        reader = self.model.open_rows(self.data, **self.options)
+        reader: Reader = self.fit.model.open_rows(self.data, **self.options)
         reader.require_passes("A plot")
         if reader.keyed or reader.shape:
             raise ValueError("plot takes the rows of one group, and neither by= nor axis=")
@@ -120,6 +145,10 @@ class Subject:
         """That of the same column, where it holds numbers."""
         if self.data is None:
             return Empirical(np.zeros(0), np.zeros(0))
+        if self.is_partly_known:
+            _, stops, levels = self.survival
+            shares = -np.diff(levels, prepend=1)
+            return Empirical(stops[stops < np.inf], shares[stops < np.inf])
         values, weights = self.binned.data.floats(), self.binned.weights
         assert weights is not None
         if turn := self.binned_turn:
@@ -129,6 +158,79 @@ class Subject:
         if not len(order):
             raise DataError("There are no values to plot")
         return Empirical(values[order], weights[order] / weights[order].sum())
+
+    # Rows that may be partly known
+
+    @cached_property
+    def _observed(self) -> tuple[Ends, Floats]:
+        ends, weights = ends_of_rows(self.rows(MAX_BINNED), self.fit.model.row_spec)
+        if not len(weights):
+            raise DataError("There are no values to plot")
+        return ends, weights
+
+    @property
+    def ends(self) -> Ends:
+        """What is known of each row that is shown."""
+        return self._observed[0]
+
+    @property
+    def n_shown(self) -> float:
+        """Their total weight."""
+        return float(self._observed[1].sum())
+
+    @cached_property
+    def survival(self) -> Survival:
+        """Their distribution, with no family assumed."""
+        return survival_of(*self._observed)
+
+    @cached_property
+    def bins(self) -> Floats | None:
+        """The edges, if the rows are known only by bins that do not overlap."""
+        bins = as_bins(self.ends, whole=False) if self.is_partly_known else None
+        edges = np.zeros(0) if bins is None else np.union1d(bins.low, bins.high)
+        return edges[np.isfinite(edges)] if np.isfinite(edges).sum() > 2 else None
+
+    @cached_property
+    def entry(self) -> float | None:
+        """The least, if it cuts off any of the model. The rows say nothing of what lies below."""
+        if not self.is_partly_known or self.ends.entry is None:
+            return None
+        entry, model = float(self.ends.entry.min()), self.fit.model
+        return entry if entry > -np.inf and model.cdf(entry) > 0 else None
+
+    def seen(self, model: M) -> M | Truncated:
+        """A model of the rows as they are seen, which is above that entry."""
+        if self.entry is None:
+            return model
+        has_mass = model.row_spec.has_mass_at(np.floor(np.asarray(self.entry)))
+        return Truncated(model, low=np.nextafter(self.entry, np.inf) if has_mass else self.entry)
+
+    # The curves, and their axes
+
+    @cached_property
+    def curves(self) -> list[tuple[str, Univariate]]:
+        """The models of single values to draw, with their names."""
+        named = self._rivals or [(self.fit.model.model_name, self.fit.model)]
+        seen = [(text(name), self.seen(model)) for name, model in named]
+        return [(name, model) for name, model in seen if isinstance(model, Univariate)]
+
+    @cached_property
+    def has_log_chances(self) -> bool:
+        """Whether densities and tails go on a log axis, as they do for a heavy tail."""
+        model = as_distribution_of_numbers(self.model)
+        if self._log is not None or model is None or model.row_spec.has_labels:
+            return bool(self._log)
+        # A model's tail matters only as far out as the rows reach, which censoring may cut short.
+        reach = 0.999 if self.data is None else min(0.999, float(self.empirical.shares.sum()))
+        middle, high, far = model.ppf([0.5, 0.9, reach])
+        return bool(far - middle > HEAVY * (high - middle) > 0)
+
+    @cached_property
+    def has_log_values(self) -> bool:
+        """Whether the values do too, for which they must be positive."""
+        if not self.has_log_chances or (model := as_distribution_of_numbers(self.model)) is None:
+            return False
+        return bool(model.ppf(1e-3) > 0 and np.all(self.empirical.values[:1] > 0))
 
     # The columns
 

@@ -112,7 +112,7 @@ def expand(
     `observed`, it takes the observed curvature where that is always positive.
     """
     values, offset, missing, bad = design.table_of(block.data)
-    groups = 0 if block.codes is None else block.codes
+    groups = 0 if block.n_groups == 1 else block.row_codes()
     inputs, target = values[:-1], values[-1]
     eta = predictor(at[groups], inputs) if at.any() else 0.0
     misfit, score, weight = response.terms(target, eta + offset + np.zeros(len(target)))

@@ -7,6 +7,7 @@ members, which are always NumPy's.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from copy import copy
 from functools import cached_property
@@ -24,7 +25,7 @@ from expfam.core.parameters import frozen
 from expfam.core.stats import whole_if_possible
 from expfam.data.blas import blas_for
 from expfam.data.limits import MAX_MEMORY, require_memory
-from expfam.summaries.base import Tallied
+from expfam.summaries.base import Summary, Tallied
 
 # A bare `Fit` is of any model, so that users can read the parameters off `fit.model`.
 if TYPE_CHECKING:
@@ -72,6 +73,38 @@ class Figures(Generic[M_co]):
         self.counted_params = n_params  # where the model's own count would be wrong
         self.collapsed = collapsed
 
+    @classmethod
+    def like(cls, other: Figures, model: M_co) -> Self:  # type: ignore[misc]  # it is only stored
+        """Another's figures, for this model."""
+        return cls(
+            model,
+            other.statistics,
+            other.free,
+            other.method,
+            other.n_iter,
+            other.outcome,
+            has_stderr=other.has_stderr,
+            is_maximum=other.is_maximum,
+            history=other.history,
+            notes=other.notes,
+        )
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """One batch of this flat batch's groups, and then those of others like it."""
+        batches = self, *others
+        summaries = [each.statistics for each in batches if isinstance(each.statistics, Summary)]
+        whole = self.like(self, self.joined_model(others))
+        whole.statistics = summaries[0].join(summaries, MAX_MEMORY)
+        whole.n_iter = np.concatenate([np.ravel(each.n_iter) for each in batches])
+        whole.outcome = np.concatenate([np.ravel(np.asarray(each.outcome)) for each in batches])
+        return whole
+
+    def joined_model(self, others: Sequence[Self]) -> M_co:
+        """The model of that batch."""
+        first = self.model.members_at(0).labelled_as(None, None)
+        each = [fit.model.parameter_values() for fit in (self, *others)]
+        return first.with_values({n: np.concatenate([own[n] for own in each]) for n in self.free})
+
     def with_summary(self, summary: Tallied) -> Self:
         """A copy whose standard errors come from another summary of the same data."""
         twin = copy(self)
@@ -91,9 +124,14 @@ class Figures(Generic[M_co]):
         return np.shape(self.statistics.n)
 
     @property
+    def likelihood_model(self) -> Model:
+        """The model as it reads the statistics, and as it gives the likelihood of the rows."""
+        return self.model
+
+    @property
     def has_local_summary(self) -> bool:
         """Whether the likelihood at any other parameters needs the data again."""
-        return self.model.as_sufficient() is None or self.method == "em"
+        return self.likelihood_model.as_sufficient() is None or self.method == "em"
 
     def require_single(self, purpose: str) -> None:
         """Raise ValueError if this is a batch."""
@@ -260,7 +298,7 @@ class Figures(Generic[M_co]):
         -2.0
         """
         with np.errstate(all="ignore"), self.model.blas_limit():
-            total: Floats | None = self.model.log_likelihood(self.statistics)
+            total: Floats | None = self.likelihood_model.log_likelihood(self.statistics)
         if total is None:
             return None
         return self._over_batch(_float_or_array(np.where(self.failed, np.nan, total)))
@@ -306,10 +344,10 @@ class Figures(Generic[M_co]):
         return {name: self._as_given(name, errors.get(name)) for name in self.model.domains}
 
     def _standard_errors(self) -> Values:
-        return self.model.standard_errors(self.statistics, self.free)
+        return self.likelihood_model.standard_errors(self.statistics, self.free)
 
     def _dependence(self) -> Floats | None:
-        return self.model.estimate_dependence(self.statistics, self.free)
+        return self.likelihood_model.estimate_dependence(self.statistics, self.free)
 
     @cached_property
     def flat_stderr(self) -> Values:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from expfam._types import Floats, Ints
-from expfam.core.reading import Reader
+from expfam._types import Floats, Ints, Seed
+from expfam.core.reading import READING_OPTIONS, Reader
 from expfam.data.labels import plain
-from expfam.errors import DataError
-from expfam.results import profiles, report
+from expfam.errors import DataError, GroupWarning, warn
+from expfam.results import intervals, profiles, report, resamples
 from expfam.results.figures import Figures, M_co, normal_quantile
+from expfam.results.goodness.tests import Goodness, goodness_of
+from expfam.results.intervals import Estimate
 from expfam.summaries.base import Summary
+
+NOT_THE_DATA = (
+    "These are not the data that were fitted: pass the same weights and lengths too, and any "
+    "event=, upper= or entry="
+)
 
 
 class Fit(Figures[M_co]):
@@ -75,6 +82,7 @@ class Fit(Figures[M_co]):
     (array([1.57, 2.7 ]), 3)
     """
 
+    is_partly_known: ClassVar[bool] = False  # whether its rows had event=, upper= or entry=
     __iter__ = None  # indexing picks a group, and must not make a Fit look like a sequence
 
     def with_stderr(self, data: Any, **options: Any) -> Self:
@@ -139,25 +147,172 @@ class Fit(Figures[M_co]):
             rows = self.own_rows(data, options) if self.has_local_summary else None
             return dict(profiles.profile_intervals(self, quantile, names, rows))
 
+    def interval(
+        self,
+        f: Callable[[Any], Any],
+        method: str = "delta",
+        level: float = 0.95,
+        data: Any = None,
+        rng: Seed = None,
+        *,
+        n_resamples: int = 999,
+        **options: Any,
+    ) -> Estimate:
+        """A confidence interval for any function of the model, such as a return level.
+
+        Parameters
+        ----------
+        f : callable
+            It takes a model, and gives a number or an array.
+        method : {"delta", "profile", "bootstrap"}
+            "delta" is the estimate ± a multiple of its standard error. It is instant, and serves a
+            batch too. "profile" follows the likelihood, so it suits a quantile far into a tail.
+            "bootstrap" takes the percentiles over `bootstrap`, so it does not assume the family.
+        level : float, default 0.95
+            The confidence level, strictly between 0 and 1.
+        data : array, frame, scan, stream or Dask collection, optional
+            The rows that were fitted. A bootstrap needs them, and so does a profile, unless the
+            model has sufficient statistics.
+        rng : int or numpy.random.Generator, optional
+            The seed of a bootstrap.
+        n_resamples : int, default 999
+            Of a bootstrap.
+        **options
+            Those of `fit` on how to read the rows, such as `sample_weight` and `event`.
+
+        Returns
+        -------
+        Estimate
+            The tuple (estimate, low, high). An end of a profile that the data do not bound is
+            infinite.
+
+        Examples
+        --------
+        >>> x = [1.2, 0.4, 3.1, 2.2, 5.0, 0.9, 1.7, 2.6]
+        >>> fit = ef.Weibull().fit(x)
+        >>> np.round(fit.interval(lambda model: model.ppf(0.99)), 2)
+        array([6.14, 2.68, 9.59])
+        >>> np.round(fit.interval(lambda model: model.ppf(0.99), "profile", data=x), 2)
+        array([ 6.14,  4.08, 15.49])
+        """
+        quantile, quantity = normal_quantile(level), intervals.Quantity(f, self.model)
+        if method not in intervals.METHODS:
+            raise ValueError(f"method must be one of {intervals.METHODS}, not {method!r}")
+        if method == "bootstrap":
+            fits = self.bootstrap(data, n_resamples, rng, **options)
+            return intervals.by_percentiles(fits, quantity, level)
+        if method == "delta":
+            fit = self if self.has_stderr or data is None else self.with_stderr(data, **options)
+            with self.blas_limit():
+                return intervals.by_delta(fit, quantity, quantile)
+        self.require_single("A profile")
+        self.require_maximum("A profile")
+        with self.blas_limit():
+            rows = self.own_rows(data, options) if self.has_local_summary else None
+            return intervals.by_profile(self, quantity, quantile, rows)
+
+    def bootstrap(
+        self, data: Any, n_resamples: int = 999, rng: Seed = None, **options: Any
+    ) -> Fit[M_co]:
+        """The same fit to each of many resamples of the rows, drawn with replacement.
+
+        Parameters
+        ----------
+        data : array, frame, scan, stream or Dask collection
+            The rows that were fitted. They must fit in memory, but the resamples need not.
+        n_resamples : int, default 999
+            How many.
+        rng : int or numpy.random.Generator, optional
+            The seed. The result does not depend on `workers`.
+        **options
+            Those that `fit` was given, such as `sample_weight`, `event` and `ddof`.
+
+        Returns
+        -------
+        Fit
+            A batch, with a group for each resample. One that has no fit holds NaN.
+
+        Examples
+        --------
+        >>> x = [1.2, 0.4, 3.1, 2.2, 5.0, 0.9, 1.7, 2.6]
+        >>> fits = ef.Exponential().fit(x).bootstrap(x, rng=0)
+        >>> fits.params["scale"].shape, fits.params["scale"].std().round(1).item()
+        ((999,), 0.5)
+        """
+        reading, estimating = _split_options(options)
+        model = resamples.refittable(self, "bootstrap", estimating)
+        reader = self.own_rows(data, reading)
+        if not self.free:
+            raise ValueError(f"bootstrap needs a fit that estimated something, not {self.model!r}")
+        rows = resamples.rows_in_memory(reader, "bootstrap")
+
+        def fit_some(generator: np.random.Generator, count: int) -> Figures:
+            return model.fit_samples(resamples.resampled(rows, generator, count), self, estimating)
+
+        first, *others = resamples.in_chunks(
+            fit_some, n_resamples, prod(rows.data.shape), rng, reader
+        )
+        fits = first.followed_by(others)
+        assert isinstance(fits, Fit)
+        if n_failed := int(fits.failed.sum()):
+            warn(f"{n_failed} of {n_resamples} resamples have no fit and hold NaN", GroupWarning)
+        return fits
+
+    def goodness(
+        self, data: Any, n_resamples: int = 999, rng: Seed = None, **options: Any
+    ) -> Goodness:
+        """Tests of whether the data could have come from the family, which allow for the fit.
+
+        Each p-value compares the data with samples from the fitted model, each fitted in its turn.
+
+        Parameters
+        ----------
+        data : array, frame, scan, stream or Dask collection
+            The rows that were fitted. They must fit in memory.
+        n_resamples : int, default 999
+            How many samples. The least p-value is 1 / (n_resamples + 1).
+        rng : int or numpy.random.Generator, optional
+            The seed. The result does not depend on `workers`.
+        **options
+            Those that `fit` was given, such as `sample_weight`, `event` and `ddof`.
+
+        Returns
+        -------
+        Goodness
+            A dict with a `statistic` and a `pvalue` under "ks" (Kolmogorov-Smirnov), "ad"
+            (Anderson-Darling) and "cvm" (Cramér-von Mises); or for counts and bins, under "chi2".
+
+        Examples
+        --------
+        >>> x = ef.LogNormal(meanlog=0, sdlog=1).sample(300, rng=0)
+        >>> ef.Gamma().fit(x).goodness(x, rng=0)["ad"].pvalue
+        0.001
+        """
+        reading, estimating = _split_options(options)
+        self.require_single("goodness")
+        return goodness_of(self, self.own_rows(data, reading), n_resamples, rng, estimating)
+
     def own_rows(self, data: Any, options: Mapping[str, Any]) -> Reader:
         """The rows that were fitted, opened again. Other data are a DataError."""
         rows = self.opened_again(data, options)
         with np.errstate(all="ignore"):
-            self.require_same_rows(self.model.log_likelihood(self.model.summarise_all(rows)))
+            model = self.likelihood_model
+            self.require_same_rows(model.log_likelihood(model.summarise_all(rows)))
         return rows
 
     def opened_again(self, data: Any, options: Mapping[str, Any]) -> Reader:
         """Rows that are said to be those that were fitted, unchecked."""
         if data is None:
             raise ValueError(f"{self.model.model_name} needs the data again: pass data=")
-        return self.model.open_rows(data, **options)
+        rows = self.model.open_rows(data, **options)
+        if rows.is_partly_known != self.is_partly_known:
+            raise DataError(NOT_THE_DATA)
+        return rows
 
     def require_same_rows(self, loglik: Floats | float) -> None:
         """Raise DataError unless rows with this likelihood could be those that were fitted."""
         if not np.isclose(loglik, self.loglik, rtol=1e-7, atol=1e-7 * self.n):
-            raise DataError(
-                "These are not the data that were fitted: pass the same weights and lengths too"
-            )
+            raise DataError(NOT_THE_DATA)
 
     def loglik_grid(self, **axes: ArrayLike) -> Floats:
         """The log-likelihood over the values of one or two parameters.
@@ -199,7 +354,7 @@ class Fit(Figures[M_co]):
         assert isinstance(self.statistics, Summary)
         index = np.unravel_index(self._flat_place(key), self.batch_shape)
         n_iter = np.asarray(self.n_iter)[index]
-        return Fit(
+        return self._kind_of_group(
             self.model.members_at(index),
             self.statistics.take(*index),
             self.free,
@@ -210,6 +365,10 @@ class Fit(Figures[M_co]):
             is_maximum=self.is_maximum,
             notes=self.notes,
         )
+
+    @property
+    def _kind_of_group(self) -> type[Fit[M_co]]:
+        return Fit
 
     def _flat_place(self, key: Any) -> Ints | int:
         """Where the groups that a key picks lie in the flattened batch."""
@@ -292,14 +451,16 @@ class Fit(Figures[M_co]):
         data : array, frame, scan, stream or Dask collection, optional
             The rows to show.
         kind : str or list of str, optional
-            One or more of "density", "qq", "scatter", "predictions", "profiles", "images",
-            "states", "transitions", "couplings", "lattice", "marginals", "trace" and "contours".
-            By default, what suits the model.
+            One or more of "density", "qq", "survival", "return_level", "scatter", "predictions",
+            "profiles", "images", "states", "transitions", "couplings", "lattice", "marginals",
+            "trace" and "contours". By default, what suits the model.
         ax : Axes or list of Axes, optional
             One for each kind. By default, those of a new figure.
         **options
-            `sample_weight` and `lengths`, as in `fit`; `columns`, to pick those that are shown; and
-            `shape`, the (height, width) of a row that is an image.
+            `sample_weight`, `lengths`, `event`, `upper` and `entry`, as in `fit`; `columns`, to
+            pick those that are shown; `shape`, the (height, width) of a row that is an image;
+            `log`, for logarithmic axes, which a heavy tail has by default; and `rate`, the
+            number of rows in one unit of a return period.
 
         Returns
         -------
@@ -311,8 +472,6 @@ class Fit(Figures[M_co]):
         >>> density, qq = ef.Gamma().fit(x).plot(x, ["density", "qq"])
         >>> density.figure.savefig("gamma.png")
         """
-        if isinstance(data, str):
-            raise TypeError(f"The first argument is the data. Did you mean kind={data!r}?")
         from expfam.plot import draw  # which imports every model, and so this module
 
         return draw(self, data, kind, ax, options)
@@ -322,3 +481,9 @@ class Fit(Figures[M_co]):
 
     def _repr_html_(self) -> str:
         return self._report(0.95).html()
+
+
+def _split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of `fit` that say how to read the rows, and those that say how to estimate."""
+    reading = {name: value for name, value in options.items() if name in READING_OPTIONS}
+    return reading, {name: value for name, value in options.items() if name not in reading}

@@ -14,28 +14,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Floats
-from expfam.core.chart import Chart
 from expfam.core.domains import Real
 from expfam.core.model import Model
 from expfam.core.options import Options
 from expfam.core.parameters import listed
 from expfam.core.protocols import Smooth, Summarised, solve
 from expfam.core.reading import Reader
-from expfam.core.surfaces import local_surface, objective_of
 from expfam.data.columns import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import NoMLEError
 from expfam.results.figures import Figures
-from expfam.solvers.lbfgs import LBFGS
-from expfam.solvers.objective import Objective
+from expfam.results.function_profiles import FunctionProfile, entries_at
 from expfam.summaries.base import Summary
 
 GRID_CHUNK = 4096  # the most cells of a grid that are evaluated at once
 GRID_BYTES = 2**24  # and the most that their copies of the summary may take
-STIFFNESS = 30  # of the spring that holds a profiled entry, against the likelihood's own
 # Further out a user's formula loses its digits, so an end that is not found by then is infinite.
 REAL_REACH, LOG_REACH = 1e6, 20.0  # in standard errors of one row; in the logarithm or the logit
-PROBE = 1e-3  # the step, in standard errors, over which an entry's slope is measured
 
 
 @np.errstate(all="ignore")
@@ -85,10 +80,12 @@ def profile_intervals(
         is_scalar = not fit.model.domains[name].ndim
         if is_scalar and rows is None:
             intervals[name] = _RefittedProfile(fit, name).interval(quantile)
-        elif is_scalar and rows is not None and isinstance(fit.model, Smooth):
+        elif is_scalar and rows is not None and isinstance(fit.likelihood_model, Smooth):
             intervals[name] = _ProfileOverRows(fit, name, rows).interval(quantile)
         else:
-            intervals[name] = _SpringProfile(fit, name, rows).interval(quantile)
+            ends = FunctionProfile(fit, rows, partial(entries_at, name)).interval(quantile)
+            low, high = ends.reshape(2, *np.shape(fit.flat_params[name]))
+            intervals[name] = low, high
     return intervals
 
 
@@ -118,7 +115,7 @@ class _RefittedProfile:
     """The profile of one number, by fitting the other parameters again at each of its values."""
 
     def __init__(self, fit: Figures[Model], name: str) -> None:
-        model, summary = fit.model, fit.statistics
+        model, summary = fit.likelihood_model, fit.statistics
         assert isinstance(model, Summarised) and isinstance(summary, Summary)
         self.reach = np.inf  # the longest step that is tried
         others = tuple(other for other in fit.free if other != name)
@@ -188,82 +185,3 @@ class _ProfileOverRows(_RefittedProfile):
 
     def _may_meet_a_row(self) -> bool:
         return True
-
-
-class _SpringProfile:
-    """The profile of each entry of a parameter, where no refit can hold one entry fixed.
-
-    A spring pulls the entry aside. However far it yields, the others are then at their best. The
-    search is in coordinates `z` that are 0 at the fit, where their information is the identity.
-    """
-
-    def __init__(self, fit: Figures[Model], name: str, rows: Reader | None) -> None:
-        model = fit.model
-        smooth = tuple(other for other in fit.free if other not in model.support_bounds())
-        self.name, self.n = name, float(fit.statistics.n)
-        self.shape = np.shape(model.parameter_values()[name])
-        self.chart = Chart(model, smooth, fit.statistics)
-        if rows is None:
-            self.mean_loss = objective_of(self.chart, fit.statistics)
-        else:
-            self.mean_loss = local_surface(self.chart, lambda at: at.summarise_all(rows))
-        self.zero = np.zeros(self.chart.size)
-        self.least_loss = self.mean_loss.evaluate(self.zero)[0]
-        if rows is not None and fit.status == "boundary":
-            self._require_room()
-        eigenvalues, eigenvectors = np.linalg.eigh(self.mean_loss.hessian(self.zero) * self.n)
-        self.basis = eigenvectors / np.sqrt(np.maximum(eigenvalues, 1e-12 * eigenvalues[-1]))
-        self.probes = PROBE * np.concatenate([self.basis.T, -self.basis.T, self.zero[None]])
-
-    def _require_room(self) -> None:
-        """The spring follows slopes, which fail where a row meets the end of the support."""
-        steps = 1e-6 * np.eye(self.chart.size)
-        if not all(np.isfinite(self.mean_loss.evaluate(step)[0]) for step in (*steps, *-steps)):
-            raise ValueError(
-                "A row meets the end of the support of one part, so the whole has no profile. "
-                "Fit that part alone, and profile it."
-            )
-
-    def interval(self, quantile: float) -> tuple[Floats, Floats]:
-        """NaN for an entry that cannot move."""
-        ends = np.full((2, prod(self.shape)), np.nan)
-        for entry in range(ends.shape[1]):
-            estimate, slope = self._value_and_slope(entry, self.zero)
-            stderr = float(np.linalg.norm(slope))
-            if not stderr > 0:
-                continue
-            pulled = partial(self._pulled, entry, estimate, stderr)
-            ends[:, entry] = [self._end(entry, pulled, sign, quantile) for sign in (-1, 1)]
-        low, high = ends.reshape(2, *self.shape)
-        return low, high
-
-    def _end(
-        self, entry: int, pulled: Callable[[float], Floats], sign: int, quantile: float
-    ) -> float:
-        def root_deviance(pull: float) -> float:
-            loss = self.mean_loss.evaluate(self.basis @ pulled(pull))[0]
-            return float(np.sqrt(max(2 * self.n * (loss - self.least_loss), 0)))
-
-        pull = _crossing(root_deviance, quantile, sign * 1.5 * quantile)
-        return self._value_and_slope(entry, pulled(pull))[0] if np.isfinite(pull) else pull
-
-    def _value_and_slope(self, entry: int, z: Floats) -> tuple[float, Floats]:
-        """An entry's value at z, and its gradient by central differences."""
-        values = self.chart.values_at(self.basis @ z + self.probes)[self.name]
-        around = values.reshape(len(self.probes), -1)[:, entry]
-        ahead, behind = around[: len(z)], around[len(z) : -1]
-        return around[-1], (ahead - behind) / (2 * PROBE)
-
-    def _pulled(self, entry: int, estimate: float, stderr: float, pull: float) -> Floats:
-        """Where z comes to rest, with the spring's other end `pull` standard errors away."""
-
-        def evaluate(z: Floats) -> tuple[float, Floats]:
-            loss, gradient = self.mean_loss.evaluate(self.basis @ z)
-            value, slope = self._value_and_slope(entry, z)
-            stretch = (value - estimate) / stderr - pull
-            return (
-                self.n * (loss - self.least_loss) + STIFFNESS * stretch**2 / 2,
-                self.n * gradient @ self.basis + STIFFNESS * stretch * slope / stderr,
-            )
-
-        return LBFGS(tol=1e-6, max_iter=200).run(Objective(self.chart.size, evaluate), self.zero).x

@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
+from expfam.core.forms import SCALE, Form, Law, Role
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.support import NON_NEGATIVE
-from expfam.families.closed_form import ClosedFormFamily, from_log_sf
+from expfam.families.built_in import from_log_sf
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -75,6 +77,9 @@ class Exponential(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
         return "expon", {"scale": self.scale}
 
     # Fitting
+
+    def as_form(self) -> Form:
+        return Form(Law.EXPONENTIAL, {"scale": Role(SCALE)}, threshold=0.0)
 
     def summarise(self, block: Block) -> Gaps:
         return Gaps.of(Gap.SQUARE, block, self.limits)

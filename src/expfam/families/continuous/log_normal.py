@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive, Real
+from expfam.core.forms import SCALE, Form, Law, LocationOfLogs, Role
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
@@ -90,6 +91,15 @@ class LogNormal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMo
         return "lognorm", {"s": self.sdlog, "scale": np.exp(self.meanlog)}
 
     # Fitting
+
+    def as_form(self) -> Form:
+        return Form(Law.NORMAL, {"meanlog": LocationOfLogs(), "sdlog": Role(SCALE)}, in_logs=True)
+
+    def stand_ins(self, summary: Gaps) -> Floats:
+        spread = np.sqrt(summary.gap)
+        return vector(
+            *(summary.centre * np.exp(summary.offset + side) for side in (-spread, spread))
+        )
 
     def special_options(self) -> frozenset[str]:
         return frozenset({"ddof"})

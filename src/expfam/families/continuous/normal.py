@@ -22,6 +22,7 @@ from expfam.core.components import (
     pooled,
 )
 from expfam.core.domains import Positive, Real
+from expfam.core.forms import SCALE, Form, Law, Location, Role
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.support import REAL
@@ -98,6 +99,12 @@ class Normal(
         return "norm", {"loc": self.mean, "scale": self.sd}
 
     # Fitting
+
+    def as_form(self) -> Form:
+        return Form(Law.NORMAL, {"mean": Location(), "sd": Role(SCALE)})
+
+    def stand_ins(self, summary: Gaps) -> Floats:
+        return vector(summary.centre - summary.gap, summary.centre + summary.gap)
 
     def special_options(self) -> frozenset[str]:
         return frozenset({"ddof"})

@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive, PositiveBound
+from expfam.core.forms import SCALE, Form, Law, Reciprocal, ScaleOfLogs
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import Contradiction, MatchesMoments
 from expfam.data.block import Block
 from expfam.data.support import LARGEST, POSITIVE, Support
-from expfam.families.closed_form import ClosedFormFamily, from_log_sf
+from expfam.families.built_in import from_log_sf
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -103,6 +105,12 @@ class Pareto(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], MatchesMom
         return "pareto", {"b": self.shape, "scale": self.scale}
 
     # Fitting
+
+    def as_form(self) -> Form | None:
+        if self.limits is POSITIVE:
+            return None  # the kernels neither move a bound nor check the rows against it
+        roles = {"shape": Reciprocal(SCALE), "scale": ScaleOfLogs()}
+        return Form(Law.EXPONENTIAL, roles, in_logs=True)
 
     def summarise(self, block: Block) -> Joint:
         return Joint([Gaps.of(Gap.LOG_SQUARE, block, self.limits), Extremes.of(block, self.limits)])

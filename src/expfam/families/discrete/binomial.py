@@ -20,6 +20,7 @@ from expfam.data.support import BELOW_ONE, Support
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import (
     checked_trials,
+    counts_up_to,
     mean_poisson_log_mass,
     poisson_log_mass,
     summed_entropy,
@@ -74,8 +75,7 @@ class Binomial(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], TakesPse
 
     @cached_property
     def limits(self) -> Support:
-        text = f"whole numbers from 0 to {self.trials}"
-        return Support(text, 0.0, float(self.trials), whole=True)
+        return counts_up_to(self.trials)
 
     def statistic_name(self) -> str:
         return f"Binomial(trials={self.trials})"

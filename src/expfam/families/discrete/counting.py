@@ -11,6 +11,7 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Floats, Shape
+from expfam.data.support import Support
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.summaries.gaps import Gaps
 
@@ -30,6 +31,11 @@ def checked_trials(trials: object) -> int:
     if not isinstance(trials, Real) or not 1 <= float(trials) <= 2**53 or trials % 1:
         raise ValueError(f"trials must be one whole number from 1, not {trials!r}")
     return int(float(trials))
+
+
+def counts_up_to(trials: int) -> Support:
+    """The support of a number of successes."""
+    return Support(f"whole numbers from 0 to {trials}", 0.0, float(trials), whole=True)
 
 
 def poisson_log_mass(x: Floats, rate: Floats) -> Floats:

@@ -13,7 +13,8 @@ from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import BELOW_ONE, POSITIVE_COUNTS
-from expfam.families.closed_form import ClosedFormFamily, from_log_sf
+from expfam.families.built_in import from_log_sf
+from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term

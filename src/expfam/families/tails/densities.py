@@ -9,14 +9,7 @@ import numpy as np
 
 from expfam._types import Bools, Floats, Ints
 from expfam.core.protocols import Smooth
-from expfam.data.support import BELOW_ONE, LARGEST, SMALLEST, Support
-
-
-def ends_of(limits: Support) -> tuple[float, float]:
-    """The bounds as mathematics has them: infinite, or 0 and 1 where those are left out."""
-    low = {-LARGEST: -np.inf, SMALLEST: 0.0}.get(limits.low, limits.low)
-    high = {LARGEST: np.inf, BELOW_ONE: 1.0}.get(limits.high, limits.high)
-    return float(low), float(high)
+from expfam.data.support import Support, ends_of
 
 
 def has_two_tails(limits: Support, x: Floats) -> Bools:

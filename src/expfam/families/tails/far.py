@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from expfam._types import Floats, Ints
-from expfam.families.tails.densities import Densities, ends_of
+from expfam.data.support import ends_of
+from expfam.families.tails.densities import Densities
 from expfam.families.tails.integration import Goal, edge_width, partition
 from expfam.families.tails.landmarks import FARTHEST, Kind, Landmarks
 from expfam.families.tails.pieces import PowerLaws

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints
-from expfam.families.tails.densities import Densities, ends_of, ragged_range
+from expfam.data.support import ends_of
+from expfam.families.tails.densities import Densities, ragged_range
 from expfam.families.tails.records import Records
 
 FARTHEST = 2.0**996

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints
-from expfam.families.tails.densities import Densities, ends_of, ragged_range
+from expfam.data.support import ends_of
+from expfam.families.tails.densities import Densities, ragged_range
 from expfam.families.tails.integration import Goal, edge_width, partition
 from expfam.families.tails.landmarks import (
     FARTHEST,

@@ -9,9 +9,9 @@ import numpy as np
 
 from expfam._types import Bools, Floats, Ints, Shape
 from expfam.core.protocols import Smooth
-from expfam.data.support import LARGEST
+from expfam.data.support import LARGEST, ends_of
 from expfam.families.bisection import bisect
-from expfam.families.tails.densities import Densities, ends_of, has_two_tails
+from expfam.families.tails.densities import Densities, has_two_tails
 from expfam.families.tails.far import far_log_tail
 from expfam.families.tails.integration import Goal
 from expfam.families.tails.moments import mean_and_variance

@@ -6,9 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from expfam._types import Values
 from expfam.core.options import Options
-from expfam.core.protocols import Smooth
+from expfam.core.protocols import Ordered, Smooth
 from expfam.core.reading import Reader
+from expfam.core.rows import BlockRows
 from expfam.data.block import Block
 from expfam.errors import NoMLEError
 from expfam.fitting.smooth.local import all_coordinates, differentiate, newton_step
@@ -47,6 +49,19 @@ def roughly_fitted(family: F, block: Block) -> F:
             break
         model, summary = following, found
     return model
+
+
+@np.errstate(all="ignore")
+def rough_values(model: Ordered, sample: Block) -> Values:
+    """A start for the free parameters in each group, from the rows that are in the support."""
+    if not (free := model.free_parameters()):
+        return {}
+    sample = sample.weighing(sample.row_weights() * model.limits.contains(sample.data.floats()))
+    if offered := model.offered_starts(sample):
+        return {name: offered[0][name] for name in free}
+    assert isinstance(model, Smooth)
+    problem = Problem(model, BlockRows(sample), Options(free))
+    return problem.coordinates.values_at(problem.starts(problem.likelihood)[0])
 
 
 @np.errstate(all="ignore")

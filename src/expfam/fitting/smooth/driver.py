@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from contextlib import suppress
 
 import numpy as np
 
 from expfam._types import Floats
+from expfam.core.chances import log_chances
 from expfam.core.chart import Chart
 from expfam.core.model import Model
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import Smooth
 from expfam.core.rows import Rows
-from expfam.core.stats import Stats
 from expfam.core.surfaces import local_surface
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.errors import DataError, NoMLEError
 from expfam.fitting.iterative import origin_for, walk
 from expfam.fitting.outcomes import batch_fit, single_fit
+from expfam.fitting.smooth.compiled.solve import solve_compiled
 from expfam.fitting.smooth.local import all_coordinates
 from expfam.fitting.smooth.maximum import FOUND, Search
 from expfam.fitting.smooth.newton import IMPOSSIBLE
 from expfam.fitting.smooth.problem import Problem
+from expfam.fitting.smooth.survey import Solved
 from expfam.fitting.sufficient import gather
 from expfam.results.fit import Fit
 from expfam.solvers.base import checked_solver
@@ -30,15 +32,9 @@ from expfam.solvers.newton import Newton
 from expfam.summaries.derivatives import Derivatives
 
 AT_A_WALL = "The maximum is where a row meets the end of the support."
-
-
-class Solved(NamedTuple):
-    """A family's solution on some rows, before it is made a Fit."""
-
-    family: Smooth  # with its fixed parameters in the shape of the batch
-    solution: Solution
-    summary: Derivatives
-    stats: Stats  # of the first pass, which has the groups
+IRREGULAR = (
+    "At a shape of -0.5 or less the information does not give the errors, so there are none."
+)
 
 
 def fit_smooth(family: Smooth, rows: Rows, options: Options) -> Fit:
@@ -46,7 +42,9 @@ def fit_smooth(family: Smooth, rows: Rows, options: Options) -> Fit:
     family, solution, summary, stats = solve_smooth(family, rows, options)
     if np.ndim(summary.n) or (stats.part is not None and stats.part.groups is not None):
         return batch_fit(family, solution, summary, options, stats)
-    notes = (AT_A_WALL,) if solution.status == "boundary" else ()
+    notes: tuple[str, ...] = (AT_A_WALL,) if solution.status == "boundary" else ()
+    if not family.with_values(solution.values).has_fisher_errors():
+        notes += (IRREGULAR,)
     return single_fit(family, solution, summary, options, notes=notes)
 
 
@@ -55,7 +53,13 @@ def solve_smooth(family: Smooth, rows: Rows, options: Options) -> Solved:
     """In a batch, a group with no estimate holds NaN. A single fit raises the reason."""
     if options.method == "moments":
         raise ValueError(f"{family.model_name} is fitted by maximum likelihood only")
-    rows.require_passes(f"A fit of {family.model_name}, which has no sufficient statistics,")
+    why = (
+        " to partly known rows" if rows.is_partly_known else ", which has no sufficient statistics,"
+    )
+    rows.require_passes(f"A fit of {family.model_name}{why}")
+    form = family.as_form()
+    if form is not None and options.free and options.solver is None:
+        return solve_compiled(family, form, rows, options)
     with serial_blas:
         problem = Problem(family, rows, options)
         if problem.is_batch and not isinstance(options.solver, Newton | None):
@@ -75,7 +79,11 @@ def solve_smooth(family: Smooth, rows: Rows, options: Options) -> Solved:
 @np.errstate(all="ignore")
 def greatest_loglik(family: Smooth, rows: Rows, near: Smooth) -> float:
     """One point of a profile. On an asymptote it is the height at which the likelihood levels."""
-    free = family.free_parameters()
+    free, form = family.free_parameters(), family.as_form()
+    if form is not None and free:
+        with suppress(NoMLEError, DataError):  # the general search can tell how high it rises
+            options = Options(free, workers=rows.workers, start=near)
+            return float(solve_compiled(family, form, rows, options).summary.value)
     problem = Problem(family, rows, Options(free, workers=rows.workers))
     n = float(problem.likelihood.n[0])
     if not free:
@@ -164,8 +172,7 @@ def _require_normalised(problem: Problem, search: Search, start: Floats) -> None
 
 
 def _require_maximum(problem: Problem, search: Search, rows: Rows) -> None:
-    advice = "Hold a parameter fixed, or use the simpler family that this one tends to."
-    search.require_maximum(_member(problem, search.point), advice)
+    search.require_maximum(_member(problem, search.point), problem.family.advice_without_maximum())
     if search.status[0] != IMPOSSIBLE:
         return
     if problem.options.start is not None:
@@ -184,7 +191,7 @@ def _require_maximum(problem: Problem, search: Search, rows: Rows) -> None:
         )
 
     def first_impossible(block: Block) -> str:
-        x, density = block.data.floats(), member.logpdf_rows(block.data)
+        x, density = block.data.floats(), log_chances(member, block.data)
         found = np.flatnonzero(block.counted(~np.isfinite(density)))[:1]
         return "".join(
             f", it is {density[i]} for {x[i]}, at index {block.position(int(i))}" for i in found

@@ -7,6 +7,7 @@ import numpy as np
 from expfam._types import Floats, Values
 from expfam.core.protocols import Smooth
 from expfam.data.block import Block
+from expfam.data.partly_known import Bounded
 from expfam.fitting.smooth.compass import along_axes
 from expfam.fitting.smooth.coordinates import Coordinates
 from expfam.fitting.smooth.gauge import Gauge, updated
@@ -27,18 +28,22 @@ def all_coordinates(family: Smooth) -> Coordinates:
     return Coordinates(family.domains, family.parameter_shapes())
 
 
+def without_negligible_rows(block: Block) -> Block:
+    """With no weight on those that have next to none, as a component's far rows do."""
+    if block.weights is None or block.n_groups > 1 or isinstance(block.data, Bounded):
+        return block
+    is_negligible = block.weights < NEGLIGIBLE * block.weights.max(initial=0)
+    return block.weighing(np.where(is_negligible, 0, block.weights))
+
+
 @np.errstate(all="ignore")
 def differentiate(family: Smooth, block: Block) -> Derivatives:
     """At the family's own parameters: one model, or one member for each of the block's groups."""
     moments = Gaps.of(Gap.SQUARE, block, family.limits)
     coordinates, n = all_coordinates(family), moments.n
     point = coordinates.point_of(family.parameter_values(), n.shape)
-    if block.weights is not None and block.n_groups == 1:
-        is_negligible = block.weights < NEGLIGIBLE * block.weights.max(initial=0)
-        block = block.weighing(np.where(is_negligible, 0, block.weights))
-    piece = Piece.of(
-        block, family.limits, np.arange(len(n), dtype=np.int32) if len(n) > 1 else None
-    )
+    places = np.arange(len(n), dtype=np.int32) if len(n) > 1 else None
+    piece = Piece.of(without_negligible_rows(block), family, places).merged()
     features = Features.of(moments.centre, moments.gap, moments.centre, moments.centre)
     passes = Kept([piece])
     likelihood = RowLikelihood(family.unset(), coordinates, passes, n, features.units())
@@ -119,8 +124,10 @@ def newton_step(family: Smooth, summary: Derivatives, free: tuple[str, ...]) -> 
 
 
 @np.errstate(all="ignore")
-def covariances(family: Smooth, summary: Derivatives, free: tuple[str, ...]) -> Floats:
+def covariances(family: Smooth, summary: Derivatives, free: tuple[str, ...]) -> Floats | None:
     """The inverse of the observed information, for the entries of the free parameters."""
+    if not free:
+        return None
     coordinates = all_coordinates(family)
     kept = np.flatnonzero(np.isin(coordinates.owners, free))
     information = -summary.hessian[..., kept[:, None], kept]
@@ -130,7 +137,9 @@ def covariances(family: Smooth, summary: Derivatives, free: tuple[str, ...]) -> 
     correlation = information / scale[..., :, None] / scale[..., None, :]
     sizes, axes = np.linalg.eigh(np.where(both, correlation, np.eye(len(kept))))
     sizes = np.where(sizes[..., :1] > 0, sizes, np.nan)
-    slopes = coordinates.slopes(summary.at)[0][..., kept]
-    root = axes / np.sqrt(sizes)[..., None, :] * (slopes / scale)[..., :, None]
-    root = np.where(moves[..., None], root, 0)
+    root = np.where(moves[..., None], axes / np.sqrt(sizes)[..., None, :] / scale[..., None], 0)
+    slopes = np.where(moves[..., None, :], coordinates.entry_slopes(summary.at, free), 0)
+    root = slopes @ root
+    has_error = (slopes != 0).any(axis=-1) & family.has_fisher_errors()[..., None]
+    both = has_error[..., :, None] & has_error[..., None, :]
     return np.where(both, root @ root.swapaxes(-1, -2), np.nan)

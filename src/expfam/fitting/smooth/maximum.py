@@ -164,6 +164,19 @@ class Search:
             other = self._another(start, scales, groups)
             self._adopt(other, groups, other.value > self.value[groups] + 1e-10)
 
+    def compete(self, start: Floats, scales: Floats, active: Bools) -> None:
+        """The same, but a peak beats any end that is none, however high that is."""
+        groups = np.flatnonzero(active)
+        other = self._another(start, scales, groups)
+        is_peak, was_peak = np.isin(other.status, FOUND), np.isin(self.status[groups], FOUND)
+        # Of two ends that are no peaks, one that is still climbing may yet become one.
+        is_higher = (other.value > self.value[groups] + 1e-10) | (self.value[groups] == np.inf)
+        self._adopt(
+            other,
+            groups,
+            np.where(is_peak == was_peak, is_higher & (other.value < np.inf), is_peak),
+        )
+
     def _another(self, start: Floats, scales: Floats, groups: Ints) -> Search:
         is_whole = len(groups) == len(self.point)
         likelihood = self.likelihood if is_whole else self.likelihood.of_groups(groups)

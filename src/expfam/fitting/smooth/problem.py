@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
-from math import prod
+from functools import cached_property
 
 import numpy as np
 
@@ -12,68 +11,53 @@ from expfam.core.options import Options
 from expfam.core.protocols import Smooth
 from expfam.core.rows import Rows
 from expfam.data.block import Block
+from expfam.data.columns import ArrayData
 from expfam.errors import resumable
-from expfam.fitting.outcomes import opened
 from expfam.fitting.smooth.coordinates import Coordinates
 from expfam.fitting.smooth.gauge import NARROW_STEP, Gauge
 from expfam.fitting.smooth.guesses import Features, likeliest_starts, plausible_values
 from expfam.fitting.smooth.maximum import FOUND, Search
 from expfam.fitting.smooth.newton import IMPOSSIBLE
-from expfam.fitting.smooth.passes import Kept, Piece, passes_over, sample_of
+from expfam.fitting.smooth.passes import Kept, Piece, passes_over, sample_by_group, sample_of
 from expfam.fitting.smooth.row_likelihood import RowLikelihood
 from expfam.fitting.smooth.stencil import Stencil
-from expfam.fitting.sufficient import gather
+from expfam.fitting.smooth.survey import Survey
 from expfam.solvers.newton import Newton
-from expfam.summaries.extremes import Extremes
-from expfam.summaries.gaps import Gap, Gaps
-from expfam.summaries.joint import Joint
-from expfam.summaries.totals import Totals
 
 SMALL_SAMPLE, LARGE_SAMPLE = 2**10, 2**15  # rows, whose fits start that of many more
 MANY = 2**15  # rows, from which a pass is worth saving at the cost of the eighth digit
 N_QUANTILES = 256  # that a family's own `first_guess` is shown
 N_STARTS = 3  # of which the later are tried only where the first finds no maximum
 ONE = np.ones(1, bool)
-
-
-def _survey(family: Smooth, block: Block) -> Joint:
-    """The moments and the extremes of each group, and its share of the rows that are kept."""
-    moments, extremes = Gaps.of(Gap.SQUARE, block, family.limits), Extremes.of(block, family.limits)
-    n_rows = block.n_rows if block.groups is not None else len(Piece.of(block, family.limits).x)
-    shares = np.full((block.n_groups, 1), n_rows / block.n_groups)
-    return Joint([moments, extremes, Totals(moments.tally, shares)])
+RIVAL_LIMITS = Newton(tol=1e-3, max_iter=60)  # of each of several starts
 
 
 class Problem:
     """Its constructor takes the first pass, which checks the rows and finds the groups."""
 
     def __init__(self, family: Smooth, rows: Rows, options: Options) -> None:
-        self.stats = gather(family, rows, summarise=partial(_survey, family))
-        self.family, survey, self.options = opened(family, self.stats, options)
-        assert self.stats.part is not None and isinstance(survey, Joint)
-        self.is_batch, self.batch = self.stats.part.groups is not None, np.shape(survey.n)
-        self.tally, self.active = survey.tally, np.ravel((survey.n > 0) & (survey.n_bad == 0))
-        moments, extremes = survey.part(0, Gaps), survey.part(1, Extremes)
-        figures = moments.centre, moments.gap, extremes.least, extremes.greatest
-        self.features = Features.of(*(np.ravel(figure) for figure in figures))
-        self.n_rows = round(survey.part(2, Totals).sums.sum())
-        self.passes = passes_over(rows, family.limits, self.stats.part.groups, self.n_rows)
-        self._workers = rows.workers
+        survey = self._survey = Survey(family, rows, options, with_moments=True)
+        self.stats, self.family, self.options = survey.stats, survey.family, survey.options
+        self.is_batch, self.batch = survey.is_batch, survey.batch
+        self.tally, self.active, moments = survey.tally, survey.active, survey.moments
+        assert moments is not None
+        centre, spread = np.ravel(moments.centre), np.ravel(moments.gap)
+        self.features = Features.of(centre, spread, survey.least, survey.greatest)
+        self.n_rows = round(survey.n_rows.sum())
+        self.passes = passes_over(rows, survey.reader_of_pieces, self.n_rows)
+        self._workers, self._is_partly_known = rows.workers, rows.is_partly_known
         self.limits = options.solver if isinstance(options.solver, Newton) else Newton()
 
         shapes = family.parameter_shapes()
         self.coordinates = Coordinates(family.domains, {n: shapes[n] for n in options.free})
-        self.flat_family = self.family
-        if self.family.batch_shape:
-            cells = np.unravel_index(np.arange(prod(self.batch)), self.batch)
-            self.flat_family = self.family.members_at(cells)
+        self.flat_family = survey.flat_family()
         if options.free and not self.is_batch:
             self.features = self._robust_features()
         self.likelihood = RowLikelihood(
             self.flat_family,
             self.coordinates,
             self.passes,
-            np.ravel(survey.n),
+            np.ravel(survey.tally[0]),
             self.features.units(),
         )
 
@@ -81,9 +65,10 @@ class Problem:
 
     @cached_property
     def _large_sample(self) -> Piece:
-        return sample_of(
-            self.passes, max(8 if self.n_rows >= MANY else 1, self.n_rows // LARGE_SAMPLE)
-        )
+        stride = max(8 if self.n_rows >= MANY else 1, self.n_rows // LARGE_SAMPLE)
+        if self.is_batch:
+            return sample_of(self.passes, stride)
+        return sample_by_group(self.passes, np.array([stride]))
 
     @cached_property
     def small_sample(self) -> Piece:
@@ -123,7 +108,7 @@ class Problem:
     # Starts
 
     def starts(self, likelihood: RowLikelihood) -> Floats:
-        """The user's start; or else any guess of the family's own, and the likeliest others."""
+        """The user's start; or else those of the family's own, and the likeliest guesses."""
         start, coordinates = self.options.start, self.coordinates
         if start is not None:
             point = coordinates.point_of(start.parameter_values(), self.batch)
@@ -131,7 +116,49 @@ class Problem:
                 name = coordinates.owners[at_limit[0, -1]]
                 raise ValueError(f"start's {name} is at a limit, which no step can leave")
             return point.reshape(1, -1, coordinates.size)
-        guess = self._own_guess()
+        offered = self._offered_starts
+        is_possible = np.zeros((len(offered), len(self.active)), bool)
+        if len(offered):
+            is_possible = likelihood.values(offered, self.active) > -np.inf
+        if not (is_possible.any(axis=0) | ~self.active).all() and self._can_guess():
+            guessed = self._guessed_starts(likelihood)
+            if not len(offered):
+                return guessed
+            offered = np.concatenate([offered, guessed])
+            is_possible = np.concatenate([is_possible, np.ones(guessed.shape[:2], bool)])
+        order = np.argsort(~is_possible, axis=0, kind="stable")
+        return np.take_along_axis(offered, order[..., None], axis=0)
+
+    @cached_property
+    def _offered_starts(self) -> Floats:
+        """Those of the family, with shape (count, groups, size). A user's family offers none."""
+        n_groups, coordinates = len(self.active), self.coordinates
+        if self.is_batch:
+            strides = np.ceil(self._survey.n_rows / SMALL_SAMPLE).astype(np.intp)
+            rows = sample_by_group(self.passes, strides * self.active)
+            codes = rows.row_groups().astype(np.int32)
+        else:
+            rows, codes = self._large_sample, None
+        sample = Block.of_groups(ArrayData(rows.x), rows.weights, n_groups, codes)
+        offered = self.flat_family.offered_starts(sample)
+        points = [coordinates.point_of(values, (n_groups,)) for values in offered]
+        return coordinates.off_limits(np.reshape(points, (-1, n_groups, coordinates.size)))
+
+    def _can_guess(self) -> bool:
+        """A parameter that is an array needs a guess from the family itself."""
+        arrays = {name for name, shape in self.coordinates.shapes.items() if shape}
+        return not (arrays and len(self._offered_starts)) or arrays <= self._own_guess().keys()
+
+    def _guessed_starts(self, likelihood: RowLikelihood) -> Floats:
+        """Tails may be dear, so partly known rows first choose by their typical values."""
+        if self._is_partly_known:
+            starts = self._likeliest_guesses(likelihood.as_exact())
+            if (likelihood.values(starts[:1], self.active) > -np.inf)[0, self.active].all():
+                return starts
+        return self._likeliest_guesses(likelihood)
+
+    def _likeliest_guesses(self, likelihood: RowLikelihood) -> Floats:
+        guess, coordinates = self._own_guess(), self.coordinates
         choices = {
             name: [guess[name]]
             if shape
@@ -162,6 +189,8 @@ class Problem:
         is_large = not self.is_batch and self.n_rows >= 4 * SMALL_SAMPLE
         starts = self.starts(self.on_sample(self.small_sample) if is_large else self.likelihood)
         self._take_own_derivatives(starts[0], scales)
+        if self.options.start is None and len(self._offered_starts) > 1:
+            return self._best_of(starts, scales), starts[0]
         if is_large and self.options.start is None:
             found = self._from_samples(starts, scales)
             if found.status[0] != IMPOSSIBLE:
@@ -169,6 +198,23 @@ class Problem:
             starts = self.starts(self.likelihood)  # the samples lacked some row
         first = self._on_all_rows(starts[0], scales)
         return self._retried(first, starts[1:], scales), starts[0]
+
+    def _best_of(self, starts: Floats, scales: Floats) -> Search:
+        """The highest peak that any start leads to. A single fit tries them on a sample."""
+        likelihood = self.likelihood
+        if not self.is_batch and self.n_rows >= 8 * SMALL_SAMPLE:
+            stride = max(1, len(self._large_sample.x) // (4 * SMALL_SAMPLE))
+            likelihood = self.on_sample(self._large_sample.thinned(stride))
+        best = Search(likelihood, starts[0], scales, RIVAL_LIMITS).run(self.active)
+        for start in starts[1:]:
+            best.compete(start, scales, self.active)
+        coordinates = self.coordinates
+        values = self.flat_family.in_order(coordinates.values_at(best.point))
+        point = coordinates.point_of(values, self.active.shape)
+        is_limit = coordinates.at_limit(point)
+        if likelihood is not self.likelihood and is_limit.any():
+            point = coordinates.off_limits(point)  # which may be a chance of the sample
+        return self._on_all_rows(point, scales)
 
     def search_from(self, point: Floats) -> Search:
         """The same for a single fit, which tries a point nearby before any guess."""

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 
-from expfam._types import Bools, Codes, Floats, Ints
+from expfam._types import Bools, Codes, Floats, Ints, Values
+from expfam.core.chances import Chances, members_along_rows
 from expfam.core.protocols import Smooth
 from expfam.core.stats import Part, merge
 from expfam.data.groups import Groups
+from expfam.data.partly_known import Ends
 from expfam.fitting.smooth.coordinates import Coordinates
 from expfam.fitting.smooth.passes import Passes, Piece
 from expfam.fitting.smooth.stencil import Likelihood, Quadratic, Stencil
@@ -18,8 +21,7 @@ from expfam.summaries.totals import Totals
 
 TILE = 2**14  # values at a time, so that the temporaries of a NumPy formula stay in the cache
 
-# A table with a column for each value, from the values and the family at each point for them.
-Tabulate = Callable[[Floats, Callable[[int], Smooth]], Floats]
+Tabulate = Callable[["Tile"], Floats]  # it gives a table with a column for each row
 
 
 class RowLikelihood(Likelihood):
@@ -40,6 +42,11 @@ class RowLikelihood(Likelihood):
         part = RowLikelihood(family, self.coordinates, passes, self.n[groups], self.units[groups])
         part.has_derivatives = self.has_derivatives
         return part
+
+    def as_exact(self) -> RowLikelihood:
+        """With each row that is partly known taken at a typical value, which needs no tails."""
+        passes = self.passes.mapped(Piece.as_exact)
+        return RowLikelihood(self.family, self.coordinates, passes, self.n, self.units)
 
     def _means(self, points: Floats, active: Bools, tabulate: Tabulate, height: int) -> Floats:
         """One pass: each active group's mean of the table's rows, with shape (height, groups)."""
@@ -89,6 +96,63 @@ class RowLikelihood(Likelihood):
         )
 
 
+class Tile:
+    """Some rows, and the family at each of some points for them."""
+
+    def __init__(self, rows: Piece, members: Members) -> None:
+        self.x, self._rows, self._members = rows.x, rows, members
+        self._groups = None if rows.places is None else rows.row_groups()
+
+    def member(self, point: int) -> Smooth:
+        """The family at one point: a single model, or a batch with a member for each row."""
+        return self._members.at(point, self._groups)
+
+    def write_log_densities(self, table: Floats) -> None:
+        """Into a row of the table for each point."""
+        if not self._members.family.takes_any_batch:
+            for point, row in enumerate(table):
+                row[:] = self.member(point).broadcast_log_density(self.x)
+            return
+        chances = Chances(self._rows.ends or Ends(self.x, self.x, None))
+        try:
+            table[:] = chances.under(self._members.at_every_point(self._groups))
+        except ValueError:
+            # Tails that are integrated refuse a member so extreme that its total is not 1.
+            table[:] = -np.inf
+            for point, row in enumerate(table):
+                with suppress(ValueError):
+                    row[:] = chances.under(self.member(point))
+
+
+class Members:
+    """A family at some points, each with values for every group. It keeps the models it makes."""
+
+    def __init__(self, family: Smooth, values: Values) -> None:
+        self.family, self._values = family, values
+        self._single: dict[int, Smooth] = {}
+
+    def at(self, point: int, groups: Codes | None) -> Smooth:
+        """With no groups the parameters are plain numbers, which any formula can take."""
+        family, values = self.family, self._values.items()
+        if groups is not None:
+            fixed = family.members_at(groups) if family.batch_shape else family
+            return fixed.with_values({n: own[point].take(groups, axis=0) for n, own in values})
+        if point not in self._single:
+            self._single[point] = family.with_values({n: own[point, 0] for n, own in values})
+        return self._single[point]
+
+    @cached_property
+    def _whole(self) -> Smooth:
+        return self.family.with_values(self._values)
+
+    def at_every_point(self, groups: Codes | None) -> Smooth:
+        """One batch, with an axis over the points and one that broadcasts against the rows."""
+        whole = self._whole
+        return (
+            whole if groups is None or not whole.batch_shape else members_along_rows(whole, groups)
+        )
+
+
 def _summed(
     family: Smooth,
     coordinates: Coordinates,
@@ -100,58 +164,40 @@ def _summed(
 ) -> Part:
     """A piece's sums of a table, a tile at a time."""
     n_groups = 1 if piece.places is None else len(piece.places)
-    values = coordinates.values_at(points)
-    if piece.places is None:
-        # A single fit gives the family plain numbers, which any formula can take.
-        members = [
-            family.with_values({n: v[s, 0] for n, v in values.items()}) for s in range(len(points))
-        ]
-    elif not active[piece.places].all():
+    members = Members(family, coordinates.values_at(points))
+    if piece.places is not None and not active[piece.places].all():
         piece = piece.take(active[piece.row_groups()])
     sums = np.zeros((n_groups, height))
     step = TILE if piece.places is None else max(2 * TILE, n_groups)
+    if family.takes_any_batch:
+        step = max(4 * step // len(points), 256)
     for first in range(0, len(piece.x), step):
-        tile = piece.take(slice(first, first + step))
-        if tile.places is None:
-            sums += tile.sums(tabulate(tile.x, members.__getitem__))
-        else:
-            of_rows = partial(_for_each_row, family, values, tile.row_groups())
-            sums += tile.sums(tabulate(tile.x, of_rows))
+        rows = piece.take(slice(first, first + step))
+        sums += rows.sums(tabulate(Tile(rows, members)))
     groups = None if piece.places is None else Groups((piece.places,), ("index",))
     return Part(Totals(np.zeros((3, n_groups)), sums), groups)
 
 
-def _for_each_row(family: Smooth, values: dict[str, Floats], groups: Codes, point: int) -> Smooth:
-    fixed = family.members_at(groups) if family.batch_shape else family
-    return fixed.with_values(
-        {name: own[point].take(groups, axis=0) for name, own in values.items()}
-    )
-
-
-def _log_densities(n_points: int, x: Floats, member: Callable[[int], Smooth]) -> Floats:
-    table = np.empty((n_points, len(x)))
-    for point in range(n_points):
-        table[point] = member(point).broadcast_log_density(x)
+def _log_densities(n_points: int, tile: Tile) -> Floats:
+    table = np.empty((n_points, len(tile.x)))
+    tile.write_log_densities(table)
     return table
 
 
-def _differences(
-    stencil: Stencil, n_points: int, x: Floats, member: Callable[[int], Smooth]
-) -> Floats:
+def _differences(stencil: Stencil, n_points: int, tile: Tile) -> Floats:
     """The value at the centre, the rises from it, and the products of the scores."""
-    size = stencil.centre.shape[1]
-    table = np.empty((n_points + size**2, len(x)))
-    table[0] = member(0).broadcast_log_density(x)
-    for point in range(1, n_points):
-        np.subtract(member(point).broadcast_log_density(x), table[0], out=table[point])
+    size, n_rows = stencil.centre.shape[1], len(tile.x)
+    table = np.empty((n_points + size**2, n_rows))
+    tile.write_log_densities(table[:n_points])
+    table[1:n_points] -= table[0]
     scores = stencil.scores(table[1:])
-    np.multiply(scores[:, None], scores, out=table[n_points:].reshape(size, size, len(x)))
+    np.multiply(scores[:, None], scores, out=table[n_points:].reshape(size, size, n_rows))
     return table
 
 
-def _derivatives(free: Ints, x: Floats, member: Callable[[int], Smooth]) -> Floats:
+def _derivatives(free: Ints, tile: Tile) -> Floats:
     """The value, the gradient, the Hessian, and the products of the scores."""
-    family = member(0)
+    family, x = tile.member(0), tile.x
     given = family.derivatives(x)
     assert given is not None
     gradient, hessian = given

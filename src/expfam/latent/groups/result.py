@@ -13,6 +13,7 @@ from expfam._types import Floats, Values
 from expfam.core.model import Model
 from expfam.core.parameters import frozen
 from expfam.errors import DataError
+from expfam.fitting.expected import EMFit
 from expfam.latent.groups.rows import GroupRows
 from expfam.latent.groups.threads import each_group, warning_once
 from expfam.results.fit import Fit
@@ -55,6 +56,17 @@ class GroupedFit(Fit[Model]):
         30.5
         """
         return self.fits[int(self._flat_place(key))]
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        fits = [fit for batch in (self, *others) for fit in batch.fits]
+        return type(self)(self.joined_model(others), fits)
+
+    def without_rows(self) -> Self:
+        """Itself, once its groups have let go of the rows that they kept for their errors."""
+        for fit in self.fits:
+            if isinstance(fit, EMFit):
+                fit.kept_rows = None
+        return self
 
     def require_maximum(self, purpose: str) -> None:
         for fit in self.fits:

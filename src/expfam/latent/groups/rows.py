@@ -216,7 +216,7 @@ def _tables_of(cutter: Cutter, data: Any, given: Mapping[str, Any]) -> list[Tabl
         keys = given["by"] if isinstance(given["by"], list | tuple) else [given["by"]]
         key_names = [key for key in keys[: rows.shape[1]] if isinstance(key, str)]
         rows = rows.without([name for name in names if name not in key_names])
-    source = cutter.source(rows, given["sample_weight"], given["by"], None)
+    source = cutter.source(Given(rows, given["by"], given["sample_weight"]))
     n_rows, everything = source.data.shape[0], slice(0, source.data.shape[0])
     if "labels" in beside and beside["labels"].shape != (n_rows,):
         raise DataError(f"labels= has shape {beside['labels'].shape}, but there are {n_rows} rows")

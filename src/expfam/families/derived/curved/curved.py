@@ -266,6 +266,16 @@ class _WithTails(Curved):
     def quantile_rows(self, data: Data, upper: bool) -> Array:
         return self._univariate().quantile_rows(data, upper)
 
+    @property
+    def limits(self) -> Support:
+        first = self._curve.first
+        assert isinstance(first, Univariate)
+        # A bound of the support may move along the curve.
+        return first.unset().limits if first.support_bounds() else first.limits
+
+    def parameter_shapes(self) -> Mapping[str, Shape]:
+        return {name: np.shape(value) for name, value in self._curve.start.items()}
+
     def unwound(self, x: Floats) -> Floats:
         return self._univariate().unwound(x)
 
@@ -284,13 +294,6 @@ class SmoothCurved(_WithTails, Family, model_name="Curved"):
     def _smooth(self, member: BaseFamily) -> Smooth:
         assert isinstance(member, Smooth)
         return member
-
-    @cached_property
-    def limits(self) -> Support:
-        return self._smooth(self._curve.first).limits
-
-    def parameter_shapes(self) -> Mapping[str, Shape]:
-        return {name: np.shape(value) for name, value in self._curve.start.items()}
 
     def first_guess(self, x: Floats) -> Mapping[str, ArrayLike]:
         return self._curve.start

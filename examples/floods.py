@@ -1,0 +1,19 @@
+"""The hundred-year sea level at Port Pirie, from the highest level of each of 65 years.
+
+Usage: python floods.py portpirie.csv, which is the `portpirie` data set of the R package texmex.
+The picture goes to floods.png.
+"""
+
+import sys
+
+import expfam as ef
+
+levels = ef.scan(sys.argv[1], "SeaLevel")
+fit = ef.GEV().fit(levels)
+print(fit, fit.goodness(levels, rng=0), sep="\n\n", end="\n\n")
+
+# The likelihood is skewed so far out, which only the profile shows in full.
+for method in ("delta", "bootstrap", "profile"):
+    century = fit.interval(lambda model: model.isf(1 / 100), method, data=levels, rng=0)
+    print("{:.2f} m (95%: {:.2f} to {:.2f})".format(*century), "by", method)
+fit.plot(levels, ["return_level", "density"])[0].figure.savefig("floods.png")

@@ -1,0 +1,162 @@
+"""Intervals for any function of a fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expfam._types import Bools, Floats
+from expfam.core.chart import Chart
+from expfam.core.domains import correlation_of
+from expfam.core.model import Model
+from expfam.core.reading import Reader
+from expfam.data.indexed import is_data_array
+from expfam.results.figures import Figures
+from expfam.results.function_profiles import FunctionProfile
+
+METHODS = ("delta", "profile", "bootstrap")
+LEAST_STEP = 1e-4  # of a difference, in standard errors
+FAR_STEP = 2.0  # over which a function with no slope must stay as it is
+
+
+class Estimate(NamedTuple):
+    """The result of `Fit.interval`. Each field has the shape of what the function gave.
+
+    Attributes
+    ----------
+    estimate, low, high : float or array
+        The function of the fitted model, and the ends of its interval.
+
+    Examples
+    --------
+    >>> fit = ef.Normal(sd=2).fit([1, 2, 3, 6])
+    >>> round(fit.interval(lambda model: model.mean).high, 2)
+    4.96
+    """
+
+    estimate: Any
+    low: Any
+    high: Any
+
+
+class Quantity:
+    """The user's function of a model, whose results are checked."""
+
+    def __init__(self, function: Callable[[Any], Any], model: Model) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"interval needs a function of the model, such as lambda model: model.ppf(0.99), "
+                f"not {function!r}"
+            )
+        with np.errstate(all="ignore"):
+            self._function, self._given = function, function(model)
+        self.estimate = self._numbers(self._given)
+
+    def __call__(self, model: Model) -> Floats:
+        with np.errstate(all="ignore"):
+            return self._numbers(self._function(model))
+
+    @staticmethod
+    def _numbers(result: object) -> Floats:
+        if np.asarray(result).dtype.kind not in "fiub":
+            raise TypeError(f"interval needs a function that gives numbers, but it gave {result!r}")
+        return np.asarray(result, np.float64)
+
+    def between(self, low: Floats, high: Floats) -> Estimate:
+        """With its estimate, all in the form that the function gave."""
+        figures = self.estimate, low, high
+        if is_data_array(self._given):
+            return Estimate(*(self._given.copy(data=figure) for figure in figures))
+        return Estimate(*(figure if np.ndim(figure) else float(figure) for figure in figures))
+
+
+def by_delta(fit: Figures[Model], quantity: Quantity, quantile: float) -> Estimate:
+    """From the function's slopes along the axes of the estimates' covariance."""
+    if (cov := fit.cov) is None:
+        raise ValueError(
+            "This fit has no standard errors, which the delta method needs. Pass data= for a "
+            'large mixture or HMM; otherwise use method="profile" or "bootstrap".'
+        )
+    errors = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+    has_all_errors = len(fit.flat_stderr) == len(fit.free) and not np.isnan(errors).any()
+    errors = np.nan_to_num(errors)
+    sizes, axes = np.linalg.eigh(np.nan_to_num(correlation_of(cov)))
+    moves = errors[..., None] * axes * np.sqrt(np.maximum(sizes, 0))[..., None, :]
+    moves = np.moveaxis(moves, -1, 0)
+    values = {name: fit.flat_params[name] for name in fit.flat_stderr}
+    entries = np.concatenate([np.reshape(v, (*fit.batch_shape, -1)) for v in values.values()], -1)
+    ends = np.cumsum(fit.model.count_entries(tuple(values)))[:-1]
+
+    def at(move: Floats) -> Floats:
+        pieces = zip(values.items(), np.split(entries + move, ends, axis=-1), strict=True)
+        moved = {name: piece.reshape(np.shape(value)) for (name, value), piece in pieces}
+        return quantity(fit.model.with_values(moved))
+
+    # A parameter far from 0 needs a longer step, to keep the digits of the difference.
+    relative = np.divide(np.abs(entries), errors, out=np.zeros(errors.shape), where=errors > 0)
+    step = float(np.clip(1e-10 * relative.max(), LEAST_STEP, 1))
+    slopes = [(at(step * move) - at(-step * move)) / (2 * step) for move in moves if move.any()]
+    stderr = np.sqrt(sum((slope**2 for slope in slopes), np.zeros(quantity.estimate.shape)))
+    if (is_flat := stderr == 0).any():
+        # Such a step leaves a positive parameter in its range, unless its error is very large.
+        far = min(FAR_STEP, 0.9 * relative[relative > 0.1].min(initial=np.inf))
+        moved = [at(sign * far * move) for move in moves for sign in (1, -1)]
+        is_constant = _is_constant(quantity, is_flat, np.array(moved))
+        stderr = np.where(is_flat & ~(is_constant & has_all_errors), np.nan, stderr)
+    margin = quantile * stderr
+    return quantity.between(quantity.estimate - margin, quantity.estimate + margin)
+
+
+def _is_constant(quantity: Quantity, is_flat: Bools, far_off: Floats) -> Bools:
+    """Which entries with no slope are the same under models that are further off, too."""
+    changes = np.abs(far_off - quantity.estimate)
+    if (is_flat & (changes >= 1).any(axis=0)).any():
+        raise ValueError(
+            "The function moves in jumps, as a quantile of counts does, so it has no slope to "
+            'follow. Use method="bootstrap".'
+        )
+    is_constant: Bools = is_flat & (changes == 0).all(axis=0)
+    return is_constant
+
+
+@np.errstate(all="ignore")
+def by_profile(
+    fit: Figures[Model], quantity: Quantity, quantile: float, rows: Reader | None
+) -> Estimate:
+    """The least and the greatest value over the models that are likely enough."""
+    estimate = quantity.estimate
+
+    def values_at(chart: Chart, thetas: Floats) -> Floats:
+        values = chart.values_at(thetas)
+        points = ({name: own[j] for name, own in values.items()} for j in range(len(thetas)))
+        return np.array([quantity(fit.model.with_values(point)).reshape(-1) for point in points])
+
+    profile = FunctionProfile(fit, rows, values_at, leaves_limits=True)
+    if not profile.chart.size:
+        raise ValueError('A profile cannot move a bound of the support. Use method="bootstrap".')
+    ends = profile.interval(quantile).reshape(2, *estimate.shape)
+    if (is_flat := np.isnan(ends[0])).any():
+        far_off = values_at(
+            profile.chart, FAR_STEP * np.vstack([profile.basis.T, -profile.basis.T])
+        )
+        is_constant = _is_constant(quantity, is_flat, far_off.reshape(-1, *estimate.shape))
+        moves_all = profile.chart.size == fit.n_params
+        ends = np.where(is_constant & moves_all, estimate, ends)
+    return quantity.between(np.minimum(ends[0], estimate), np.maximum(ends[1], estimate))
+
+
+def by_percentiles(resamples: Figures[Model], quantity: Quantity, level: float) -> Estimate:
+    """Over the resamples that have a fit. The function is shown one model at a time."""
+    fitted = np.flatnonzero(~resamples.failed)
+    if len(fitted) * (1 - level) < 2:
+        raise ValueError(
+            f"An interval at the level {level} needs over {2 / (1 - level):.0f} resamples that "
+            f"have a fit, and there are {len(fitted)}"
+        )
+    values = np.array([quantity(resamples.model.members_at(int(number))) for number in fitted])
+    # Order statistics, since a value may be infinite, as a heavy tail's mean is.
+    rank = max(1, int((len(values) + 1) * (1 - level) / 2 + 1e-9))
+    values = np.where(np.isnan(values).any(axis=0), np.nan, np.sort(values, axis=0))
+    return quantity.between(values[rank - 1], values[-rank])
