@@ -134,7 +134,7 @@ class Csv(Files):
         """The texts for no value that a key must not be, unless the user has listed them."""
         if name not in self.wanted.keys or self.options.missing is not None:
             return set()
-        if self.wanted.weights or self.wanted.every_row:
+        if self.wanted.numbers or self.wanted.events or self.wanted.every_row:
             # A row needs no key if it may have no weight, or nothing in it.
             return column.blanks - {""}
         return column.blanks

@@ -32,7 +32,8 @@ class Wanted(NamedTuple):
     required: Names  # those that the user named
     spelled: Names  # names that the fit will ask for in this spelling
     keys: Names  # those that by= or lengths= names
-    weights: Names  # the one that sample_weight= names
+    numbers: Names  # those that sample_weight=, upper= and entry= name
+    events: Names  # the one that event= names, which may be text
     every_row: bool  # whether a row of empty cells keeps its place
     states: Callable[[Hashable, int], Sequence[Hashable] | None]  # as `Need.states`
 
@@ -151,7 +152,7 @@ class Files(ABC):
 
     @cached_property
     def _states(self) -> dict[Hashable, Sequence[Hashable] | None]:
-        beside = *self.wanted.keys, *self.wanted.weights
+        beside = *self.wanted.keys, *self.wanted.numbers, *self.wanted.events
         modelled = [name for name in self.names if name not in beside]
         return {name: self.wanted.states(name, place) for place, name in enumerate(modelled)}
 
@@ -161,7 +162,7 @@ class Files(ABC):
 
     def is_label(self, name: Hashable) -> bool:
         """Whether the fit reads a column as labels, and not as numbers."""
-        return name in self.wanted.keys or self.states_of(name) is not None
+        return name in (*self.wanted.keys, *self.wanted.events) or self.states_of(name) is not None
 
     def frame(self, path: Path, n_rows: int, stored: Mapping[Hashable, Data]) -> FrameData:
         """The chosen columns: those that were read, and the keys of the file's folders."""

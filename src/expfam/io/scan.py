@@ -66,14 +66,16 @@ class Scan(ChunkSource):
     def open(self, need: Need, beside: Beside) -> Chunks:
         chosen = self._columns if self._columns is not None else need.columns
         names = None if chosen is None else list(dict.fromkeys([*chosen, *beside.names]))
-        numbers = (beside.given.get(option) for option in ("sample_weight", "upper", "entry"))
-        weights = [name for option in numbers for name in named_columns(option)]
+        numeric = (beside.given.get(option) for option in ("sample_weight", "upper", "entry"))
+        numbers = [name for option in numeric for name in named_columns(option)]
+        events = named_columns(beside.given.get("event"))
         wanted = Wanted(
             names,
             required=beside.names if self._columns is None else names or (),
             spelled=[*(need.columns or ()), *beside.names],
-            keys=[name for name in beside.names if name not in weights],
-            weights=weights,
+            keys=[name for name in beside.names if name not in (*numbers, *events)],
+            numbers=numbers,
+            events=events,
             every_row=need.in_sequences or need.every_row,
             states=need.states,
         )
