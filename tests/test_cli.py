@@ -115,4 +115,4 @@ def test_censored_columns_and_quantiles(tmp_path, capsys):
     ranking = printed("compare", "--event", "failed", "-q", "0.1", "--interval", "profile")
     assert ranking["best"] == "Weibull" and len(ranking["fits"]) > 12
     assert main(["fit", "weibull", str(path), "-c", "hours", "--event", "top"]) == 1
-    assert "--event must be true or 1" in capsys.readouterr().err
+    assert "--event must be true, yes or 1" in capsys.readouterr().err

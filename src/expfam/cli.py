@@ -315,19 +315,21 @@ def _quantiles(
     fit: Fit, chances: Sequence[float], method: str, data: Scan, reading: _Reading
 ) -> list[dict[str, object]]:
     """A record for each chance, in each group."""
-    if chances and not isinstance(fit.model, Univariate):
+    if not chances:
+        return []
+    if not isinstance(fit.model, Univariate):
         raise ValueError(f"--quantile needs a family of single values, not {fit.model.model_name}")
-    if chances and fit.batch_shape and method != "delta":
+    if fit.batch_shape and method != "delta":
         raise ValueError("With --by, the intervals are by the delta method")
     keys = [{}] if fit.groups is None else [{"group": key} for key in as_list(fit.groups)]
     levels = np.reshape(chances, (-1, *[1] * len(fit.batch_shape)))
-    found = np.full((3, len(chances), len(keys)), np.nan)
-    if chances:
-        # Called directly, since `ppf` would match an array of chances with the groups.
-        quantile = methodcaller("quantile_rows", ArrayData(levels), False)
-        found[...] = np.reshape(
-            fit.interval(quantile, method, data=data, rng=0, **reading), found.shape
-        )
+    # Called directly, since `ppf` would match an array of chances with the groups.
+    quantile = methodcaller("quantile_rows", ArrayData(levels), False)
+    figures = fit.interval(quantile, method, data=data, rng=0, **reading)
+    # A symmetric interval can reach past the values that any member of the family takes.
+    limits = fit.model.unset(*fit.free).limits
+    found = np.clip(figures, limits.low, limits.high).reshape(3, len(chances), len(keys))
+    found[np.abs(found) < sys.float_info.min] = 0  # where the limit is the least float above 0
     return [
         {
             **key,
@@ -377,7 +379,8 @@ def _run(given: argparse.Namespace) -> str:
         return _as_json(output | ({"quantiles": quantiles} if quantiles else {}))
     if not quantiles:
         return output
-    title = f"Quantiles, with 95% intervals by {INTERVAL_NAMES[given.interval]}"
+    of_what = "" if given.entry is None else " of all values, the unseen below an entry too"
+    title = f"Quantiles{of_what}, with 95% intervals by {INTERVAL_NAMES[given.interval]}"
     rows = [list(record.values()) for record in quantiles]
     return f"{output}\n\n{report.Report([title], list(quantiles[0]), rows, [])}"
 

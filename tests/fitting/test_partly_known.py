@@ -180,9 +180,24 @@ def test_axes(family, parts):
 
 def test_events_may_be_spelled_as_text(parts, tmp_path):
     fit = ef.Weibull().fit(parts.hours, event=parts.failed)
-    for yes, no in (("TRUE", "FALSE"), ("yes", "No"), ("1", "0"), ("1.0", "0.0")):
+    for yes, no in (("TRUE", "FALSE"), ("yes", "No"), ("Y", "N"), ("1", "0"), ("1.0", "0.0")):
         parts.assign(failed=np.where(parts.failed, yes, no)).to_csv(tmp_path / "a.csv", index=False)
         assert_same(ef.Weibull().fit(ef.scan(tmp_path / "a.csv", "hours"), event="failed"), fit)
+
+
+def test_an_empty_event_cell_is_refused_only_beside_a_value(tmp_path):
+    (path := tmp_path / "a.csv").write_text("hours,failed,site\n1,1,a\n,,a\n2,0,a\n3,1,a\n")
+    assert ef.Exponential().fit(ef.scan(path, "hours"), event="failed").params[
+        "scale"
+    ] == pytest.approx(3)
+    path.write_text("hours,failed\n1,1\n2,\n")
+    with pytest.raises(ef.DataError, match=r"event= must .* at index 1"):
+        ef.Exponential().fit(ef.scan(path), event="failed")
+
+
+def test_a_float32_may_be_rounded_below_its_entry():
+    fit = ef.Exponential().fit(np.float32([0.7, 1.7, 2.7]), entry=0.7)
+    assert fit.params["scale"] == pytest.approx(1)
 
 
 def test_many_equal_rows_are_the_same_as_their_frequencies(rng):
@@ -268,7 +283,7 @@ def test_one_time_of_inspection_cannot_tell_two_parameters():
         ({"upper": [1, np.nan, 3, 4]}, "index 1 it is nan"),
         ({"entry": [0, 0, 0, 5]}, "entry= must be at most x.* at index 3"),
         ({"entry": 1.5}, "index 0"),
-        ({"event": [1, 2, 1, 2]}, "true or 1 .* index 1 it is 2 .* 2 rows"),
+        ({"event": [1, 2, 1, 2]}, "true, yes or 1 .* index 1 it is 2 .* 2 rows"),
         ({"event": [True, None, True, True]}, "index 1"),
         ({"event": ["dead", "alive", "dead", "dead"]}, "'dead'"),
         ({"event": [1, 0]}, r"event= has shape \(2,\)"),

@@ -67,6 +67,13 @@ def censored(rng):
     return ef.Weibull(), np.minimum(life, limit), {"event": life <= limit, "entry": entry}
 
 
+def followed_up(rng, n=400):
+    """Each row is watched for the same time after its entry."""
+    life, entry = rng.lognormal(2, 0.6, n), rng.uniform(0, 8, n)
+    life, entry = life[life > entry], entry[life > entry]
+    return ef.LogNormal(), np.minimum(life, entry + 3), {"event": life <= entry + 3, "entry": entry}
+
+
 def capped(rng):
     x = rng.lognormal(size=60)
     return ef.LogNormal(), np.minimum(x, 2), {"event": x < 2}
@@ -86,6 +93,7 @@ SAMPLES = {
         ef.Mixture([ef.PointMass(value=0), ef.Exponential(scale=1)], weights=[0.4, 0.6]), 50
     ),
     "censored": censored,
+    "followed up": followed_up,
     "capped": capped,
     "binned": binned,
 }
@@ -130,6 +138,18 @@ def test_wrong_families_are_rejected(rng):
     found = binomial.goodness(n_resamples=99, rng=0, **rows)["chi2"]
     assert found == pytest.approx((pearson.statistic, 0.01))
     assert spread.goodness(n_resamples=99, rng=0, **rows)["chi2"].pvalue > 0.02
+
+
+def test_a_wrong_family_is_rejected_where_censoring_follows_the_entry(rng):
+    _, x, options = followed_up(rng, 6000)
+    tests = ef.Exponential().fit(x, **options).goodness(x, 99, rng, **options)
+    assert max(test.pvalue for test in tests.values()) <= 0.03
+
+
+def test_a_lone_early_failure_does_not_hide_the_later_rows():
+    times, entry = np.array([1.0, 3, 4]), np.array([0.5, 2, 2])
+    curve = kaplan_meier(times, np.ones(3, bool), np.ones(3), entry)
+    assert (curve.stops.tolist(), curve.levels.tolist()) == ([3, 4], [0.5, 0])
 
 
 def test_an_open_last_count_is_a_bin(rng):

@@ -101,6 +101,23 @@ def test_profile_and_bootstrap_intervals_cover(method, n, total):
     assert covers(count, total)
 
 
+def test_quantiles_of_large_counts_follow_their_slope_and_not_one_jump():
+    x = ef.NegativeBinomial(size=2, mean=2000).sample(1000, rng=0)
+    chances, counts = np.linspace(0.5, 0.99, 300), ef.NegativeBinomial().fit(x)
+    _, low, high = counts.interval(lambda model: model.ppf(chances))
+    _, smooth_low, smooth_high = ef.Gamma().fit(x).interval(lambda model: model.ppf(chances))
+    np.testing.assert_allclose(high - low, smooth_high - smooth_low, rtol=0.03)
+    with pytest.raises(ValueError, match="jumps"):
+        counts.interval(lambda model: model.ppf(0.905) + 0.5)
+
+
+def test_a_profile_starts_from_a_sole_parameter_at_its_limit():
+    found = ef.Poisson().fit([0] * 30).interval(lambda model: model.rate, "profile")
+    assert found == pytest.approx((0, 0, 3.841459 / 60), abs=1e-6)
+    with pytest.raises(ValueError, match="bound of the support"):
+        ef.Uniform().fit([1, 2, 4]).interval(percentile_99, "profile")
+
+
 def test_what_has_no_interval_says_why():
     x = [1, 2, 3, 4, 2, 3, 5, 1]
     counts = ef.Poisson().fit(x)

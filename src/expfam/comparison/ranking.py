@@ -209,5 +209,7 @@ class Comparison:
         last = "failed groups" if self.best.batch_shape else "KS"
         header = ["model", "n", "parameters", "log-likelihood", "AIC", "BIC", last]
         rows = [each.table_row() for each in self._ranked]
+        if not self.best.batch_shape and all(np.isnan(each.ks) for each in self._ranked):
+            header, rows = header[:-1], [row[:-1] for row in rows]
         failures = [f"{name} failed: {reason}" for name, reason in self.failures.items()]
         return report.Report([], header, rows, [*self.notes, *failures])

@@ -86,6 +86,11 @@ class Parameterised:
         cls._cached_names = tuple(n for n, v in members.items() if isinstance(v, cached_property))
         cls.model_name = model_name or cls.__name__
 
+    @property
+    def full_name(self) -> str:
+        """For titles and legends."""
+        return self.model_name
+
     def __init__(self, **given: Any) -> None:
         """`given` has every parameter, and any structure."""
         state = self.__dict__

@@ -18,7 +18,10 @@ from expfam.data.support import Support
 from expfam.errors import DataError
 
 END_OPTIONS = ("event", "upper", "entry")
-TRUTHS = {"true": 1.0, "t": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "0": 0.0}
+TRUTHS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1"], 1.0),
+    **dict.fromkeys(["false", "f", "no", "n", "0"], 0.0),
+}
 
 
 def given_ends(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -162,13 +165,18 @@ class PartlyKnown(Data):
 
         if "event" in self.options:
             high = kernels.upper_ends(low, self._numbers_of("event"))
-            rule = "be true or 1 where x is exact, and false or 0 where it is censored"
+            rule = "be true, yes or 1 where x is exact, and false, no or 0 where it is censored"
             require(~np.isnan(high), "event", rule)
         elif "upper" in self.options:
             high = np.ascontiguousarray(self._numbers_of("upper"), np.float64)
             require(low <= high, "upper", "be at least x, with inf or -inf for an end that is open")
         if "entry" in self.options:
             entry = np.ascontiguousarray(self._numbers_of("entry"), np.float64)
+            if (is_above := entry > low).any():
+                # A value at its entry may have been rounded down, to be kept as a float32.
+                with np.errstate(over="ignore"):
+                    is_rounded = is_above & np.isfinite(low) & (entry.astype(np.float32) == low)
+                entry = np.where(is_rounded, low, entry)
             is_open = (low == -np.inf) & (entry < high)
             require((entry <= low) | is_open, "entry", "be at most x, with -inf for no truncation")
             is_excluded = (entry == high) & spec.has_mass_at(high)

@@ -210,7 +210,7 @@ class Subject:
     @cached_property
     def curves(self) -> list[tuple[str, Univariate]]:
         """The models of single values to draw, with their names."""
-        named = self._rivals or [(self.fit.model.model_name, self.fit.model)]
+        named = self._rivals or [(self.fit.model.full_name, self.fit.model)]
         seen = [(text(name), self.seen(model)) for name, model in named]
         return [(name, model) for name, model in seen if isinstance(model, Univariate)]
 

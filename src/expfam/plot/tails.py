@@ -106,6 +106,7 @@ def return_levels(subject: Subject, ax: Axes) -> None:
     if len(subject.curves) == 1:
         with suppress(ValueError):  # where the fit has no errors, or its quantiles are counts
             _, low, high = subject.fit.interval(lambda model: subject.seen(model).isf(chances))
+            low = np.maximum.accumulate(low)  # what bounds one level bounds those of longer periods
             bottom = ax.get_ylim()[0]
             ax.fill_between(periods, low, high, color="C0", alpha=0.2, lw=0, label="95% interval")
             ax.set_ylim(bottom=bottom)

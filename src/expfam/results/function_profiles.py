@@ -14,6 +14,7 @@ from expfam.core.reading import Reader
 from expfam.core.surfaces import local_surface, objective_of
 from expfam.results.figures import Figures
 from expfam.solvers.contour import Region, greatest_within
+from expfam.solvers.objective import Objective
 
 PROBE = 1e-3  # the step, in standard errors, over which an entry's slope is measured
 
@@ -45,6 +46,11 @@ class FunctionProfile:
         for name, at_limit in fit.at_limit.items() if leaves_limits else ():
             if not at_limit.ndim and at_limit:
                 self._leave_limit(name)
+        if leaves_limits and not self.chart.size:
+            raise ValueError(
+                'A profile cannot move a bound of the support. Use method="bootstrap".'
+            )
+        self.mean_loss = self._loss_on_chart()
         self.mean_loss.evaluate(self.zero)
         eigenvalues, eigenvectors = np.linalg.eigh(self.mean_loss.hessian(self.zero) * self.n)
         least = 1e-12 * eigenvalues.max(initial=0)
@@ -52,14 +58,15 @@ class FunctionProfile:
         self.probes = PROBE * np.concatenate([self.basis.T, -self.basis.T])
 
     def _lay_chart(self, origin: Model) -> None:
-        fit, rows = self._fit, self._rows
+        fit = self._fit
         smooth = tuple(name for name in fit.free if name not in origin.support_bounds())
         self.chart = Chart(origin, smooth, fit.statistics)
         self.zero = np.zeros(self.chart.size)
-        if rows is None:
-            self.mean_loss = objective_of(self.chart, fit.statistics)
-        else:
-            self.mean_loss = local_surface(self.chart, lambda at: at.summarise_all(rows))
+
+    def _loss_on_chart(self) -> Objective:
+        if (rows := self._rows) is not None:
+            return local_surface(self.chart, lambda at: at.summarise_all(rows))
+        return objective_of(self.chart, self._fit.statistics)
 
     def _leave_limit(self, name: str) -> None:
         """No step can leave a limit, so begin at a value near it that is almost as likely."""
@@ -79,8 +86,8 @@ class FunctionProfile:
 
     def _require_room(self) -> None:
         """The search follows slopes, which fail where a row meets the end of the support."""
-        steps = 1e-6 * np.eye(self.chart.size)
-        if not all(np.isfinite(self.mean_loss.evaluate(step)[0]) for step in (*steps, *-steps)):
+        steps, loss = 1e-6 * np.eye(self.chart.size), self._loss_on_chart()
+        if not all(np.isfinite(loss.evaluate(step)[0]) for step in (*steps, *-steps)):
             raise ValueError(
                 "A row meets the end of the support of one part, so the whole has no profile. "
                 "Fit that part alone, and profile it."

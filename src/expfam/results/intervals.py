@@ -19,6 +19,9 @@ from expfam.results.function_profiles import FunctionProfile
 METHODS = ("delta", "profile", "bootstrap")
 LEAST_STEP = 1e-4  # of a difference, in standard errors
 FAR_STEP = 2.0  # over which a function with no slope must stay as it is
+FEWEST_JUMPS = 5  # over that step, for a count to have a slope
+ROUNDING = 1e-9  # a relative error whose slope a short step can lose
+GREATEST_COUNT = 1e12  # beyond which any float may be whole
 
 
 class Estimate(NamedTuple):
@@ -97,16 +100,49 @@ def by_delta(fit: Figures[Model], quantity: Quantity, quantile: float) -> Estima
     # A parameter far from 0 needs a longer step, to keep the digits of the difference.
     relative = np.divide(np.abs(entries), errors, out=np.zeros(errors.shape), where=errors > 0)
     step = float(np.clip(1e-10 * relative.max(), LEAST_STEP, 1))
-    slopes = [(at(step * move) - at(-step * move)) / (2 * step) for move in moves if move.any()]
-    stderr = np.sqrt(sum((slope**2 for slope in slopes), np.zeros(quantity.estimate.shape)))
-    if (is_flat := stderr == 0).any():
-        # Such a step leaves a positive parameter in its range, unless its error is very large.
-        far = min(FAR_STEP, 0.9 * relative[relative > 0.1].min(initial=np.inf))
-        moved = [at(sign * far * move) for move in moves for sign in (1, -1)]
-        is_constant = _is_constant(quantity, is_flat, np.array(moved))
-        stderr = np.where(is_flat & ~(is_constant & has_all_errors), np.nan, stderr)
-    margin = quantile * stderr
+    # This one leaves a positive parameter in its range, unless its error is very large.
+    far = min(FAR_STEP, 0.9 * relative[relative > 0.1].min(initial=np.inf))
+
+    def around(length: float) -> Floats:
+        """With axes for the side and for the move."""
+        values = [[at(side * length * move) for move in moves if move.any()] for side in (1, -1)]
+        return np.reshape(values, (2, len(values[0]), *quantity.estimate.shape))
+
+    margin = quantile * _stderr_of(quantity, around, (step, far), has_all_errors)
     return quantity.between(quantity.estimate - margin, quantity.estimate + margin)
+
+
+@np.errstate(invalid="ignore")
+def _stderr_of(
+    quantity: Quantity,
+    around: Callable[[float], Floats],
+    steps: tuple[float, float],
+    has_all_errors: bool,
+) -> Floats:
+    """From the shorter of the steps, or from the longer where that shows no slope."""
+    step, far = steps
+    near = around(step)
+    stderr = _norm_of_slopes(near, step)
+    # A short step shows nothing of a function that jumps: it meets no jump, or else a whole one.
+    is_count = ((near == np.floor(near)) & (np.abs(near) < GREATEST_COUNT)).all(axis=(0, 1))
+    rise, bend = np.abs(near[0] - near[1]), np.abs(near[0] + near[1] - 2 * quantity.estimate)
+    has_no_slope = is_count | (bend.sum(axis=0) >= 0.9 * rise.sum(axis=0))
+    if has_no_slope.any():
+        far_off = around(far)
+        coarse = _norm_of_slopes(far_off, far)
+        stderr = np.where(has_no_slope, coarse, stderr)
+        # Many small jumps make a slope, as do those of rounding in a chance that is nearly 1.
+        is_rounding = (coarse > 0) & (coarse < ROUNDING * np.abs(quantity.estimate))
+        has_no_slope &= ~(is_rounding | (is_count & (coarse * far >= FEWEST_JUMPS)))
+        is_constant = _is_constant(quantity, has_no_slope, np.concatenate(far_off))
+        stderr = np.where(has_no_slope & ~(is_constant & has_all_errors), np.nan, stderr)
+    return stderr
+
+
+def _norm_of_slopes(values: Floats, step: float) -> Floats:
+    """By central differences, from a function's values on each side along each move."""
+    stderr: Floats = np.sqrt((((values[0] - values[1]) / (2 * step)) ** 2).sum(axis=0))
+    return stderr
 
 
 def _is_constant(quantity: Quantity, is_flat: Bools, far_off: Floats) -> Bools:
@@ -134,8 +170,6 @@ def by_profile(
         return np.array([quantity(fit.model.with_values(point)).reshape(-1) for point in points])
 
     profile = FunctionProfile(fit, rows, values_at, leaves_limits=True)
-    if not profile.chart.size:
-        raise ValueError('A profile cannot move a bound of the support. Use method="bootstrap".')
     ends = profile.interval(quantile).reshape(2, *estimate.shape)
     if (is_flat := np.isnan(ends[0])).any():
         far_off = values_at(

@@ -147,7 +147,7 @@ def _notes(fit: Figures[Model]) -> list[str]:
 
 def summary(fit: Figures[Model], level: float, most: int | None = None) -> Report:
     """The fit as a table of at most `most` lines: one for each entry, or for each group."""
-    title = f"{fit.model.model_name} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
+    title = f"{fit.model.full_name} fitted by {METHOD_NAMES.get(fit.method, fit.method)}"
     if fit.batch_shape:
         return _batch_summary(fit, title, most or MAX_GROUPS)
     return _single_summary(fit, title, level, most or MAX_LINES)

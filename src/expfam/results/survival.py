@@ -38,6 +38,10 @@ def kaplan_meier(times: Floats, is_event: Bools, weights: Floats, entry: Floats 
         arrivals = np.bincount(first, weights, len(distinct) + 1)
         at_risk = at_risk - np.cumsum(arrivals[::-1])[::-1][1:]
     falls = events > 0
+    if entry is not None:
+        # If all at risk fail before others enter, a fall to 0 would hide every later row.
+        is_last = np.arange(len(distinct)) == len(distinct) - 1
+        falls &= is_last | (events < at_risk * (1 - 1e-9))
     levels = np.cumprod(np.maximum(1 - events[falls] / at_risk[falls], 0), dtype=np.float64)
     return Survival(distinct[falls], distinct[falls], levels)
 

@@ -94,6 +94,10 @@ class Truncated(Wrapping, Family):
             if not self.free_parameters() and np.any(self._log_mass == -np.inf):
                 raise ValueError(f"{family!r} has no mass between low={low} and high={high}")
 
+    @property
+    def full_name(self) -> str:
+        return f"Truncated {self.family.full_name}"
+
     def __getattr__(self, name: str) -> Floats | None:
         if name.startswith("_") or name not in self.domains:
             raise AttributeError(f"Truncated has no attribute {name!r}")

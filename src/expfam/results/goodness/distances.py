@@ -9,9 +9,9 @@ from expfam._types import Bools, Floats
 from expfam.core.protocols import Ordered
 from expfam.data.columns import ArrayData
 from expfam.data.partly_known import Ends
-from expfam.results.goodness.scheme import MOST_SIMULATED, Scheme, draws_above
+from expfam.results.goodness.censoring import Censoring
+from expfam.results.goodness.scheme import MOST_SIMULATED, Scheme, draws_above, log_above
 from expfam.results.resamples import whole_size
-from expfam.results.survival import kaplan_meier
 
 MOST_ROWS = 2**20  # of a sample in which few values are exact
 NEAR_ONE = 1 - 1e-4  # from where the upper tail needs its own formula
@@ -20,8 +20,7 @@ NEAR_ONE = 1 - 1e-4  # from where the upper tail needs its own formula
 class Distances(Scheme):
     """Each value is replaced by its probability given its entry, which should then be uniform.
 
-    Under censoring the sample's own distribution is Kaplan and Meier's. A row of a simulated sample
-    is censored at its own time if it was, and else at one drawn from the later times that were.
+    Under censoring the sample's own distribution is Kaplan and Meier's.
     """
 
     names = ("ks", "ad", "cvm")
@@ -47,36 +46,30 @@ class Distances(Scheme):
         self._design = ends.take(order[np.searchsorted(np.cumsum(weights[order]), marks)])
         self._censoring = None
         if not is_event.all():
-            self._censoring = kaplan_meier(ends.low, ~is_event, weights, ends.entry)
+            self._censoring = Censoring(model, ends, weights, self._design)
 
     def observed(self) -> tuple[Floats, Floats]:
         order = np.argsort(self._ends.low)
         low, high, entry = self._ends.take(order)
-        x = low[None]
-        rows = Ends(x, x if self._censoring is None else high[None], entry)
+        rows = Ends(low[None], high[None], entry)
         distances = self._distances(self._model, rows, self._weights[order])
         reported = distances[:, 0] * [1, self._total, self._total]
         return reported, _comparable(distances, self._total)[:, 0]
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Ends, None]:
-        design = self._design
-        x = draws_above(self._model, design.entry, rng, (count, self.cells))
-        if self._censoring is None:
-            if design.entry is None:
-                x.sort()
-            return Ends(x, x, design.entry), None
-        times, _, levels = self._censoring
-        still_watched = np.append(1, levels)[np.searchsorted(times, design.low)]
-        later = np.searchsorted(-levels, -still_watched * rng.random(x.shape))
-        drawn = np.maximum(np.append(times, np.inf)[later], design.low)
-        limit = np.where(design.low < design.high, design.low, drawn)
-        return Ends(np.minimum(x, limit), np.where(x <= limit, x, np.inf), design.entry), None
+        shape, entry = (count, self.cells), self._design.entry
+        if self._censoring is not None:
+            return self._censoring.draw(rng, shape), None
+        x = draws_above(self._model, entry, rng, shape)
+        if entry is None:
+            x.sort()
+        return Ends(x, x, entry), None
 
     def statistics(self, members: Ordered, samples: Ends, weights: Floats | None) -> Floats:
         return _comparable(self._distances(members, samples, np.ones(self.cells)), self.cells)
 
     def _distances(self, members: Ordered, samples: Ends, weights: Floats) -> Floats:
-        """Plain samples are in order already."""
+        """Samples with no censoring and no entry must be in order already."""
         x, spec = samples.low, members.row_spec
         lower, upper = _tails(members, x, samples.entry)
         before = None
@@ -93,7 +86,7 @@ class Distances(Scheme):
             is_bound = (x <= floor) | (x >= members.limits.high) | self._has_free_bound
             edge = is_bound * (0.5 / weights.sum()) * ((lower == 0) * 1.0 - (upper == 0))
             lower, upper = lower + edge, upper - edge
-        if samples.high is x and samples.entry is None:
+        if self._censoring is None and samples.entry is None:
             levels = (np.cumsum(weights) / weights.sum())[None]
             levels[0, -1] = 1
             return kernels.edf_distances(lower, upper, before, levels)
@@ -108,8 +101,7 @@ class Distances(Scheme):
 def _tails(members: Ordered, x: Floats, entry: Floats | None) -> tuple[Floats, Floats]:
     """The chances of up to x and of more, given the entry."""
     if entry is not None:
-        seen = members.log_tail_rows(ArrayData(entry), upper=True)
-        log_upper = np.minimum(members.log_tail_rows(ArrayData(x), upper=True) - seen, 0)
+        log_upper = log_above(members, x, entry)
         return 0.0 - np.expm1(log_upper), np.exp(log_upper)
     lower = np.ascontiguousarray(members.tail_rows(ArrayData(x), upper=False))
     upper, cells = 1 - lower, np.nonzero(lower > NEAR_ONE)

@@ -49,14 +49,25 @@ def as_block(samples: Ends, weights: Floats | None) -> Block:
     return Block.of_groups(data, None if weights is None else weights.reshape(-1), shape[0])
 
 
+def log_above(members: Ordered, x: Floats, entry: Floats) -> Floats:
+    """The log of the chance of more than x, given the entry."""
+    seen = members.log_tail_rows(ArrayData(entry), upper=True)
+    return np.minimum(members.log_tail_rows(ArrayData(x), upper=True) - seen, 0)
+
+
 def draws_above(
     model: Ordered, entry: Floats | None, rng: np.random.Generator, shape: tuple[int, int]
 ) -> Floats:
     """Values of the model, each above the entry of its column."""
     if entry is None:
         return np.asarray(model.draw(rng, shape), np.float64)
+    return quantiles_above(model, entry, 1 - rng.random(shape))
+
+
+def quantiles_above(model: Ordered, entry: Floats, chances: Floats) -> Floats:
+    """The values that are exceeded with these chances, given the entry of their column."""
     seen = model.tail_rows(ArrayData(entry), upper=True)
-    x = model.quantile_rows(ArrayData(seen * (1 - rng.random(shape))), upper=True)
+    x = model.quantile_rows(ArrayData(seen * chances), upper=True)
     least = np.floor(entry) + 1 if model.limits.whole else np.nextafter(entry, np.inf)
     inside: Floats = np.clip(x, np.maximum(least, model.limits.low), model.limits.high)
     return inside
