@@ -88,7 +88,8 @@ def calls_on(model):
     given = {
         "data": rows,
         "n": 5,
-        "f": lambda model: next(iter(model.parameter_values().values())),
+        # Of every parameter, since one that is at a limit has no interval alone.
+        "f": lambda model: sum(np.ravel(v)[:1].sum() for v in model.parameter_values().values()),
         "bootstrap()": {"n_resamples": 3},
         "goodness()": {"n_resamples": 3},
         "q": [0.1, 0.7],
