@@ -23,7 +23,7 @@ from expfam.core.parameters import listed
 from expfam.core.stats import Part
 from expfam.data.columns import ArrayData
 from expfam.data.labels import as_list
-from expfam.data.support import COUNTS
+from expfam.data.support import COUNTS, ends_of
 from expfam.families.base import BaseFamily
 from expfam.families.discrete.categorical import Categorical
 from expfam.families.discrete.poisson import Poisson
@@ -114,8 +114,9 @@ def _column_or_number(text: str) -> str | float:
 
 def _chances(text: str) -> list[float]:
     with suppress(ValueError):
-        if all(0 < chance < 1 for chance in map(float, text.split(","))):
-            return list(map(float, text.split(",")))
+        chances = [float(part) for part in text.split(",")]
+        if all(0 < chance < 1 for chance in chances):
+            return chances
     raise argparse.ArgumentTypeError(
         f"expected numbers between 0 and 1, such as 0.99, not {text!r}"
     )
@@ -327,9 +328,8 @@ def _quantiles(
     quantile = methodcaller("quantile_rows", ArrayData(levels), False)
     figures = fit.interval(quantile, method, data=data, rng=0, **reading)
     # A symmetric interval can reach past the values that any member of the family takes.
-    limits = fit.model.unset(*fit.free).limits
-    found = np.clip(figures, limits.low, limits.high).reshape(3, len(chances), len(keys))
-    found[np.abs(found) < sys.float_info.min] = 0  # where the limit is the least float above 0
+    low, high = ends_of(fit.model.unset(*fit.free).limits)
+    found = np.clip(figures, low, high).reshape(3, len(chances), len(keys))
     return [
         {
             **key,
@@ -346,9 +346,8 @@ def _open_files(given: argparse.Namespace) -> Scan:
     would_replace = given.save and os.path.exists(given.save)
     if would_replace and any(path.samefile(given.save) for path in data.paths):
         raise ValueError(f"--save would overwrite the data in {given.save}")
-    if twice := {*(given.by or ()), given.weight, given.event, given.upper, given.entry} & {
-        *(given.column or ())
-    }:
+    beside = {*(given.by or ()), given.weight, given.event, given.upper, given.entry}
+    if twice := beside.intersection(given.column or ()):
         raise ValueError(f"{min(twice)!r} cannot be both the column to fit and another option")
     return data
 
