@@ -137,6 +137,30 @@ class Law(IntEnum):
     BETA_BINOMIAL = 8
     TWEEDIE = 9
 
+class Link(IntEnum):
+    POWER_LINK = 0
+    LOG_LINK = 1
+    LOGIT_LINK = 2
+    PROBIT_LINK = 3
+    CLOGLOG_LINK = 4
+
+class RowLaw(IntEnum):
+    NORMAL_ROWS = 0
+    GAMMA_ROWS = 1
+    INVERSE_GAUSSIAN_ROWS = 2
+    POISSON_ROWS = 3
+    NEGATIVE_BINOMIAL_ROWS = 4
+    TWEEDIE_ROWS = 5
+    BINOMIAL_ROWS = 6
+    BETA_ROWS = 7
+    SOFTMAX_ROWS = 8
+    LOCATED_ROWS = 9
+
+class Depth(IntEnum):
+    GRADIENT_ONLY = 0
+    WITH_INFORMATION = 1
+    WITH_SQUARES = 2
+
 class Verdict(IntEnum):
     CLIMBING = 0
     AT_PEAK = 1
@@ -473,6 +497,33 @@ class FlatSteps(Steps):
     def flags(self) -> _Flags: ...
     @property
     def counts(self) -> Floats: ...
+
+def row_derivatives(
+    law: tuple[object, ...], columns: tuple[_Numbers | None, ...], eta: Floats
+) -> Floats: ...
+def linear_predictors(
+    columns: tuple[object, ...],
+    coefficients: Floats,
+    centres: Floats,
+    bases: Floats | None,
+    of_magnitudes: bool,
+) -> Floats: ...
+def design_sums(
+    columns: tuple[object, ...],
+    coefficients: Floats,
+    centres: Floats,
+    bases: Floats | None,
+    targets: tuple[_Numbers | None, ...],
+    weights: _Numbers | None,
+    law: tuple[object, ...] | None,
+    given: Floats | None,
+    n_narrow: int,
+    depth: Depth,
+) -> Floats: ...
+def inverse_roots(matrices: Floats, scales: Floats) -> tuple[Floats, Floats]: ...
+def lasso_sweeps(
+    matrix: Floats, diagonal: Floats, penalties: Floats, point: Floats, slope: Floats, n_sweeps: int
+) -> float: ...
 
 CHUNK_ROWS: int
 

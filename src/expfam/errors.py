@@ -9,6 +9,7 @@ from types import ModuleType
 
 EXTRAS = {
     "files": "pyarrow openpyxl",
+    "formula": "formulaic",
     "pandas": "pandas",
     "plot": "matplotlib",
     "sklearn": "scikit-learn",

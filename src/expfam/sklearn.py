@@ -7,19 +7,25 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from expfam._types import Bools, Floats, Seed
+from expfam._types import Array, Bools, Floats, Seed
 from expfam.comparison.comparable import latent_nodes, scored_columns, target_of
 from expfam.core.composite import Composite
 from expfam.core.model import Model
-from expfam.data.columns import Data, FrameData, as_data
+from expfam.data.columns import ArrayData, Data, FrameData, as_data
 from expfam.data.indexed import BY_POSITION, is_pandas
+from expfam.data.labels import as_list, positions, sort_order
 from expfam.errors import DataError, NoMLEError, needs
 from expfam.families.base import BaseFamily
 from expfam.families.derived.independent import Independent
+from expfam.families.discrete.bernoulli import Bernoulli
+from expfam.families.discrete.categorical import Categorical
 from expfam.fitting.estimable import Estimable
 from expfam.graphs.network import Network
+from expfam.latent.gated.classes import GatedClasses
+from expfam.latent.gated.inflated import InflatedRegression
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
+from expfam.regression.predicted import Predicted
 from expfam.regression.regression import Regression
 from expfam.results.fit import Fit
 
@@ -27,7 +33,7 @@ if not TYPE_CHECKING:
     needs("sklearn", "sklearn")  # whose error says what to install
 
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils import metaestimators, validation
+from sklearn.utils import ClassifierTags, RegressorTags, metaestimators, multiclass, validation
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -35,17 +41,33 @@ if TYPE_CHECKING:
 Method = TypeVar("Method")
 
 
-def _only_for(*kinds: type[Model]) -> Callable[[Method], Method]:
-    """Hide a method unless the model is of these kinds, since scikit-learn asks by `hasattr`."""
+def _only_if(*tests: Callable[[Model], bool]) -> Callable[[Method], Method]:
+    """Hide a method unless the model passes a test, since scikit-learn asks by `hasattr`."""
     decorator: Callable[[Method], Method] = metaestimators.available_if(
-        lambda estimator: isinstance(estimator.model, kinds)
+        lambda estimator: any(test(estimator.model) for test in tests)
     )
     return decorator
+
+
+def _is_classifier(model: Model) -> bool:
+    return isinstance(model, Regression) and isinstance(
+        model.specification.family, Bernoulli | Categorical
+    )
+
+
+def _is_regressor(model: Model) -> bool:
+    return isinstance(model, Predicted) and not _is_classifier(model)
+
+
+def _has_states(model: Model) -> bool:
+    return isinstance(model, Mixture | HMM | GatedClasses)
 
 
 def _may_have_labels(model: Model) -> bool:
     if isinstance(model, Network):
         return True
+    if target_of(model) is not None:
+        return bool(model.state_sets())
     if isinstance(model, Composite):
         return any(part.row_spec.has_labels for part in model.named_parts.values())
     return model.row_spec.has_labels
@@ -81,6 +103,10 @@ def _require_same_index(X: Any, name: str, value: Any) -> None:
         )
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def _as_frame(rows: Data, names: Sequence[Hashable]) -> FrameData:
     return FrameData(names, [rows.column(j) for j in range(len(names))])
 
@@ -94,7 +120,8 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
     """Any model as a scikit-learn estimator, for pipelines and searches.
 
     A model of single values applies to each column of X on its own. `y` is the target of a
-    Regression, and is otherwise ignored.
+    Regression, and is otherwise ignored. A Regression of a Bernoulli or a Categorical is a
+    classifier, and any other is a regressor.
 
     Parameters
     ----------
@@ -111,6 +138,8 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         The fitted model, after `fit`.
     fit_ : Fit
         The whole result.
+    classes_ : array
+        The labels of a classifier, in order.
 
     Examples
     --------
@@ -124,6 +153,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
 
     model_: Model
     fit_: Fit
+    classes_: Array
     _fitted_columns: tuple[Hashable, ...] | None = None  # of the fitted frame, for later arrays
     _option_columns: Sequence[Hashable] = ()  # those that sample_weight= and lengths= named
 
@@ -141,6 +171,13 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        if _is_classifier(self.model):
+            is_binary = not self.model.row_spec.of_ordered_value.has_labels
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags(multi_class=not is_binary)
+        elif _is_regressor(self.model):
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        tags.target_tags.required = target_of(self.model) is not None
         return tags
 
     # X and y as rows
@@ -162,8 +199,29 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         names = rows.names or self._input_names(target, rows.shape[1])
         columns = {name: rows.column(j) for j, name in enumerate(names)}
         if y is not None:
-            columns[target] = as_data(validation.column_or_1d(y))
+            columns[target] = as_data(validation.column_or_1d(y, warn=True))
+        if _is_classifier(self.model) and target in columns:
+            columns[target] = self._as_classes(columns[target], fitting)
         return FrameData(list(columns), list(columns.values()))
+
+    def _as_classes(self, y: Data, fitting: bool) -> Data:
+        """A classifier's target as its model takes it: for a Bernoulli, 1 for the second class."""
+        labels, codes = y.labels()
+        if fitting:
+            self.classes_ = labels[sort_order(labels)]
+        if self.model.row_spec.of_ordered_value.has_labels:
+            return y
+        if fitting and len(labels) > 2:
+            multiclass.check_classification_targets(labels)
+            raise DataError(
+                f"Only binary classification is supported by a Bernoulli, but y has {len(labels)} "
+                "classes. Use Categorical()."
+            )
+        if fitting and len(labels) < 2:
+            raise NoMLEError("A classifier needs two classes, but y has only one class")
+        # An unknown label is neither 0 nor 1, and a gap stays one.
+        places = positions(as_list(labels), as_list(self.classes_))
+        return ArrayData(np.append(places, np.nan)[codes])
 
     def _validated(self, X: Any, fitting: bool) -> Data:
         """X after scikit-learn's checks. A frame's columns keep their names and their types."""
@@ -188,7 +246,18 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
 
     # Fitting
 
-    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        event: Any = None,
+        upper: Any = None,
+        entry: Any = None,
+        lengths: Any = None,
+        **options: Any,
+    ) -> Self:
         """Fit the model to the rows of X.
 
         Parameters
@@ -197,8 +266,8 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
             It has two dimensions, and may hold NaN.
         y : array, optional
             The target of a Regression.
-        **options
-            Those of the model's `fit`, such as `sample_weight` and `lengths`.
+        sample_weight, event, upper, entry, lengths, **options
+            Those of the model's `fit`. The named ones can be routed as metadata.
 
         Returns
         -------
@@ -212,8 +281,10 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         Independent([Poisson(rate=2.0), Poisson(rate=15.0)])
         """
         rows, model = self._rows(X, y, fitting=True), self.model
-        if not model.row_spec.in_sequences:
-            _require_same_index(X, "sample_weight", options.get("sample_weight"))
+        beside = {"sample_weight": sample_weight, "event": event, "upper": upper, "entry": entry}
+        for name, value in () if model.row_spec.in_sequences else beside.items():
+            _require_same_index(X, name, value)
+        options |= _given(**beside, lengths=lengths)
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
@@ -262,7 +333,17 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         scores: Floats = self.model_.logpdf(rows, **options)
         return scores
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        event: Any = None,
+        upper: Any = None,
+        entry: Any = None,
+        **options: Any,
+    ) -> float:
         """The mean log density, of the same rows and columns whatever the model. Higher is better.
 
         A regression is scored on the rows that have all of X and y. Any other model must cover
@@ -270,7 +351,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
 
         Parameters
         ----------
-        X, y, **options
+        X, y, event, upper, entry, **options
             As in `score_samples`.
         sample_weight : array or column name, optional
             The frequency of each row; or of each sequence, where `lengths` is a list.
@@ -285,6 +366,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         >>> Estimator(ef.Exponential()).fit([[0.5], [1.5]]).score([[1], [3]])
         -2.0
         """
+        options |= _given(event=event, upper=upper, entry=entry)
         scores, rows = self.score_samples(X, y, **options), self._rows(X, y)
         option_columns = list(self._option_columns)
         if isinstance(sample_weight, str):
@@ -326,9 +408,9 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
 
     # Predictions
 
-    @_only_for(Mixture, HMM, Regression)
+    @_only_if(_has_states, _is_classifier, _is_regressor)
     def predict(self, X: Any, *, y: Any = None, **options: Any) -> Any:
-        """The likeliest component or path of states; for a Regression, the target's mean.
+        """The likeliest component or path of states; a classifier's label; a regressor's mean.
 
         Parameters
         ----------
@@ -351,11 +433,18 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         array([9.5])
         """
         rows = self._fitted_rows(X, y)
+        if _is_classifier(self.model_):
+            probabilities = self.predict_proba(X, **options)
+            if np.isnan(probabilities).any():
+                raise DataError("A row with a gap in X has no class. Fill the gaps first.")
+            return self.classes_[probabilities.argmax(axis=1)]
         if isinstance(self.model_, Regression):
             return self.model_.predict(rows, **options)
+        if isinstance(self.model_, InflatedRegression):
+            return self.model_.given(rows, **options).mean
         return self._hidden_model().predict(rows, **options)
 
-    @_only_for(Mixture, HMM, Regression)
+    @_only_if(_has_states, _is_classifier, _is_regressor)
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Any:
         """`fit`, and then `predict` of the same rows.
 
@@ -378,9 +467,9 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         lengths = {"lengths": options["lengths"]} if "lengths" in options else {}
         return self.fit(X, y, **options).predict(X, y=y, **lengths)
 
-    @_only_for(Mixture, HMM)
+    @_only_if(_has_states, _is_classifier)
     def predict_proba(self, X: Any, *, y: Any = None, **options: Any) -> Floats:
-        """Each component's probability in each row.
+        """Each component's probability in each row, or each class's.
 
         Parameters
         ----------
@@ -390,7 +479,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         Returns
         -------
         array
-            With a column for each component.
+            With a column for each component, or for each of `classes_`.
 
         Examples
         --------
@@ -401,11 +490,15 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
                [0., 1.]])
         """
         rows = self._fitted_rows(X, y)
-        probabilities: Floats = self._hidden_model().predict_proba(rows, **options)
-        return probabilities
+        if not isinstance(self.model_, Regression):
+            return np.asarray(self._hidden_model().predict_proba(rows, **options))
+        means: Floats = self.model_.predict(rows, **options)
+        if (states := self.model_.specification.states) is None:
+            return np.column_stack([1 - means, means])
+        return means[:, positions(as_list(self.classes_), states)]
 
-    def _hidden_model(self) -> Mixture | HMM:
-        if not isinstance(self.model_, Mixture | HMM):
+    def _hidden_model(self) -> Mixture | HMM | GatedClasses:
+        if not isinstance(self.model_, Mixture | HMM | GatedClasses):
             raise TypeError(
                 "The mixture was fitted to each column alone, so a row has no one component"
             )

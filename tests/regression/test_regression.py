@@ -53,7 +53,6 @@ def test_it_agrees_with_statsmodels(family, peer, link, intercept, held, rng):
     fit = model.fit(frame, sample_weight=weights)
     y = np.column_stack([frame.y, trials - frame.y]) if trials > 1 else frame.y
     columns = frame[["a", "b"]] if held else sm.add_constant(frame[["a", "b"]])
-    scale = fit.params.get("sd", 1) ** 2 / fit.params.get("shape", 1)
     with warnings.catch_warnings(action="ignore"):
         response = getattr(sm.families, peer)(getattr(sm.families.links, LINKS[link])())
         glm = sm.GLM(y, columns, response, offset=frame.o + intercept * held, freq_weights=weights)
@@ -63,7 +62,7 @@ def test_it_agrees_with_statsmodels(family, peer, link, intercept, held, rng):
         np.append(fit.params["intercept"], fit.params["coef"])[held:], theirs.params, 1e-7
     )
     size = len(theirs.params)
-    assert_allclose(fit.cov[:size, :size], theirs.normalized_cov_params * scale, rtol=1e-6)
+    assert_allclose(fit.cov[:size, :size], theirs.cov_params(), rtol=1e-6)
     assert_allclose(fit.model.predict(frame.drop(columns="y")), trials * theirs.mu, rtol=1e-7)
     scores = fit.model.given(frame).logpdf(frame.y)
     assert_allclose(fit.model.logpdf(frame), scores, rtol=1e-10)
@@ -153,7 +152,7 @@ def test_bad_input_is_named():
     for data, message in [
         ({"x": [1, 2, 3], "y": [1, -1, 2]}, "-1.0, at index 1 of column 'y'"),
         ({"x": [1, np.inf, 3], "y": [1, 1, 2]}, "inf, at index 1 of column 'x'"),
-        ({"x": list("abc"), "y": [1, 1, 2]}, "in column 'x'"),
+        ({"x": [1, 2, "c"], "y": [1, 1, 2]}, "'x' looks like numbers, but holds text such as 'c'"),
         ({"x": [1, 2]}, "no column 'y'"),
         (np.ones((3, 2)), "data frame"),
     ]:

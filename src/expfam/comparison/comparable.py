@@ -11,6 +11,7 @@ from expfam.families.univariate import Univariate
 from expfam.families.vector.multinomial import Multinomial
 from expfam.graphs.directed.bayes import BayesNet
 from expfam.graphs.network import Network
+from expfam.latent.gated.classes import GatedClasses
 from expfam.latent.hidden import Hidden
 
 COLUMNS_SHOWN = 20  # in an error
@@ -47,6 +48,8 @@ def scored_columns(model: Model) -> Sequence[Hashable] | None:
     """The columns whose likelihood it gives: a range if it only counts them, None if unknown."""
     if (target := target_of(model)) is not None:
         return [target]
+    if isinstance(model, GatedClasses):
+        return scored_columns(model.plain)
     if isinstance(model, BayesNet):
         return [name for name in model.nodes if name not in model.latent]
     if isinstance(model, Network):

@@ -21,6 +21,7 @@ from expfam.comparison.hypotheses import (
     within_family,
 )
 from expfam.comparison.membership import in_exponential_family
+from expfam.comparison.regressions import as_member_of, of_one_row, require_predictors_within
 from expfam.comparison.special_cases import as_special_case
 from expfam.comparison.subgraphs import Graphical, require_subgraph
 from expfam.core.model import Model
@@ -32,6 +33,7 @@ from expfam.families.derived.truncated import Truncated
 from expfam.families.discrete.categorical import Categorical
 from expfam.families.natural import ExponentialFamily
 from expfam.graphs.network import Network
+from expfam.latent.gated.base import Gated
 from expfam.latent.hidden import Hidden
 from expfam.latent.hmm import HMM, StationaryHMM
 from expfam.regression.regression import Regression
@@ -56,6 +58,8 @@ def nesting(null: Hypothesis, full: Hypothesis) -> Nesting:
     if isinstance(small, Curved):
         free = tuple(small.member.domains) if null.free else ()
         return nesting(Hypothesis(small.member, free), full)
+    if isinstance(large, Gated):
+        return _in_gated(null, full, large)
     if isinstance(large, Hidden):
         return _in_hidden(null, full, large)
     if isinstance(small, Regression) and isinstance(large, Regression):
@@ -128,29 +132,33 @@ def _by_column(
 def _in_regression(
     null: Hypothesis, full: Hypothesis, small: Regression, large: Regression
 ) -> Nesting:
-    if small.family != large.family:
-        raise NotNested(f"a {small.family.model_name} is no {large.family.model_name}")
+    is_same_family = small.specification.family == large.specification.family
+    if small.link != large.link and (small.on or not is_same_family):
+        raise NotNested(f"its link is {small.link}, and the other's {large.link}")
     if small.link != large.link:
-        if small.on:
-            raise NotNested(f"its link is {small.link}, and the other's {large.link}")
         return Nesting()
-    slopes = dict(zip(small.on, small.coef, strict=True))
-    if extra := [name for name in small.on if name not in large.on and slopes[name] != 0]:
-        raise NotNested(
-            f"that lacks its columns {extra}. Add them to it, or rank the two by compare(). If "
-            "they are combinations of its own columns, pass assume_nested=True."
-        )
-    offset_became_column = large.offset is None and small.offset in large.on
-    if small.offset != large.offset and not offset_became_column:
-        raise NotNested(
-            f"its offset is {small.offset!r}, and the other's {large.offset!r}. If they differ by "
-            "multiples of the other's columns, pass assume_nested=True."
-        )
-    if small.offset is not None:
+    require_predictors_within(small, large)
+    if is_same_family and (member := as_member_of(small, large)) is not None:
+        return within_family(Hypothesis(member, null.free), full)
+    if small.specification.states is not None:
         return Nesting()
-    coef = np.array([slopes.get(name, 0.0) for name in large.on])
-    member = large.with_values(small.parameter_values() | {"coef": coef})
-    return within_family(Hypothesis(member, null.free), full)
+    return nesting(*(of_one_row(each.model, each.free) for each in (null, full)))._replace(
+        member=None
+    )
+
+
+def _in_gated(null: Hypothesis, full: Hypothesis, large: Gated) -> Nesting:
+    small = null.model
+    if not isinstance(small, Gated | Hidden) or len(small.components) != len(large.components):
+        raise ValueError(NUMBER_OF_STATES)
+    if isinstance(small, Hidden):
+        return Nesting()
+    pairs = zip(small.named_parts.items(), large.named_parts.values(), strict=True)
+    return Nesting.total(
+        nesting(null.of_part(key, ours), full.of_part(key, theirs))
+        for (key, ours), theirs in pairs
+        if isinstance(ours, Regression)
+    )
 
 
 def _components(hypothesis: Hypothesis) -> list[Hypothesis]:

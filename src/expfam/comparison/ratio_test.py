@@ -13,7 +13,8 @@ from expfam.comparison.hypotheses import Hypothesis, Nesting, NotNested
 from expfam.comparison.nesting import nesting
 from expfam.core.model import Model
 from expfam.data.blas import serial_blas
-from expfam.regression.expansion import BASE, Expansion
+from expfam.regression.engine.expansion import Expansion
+from expfam.regression.engine.sums import TARGET
 from expfam.results.fit import Fit
 
 GROUPS_CHECKED = 16  # of a batch, for their nesting
@@ -150,8 +151,9 @@ def _differ_in_data(null: Fit[Model], full: Fit[Model], how: Nesting) -> bool:
     if how.member is not None and not full.has_local_summary:
         by_null, by_full = null.loglik, how.member.log_likelihood(full_summary)
     elif isinstance(null_summary, Expansion) and isinstance(full_summary, Expansion):
-        # The part of a regression's likelihood that depends on the target alone.
-        by_null, by_full = null_summary.mean(BASE) * null.n, full_summary.mean(BASE) * full.n
+        # The sum of a regression's target.
+        by_null, by_full = null_summary.totals[TARGET], full_summary.totals[TARGET]
+        return bool(abs(by_full - by_null) > 1e-9 * (abs(by_full) + full.n))
     else:
         return False
     return not np.isclose(by_full, by_null, rtol=1e-7, atol=1e-6 * full.n)

@@ -378,6 +378,17 @@ class RealVector(Domain):
         return steps
 
 
+class RealMatrix(Domain):
+    """A matrix of finite numbers."""
+
+    ndim = 2
+    text = "a matrix of finite numbers"
+
+    def contains(self, value: Floats) -> Bools:
+        inside: Bools = np.all(np.isfinite(value), axis=(-2, -1))
+        return inside
+
+
 class Concentrations(Positive):
     """The parameters of a Dirichlet."""
 

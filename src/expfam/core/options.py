@@ -36,6 +36,8 @@ class Options(NamedTuple):
     max_steps: int = MAX_STEPS  # with 0, the answer is the family's first guess
     start: Model | None = None
     solver: Solver | EM | None = None
+    l1: float = 0  # the penalties on a regression's coefficients
+    l2: float = 0
 
     def inflation(self, n: Floats) -> Floats | float:
         """What `ddof` multiplies a variance by."""

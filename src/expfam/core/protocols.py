@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 
 from expfam._types import Array, Bools, Floats, Shape, Values
 from expfam.core.forms import Form
+from expfam.core.linking import Linking
 from expfam.core.model import Model, S
 from expfam.core.options import Options, Solution
 from expfam.core.rows import Rows
@@ -108,6 +109,10 @@ class Summarised(Summariser[M]):
     def lacks_structure(self) -> bool:
         """Whether `adopt` needs to see all the data."""
         return False
+
+    def settled_by(self, rows: Rows) -> Self:
+        """The model with any structure that it needs before it can summarise these rows."""
+        return self
 
     def adopt(self, summary: M) -> tuple[Self, M]:
         """The model with the structure that the data reveal, and the summary in its terms."""
@@ -200,6 +205,10 @@ class Ordered(Model[S]):
     def as_form(self) -> Form | None:
         """The compiled law that it is, if there is one."""
         return None
+
+    def as_linked(self) -> Linking:
+        """The parameters by which a regression knows it."""
+        return Linking.by_name(self.domains)
 
     def stand_ins(self, summary: S) -> Floats | None:
         """For a family with a form: values along a last axis that have the same statistics."""

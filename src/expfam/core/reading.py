@@ -108,7 +108,8 @@ class Reader(Rows):
         data, given = chunk.data, self._given
         if isinstance(data, FrameData):
             options = given.by, given.sample_weight, given.lengths, *given.ends.values()
-            data = data.without([name for option in options for name in named_columns(option)])
+            named = [name for option in options for name in named_columns(option)]
+            data = data.without([name for name in named if name not in self.spec.shared_columns])
         return self._cutter.source(Given(data))
 
     @property
@@ -146,7 +147,6 @@ class Reader(Rows):
 
     @property
     def in_memory(self) -> bool:
-        """Whether the rows are all at hand, as those of a scan, a stream or Dask are not."""
         return self._chunks is None
 
     @property

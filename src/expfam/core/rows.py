@@ -26,6 +26,11 @@ class Rows(ABC):
     is_partly_known = False  # whether they came with event=, upper= or entry=
 
     @property
+    def in_memory(self) -> bool:
+        """Whether the rows are all at hand, as those of a scan, a stream or Dask are not."""
+        return True
+
+    @property
     @abstractmethod
     def head(self) -> Data | None:
         """Rows that show the columns; None if there are no rows."""
@@ -133,6 +138,10 @@ class RowsView(Rows):
     @property
     def repeatable(self) -> bool:
         return self._source.repeatable
+
+    @property
+    def in_memory(self) -> bool:
+        return self._source.in_memory
 
     def fold(
         self, work: Callable[[Block], T], join: Callable[[list[T]], T], quiet: bool

@@ -8,6 +8,7 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from expfam._types import Bools, Floats, Index, Shape, Values
+from expfam.core.linking import Linking
 from expfam.core.protocols import M, Ordered, Smooth
 from expfam.data.axes import Axes
 from expfam.data.block import Block
@@ -72,6 +73,9 @@ class Wrapping(Smooth[M]):
 
     def offered_starts(self, sample: Block) -> list[Values]:
         return self.family.offered_starts(sample)
+
+    def as_linked(self) -> Linking:
+        return self.family.as_linked()._replace(law=None, dispersion=None)
 
     def in_order(self, values: Values) -> Values:
         return self.family.in_order(values)

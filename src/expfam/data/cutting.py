@@ -10,7 +10,7 @@ from expfam.data.alignment import Given, line_up
 from expfam.data.block import Block
 from expfam.data.chunks import Chunk, T
 from expfam.data.columns import Data
-from expfam.data.partly_known import PartlyKnown, split_ends
+from expfam.data.partly_known import PartlyKnown, split_ends, with_known_target
 from expfam.data.row_spec import COMPILED_CELLS, NUMPY_CELLS, RowSpec
 from expfam.data.sequences import SequenceSource, runs_of, weights_of_sequences
 from expfam.data.shared_rows import Complete
@@ -36,9 +36,9 @@ class Cutter:
         keys = lengths if lengths_are_named else given.by
         weights = sample_weight
         if keys is not None or weights is not None:
-            rows, keys, weights = split_named(rows, keys, weights)
+            rows, keys, weights = split_named(rows, keys, weights, spec.shared_columns)
         if ends:
-            rows, ends = split_ends(rows, ends)
+            rows, ends = split_ends(rows, ends, spec.shared_columns)
         if self.complete is not None:
             rows = self.complete.applied(rows)
         if self.axis is None or spec.ndim:
@@ -47,7 +47,9 @@ class Cutter:
         if ends:
             rows = self._partly_known(rows, ends)
         if not spec.in_sequences:
-            cells = min(spec.block_cells, NUMPY_CELLS) if ends else spec.block_cells
+            cells = (
+                min(spec.block_cells, NUMPY_CELLS) if ends and not spec.ndim else spec.block_cells
+            )
             return open_source(rows, spec.ndim, weights, keys, self.axis, cells, max_memory)
         # Opened only to check the shape of the rows, since sequences are cut in their own way.
         rows = open_source(rows, spec.ndim, None, None, None, COMPILED_CELLS, max_memory).data
@@ -57,7 +59,9 @@ class Cutter:
             weights = weights_of_sequences(weights, lengths)
         return SequenceSource(rows, weights, lengths, max_memory)
 
-    def _partly_known(self, rows: Data, ends: Mapping[str, object]) -> PartlyKnown:
+    def _partly_known(self, rows: Data, ends: Mapping[str, object]) -> Data:
+        if self.spec.target is not None:
+            return with_known_target(rows, self.spec, ends)
         if self.axis is not None:
             return PartlyKnown.of(rows, ends, checked_axes(self.axis, len(rows.shape)))
         # Opened only to check the shape of the rows.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import count, repeat
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 ABSENT = -1  # the code of a missing value, and the place of a label that is not found
+PLAIN_NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
+AMOUNT = r"[-+]?[$€£¥]? ?[-+]?\d[\d.,' ]*([eE][-+]?\d+)? ?[%$€£¥]?"
+MANY_LABELS = 12
 
 
 class Encoded(NamedTuple):
@@ -78,6 +82,21 @@ def as_list(labels: Array) -> list[Hashable]:
 def shortened(labels: Sequence[object]) -> str:
     """The first of some labels, for a message."""
     return f"{list(labels[:12])}{' ...' if len(labels) > 12 else ''}"
+
+
+def stray_among_numbers(labels: Sequence[Hashable]) -> Hashable | None:
+    """A label that shows distinct labels to be numbers gone wrong; None if they are true labels.
+
+    They are so if half are plain numbers and the rest are not, or if there are many and half are
+    written like amounts.
+    """
+    texts = [str(label).strip() for label in labels]
+    is_plain = [re.fullmatch(PLAIN_NUMBER, text) is not None for text in texts]
+    if len(labels) <= 2 * sum(is_plain) < 2 * len(labels):
+        return labels[is_plain.index(False)]
+    pairs = zip(labels, texts, strict=True)
+    amounts = [label for label, text in pairs if re.fullmatch(AMOUNT, text) and not text.isdigit()]
+    return amounts[0] if MANY_LABELS < len(labels) <= 2 * len(amounts) else None
 
 
 def narrowed(labels: Array) -> Array:

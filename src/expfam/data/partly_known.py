@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ def given_ends(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def require_order(spec: RowSpec, purpose: str) -> None:
     """Raise ValueError unless the rows are independent numbers on a line."""
+    spec = spec.of_ordered_value
     if spec.ndim or spec.has_labels or spec.period or spec.in_sequences:
         raise ValueError(
             f"{purpose} needs a model of single numbers on a line, and not of vectors, labels, "
@@ -218,8 +219,18 @@ def ends_of_rows(block: Block, spec: RowSpec) -> tuple[Ends, Floats]:
     return ends.take(kept), block.row_weights()[kept]
 
 
-def split_ends(data: Data, given: Mapping[str, Any]) -> tuple[Data, dict[str, Any]]:
-    """Take the columns that the options name out of a frame."""
+def with_known_target(data: Data, spec: RowSpec, given: Mapping[str, Any]) -> FrameData:
+    """A regression's columns, in which the options say how much is known of the target."""
+    assert isinstance(data, FrameData)
+    target = PartlyKnown.of(data.column_named(spec.target), given)
+    pairs = zip(data.names, data.columns, strict=True)
+    return FrameData(data.names, [target if name == spec.target else own for name, own in pairs])
+
+
+def split_ends(
+    data: Data, given: Mapping[str, Any], shared: Sequence[Hashable] = ()
+) -> tuple[Data, dict[str, Any]]:
+    """Take the columns that the options name out of a frame, but for the `shared` ones."""
     names = {option: name for option, name in given.items() if isinstance(name, str)}
     if not names:
         return data, dict(given)
@@ -228,7 +239,10 @@ def split_ends(data: Data, given: Mapping[str, Any]) -> tuple[Data, dict[str, An
     columns = {option: data.column_named(name) for option, name in names.items()}
     if set(data.names) <= set(names.values()):
         raise DataError(f"The data have no column to fit beside {list(data.names)}")
-    return data.without(list(names.values())), {**given, **columns}
+    return data.without([name for name in names.values() if name not in shared]), {
+        **given,
+        **columns,
+    }
 
 
 def spread_over(name: str, given: Data, rows_shape: Shape, reduced: tuple[int, ...]) -> Data:

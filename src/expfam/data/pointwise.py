@@ -17,7 +17,7 @@ from expfam.data.chunks import Chunk, Need, chained, open_chunks
 from expfam.data.columns import Data, FrameData, is_chunked
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import MAX_MEMORY, require_memory
-from expfam.data.partly_known import PartlyKnown, given_ends, split_ends
+from expfam.data.partly_known import PartlyKnown, given_ends, split_ends, with_known_target
 from expfam.data.row_spec import RowSpec
 from expfam.data.source import checked_axes, split_named
 from expfam.data.threads import check_workers, run_all
@@ -152,8 +152,8 @@ def _of_rows(
 ) -> Array:
     """Over rows that are in memory."""
     spec, axes = model.row_spec, model.declared_axes
-    data, by, _ = split_named(spec.read(given.data), given.by, None)
-    data, ends = split_ends(data, given.ends)
+    data, by, _ = split_named(spec.read(given.data), given.by, None, spec.shared_columns)
+    data, ends = split_ends(data, given.ends, spec.shared_columns)
     batch_is_of_columns = axes is not None and axes.kept == (1,) and axes.shape != (1,)
     if spec.ndim or (given.axis is None and not batch_is_of_columns):
         data = spec.aligned(data)
@@ -166,7 +166,9 @@ def _of_rows(
         if given.axis is not None or axes is not None or model.batch_groups is not None:
             model = _spread(model, given.axes_of(data, spec.ndim), given.axis)
         shape, part_of = _broadcasting(model, rows)
-    if ends:
+    if ends and spec.target is not None:
+        data = with_known_target(data, spec, ends)
+    elif ends:
         reduced = () if given.axis is None else checked_axes(given.axis, len(rows))
         data = PartlyKnown.of(data, ends, reduced).checked(spec)
     # Only rows that run along the first axis of the result can be cut into blocks.

@@ -17,6 +17,13 @@ NUMPY_CELLS = 2**17  # values in a block that NumPy works on, and so copies
 COMPILED_CELLS = 2**20  # values in a block that kernels read where it lies
 
 
+class Undecided(tuple[Hashable, ...]):
+    """The states of a column that holds numbers or labels, whichever its cells show."""
+
+
+NUMBERS_OR_LABELS = Undecided()
+
+
 @dataclass(frozen=True, kw_only=True)
 class RowSpec:
     """What a row is, and how rows are best read. It is all that the reader knows of a model.
@@ -41,6 +48,16 @@ class RowSpec:
     def wanted(self) -> Sequence[Hashable] | None:
         """The only columns that need to be read; None for all."""
         return self.columns
+
+    @property
+    def shared_columns(self) -> Sequence[Hashable]:
+        """Those that the model reads even if an option, such as `entry=`, names them too."""
+        return () if self.target is None else self.columns or ()
+
+    @property
+    def of_ordered_value(self) -> RowSpec:
+        """That of the value which `event=`, `upper=` and `entry=` tell of."""
+        return self
 
     def has_mass_at(self, x: Floats) -> Bools:
         """Where the likelihood of a single number is a probability, and not a density."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expfam.data.columns import ArrayData, Data, FrameData
+from expfam.data.columns import ArrayData, CodedData, Data, FrameData
+from expfam.data.labels import ABSENT, Encoded
 
 
 class Complete(NamedTuple):
@@ -22,8 +23,13 @@ class Complete(NamedTuple):
             return data
         incomplete = data.select(self.columns).missing().any(axis=1)
         columns = dict(zip(data.names, data.columns, strict=True))
-        target = columns[self.target].floats()
-        columns[self.target] = ArrayData(np.where(incomplete, np.nan, target))
+        target = columns[self.target]
+        if target.numeric:
+            columns[self.target] = ArrayData(np.where(incomplete, np.nan, target.floats()))
+        else:
+            labels, codes = target.numbered()
+            coded = Encoded(labels, np.where(incomplete, ABSENT, codes))
+            columns[self.target] = CodedData(coded, target.categories, target.name)
         return FrameData(list(columns), list(columns.values()))
 
 

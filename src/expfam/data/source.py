@@ -5,7 +5,7 @@ The blocks depend on the input alone, never on the number of workers.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from math import prod
 from typing import Any
 
@@ -33,8 +33,10 @@ GROUPED_CELLS = 3 * 2**20  # the most in a block that is made longer for its man
 FEWEST_ROWS = 16  # in a block, however wide they are
 
 
-def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
-    """Take the columns that `by` and `weights` name out of a frame."""
+def split_named(
+    data: Data, by: Any, weights: Any, shared: Sequence[Hashable] = ()
+) -> tuple[Data, Any, Any]:
+    """Take the columns that `by` and `weights` name out of a frame, but for the `shared` ones."""
     if not isinstance(data, FrameData):
         if isinstance(by, str) or isinstance(weights, str):
             raise DataError(
@@ -47,7 +49,7 @@ def split_named(data: Data, by: Any, weights: Any) -> tuple[Data, Any, Any]:
     if isinstance(weights, str | int):
         taken.append(weights)
         weights = data.column_named(weights)
-    return data.without(taken), by, weights
+    return data.without([name for name in taken if name not in shared]), by, weights
 
 
 def _named_keys(data: FrameData, by: object) -> list[Hashable]:

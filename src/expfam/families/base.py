@@ -193,6 +193,29 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         >>> ef.Exponential().fit([1, 2, 6], by=["a", "a", "b"]).params
         {'scale': array([1.5, 6. ])}
         """
+        are_exact = event is upper is entry is None
+        ends = {} if are_exact else {"event": event, "upper": upper, "entry": entry}
+        return self.fit_data(
+            data,
+            self.checked_options(method, ddof, solver, start, workers),
+            sample_weight=sample_weight,
+            by=by,
+            axis=axis,
+            workers=workers,
+            progress=progress,
+            max_memory=max_memory,
+            **ends,
+        )
+
+    def checked_options(
+        self,
+        method: str,
+        ddof: float,
+        solver: Solver | EM | None,
+        start: Model | None,
+        workers: int | None,
+    ) -> Options:
+        """From the arguments of `fit` that say how to estimate."""
         free = self.require_free()
         if ddof != 0 or type(ddof) is not int:
             self._check_ddof(ddof)
@@ -202,19 +225,7 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
             if method != "mle" or ddof:
                 raise ValueError("A solver maximises the likelihood, so takes no ddof or method")
             solver = self._checked_solver(solver)
-        are_exact = event is upper is entry is None
-        ends = {} if are_exact else {"event": event, "upper": upper, "entry": entry}
-        return self.fit_data(
-            data,
-            Options(free, method, ddof, workers, start=start, solver=solver),
-            sample_weight=sample_weight,
-            by=by,
-            axis=axis,
-            workers=workers,
-            progress=progress,
-            max_memory=max_memory,
-            **ends,
-        )
+        return Options(free, method, ddof, workers, start=start, solver=solver)
 
     def _check_ddof(self, ddof: object) -> None:
         largest = np.inf if "ddof" in self.special_options() else 0

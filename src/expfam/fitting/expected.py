@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
@@ -153,7 +154,7 @@ class EMFit(Fit[Model]):
             return ()
         return ("For standard errors, use fit.with_stderr(data).",)
 
-    def with_stderr(self, data: Any, **options: Any) -> Self:
+    def _with_own_errors(self, data: Any, options: Mapping[str, Any]) -> Self:
         if not isinstance(self.model, Informative):
             found = self._by_differences(self.own_rows(data, options))
         elif not self.can_have_stderr:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expfam.data.columns import Data, FrameData
+from expfam.data.labels import AMOUNT, PLAIN_NUMBER, stray_among_numbers
 from expfam.data.threads import ahead
 from expfam.errors import DataError
 from expfam.io.csv_cells import LABEL_TYPES, Column, LabelType
@@ -21,6 +22,7 @@ from expfam.io.text_blocks import blocks
 
 # A number whose mark can only start a fraction.
 FRACTION = re.compile(rf"(?!{AMBIGUOUS_NUMBER}$)[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
+NO_LABEL = re.compile(rf"{AMOUNT}|{PLAIN_NUMBER}|true|false|nan|[-+]?inf(inity)?|", re.IGNORECASE)
 TITLE_ADVICE = " If that is a title, pass skip= for the lines above the real header."
 
 
@@ -52,12 +54,23 @@ class Csv(Files):
         super().__init__(paths, options, wanted)
         self._tables: dict[Path, Table | None] = {}  # None for a file with nothing in it
         self._label_types: dict[Hashable, LabelType] = {}
+        self._first_cells: dict[Hashable, list[str]] = {}
+        self._holds_text: dict[Hashable, bool] = {}
         self._first_with_commas: Path | None = None  # as decimal marks
         self._first_ambiguous: Path | None = None  # that has 1.234, and nothing to say what it is
 
     def as_text(self, path: Path) -> TextFile:
         """The file that holds its rows as text."""
         return TextFile(path, self.options)
+
+    def holds_text(self, name: Hashable) -> bool:
+        """By the first rows. A column that is mostly numbers is read so, and its error says more."""
+        if name not in self._holds_text:
+            cells = {cell.strip() for cell in self._first_cells.get(name, ())}
+            labels = sorted(cells.difference(self.options.blanks))
+            has_words = not all(NO_LABEL.fullmatch(label) for label in labels)
+            self._holds_text[name] = has_words and stray_among_numbers(labels) is None
+        return self._holds_text[name]
 
     def read(self, path: Path) -> Iterator[FrameData]:
         for batch, columns in self._batches(path):
@@ -92,6 +105,8 @@ class Csv(Files):
         chosen = self.choose(path, header, TITLE_ADVICE)
         places = list(chosen.values())
         decimal = text.options.implied_decimal or self._find_decimal(path, layout, places)
+        for name, place in chosen.items():
+            self._first_cells.setdefault(name, layout.cells([place]))
         columns = {
             name: Column(place, decimal, text.options, self.states_of(name) or ())
             for name, place in chosen.items()

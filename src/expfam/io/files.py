@@ -13,6 +13,7 @@ import numpy as np
 
 from expfam.data.columns import ArrayData, Box, CodedData, Data, FrameData
 from expfam.data.labels import ABSENT, Encoded, narrowed, object_array, shortened
+from expfam.data.row_spec import Undecided
 from expfam.data.streams import Stretch
 from expfam.errors import DataError
 from expfam.io.column_names import Names, folded, places_of
@@ -158,7 +159,14 @@ class Files(ABC):
 
     def states_of(self, name: Hashable) -> Sequence[Hashable] | None:
         """The states that the model declares for a column; None unless it reads it as labels."""
-        return self._states.get(name)
+        states = self._states.get(name)
+        if isinstance(states, Undecided):
+            return () if self.holds_text(name) else None
+        return states
+
+    def holds_text(self, name: Hashable) -> bool:
+        """Whether a column holds labels by its cells, in a format whose columns have no types."""
+        return False
 
     def is_label(self, name: Hashable) -> bool:
         """Whether the fit reads a column as labels, and not as numbers."""

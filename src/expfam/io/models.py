@@ -23,6 +23,7 @@ from expfam.families.derived.independent import Independent
 from expfam.graphs.directed.bayes import BayesNet
 from expfam.graphs.undirected.ising import Ising
 from expfam.graphs.undirected.markov import MarkovNet
+from expfam.latent.gated.base import Gated
 from expfam.latent.hidden import Hidden
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
@@ -58,7 +59,7 @@ KINDS: dict[str, type[Model]] = {
 def _require_savable(model: Model) -> None:
     kind = KINDS.get(model.model_name)
     # A user's class may have a built-in's name. A subclass beside the built-in is the package's.
-    if kind is not None and type(model).__module__ == kind.__module__:
+    if isinstance(model, Gated) or (kind is not None and type(model).__module__ == kind.__module__):
         return
     why = "holds a function" if isinstance(model, HOLD_FUNCTIONS) else "is not a built-in model"
     raise TypeError(
@@ -71,7 +72,7 @@ def describe(model: Model) -> dict[str, object]:
     """What is saved of a model. Its keys are part of the format, and the arguments of `rebuild`."""
     _require_savable(model)
     # These have their parts in their structure, and each part is saved with its own values.
-    in_parts = model.owners if isinstance(model, Independent | Hidden) else ()
+    in_parts = model.owners if isinstance(model, Independent | Hidden | Gated) else ()
     parameters = {
         name: float(value) if isinstance(value, float) else value
         for name, value in model.parameter_values().items()

@@ -26,7 +26,10 @@ from expfam.graphs.undirected.outcome import Outcome
 from expfam.graphs.variables import Variables
 from expfam.latent.emissions import Weighed
 from expfam.latent.groups.result import GroupedFit
-from expfam.regression.expansion import Expansion
+from expfam.regression.design.expressions import Expression
+from expfam.regression.engine.expansion import Expansion
+from expfam.regression.least_squares import LeastSquares
+from expfam.regression.result import PartlyKnownRegressionFit, RegressionFit
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded
 from expfam.summaries.counts import Counts
@@ -63,6 +66,8 @@ _FIT_ATTRIBUTES = {
     "is_maximum": "is_maximum",
     "history": "history",
     "collapsed": "collapsed",
+    "robust_covariance": "robust_covariance",
+    "n_clusters": "n_clusters",
 }
 
 RECORDS = {
@@ -143,7 +148,21 @@ RECORDS = {
             "outer": "outer",
         },
     ),
-    "expansion": Record(Expansion, {"totals": "totals", "working": "working", "at": "at"}),
+    "expansion": Record(LeastSquares, {"totals": "totals", "working": "working", "at": "at"}),
+    "regression_sums": Record(
+        Expansion,
+        {
+            "tally": "tally",
+            "totals": "totals",
+            "gradient": "gradient",
+            "matrix": "matrix",
+            "diagonal": "diagonal",
+            "at": "at",
+            "frame": "frame",
+            "order": "order",
+        },
+    ),
+    "expression": Record(Expression, {"text": "text", "tree": "tree"}),
     "weighed": Record(Weighed, {"sets": "sets", "totals": "totals"}),
     "expected": Record(
         Expected,
@@ -170,6 +189,10 @@ RECORDS = {
     "fit": Record(Fit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
     "em_fit": Record(EMFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
     "partly_known_fit": Record(PartlyKnownFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
+    "regression_fit": Record(RegressionFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
+    "partly_known_regression_fit": Record(
+        PartlyKnownRegressionFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES
+    ),
     "grouped_fit": Record(GroupedFit, {"model": "model", "fits": "fits"}),
     "undirected_fit": Record(
         UndirectedFit,
@@ -234,6 +257,8 @@ def completed(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
         names = fields["names"]
         unnamed = {"group", *(f"group_{j}" for j in range(len(names)))}
         return fields | {"names": tuple(None if name in unnamed else name for name in names)}
+    if issubclass(kind, Fit):
+        fields = {"robust_covariance": None, "n_clusters": None, **fields}
     if issubclass(kind, Fit) and "notes" in fields and "collapsed" not in fields:
         # Only its notes said so.
         floored = ("at the floor.", "has collapsed, and is held.")

@@ -51,7 +51,7 @@ def fit_hidden(
     **reading: Any,
 ) -> Fit:
     """`fit`, with the user's arguments as they came. `reading` has those of `open_rows`."""
-    _require_fittable(model, pseudocount, min_sd)
+    require_fittable(model, pseudocount, min_sd)
     begin = None if start is None else checked_hidden_start(model, start)
     em = checked_em(solver)
     if begin is not None and begin.column_names:
@@ -89,7 +89,8 @@ def _sampled(
     return blank, Sample(block, is_all_rows, numeric, scales)
 
 
-def _require_fittable(model: Hidden, pseudocount: object, min_sd: object) -> None:
+def require_fittable(model: Hidden, pseudocount: object, min_sd: object) -> None:
+    """Raise ValueError unless EM can fit the model, with these options."""
     free, bounds = model.require_free(), model.support_bounds()
     if free_bounds := [name for name in bounds if name in free]:
         raise ValueError(

@@ -195,6 +195,20 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], H
 
     # The E-step
 
+    def weigh_under(self, block: Block, weights: Floats) -> tuple[Part, Floats]:
+        """The E-step of independent rows with these weights, and each component's shares of them."""
+        shares, log_density = self.emissions.responsibilities(block.data, weights, block.known)
+        gaps = block.data.missing()
+        has_data = ~self._empty_rows(gaps.reshape(block.n_rows, -1))
+        row_weights = has_data * (1.0 if block.weights is None else block.weights)
+        shares *= row_weights
+        log_likelihood = np.where(row_weights > 0, log_density, 0) @ row_weights
+        sums = np.append(log_likelihood, shares.sum(axis=1))
+        sets = self.emissions.summarise(block, shares)
+        return self._weighed_part(
+            block, sets, sums, gaps, impossible=~(log_density > -np.inf)
+        ), shares
+
     def _summarised(
         self, rows: Block, shares: Floats, sums: Floats, impossible: Bools | None = None
     ) -> Part:

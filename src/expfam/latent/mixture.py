@@ -33,6 +33,9 @@ from expfam.latent.angles import circular_moments
 from expfam.latent.components import checked_components, on_a_line
 from expfam.latent.direct_starts import by_median, starts_of
 from expfam.latent.fitting import fit_hidden
+from expfam.latent.gated.base import gate_for
+from expfam.latent.gated.fitting import FittedClasses
+from expfam.latent.gated.inflated import InflatedRegression, is_inflated_regression
 from expfam.latent.groups.fitting import fit_by
 from expfam.latent.groups.result import GroupedFit
 from expfam.latent.hidden import Hidden
@@ -56,6 +59,8 @@ class Mixture(Hidden, WithMoments, Refittable):
       as a family does. ``help(model.cdf)`` describes each.
     - Point masses beside one density have a closed form. Its `fit` also takes `by=` and `axis=`,
       and it has `stats` if the density does. It can be a column of an `Independent`.
+    - Point masses beside a `Regression` are a zero-inflated or a hurdle model, whose `fit` is
+      that of a regression.
 
     Parameters
     ----------
@@ -68,6 +73,11 @@ class Mixture(Hidden, WithMoments, Refittable):
         The chance of each component.
     covariance : {"full", "diag", "tied", "spherical"}
         For Gaussian components, the form of the covariances that `fit` gives them.
+    weights_on : list, optional
+        Columns that the weights follow, by a softmax regression whose reference is the first
+        component. They are given as a `Regression`'s `on`, or as a formula such as "~ a + C(b)".
+        The parameters are then "weights.intercept" and "weights.coef", and `given(data)` is the
+        mixture in each row.
 
     Examples
     --------
@@ -86,6 +96,25 @@ class Mixture(Hidden, WithMoments, Refittable):
 
     weights = Simplex()
 
+    def __new__(
+        cls,
+        components: object = (),
+        k: int | None = None,
+        *,
+        weights: ArrayLike | None = None,
+        covariance: str = "full",
+        weights_on: object = None,
+    ) -> Any:
+        """A mixture whose weights follow columns has no `weights`, so it is of another class."""
+        if isinstance(components, Sequence) and is_inflated_regression(components):
+            return InflatedRegression(
+                gate_for(weights_on, len(components), weights), components, Mixture
+            )
+        if weights_on is None:
+            return super().__new__(cls)
+        plain = Mixture(checked_components(components, k, covariance), covariance=covariance)
+        return FittedClasses(gate_for(weights_on, len(plain.components), weights), plain, Mixture)
+
     def __init__(
         self,
         components: BaseFamily | Sequence[BaseFamily],
@@ -93,6 +122,7 @@ class Mixture(Hidden, WithMoments, Refittable):
         *,
         weights: ArrayLike | None = None,
         covariance: str = "full",
+        weights_on: Any = None,
     ) -> None:
         checked = checked_components(components, k, covariance)
         if weights is not None and np.shape(weights)[-1:] != (len(checked),):
@@ -363,18 +393,7 @@ class Mixture(Hidden, WithMoments, Refittable):
             if 0.5 < finite.mean() < 1:
                 parts = [block.part(np.flatnonzero(rows)) for rows in (finite, ~finite)]
                 return merge([self.weigh(part) for part in parts], block.max_memory)
-        return self._weigh_any_family(block.holding(block.data.prepared()))
-
-    def _weigh_any_family(self, block: Block) -> Part:
-        shares, log_density = self.emissions.responsibilities(block.data, self.weights, block.known)
-        gaps = block.data.missing()
-        has_data = ~self._empty_rows(gaps.reshape(block.n_rows, -1))
-        row_weights = has_data * (1.0 if block.weights is None else block.weights)
-        shares *= row_weights
-        log_likelihood = np.where(row_weights > 0, log_density, 0) @ row_weights
-        sums = np.append(log_likelihood, shares.sum(axis=1))
-        sets = self.emissions.summarise(block, shares)
-        return self._weighed_part(block, sets, sums, gaps, impossible=~(log_density > -np.inf))
+        return self.weigh_under(block.holding(block.data.prepared()), self.weights)[0]
 
     def rough_counts(self, shares: Floats) -> Floats:
         counts: Floats = shares.sum(axis=1)

@@ -13,7 +13,7 @@ from expfam.core.model import Model
 from expfam.core.rows import Rows
 from expfam.core.stats import Part
 from expfam.data.block import Block
-from expfam.data.columns import ArrayData, Data
+from expfam.data.columns import ArrayData, Data, FrameData
 from expfam.data.row_spec import NUMPY_CELLS
 from expfam.data.support import REAL
 from expfam.summaries.gaps import Gap, Gaps
@@ -34,6 +34,14 @@ class Scales(NamedTuple):
 
 def numeric_columns(component: Model, data: Data) -> list[int]:
     """The columns that hold numbers, and not labels."""
+    spec = component.row_spec
+    if spec.target is not None and isinstance(data, FrameData):
+        has_labels = spec.states_in(spec.target, 0) is not None
+        are_numbers = (
+            not has_labels if name == spec.target else own.numeric
+            for name, own in zip(data.names, data.columns, strict=True)
+        )
+        return [j for j, is_number in enumerate(are_numbers) if is_number]
     leaves, width = leaves_of(component), data.shape[1] if len(data.shape) > 1 else 1
     leaves = leaves if len(leaves) == width else [component] * width
     return [j for j, leaf in enumerate(leaves) if not leaf.row_spec.has_labels]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from expfam.core.model import Model
-from expfam.core.reading import Reader
+from expfam.core.rows import Rows
 from expfam.core.stats import Part
 from expfam.data.block import Block
 from expfam.families.base import BaseFamily
@@ -32,7 +32,7 @@ def checked_hidden_start(model: Hidden, given: object) -> Hidden:
     return start
 
 
-def with_structure(model: Hidden, reader: Reader, sample: Block, start: Hidden | None) -> Hidden:
+def with_structure(model: Hidden, reader: Rows, sample: Block, start: Hidden | None) -> Hidden:
     """The model with the columns and the states of the start, or else of all the rows."""
     components = []
     done: dict[int, BaseFamily] = {}  # so that a component that is repeated takes one pass
@@ -46,7 +46,7 @@ def with_structure(model: Hidden, reader: Reader, sample: Block, start: Hidden |
 
 
 def _component_with_structure(
-    component: BaseFamily, reader: Reader, sample: Block, start: BaseFamily | None
+    component: BaseFamily, reader: Rows, sample: Block, start: BaseFamily | None
 ) -> BaseFamily:
     if mixture := as_mixture(component):
         like = None if start is None else as_mixture(start)
@@ -55,6 +55,8 @@ def _component_with_structure(
     if spec.ndim and spec.target is None:
         component.checked_width(sample.data)
     names = component.column_names or (start and start.column_names) or reader.names
+    if start is None:
+        component = component.settled_by(reader)
     if start is not None:
         if component.lacks_structure() or component.state_sets() != start.state_sets():
             component = start.with_values(component.parameter_values())

@@ -19,6 +19,7 @@ from expfam.plot.expectations import Spread, expectations
 from expfam.plot.pieces import pieces_of, unmixed
 from expfam.plot.subject import DATA_COLOUR, MAX_POINTS, Subject, component_colour, text
 from expfam.plot.turns import Turn
+from expfam.regression.design.rows import Reading
 from expfam.regression.regression import Regression
 
 if TYPE_CHECKING:
@@ -110,7 +111,9 @@ def _ellipses(
 
 
 def has_predictions(subject: Subject) -> bool:
-    return subject.data is not None and isinstance(subject.model, Regression)
+    model = subject.model
+    is_of_numbers = isinstance(model, Regression) and model.specification.states is None
+    return subject.data is not None and is_of_numbers
 
 
 def predictions(subject: Subject, ax: Axes) -> None:
@@ -118,11 +121,13 @@ def predictions(subject: Subject, ax: Axes) -> None:
     model, rows = subject.model, subject.rows(MAX_POINTS).data
     assert isinstance(model, Regression) and isinstance(rows, FrameData)
     means, target = model.predict(rows), text(model.target)
-    if len(model.on) == 1 and model.offset is None:
-        x, title = rows.select(model.on).floats()[:, 0], text(model.on[0])
+    spec = model.row_spec
+    others = [name for name in rows.names if name != spec.target]
+    if len(others) == 1 and not model.levels:
+        x, title = rows.select(others).floats()[:, 0], text(others[0])
     else:
         x, title = means, f"fitted mean of {target}"
-    ax.plot(x, rows.select([model.target]).floats()[:, 0], "o", ms=3, color=DATA_COLOUR, mew=0)
+    ax.plot(x, Reading(spec, rows).numbers(spec.response), "o", ms=3, color=DATA_COLOUR, mew=0)
     order = np.argsort(x)
     ax.plot(x[order], means[order], label="fitted mean")
     ax.set(xlabel=title, ylabel=target)

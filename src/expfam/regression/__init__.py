@@ -1,1 +1,1 @@
-"""Families whose mean depends on other columns."""
+"""Families whose parameters depend on other columns."""

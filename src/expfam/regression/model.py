@@ -1,234 +1,335 @@
-"""A regression's parameters, its likelihood, and what can be estimated from one expansion."""
+"""A regression's parameters and structure, and the short cuts of a linear one."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from expfam._types import Floats, Shape, Values
-from expfam.core.domains import Real, RealVector, correlation_of
-from expfam.core.draws import Sample
+from expfam._types import Floats
+from expfam.core.domains import Real, RealVector
+from expfam.core.linking import RowLaw
 from expfam.core.options import Options, Solution
-from expfam.core.parameters import listed
-from expfam.core.stats import Fault
+from expfam.core.parameters import short
 from expfam.data.block import Block
-from expfam.data.columns import Data
-from expfam.families.base import BaseFamily
-from expfam.families.family import Family
-from expfam.families.matrices import block_diagonal
-from expfam.regression.design import Design, expand, predictor
-from expfam.regression.expansion import BASE, MISFIT, Expansion
-from expfam.regression.responses import ONE, RESPONSES, NormalResponse, Response
+from expfam.data.labels import shortened
+from expfam.errors import DataError
+from expfam.regression.design.expressions import is_declared_factor
+from expfam.regression.design.formulas import is_formula, read_formula
+from expfam.regression.design.layout import Layout
+from expfam.regression.design.rows import Reading, RegressionRows
+from expfam.regression.design.terms import Levels, as_given, checked_terms, levels_of
+from expfam.regression.engine.conditioning import null_direction
+from expfam.regression.engine.expansion import Expansion
+from expfam.regression.engine.refusals import why_collinear
+from expfam.regression.engine.sums import DEVIANCE
+from expfam.regression.least_squares import LeastSquares, linear_about
+from expfam.regression.predicted import Predicted
+from expfam.regression.responses.base import Response
+from expfam.regression.specification import Specification
+from expfam.summaries.base import Summary
+
+STRUCTURE = ("family", "target", "on", "link", "offset", "exposure", "varying", "levels")
 
 
-def _checked_response(family: Any, link: str | None) -> Response:
-    if (kind := RESPONSES.get(type(family))) is None:
-        raise TypeError(f"Regression takes {listed(f.__name__ for f in RESPONSES)}, not {family!r}")
-    if set_by_link := [name for name in family.set_values() if name != kind.dispersion]:
-        raise ValueError(f"The columns set the family's {listed(set_by_link)}: leave it out")
-    link = kind.links[0] if link is None else link
-    if link not in kind.links:
-        raise ValueError(f"The links of {family.model_name} are {kind.links}, not {link!r}")
-    return kind(family.unset(), link)
-
-
-class RegressionModel(BaseFamily[Expansion], model_name="Regression"):
-    """All of `Regression` but its calls for users, and its search."""
+class RegressionModel(Predicted, model_name="Regression"):
+    """All of `Regression` but its calls on rows."""
 
     intercept = Real()
     coef = RealVector()
-    structure_names = ("family", "target", "on", "link", "offset")
+    specification: Specification
+    target: Hashable
+    on: tuple[Hashable, ...]
+    link: str
+    offset: Hashable
+    levels: Levels
 
     def __init__(
         self,
-        family: Family,
+        family: Any,
         target: Hashable,
-        on: Sequence[Hashable],
+        on: Sequence[Any] | str | None = None,
         link: str | None = None,
         *,
         offset: Hashable = None,
+        exposure: Hashable = None,
+        varying: Mapping[str, Any] | None = None,
+        levels: Mapping[Hashable, Sequence[Hashable]] | None = None,
         intercept: Any = None,
         coef: Any = None,
+        **parameters: Any,
     ) -> None:
-        response = self.response = _checked_response(family, link)
-        on = (on,) if isinstance(on, str | int) else tuple(on)
-        if not isinstance(offset, Hashable) or not isinstance(target, Hashable):
-            raise TypeError("target and offset must be the names of columns")
-        if target in (*on, offset) or len(set(on)) < len(on):
-            raise ValueError(
-                f"The target and the columns must be distinct, not {target!r} and {on}"
+        if on is not None:
+            terms = checked_terms(on, "on")
+        elif isinstance(target, str) and is_formula(target):
+            formula = read_formula(target)
+            if formula.offset is not None and offset is not None:
+                raise ValueError("Give the offset in the formula or as offset=, not both")
+            if not formula.has_intercept and intercept is not None:
+                raise ValueError("This formula has no intercept, so it takes no intercept=")
+            target, terms, offset = formula.target, formula.terms, formula.offset or offset
+            intercept = intercept if formula.has_intercept else 0
+        else:
+            raise TypeError(
+                f'Give a formula such as "y ~ x", or the columns `on` beside {target!r}'
             )
-        if hasattr(coef, "keys"):
-            if set(coef.keys()) != set(on):
-                raise ValueError(f"coef has the keys {list(coef.keys())}, but the columns are {on}")
-            coef = [coef[column] for column in on]
-        self.family, self.link = response.family, response.link_name
-        self.target, self.on, self.offset = target, on, offset
-        self.column_names = tuple(
-            dict.fromkeys([*on, target, *([] if offset is None else [offset])])
+        specification = Specification.checked(
+            family, link, target, terms, varying or {}, offset, exposure, levels or {}
         )
-        dispersion = {
-            n: v for n, v in family.parameter_values().items() if n == response.dispersion
+        self.__dict__.update(self._structure_of(specification))
+        given = {
+            name: v
+            for name, v in family.set_values().items()
+            if name in specification.linking.domains
         }
-        own_domains = {
-            name: domain for name, domain in self.domains.items() if on or name != "coef"
+        given |= {"intercept": intercept, **({"coef": coef} if terms else {}), **parameters}
+        self.coef = np.empty(0)  # unless there are terms
+        super().__init__(**self._checked_values(given))
+
+    @staticmethod
+    def _structure_of(specification: Specification) -> dict[str, object]:
+        """The attributes that stand for it."""
+        if taken := [
+            n for n in specification.domains if n in (*STRUCTURE, "layout", "specification")
+        ]:
+            raise TypeError(f"A regression cannot have a parameter called {taken[0]!r}: rename it")
+        return {
+            "specification": specification,
+            "domains": specification.domains,
+            "column_names": specification.row_spec.columns,
+            "family": specification.family,
+            "target": specification.target,
+            "on": as_given(specification.terms),
+            "link": specification.link,
+            "offset": specification.offset,
+            "exposure": specification.exposure,
+            "varying": {name: as_given(terms) for name, terms in specification.varying.items()},
+            "levels": dict(specification.levels),
         }
-        self.domains = own_domains | {name: family.domains[name] for name in dispersion}
-        super().__init__(intercept=intercept, coef=coef if on else np.empty(0), **dispersion)
+
+    def _checked_values(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Every parameter, with those that were given by label in their order."""
+        if unknown := [name for name in given if name not in self.domains]:
+            raise TypeError(
+                f"Regression has no option {unknown[0]!r}. Its parameters are {list(self.domains)}."
+            )
+        given = dict.fromkeys(self.domains) | given
+        if (states := self.specification.states) is not None and np.isscalar(given["intercept"]):
+            given["intercept"] = np.full(max(len(states) - 1, 1), given["intercept"])
+        for name, value in given.items():
+            if name.endswith("coef") and hasattr(value, "keys") and not hasattr(value, "columns"):
+                options = [
+                    self._labels_in(self.specification.layout(each), name) for each in (True, False)
+                ]
+                labels = next((own for own in options if set(own) == set(value.keys())), None)
+                if labels is None:
+                    raise ValueError(
+                        f"{name} has the keys {list(value.keys())}, but the columns are {options[0]}"
+                    )
+                given[name] = [value[label] for label in labels]
+        return given
 
     def _check_together(self) -> None:
         super()._check_together()
-        if self.coef is not None and self.coef.shape[-1] != len(self.on):
-            raise ValueError(f"coef has {self.coef.shape[-1]} entries for {len(self.on)} columns")
+        specification, values = self.specification, self.set_values()
+        for predictor in self.layout.predictors:
+            variables = (variable for term in predictor.design.terms for variable in term)
+            unlisted = [
+                v
+                for v in variables
+                if is_declared_factor(v) and not levels_of(v, specification.levels)
+            ]
+            if unlisted and predictor.coef in values:
+                raise ValueError(
+                    f"To give {predictor.coef}, list the levels of {unlisted[0]} in levels="
+                )
+        for name, places in self.layout.places.items():
+            if (
+                name in values
+                and (shape := self.parameter_shape(name, values[name])) != places.shape
+            ):
+                if specification.states == ():
+                    raise ValueError(f"To give {name}, give the Categorical its states=")
+                if len(shape) == 1 and name.endswith("coef"):
+                    raise ValueError(f"{name} has {shape[0]} entries for {len(places)} columns")
+                raise ValueError(
+                    f"{name} has shape {shape}, but the states and columns need {places.shape}"
+                )
 
-    def __repr__(self) -> str:
-        name, shown = self.response.dispersion, super().__repr__()
-        if name not in self.set_values() or self.batch_shape:
-            return shown
-        # The constructor takes the dispersion inside the family.
-        family = repr(self.family.with_values({name: self.dispersion}))
-        return shown[: shown.rindex(f", {name}=")].replace(repr(self.family), family, 1) + ")"
-
-    def parameter_labels(self, name: str) -> tuple[Hashable, ...]:
-        return self.on
-
-    @property
-    def dispersion(self) -> Floats:
-        """A Normal's sd or a Gamma's shape, and otherwise 1."""
-        name = self.response.dispersion
-        return ONE if name is None else self.parameter_values()[name]
-
-    def coefficients(self) -> Floats:
-        """The intercept and then `coef`, with NaN for what is free."""
-        both = np.full((*self.batch_shape, 1 + len(self.on)), np.nan)
-        values = self.set_values()
-        both[..., 0], both[..., 1:] = values.get("intercept", np.nan), values.get("coef", np.nan)
-        return both
-
-    # Distribution
+    # Structure
 
     @cached_property
-    def row_spec(self) -> Design:
-        return Design(
-            columns=self.column_names,
-            target=self.target,
-            on=self.on,
-            offset=self.offset,
-            limits=self.family.limits,
-            measure=f"{self.family.row_spec.measure} of {self.target!r} given other columns",
+    def layout(self) -> Layout:
+        usual, coef = self.specification.layout(True), self.__dict__.get("coef")
+        if not self.specification.levels:
+            return usual
+        if coef is not None and coef.size:
+            has_intercept = coef.shape[-1] == usual.predictors[0].design.width
+        else:
+            has_intercept = self.intercept is None or bool(np.any(self.intercept))
+        return self.specification.layout(has_intercept)
+
+    @property
+    def row_spec(self) -> RegressionRows:
+        return self.specification.row_spec
+
+    def response_for(self, is_partly_known: bool) -> Response:
+        return self.specification.response(is_partly_known)
+
+    def with_levels(self, levels: Levels) -> Self:
+        specification = self.specification.with_levels(levels)
+        model = self._replace(**self._structure_of(specification))
+        if specification.states == self.specification.states or self.intercept is None:
+            return model
+        return model.with_values(
+            {"intercept": np.repeat(self.intercept, len(model.layout.predictors), -1)}
         )
 
-    def predict_rows(self, data: Data) -> Floats:
-        """The target's mean in each row."""
-        inputs, offset = self.row_spec.inputs_of(data)
-        eta = predictor(self.coefficients(), inputs) + offset
-        return self.response.trials * self.response.link.mean(eta)
+    @property
+    def full_name(self) -> str:
+        return f"{self.specification.family.full_name} regression of {self.target}"
 
-    def given_rows(self, data: Data) -> Family:
-        """The target's distribution in each row, unchecked."""
-        return self.response.member(self.predict_rows(data), self.dispersion)
+    def state_sets(self) -> list[Sequence[Hashable]]:
+        return [*self.specification.levels.values(), *self.specification.family.state_sets()]
 
-    def logpdf_rows(self, data: Data) -> Floats:
-        values, offset, missing, bad = self.row_spec.table_of(data)
-        eta, target = predictor(self.coefficients(), values[:-1]) + offset, values[-1]
-        misfit = self.response.terms(target, eta).misfit
-        value = self._log_density(self.response.base(target), misfit)
-        return np.where(missing, 0.0, np.where(bad | np.isnan(value), -np.inf, value))
+    @staticmethod
+    def _labels_in(layout: Layout, name: str) -> tuple[Hashable, ...]:
+        return next((each.design.labels for each in layout.predictors if each.coef == name), ())
 
-    def _log_density(self, base: Floats, misfit: Floats) -> Floats:
-        response, dispersion = self.response, self.dispersion
-        return base + response.peak(dispersion) - response.precision(dispersion) * misfit
+    def parameter_labels(self, name: str) -> tuple[Hashable, ...]:
+        return self._labels_in(self.layout, name) or (self.specification.states or ())[1:]
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Sample:
-        raise TypeError("A Regression draws only its target, given data: use sample(data)")
+    def entry_labels(self, name: str, value: Floats) -> list[str]:
+        if not (states := self.specification.states) or name != "coef":
+            return super().entry_labels(name, value)
+        return [
+            f"coef[{state}, {label}]"
+            for state in states[1:]
+            for label in self.parameter_labels(name)
+        ]
 
-    def _mean(self) -> None:
-        raise AttributeError("A Regression's mean and variance depend on the row: use given(data)")
+    def fixed_settings(self) -> dict[str, object]:
+        """Those that an ordinary regression lacks are left out."""
+        settings = {name: self.__dict__[name] for name in STRUCTURE}
+        return {n: v for n, v in settings.items() if n in STRUCTURE[:5] or v not in (None, {})}
 
-    _var = _mean
+    def structure(self) -> dict[str, object]:
+        """An interaction is a list, since in a file a tuple is the name of one column."""
 
-    # Summaries
+        def saved(terms: Sequence[tuple[Hashable, ...]]) -> tuple[object, ...]:
+            return tuple(list(term) if len(term) > 1 else term[0] for term in terms)
 
-    def as_sufficient(self) -> Self | None:
-        return self if self.response.is_linear else None
+        structure = self.fixed_settings() | {"on": saved(self.specification.terms)}
+        varying = {name: saved(terms) for name, terms in self.specification.varying.items()}
+        return structure | ({"varying": varying} if varying else {})
 
-    def special_options(self) -> frozenset[str]:
-        return frozenset({"ddof"} if isinstance(self.response, NormalResponse) else ())
+    @classmethod
+    def from_structure(cls, structure: Mapping[str, Any]) -> Self:
+        def loaded(terms: Sequence[object]) -> list[object]:
+            return [term if isinstance(term, list) else [term] for term in terms]
 
-    def stack_key(self) -> None:
-        return None
+        varying = {name: loaded(terms) for name, terms in structure.get("varying", {}).items()}
+        return cls(**{**structure, "on": loaded(structure["on"]), "varying": varying})
+
+    def identity(self) -> tuple[object, ...]:
+        return tuple(
+            frozenset(each.items()) if isinstance(each, dict) else each
+            for each in super().identity()
+        )
+
+    def __repr__(self) -> str:
+        settings, values = self.fixed_settings(), self.set_values()
+        family = self.specification.family
+        if not self.batch_shape:  # the constructor takes the family's own parameters inside it
+            own = {name: values.pop(name) for name in list(values) if name in family.domains}
+            settings["family"] = family.with_values(own)
+        shown = {
+            name: short(value) for name, value in (settings | values).items() if value is not None
+        }
+        if levels := self.specification.levels:
+            each = (f"{name!r}: {shortened(own)}" for name, own in levels.items())
+            shown["levels"] = f"{{{', '.join(each)}}}"
+        return f"{self.model_name}({', '.join(f'{name}={text}' for name, text in shown.items())})"
 
     def statistic_name(self) -> str:
-        structure = f"{self.family!r}, {self.target!r}, {self.on}, {self.link}, {self.offset!r}"
-        return f"Regression({structure})"
+        own = self.specification
+        on = tuple(term[0] if len(term) == 1 else list(term) for term in own.terms)
+        others = [
+            repr(value) for name, value in self.fixed_settings().items() if name in STRUCTURE[5:]
+        ]
+        parts = [repr(own.family), repr(own.target), str(on), own.link, repr(own.offset), *others]
+        return f"Regression({', '.join(parts)})"
 
-    def checked_width(self, data: Data) -> int:
-        return self.row_spec.aligned(data).select(self.column_names or ()).shape[1]
+    def special_options(self) -> frozenset[str]:
+        has_sd = self.specification.linking.law == RowLaw.NORMAL_ROWS and "sd" in self.domains
+        return frozenset({"ddof"} if has_sd else ())
 
-    def summarise(self, block: Block) -> Expansion:
-        """A linear model's is about 0, so that the statistics of any data can be added."""
-        point = 0.0 if self.response.is_linear else self.coefficients()
-        at = np.broadcast_to(point, (block.n_groups, 1 + len(self.on)))
-        return expand(self.row_spec, self.response, block, at)
+    # A linear regression, whose statistics hold for all parameters
 
-    def first_fault(self, block: Block) -> Fault | None:
-        return self.row_spec.first_fault(block)
+    def as_sufficient(self) -> Self | None:
+        own = self.specification
+        is_linear = (
+            own.linking.law == RowLaw.NORMAL_ROWS and own.link == "identity" and not own.varying
+        )
+        has_factors = own.levels or any(map(is_declared_factor, own.row_spec.inputs))
+        return self if is_linear and not has_factors else None
 
-    def mean_log_likelihood(self, summary: Expansion) -> Floats:
-        misfit = summary.misfit(self.coefficients(), self.response.is_linear)
-        return self._log_density(summary.mean(BASE), misfit)
+    @property
+    def is_plain(self) -> bool:
+        """Whether its terms and its target are columns of numbers, and it has nothing else."""
+        return self.column_names == (*self.on, self.target) and not self.levels
 
-    # Estimates
+    def summarise(self, block: Block) -> Summary:
+        if self.as_sufficient() is None or self.is_partly_known(block.data):
+            return self.expand(block)
+        if factors := self._unlisted(block.data):
+            raise DataError(
+                f"Column {factors[0]!r} holds labels. A regression on factors has no statistics, "
+                "and reads its rows more than once."
+            )
+        return LeastSquares.of(Reading(self.row_spec, block.data), self.layout, block)
 
-    def values_from(
-        self, coefficients: Floats, misfit: Floats, n: Floats, options: Options
-    ) -> Values:
-        """The free parameters: these coefficients, and the dispersion that suits their misfit."""
-        values = {"intercept": coefficients[..., 0], "coef": coefficients[..., 1:]}
-        if (name := self.response.dispersion) in options.free:
-            values[name] = self.response.estimate(misfit, n, options)
-        return {name: values[name] for name in options.free}
+    def expansion_of(self, summary: Summary) -> Expansion:
+        is_linear = self.as_sufficient() is not None
+        if isinstance(summary, LeastSquares) and not is_linear:
+            return summary.of_saved_scoring(
+                self.specification.linking.dispersion, self.coefficients()
+            )
+        expansion = self._as_expansion(summary)
+        # Censored rows have no deviance, and their likelihood is no quadratic.
+        is_exact = is_linear and (
+            isinstance(summary, LeastSquares) or expansion.totals[..., DEVIANCE].any()
+        )
+        return linear_about(expansion, self.coefficients()) if is_exact else expansion
 
-    def estimate(self, summary: Expansion, options: Options) -> Solution:
-        """One Newton step, which is all the way for a linear model."""
-        held = np.broadcast_to(self.coefficients(), summary.at.shape)
-        step, _ = summary.step(held, "intercept" in options.free, "coef" in options.free)
-        found, misfit = summary.at + step, summary.mean(MISFIT)
-        if self.response.is_linear:
-            misfit = summary.misfit(found, True)
-            misfit = np.where(misfit > 1e-14 * summary.working.cov[..., -1, -1], misfit, np.nan)
-        return Solution(self.values_from(found, misfit, summary.n, options))
+    @staticmethod
+    def _as_expansion(summary: Summary) -> Expansion:
+        expansion = summary.of_linear_model() if isinstance(summary, LeastSquares) else summary
+        assert isinstance(expansion, Expansion)
+        return expansion
 
-    def diverging_parameters(self, following: Self) -> list[str]:
-        before, after = (np.abs(each.coefficients()).max(axis=-1) for each in (self, following))
-        if self.response.is_linear or not np.any((before > 5) & (after > 1.001 * before)):
-            return []
-        return ["coef" if self.on else "intercept"]
+    def estimate(self, summary: Summary, options: Options) -> Solution:
+        if self.as_sufficient() is None:
+            return super().estimate(summary, options)
+        expansion = self._as_expansion(summary)
+        # Any sd will do while the others are found.
+        held = self.with_values({"sd": np.exp(expansion.at[..., -1])})
+        found = held.stepped(expansion, tuple(n for n in options.free if n != "sd"), is_whole=True)
+        before, after = (
+            each.totals[..., DEVIANCE] for each in (expansion, linear_about(expansion, found))
+        )
+        squares = np.where(after > 1e-14 * before, 2 * after, np.nan)
+        found[..., -1] += np.log(squares / summary.n * options.inflation(summary.n)) / 2
+        return Solution(self.layout.values(found, options.free))
 
-    def why_no_mle(self, summary: Expansion, options: Options) -> str:
-        with_intercept = "intercept" in options.free
-        if "coef" not in options.free or np.isfinite(summary.whitener(with_intercept, True)).all():
+    def why_no_mle(self, summary: Summary, options: Options) -> str:
+        is_free = self.layout.mask_of([name for name in options.free if name != "sd"])
+        information = self._as_expansion(summary).apart_from(is_free).flattened().information
+        information = information.restricted(is_free)
+        if information.inverse().pivot[0] > 1e-14:
             return "the columns predict the target exactly. Hold the dispersion fixed"
-        matrix, names = summary.normal_matrix(with_intercept), np.array(self.on, object)
-        if (constant := np.diag(matrix) <= 0).any():
-            return f"the columns {names[constant].tolist()} are constant. Drop them"
-        loadings = np.abs(np.linalg.eigh(correlation_of(matrix))[1][:, 0])
-        return f"the columns {names[loadings > 1e-6].tolist()} are collinear. Drop one, or add rows"
-
-    def chart_basis(self, summary: Expansion, free: tuple[str, ...]) -> Floats:
-        moves = "intercept" in free, "coef" in free
-        entries = np.repeat(moves, [1, len(self.on)])
-        scale = np.asarray(np.sqrt(self.response.precision(self.dispersion) * summary.curvature))
-        blocks = [summary.whitener(*moves)[..., entries, :] / scale[..., None, None]]
-        if self.response.dispersion in free:
-            blocks.append(np.eye(1))
-        return block_diagonal(blocks)
-
-    def estimate_covariances(self, summary: Expansion, free: tuple[str, ...]) -> Floats:
-        root = self.chart_basis(summary, free)
-        if self.response.dispersion in free:
-            root[..., -1, -1] = np.sqrt(self.response.unit_variance(self.dispersion))
-        return root @ root.swapaxes(-1, -2) / np.asarray(summary.n)[..., None, None]
+        sizes = np.sqrt(information.whole_diagonal()[0])
+        blame = null_direction(information) * np.where(sizes > 0, sizes, 1)
+        return why_collinear(self.layout, np.arange(len(blame)), blame)

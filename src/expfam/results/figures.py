@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, suppress
 from copy import copy
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 import numpy as np
 from scipy import special
@@ -43,6 +43,11 @@ UNFINISHED = ("max_iter", "diverged", "stalled")  # and of one that stopped shor
 
 class Figures(Generic[M_co]):
     """The numbers of a `Fit`, from which its reports and profiles are made."""
+
+    is_partly_known: ClassVar[bool] = False  # whether its rows had event=, upper= or entry=
+    # Where its errors are robust ones: the covariance of the free entries, and any clusters.
+    robust_covariance: Floats | None = None
+    n_clusters: int | None = None
 
     def __init__(
         self,
@@ -109,6 +114,7 @@ class Figures(Generic[M_co]):
         """A copy whose standard errors come from another summary of the same data."""
         twin = copy(self)
         twin.statistics, twin.has_stderr = summary, True
+        twin.robust_covariance = twin.n_clusters = None
         # Each is there to be forgotten only if it has been asked for.
         with suppress(AttributeError):
             del twin.flat_stderr
@@ -355,7 +361,12 @@ class Figures(Generic[M_co]):
         if not self.has_stderr:
             return {}
         with np.errstate(all="ignore"), self.blas_limit():
-            found = self._standard_errors()
+            robust = self.robust_covariance
+            found = (
+                self._standard_errors()
+                if robust is None
+                else self.model.errors_from(robust, self.free)
+            )
         batch, errors = self.batch_shape, {}
         for name in self.free:
             if name not in found:
@@ -390,7 +401,9 @@ class Figures(Generic[M_co]):
         errors: Floats = np.concatenate(pieces, axis=-1)
         kept = np.flatnonzero(np.repeat([name in self.flat_stderr for name in self.free], sizes))
         with np.errstate(all="ignore"), self.blas_limit():
-            dependence = self._dependence()
+            dependence = (
+                self._dependence() if self.robust_covariance is None else self.robust_covariance
+            )
             if dependence is None:
                 correlation: Floats = np.eye(len(kept))
             else:
@@ -412,6 +425,49 @@ class Figures(Generic[M_co]):
             for name in self.flat_stderr
             for label in self.model.entry_labels(name, values[name])
         ]
+
+    @property
+    def degrees_of_freedom(self) -> Floats | float:
+        """Of the t distribution behind its intervals and tests; infinite for the Normal."""
+        return np.inf
+
+    def quantile(self, level: float) -> Floats | float:
+        """How many standard errors an interval at this confidence level reaches to each side."""
+        normal, df = normal_quantile(level), self.degrees_of_freedom
+        return normal if np.all(df == np.inf) else -special.stdtrit(df, (1 - level) / 2)
+
+    @property
+    def tested_parameters(self) -> tuple[str, ...]:
+        """Those that are tested against 0, as the coefficients of a regression are."""
+        return ()
+
+    @property
+    def flat_pvalues(self) -> Values:
+        """Those of the tested parameters that have errors."""
+        pvalues = {}
+        for name in self.flat_stderr.keys() & self.tested_parameters:
+            error = self.flat_stderr[name]
+            with np.errstate(all="ignore"):
+                size = np.abs(self.flat_params[name] / error)
+            pvalues[name] = frozen(
+                2 * special.stdtr(_along_batch(self.degrees_of_freedom, error), -size)
+            )
+        return pvalues
+
+    @property
+    def pvalues(self) -> dict[str, Any]:
+        """By name, the p-value of Wald's test that each coefficient of a regression is 0.
+
+        It is None for any other parameter, and for one that has no standard error.
+
+        Examples
+        --------
+        >>> rows = {"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 7]}
+        >>> ef.Regression(ef.Normal(), "y", "x").fit(rows).pvalues["coef"].round(4)
+        array([0.0548])
+        """
+        pvalues = self.flat_pvalues
+        return {name: self._as_given(name, pvalues.get(name)) for name in self.model.domains}
 
     def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any] | None]:
         """Wald intervals, on a scale that keeps them inside each parameter's range.
@@ -440,11 +496,12 @@ class Figures(Generic[M_co]):
 
     def flat_intervals(self, level: float) -> dict[str, tuple[Floats, Floats] | None]:
         """The intervals of `confint`, in the form in which the model holds its parameters."""
-        quantile, values = normal_quantile(level), self.model.parameter_values()
+        quantile, values = self.quantile(level), self.model.parameter_values()
         intervals: dict[str, tuple[Floats, Floats] | None] = dict.fromkeys(values)
         with np.errstate(all="ignore"):
             for name, error in self.flat_stderr.items():
-                low, high = self.model.domains[name].interval(values[name], quantile * error)
+                margin = _along_batch(quantile, error) * error
+                low, high = self.model.domains[name].interval(values[name], margin)
                 intervals[name] = frozen(low), frozen(high)
         return intervals
 
@@ -470,6 +527,11 @@ def normal_quantile(level: float) -> float:
     if not 0 < level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}")
     return -float(special.ndtri((1 - level) / 2))
+
+
+def _along_batch(figure: Floats | float, entries: Floats) -> Floats:
+    """A figure for each group, laid against the entries of a parameter."""
+    return np.reshape(figure, np.shape(figure) + (1,) * (np.ndim(entries) - np.ndim(figure)))
 
 
 def _float_or_array(figure: Floats) -> Floats | float:

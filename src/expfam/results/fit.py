@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Floats, Ints, Seed
+from expfam.core.parameters import listed
 from expfam.core.reading import READING_OPTIONS, Reader
 from expfam.data.labels import plain
 from expfam.errors import DataError, GroupWarning, warn
-from expfam.results import intervals, profiles, report, resamples
+from expfam.results import intervals, profiles, report, resamples, sandwich
 from expfam.results.figures import Figures, M_co, normal_quantile
 from expfam.results.goodness.tests import Goodness, goodness_of
 from expfam.results.intervals import Estimate
@@ -82,20 +84,27 @@ class Fit(Figures[M_co]):
     (array([1.57, 2.7 ]), 3)
     """
 
-    is_partly_known: ClassVar[bool] = False  # whether its rows had event=, upper= or entry=
     __iter__ = None  # indexing picks a group, and must not make a Fit look like a sequence
 
-    def with_stderr(self, data: Any, **options: Any) -> Self:
-        """This fit with the standard errors that need another pass over its data.
+    def with_stderr(
+        self, data: Any, kind: str | None = None, cluster: Any = None, **options: Any
+    ) -> Self:
+        """This fit with standard errors that need another pass over its data.
 
-        A mixture or an HMM has none until then, unless it is small and its rows were in memory.
-        Nor have other fits by EM, and some fits of undirected networks. Any other fit comes back
-        as it is.
+        By default those are the model's own. A mixture or an HMM has none until then, unless it is
+        small and its rows were in memory. Nor have other fits by EM, and some fits of undirected
+        networks. Any other fit comes back as it is.
 
         Parameters
         ----------
         data : array, frame, scan, stream or Dask collection
             The rows that were fitted.
+        kind : {None, "robust"}
+            "robust" gives sandwich errors, which hold even if the family is wrong. The rows must
+            be independent under the model.
+        cluster : array or column name, optional
+            The cluster of each row. The errors are then robust, and allow for any dependence
+            within a cluster.
         **options
             Those of `fit` on how to read them, such as `sample_weight` and `lengths`.
 
@@ -111,8 +120,37 @@ class Fit(Figures[M_co]):
         True
         >>> fit.with_stderr(x).stderr["weights"].round(4)
         array([0.0014, 0.0014])
+
+        Counts that vary more than a Poisson's:
+
+        >>> counts = [0, 0, 1, 15]
+        >>> fit = ef.Poisson().fit(counts)
+        >>> fit.stderr["rate"], round(fit.with_stderr(counts, kind="robust").stderr["rate"], 3)
+        (1.0, 3.182)
         """
+        if kind not in (None, "robust"):
+            raise ValueError(f'kind must be "robust" or None, not {kind!r}')
+        if kind is None and cluster is None:
+            return self._with_own_errors(data, options)
+        sandwich.require_applicable(self)
+        fit = (
+            self.with_summary(self.statistics)
+            if self.has_stderr
+            else self._with_own_errors(data, options)
+        )
+        rows = fit.own_rows(data, options)
+        if not fit.flat_stderr:
+            raise ValueError("This fit has no standard errors, so it has no robust ones either")
+        if cluster is not None:
+            rows = self.opened_again(data, {**options, "by": cluster})
+        with np.errstate(all="ignore"), self.blas_limit():
+            return sandwich.made_robust(fit, fit._sandwich(rows))
+
+    def _with_own_errors(self, data: Any, options: Mapping[str, Any]) -> Self:
         return self
+
+    def _sandwich(self, rows: Reader) -> sandwich.Sandwich:
+        return sandwich.by_differences(self, rows)
 
     def profile_confint(
         self, *names: str, level: float = 0.95, data: Any = None, **options: Any
@@ -143,9 +181,16 @@ class Fit(Figures[M_co]):
         quantile = normal_quantile(level)
         self.require_single("profile_confint")
         self.require_maximum("profile_confint")
+        if unknown := [name for name in names if name not in self.free]:
+            raise ValueError(f"Only {listed(self.free)} can be profiled, not {listed(unknown)}")
         with self.blas_limit():
             rows = self.own_rows(data, options) if self.has_local_summary else None
-            return dict(profiles.profile_intervals(self, quantile, names, rows))
+            return dict(self._profile_intervals(quantile, names or self.free, rows))
+
+    def _profile_intervals(
+        self, quantile: float, names: tuple[str, ...], rows: Reader | None
+    ) -> dict[str, tuple[Floats | float, Floats | float]]:
+        return profiles.profile_intervals(self, quantile, names, rows)
 
     def interval(
         self,
@@ -204,7 +249,7 @@ class Fit(Figures[M_co]):
         if method == "delta":
             fit = self if self.has_stderr or data is None else self.with_stderr(data, **options)
             with self.blas_limit():
-                return intervals.by_delta(fit, quantity, quantile)
+                return intervals.by_delta(fit, quantity, fit.quantile(level))
         self.require_single("A profile")
         self.require_maximum("A profile")
         with self.blas_limit():
@@ -406,8 +451,12 @@ class Fit(Figures[M_co]):
         """
         return str(self._report(level))
 
-    def _report(self, level: float) -> report.Report:
-        table = report.summary(self, level)
+    def full_summary(self) -> str:
+        """The same, however many lines it takes."""
+        return str(self._report(0.95, sys.maxsize))
+
+    def _report(self, level: float, most: int | None = None) -> report.Report:
+        table = report.summary(self, level, most)
         return report.Report(table.above, table.header, table.rows, [*table.below, *self._advice()])
 
     def _advice(self) -> tuple[str, ...]:
@@ -435,6 +484,34 @@ class Fit(Figures[M_co]):
         1     b   3.5  2.0  converged
         """
         return report.to_frame(self, backend)
+
+    def table(self, level: float = 0.95, backend: str | None = None) -> Any:
+        """A frame with a row for each entry of the free parameters, in each group.
+
+        Its columns are term, estimate, stderr, statistic, pvalue, low and high. Only the
+        coefficients of a regression have a statistic and a p-value.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The confidence level of the intervals.
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            By default, the first of these that is installed.
+
+        Returns
+        -------
+        frame
+
+        Examples
+        --------
+        >>> rows = {"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 7]}
+        >>> ef.Regression(ef.Normal(), "y", "x").fit(rows).table().round(3)
+                term  estimate  stderr  statistic  pvalue    low   high
+        0  intercept       1.4   1.083      1.292   0.287 -2.047  4.847
+        1    coef[x]       1.0   0.327      3.062   0.055 -0.039  2.039
+        2         sd       0.8   0.253        NaN     NaN  0.292  2.189
+        """
+        return report.table(self, level, backend)
 
     def plot(
         self,

@@ -75,7 +75,7 @@ class Quantity:
         return Estimate(*(figure if np.ndim(figure) else float(figure) for figure in figures))
 
 
-def by_delta(fit: Figures[Model], quantity: Quantity, quantile: float) -> Estimate:
+def by_delta(fit: Figures[Model], quantity: Quantity, quantile: Floats | float) -> Estimate:
     """From the function's slopes along the axes of the estimates' covariance."""
     if (cov := fit.cov) is None:
         raise ValueError(

@@ -17,7 +17,6 @@ from expfam._types import Floats
 from expfam.core.domains import Real
 from expfam.core.model import Model
 from expfam.core.options import Options
-from expfam.core.parameters import listed
 from expfam.core.protocols import Smooth, Summarised, solve
 from expfam.core.reading import Reader
 from expfam.data.columns import as_data
@@ -73,10 +72,8 @@ def profile_intervals(
     fit: Figures[Model], quantile: float, names: tuple[str, ...], rows: Reader | None
 ) -> dict[str, tuple[Floats | float, Floats | float]]:
     """(low, high) by name. `rows` are the data, for a fit that needs them again."""
-    if unknown := [name for name in names if name not in fit.free]:
-        raise ValueError(f"Only {listed(fit.free)} can be profiled, not {listed(unknown)}")
     intervals: dict[str, tuple[Floats | float, Floats | float]] = {}
-    for name in names or fit.free:
+    for name in names:
         is_scalar = not fit.model.domains[name].ndim
         if is_scalar and rows is None:
             intervals[name] = _RefittedProfile(fit, name).interval(quantile)
@@ -89,7 +86,7 @@ def profile_intervals(
     return intervals
 
 
-def _crossing(
+def crossing(
     root_deviance: Callable[[float], float],
     quantile: float,
     first_step: float,
@@ -162,7 +159,7 @@ class _RefittedProfile:
         def root_deviance(step: float) -> float:
             return self.root_deviance(value_at(step))
 
-        step = _crossing(root_deviance, quantile, float(sign / np.sqrt(self.summary.n)), self.reach)
+        step = crossing(root_deviance, quantile, float(sign / np.sqrt(self.summary.n)), self.reach)
         # Rounding may end the range before the likelihood has fallen far enough.
         cut_short = np.isfinite(step) and root_deviance(step * (1 - 1e-6)) < 0.9 * quantile
         if cut_short and not self._may_meet_a_row():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from html import escape
 from math import prod
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 
 from expfam._types import Array, Values
 from expfam.core.model import Model
-from expfam.data.frames import make_frame
+from expfam.data.frames import Columns, make_frame
 from expfam.results.figures import Figures
 
 MAX_LINES = 30
@@ -118,6 +118,33 @@ def to_frame(fit: Figures[Model], backend: str | None) -> Any:
     return make_frame(key_columns(fit), columns, backend)
 
 
+def table(fit: Figures[Model], level: float, backend: str | None) -> Any:
+    """One row for each entry of the free parameters in each group, in the user's library."""
+    values, n_groups = {name: fit.flat_params[name] for name in fit.free}, prod(fit.batch_shape)
+    labels = [label for name, own in values.items() for label in fit.model.entry_labels(name, own)]
+
+    def column(figures: Mapping[str, Array]) -> Array:
+        pieces = (
+            np.reshape(figures.get(name, own * np.nan), (n_groups, -1))
+            for name, own in values.items()
+        )
+        return np.hstack([np.zeros((n_groups, 0)), *pieces]).ravel()
+
+    intervals = {name: ends for name, ends in fit.flat_intervals(level).items() if ends}
+    estimates, errors, pvalues = column(values), column(fit.flat_stderr), column(fit.flat_pvalues)
+    columns: Columns = [
+        ("term", labels * n_groups),
+        ("estimate", estimates),
+        ("stderr", errors),
+        ("statistic", estimates / np.where(np.isnan(pvalues), np.nan, errors)),
+        ("pvalue", pvalues),
+        ("low", column({name: low for name, (low, _) in intervals.items()})),
+        ("high", column({name: high for name, (_, high) in intervals.items()})),
+    ]
+    keys = [(name, np.repeat(own, len(labels))) for name, own in key_columns(fit)]
+    return make_frame(keys, columns, backend)
+
+
 def _label_sets(model: Model) -> Iterator[Sequence[Hashable]]:
     """The states of each column of labels, and each of the keys."""
     yield from model.state_sets()
@@ -154,7 +181,7 @@ def summary(fit: Figures[Model], level: float, most: int | None = None) -> Repor
 
 
 def _single_summary(fit: Figures[Model], title: str, level: float, most: int) -> Report:
-    intervals = fit.flat_intervals(level)
+    intervals, pvalues = fit.flat_intervals(level), fit.flat_pvalues
     rows: list[list[object]] = []
     labels_at_limit: list[str] = []
     n_entries, free = 0, set(fit.free)
@@ -175,8 +202,12 @@ def _single_summary(fit: Figures[Model], title: str, level: float, most: int) ->
                 rows.append([label, estimate, "fixed", low, high])
             else:
                 rows.append([label, estimate, "boundary" if at_limit[i] else stderr, low, high])
+            if pvalues:
+                pvalue = np.ravel(pvalues[name])[i] if name in pvalues else np.nan
+                rows[-1].append("" if np.isnan(pvalue) else f"{pvalue:.3g}")
     above = [f"{title}: {_status_text(fit, labels_at_limit)}", _figures_text(fit)]
     header = ["", "estimate", "std. error", f"{50 - 50 * level:.4g}%", f"{50 + 50 * level:.4g}%"]
+    header += ["p-value"] if pvalues else []
     return Report(above, header, rows[:most], [*omitted(n_entries - most), *_notes(fit)])
 
 

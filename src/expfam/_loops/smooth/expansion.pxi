@@ -155,13 +155,22 @@ cdef void add_jets(
             sums.outer[i] += lane_sum(total.bend[i])
 
 
+cdef inline Jet jet_between(Jet near, Jet far) noexcept nogil:
+    """The log of one tail less a smaller one, from their logs."""
+    cdef Jet apart = jet_sum(near, splat(-1), far)
+    near = jet_where(is_below(apart.value, splat(100)),
+                     jet_sum(near, splat(1), jet_through(log_complement(apart.value), apart)), near)
+    # Equal tails leave no chance, and the logarithm would not say so.
+    near.value = choose(is_below(splat(0), apart.value), near.value, splat(NAN))
+    return near
+
+
 cdef void add_rows(
     Member* member, Part part, const double* x, const double* other, const double* w,
     Py_ssize_t n, RowSums* sums,
 ) noexcept nogil:
     """With `other`, each row's chance is its tail at x less its tail there."""
     cdef Jet[JET_PACKS] jets, lesser
-    cdef Jet apart
     cdef Py_ssize_t p, start, size
     for start from 0 <= start < n by JET_PACKS * WIDTH:
         size = min(n - start, <Py_ssize_t>(JET_PACKS * WIDTH))
@@ -169,13 +178,7 @@ cdef void add_rows(
         if other != NULL:
             jets_of(member, part, other + start, size, lesser)
             for p in range(packs_in(size)):
-                apart = jet_sum(jets[p], splat(-1), lesser[p])
-                jets[p] = jet_where(
-                    is_below(apart.value, splat(100)),
-                    jet_sum(jets[p], splat(1), jet_through(log_complement(apart.value), apart)),
-                    jets[p])
-                # Equal tails leave no chance, and the logarithm would not say so.
-                jets[p].value = choose(is_below(splat(0), apart.value), jets[p].value, splat(NAN))
+                jets[p] = jet_between(jets[p], lesser[p])
         add_jets(jets, w + start if w != NULL else w, size, member.with_outer, sums)
 
 

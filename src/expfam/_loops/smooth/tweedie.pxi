@@ -18,7 +18,9 @@ cdef struct CountTerms:
 
 
 cdef struct Tweedie:
-    double mean, log_dispersion, power, alpha
+    Pack mean, log_dispersion
+    Pack deviance  # over twice the dispersion, of the last values that were asked for
+    double power, alpha
     Py_ssize_t n_tabled
     double[TABLED + 4] logs, peaks, slopes, bends
 
@@ -29,7 +31,7 @@ cdef struct Series:
 
 
 cdef void set_tweedie(Tweedie* law, double mean, double dispersion, double power) noexcept nogil:
-    law.mean, law.log_dispersion, law.power = mean, math.log(dispersion), power
+    law.mean, law.log_dispersion, law.power = splat(mean), splat(math.log(dispersion)), power
     law.alpha, law.n_tabled = (2 - power) / (power - 1), 0
 
 
@@ -142,9 +144,13 @@ cdef inline Jet jet_exp_excess(Jet jet) noexcept nogil:
     return jet_through(Curve(excess, pack_expm1(jet.value), capped_exp(jet.value)), jet)
 
 
-cdef Jet tweedie_zero(const Tweedie* law) noexcept nogil:
+cdef inline Jet tweedie_zero(const Tweedie* law) noexcept nogil:
+    return tweedie_zero_at(splat(math.log(lane(law.mean, 0))), law)
+
+
+cdef Jet tweedie_zero_at(Pack log_mean, const Tweedie* law) noexcept nogil:
     """The log of the mass at 0, which is minus the mean count."""
-    cdef Jet log_count = log_count_jet(splat(math.log(law.mean)), law)
+    cdef Jet log_count = log_count_jet(log_mean, law)
     log_count.slope[0], log_count.bend[3] = splat(2 - law.power), splat(-1)
     return jet_sum(constant_jet(splat(0)), splat(-1), jet_exp(log_count))
 
@@ -158,19 +164,20 @@ cdef Jet tweedie_law(Pack x, Tweedie* law, int n_lanes) noexcept nogil:
     cdef Jet alpha = axis_jet(splat(law.alpha), 2, splat(-kappa * kappa))
     alpha.bend[5] = splat(2 * kappa * kappa * kappa)
 
-    cdef Pack log_ratio = pack_log_ratio(splat(law.mean), x, (law.mean - x) / x).log
+    cdef Pack log_ratio = pack_log_ratio(law.mean, x, (law.mean - x) / x).log
     cdef Jet ratio = axis_jet(log_ratio, 0, splat(1))
     cdef Jet of_count = jet_product(ratio, axis_jet(splat(2 - law.power), 2, splat(-1)))
     cdef Jet of_amount = jet_product(ratio, axis_jet(splat(1 - law.power), 2, splat(-1)))
     cdef Jet deviance = jet_product(
         mode, jet_sum(jet_exp_excess(of_count), splat(1),
                       jet_product(alpha, jet_exp_excess(of_amount))))
+    law.deviance = deviance.value
 
     cdef double[6][4] sums
-    cdef Series series
+    cdef Series series = Series(0, 0, 0, 0, 0, 0)
     cdef int k
     for k in range(WIDTH):
-        if k < n_lanes:
+        if k < n_lanes and lane(x, k) > 0:
             series = tweedie_series(law, lane(mode.value, k), lane(log_mode.value, k))
         sums[0][k], sums[1][k], sums[2][k] = series.value, series.by_mode, series.by_alpha
         sums[3][k], sums[4][k], sums[5][k] = series.mode_bend, series.mixed, series.alpha_bend

@@ -9,6 +9,7 @@ from scipy import special
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
+from expfam.core.linking import BY_MEAN_SHARE, Linking, RowLaw
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
@@ -64,6 +65,9 @@ class Beta(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMoments
 
     def __init__(self, *, a: ArrayLike | None = None, b: ArrayLike | None = None) -> None:
         super().__init__(a=a, b=b)
+
+    def as_linked(self) -> Linking:
+        return BY_MEAN_SHARE._replace(law=RowLaw.BETA_ROWS)
 
     def _alpha(self) -> Floats:
         """The pair (x, 1 - x) is Dirichlet, with these concentrations."""

@@ -9,6 +9,7 @@ from scipy import special
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
+from expfam.core.linking import Dispersion, Linking, RowLaw
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
@@ -82,6 +83,15 @@ class Gamma(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMoment
 
     def __init__(self, *, shape: ArrayLike | None = None, scale: ArrayLike | None = None) -> None:
         super().__init__(shape=shape, scale=scale)
+
+    def as_linked(self) -> Linking:
+        return Linking(
+            {"mean": Positive(), "shape": self.domains["shape"]},
+            RowLaw.GAMMA_ROWS,
+            Dispersion("shape", -1),
+            lambda own: {"shape": own["shape"], "scale": own["mean"] / own["shape"]},
+            lambda own: {"mean": own["shape"] * own["scale"], "shape": own["shape"]},
+        )
 
     # Distribution
 

@@ -9,6 +9,7 @@ from scipy import special
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
+from expfam.core.linking import Dispersion, Linking, RowLaw
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block
@@ -63,6 +64,9 @@ class InverseGaussian(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Mat
 
     def __init__(self, *, mean: ArrayLike | None = None, shape: ArrayLike | None = None) -> None:
         super().__init__(mean=mean, shape=shape)
+
+    def as_linked(self) -> Linking:
+        return Linking(self.domains, RowLaw.INVERSE_GAUSSIAN_ROWS, Dispersion("shape", -1))
 
     # Distribution
 

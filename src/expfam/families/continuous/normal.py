@@ -23,6 +23,7 @@ from expfam.core.components import (
 )
 from expfam.core.domains import Positive, Real
 from expfam.core.forms import SCALE, Form, Law, Location, Role
+from expfam.core.linking import Dispersion, Linking, RowLaw
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.support import REAL
@@ -80,6 +81,9 @@ class Normal(
 
     def __init__(self, *, mean: ArrayLike | None = None, sd: ArrayLike | None = None) -> None:
         super().__init__(mean=mean, sd=sd)
+
+    def as_linked(self) -> Linking:
+        return Linking(self.domains, RowLaw.NORMAL_ROWS, Dispersion("sd", 2))
 
     # Distribution
 

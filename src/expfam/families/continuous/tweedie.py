@@ -9,6 +9,7 @@ from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape
 from expfam.core.domains import OpenInterval, Positive
 from expfam.core.forms import Form, Law, Role
+from expfam.core.linking import Dispersion, Linking, RowLaw
 from expfam.data.row_spec import RowSpec, measure_with_atoms
 from expfam.data.support import NON_NEGATIVE, SMALLEST
 from expfam.families.bisection import inverted
@@ -81,6 +82,9 @@ class Tweedie(CompiledFamily):
         power: ArrayLike | None = None,
     ) -> None:
         super().__init__(mean=mean, dispersion=dispersion, power=power)
+
+    def as_linked(self) -> Linking:
+        return Linking(self.domains, RowLaw.TWEEDIE_ROWS, Dispersion("dispersion", 1))
 
     def as_form(self) -> Form:
         return Form(Law.TWEEDIE, {"mean": Role(0), "dispersion": Role(1), "power": _Logit(2)})

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,13 +9,14 @@ from expfam._build import kernels
 from expfam._types import Array, Floats, Shape
 from expfam.core.domains import Positive
 from expfam.core.forms import Form, Law, Role
+from expfam.core.linking import BY_MEAN_SHARE, Linking
 from expfam.data.row_spec import COUNT_ROWS
-from expfam.data.support import Support
 from expfam.families.compiled import CompiledFamily
-from expfam.families.discrete.counting import checked_trials, counts_up_to
+from expfam.families.discrete.trials import WithTrials, trials_or_column
+from expfam.summaries.derivatives import Derivatives
 
 
-class BetaBinomial(CompiledFamily):
+class BetaBinomial(WithTrials[Derivatives], CompiledFamily):
     """The beta-binomial distribution, for successes that vary more than a Binomial's.
 
     Each row has its own chance of success, which is drawn from a Beta. The mass is::
@@ -46,20 +45,18 @@ class BetaBinomial(CompiledFamily):
     array([0.694, 1.156])
     """
 
-    trials: int
     a = Positive()
     b = Positive()
     structure_names = ("trials",)
     row_spec = COUNT_ROWS
 
     def __init__(
-        self, *, trials: int, a: ArrayLike | None = None, b: ArrayLike | None = None
+        self, *, trials: int | str, a: ArrayLike | None = None, b: ArrayLike | None = None
     ) -> None:
-        super().__init__(trials=checked_trials(trials), a=a, b=b)
+        super().__init__(trials=trials_or_column(trials), a=a, b=b)
 
-    @cached_property
-    def limits(self) -> Support:
-        return counts_up_to(self.trials)
+    def as_linked(self) -> Linking:
+        return BY_MEAN_SHARE
 
     def statistic_name(self) -> str:
         return f"BetaBinomial(trials={self.trials})"
@@ -76,7 +73,7 @@ class BetaBinomial(CompiledFamily):
     # Distribution
 
     def log_density(self, x: Floats) -> Floats:
-        return kernels.beta_binomial_log_mass(x, float(self.trials), self.a, self.b)
+        return kernels.beta_binomial_log_mass(x, 1.0 * self.trials, self.a, self.b)
 
     def _cdf(self, x: Floats) -> Floats:
         return self._numerical.tail(x, upper=False, log=False)

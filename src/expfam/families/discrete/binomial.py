@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -13,18 +12,18 @@ from expfam._build import kernels
 from expfam._types import Array, Floats, Shape, Values
 from expfam.core.components import TakesPseudocount
 from expfam.core.domains import Probability
+from expfam.core.linking import Linking, RowLaw
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
-from expfam.data.support import BELOW_ONE, Support
+from expfam.data.support import BELOW_ONE
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import (
-    checked_trials,
-    counts_up_to,
     mean_poisson_log_mass,
     poisson_log_mass,
     summed_entropy,
 )
+from expfam.families.discrete.trials import WithTrials, trials_or_column
 from expfam.families.matrices import vector
 from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
@@ -33,7 +32,12 @@ from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
 
-class Binomial(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], TakesPseudocount[Joint]):
+class Binomial(
+    WithTrials[Joint],
+    ClosedFormFamily[Joint],
+    SimpleExponentialFamily[Joint],
+    TakesPseudocount[Joint],
+):
     """The binomial distribution, for the number of successes in a known number of trials.
 
     The trials are independent, and each has the same probability. The mass is::
@@ -65,17 +69,15 @@ class Binomial(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], TakesPse
     array([0.056, 0.98 ])
     """
 
-    trials: int
     p = Probability()
     structure_names: ClassVar[tuple[str, ...]] = ("trials",)
     row_spec = COUNT_ROWS
 
-    def __init__(self, *, trials: int, p: ArrayLike | None = None) -> None:
-        super().__init__(trials=checked_trials(trials), p=p)
+    def __init__(self, *, trials: int | str, p: ArrayLike | None = None) -> None:
+        super().__init__(trials=trials_or_column(trials), p=p)
 
-    @cached_property
-    def limits(self) -> Support:
-        return counts_up_to(self.trials)
+    def as_linked(self) -> Linking:
+        return Linking(self.domains, RowLaw.BINOMIAL_ROWS)
 
     def statistic_name(self) -> str:
         return f"Binomial(trials={self.trials})"
@@ -84,7 +86,7 @@ class Binomial(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], TakesPse
 
     def log_density(self, x: Floats) -> Floats:
         # Two Poisson counts, given their total.
-        n = float(self.trials)
+        n = 1.0 * self.trials
         both = poisson_log_mass(x, n * self.p) + poisson_log_mass(n - x, n * (1 - self.p))
         return both - kernels.poisson_peak(n)
 

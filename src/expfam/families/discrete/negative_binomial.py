@@ -11,6 +11,7 @@ from scipy import special
 from expfam._build import kernels
 from expfam._types import Array, Bools, Floats, Shape, Values
 from expfam.core.domains import Positive
+from expfam.core.linking import Linking, RowLaw
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import Contradiction, MatchesMoments
 from expfam.data.block import Block
@@ -81,6 +82,9 @@ class NegativeBinomial(
 
     def __init__(self, *, size: ArrayLike | None = None, mean: ArrayLike | None = None) -> None:
         super().__init__(size=size, mean=mean)
+
+    def as_linked(self) -> Linking:
+        return Linking.by_name(self.domains)._replace(law=RowLaw.NEGATIVE_BINOMIAL_ROWS)
 
     def _or_poisson(self, finite: Floats, limit: Floats | float) -> Floats:
         """The first where the size is finite, and the second where it is not."""

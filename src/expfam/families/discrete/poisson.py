@@ -12,6 +12,7 @@ from expfam._build import kernels
 from expfam._types import Array, Floats, Shape, Values
 from expfam.core.components import Entries, FlatCounts, TakesPseudocount, or_nan
 from expfam.core.domains import Positive
+from expfam.core.linking import Linking, RowLaw
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import COUNT_ROWS
@@ -69,6 +70,9 @@ class Poisson(
 
     def __init__(self, *, rate: ArrayLike | None = None) -> None:
         super().__init__(rate=rate)
+
+    def as_linked(self) -> Linking:
+        return Linking(self.domains, RowLaw.POISSON_ROWS)
 
     # Distribution
 

@@ -12,6 +12,8 @@ from expfam.families.base import BaseFamily
 from expfam.families.continuous.normal import Normal
 from expfam.families.discrete.categorical import Categorical
 from expfam.graphs.tables import Scopes
+from expfam.regression.design.expressions import is_declared_factor
+from expfam.regression.design.terms import levels_of
 from expfam.regression.regression import Regression
 
 Edge: TypeAlias = tuple[Hashable, Hashable]  # a parent and its child
@@ -87,6 +89,8 @@ class Dag:
                 f"The Regression of {name!r} must have it as its target, and only its parents as "
                 "columns"
             )
+        if (regression := as_regression(family)) is not None:
+            _require_settled(name, regression)
         keys = tuple(parent for parent in self.parents[name] if parent not in inputs)
         if numeric := [key for key in keys if key not in self.place]:
             raise ValueError(
@@ -104,16 +108,25 @@ def as_regression(family: BaseFamily) -> Regression | None:
     return family
 
 
+def _require_settled(name: Hashable, regression: Regression) -> None:
+    spec = regression.row_spec
+    if spec.of_target.has_labels or spec.response != name:
+        raise ValueError(f"The Regression of {name!r} must be of that column itself, as numbers")
+    for variable in filter(is_declared_factor, spec.inputs):
+        if levels_of(variable, spec.levels) is None:
+            raise ValueError(f"In a network, list the levels of {variable} in levels=")
+
+
 def _can_be_a_node(family: object) -> bool:
     if not isinstance(family, BaseFamily):
         return False
-    return family.row_spec.ndim == 0 or family.row_spec.target is not None
+    return family.row_spec.ndim == 0 or isinstance(family, Regression)
 
 
 def _is_linear_gaussian(family: BaseFamily) -> bool:
     if (regression := as_regression(family)) is None:
         return type(family) is Normal
-    return regression.as_sufficient() is not None and regression.offset is None
+    return regression.as_sufficient() is not None and regression.is_plain
 
 
 def _checked_edges(edges: Iterable[Any]) -> tuple[Edge, ...]:

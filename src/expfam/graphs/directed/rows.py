@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam._types import Array, Bools
-from expfam.data.columns import CodedData, Data, FrameData
+from expfam.data.columns import ArrayData, CodedData, Data, FrameData
 from expfam.data.labels import ABSENT, Encoded
 from expfam.errors import DataError
 from expfam.graphs.directed.dag import Dag, Names
@@ -69,8 +69,20 @@ def labelled_columns(dag: Dag, data: Data) -> FrameData:
 
 def own_columns(dag: Dag, name: Hashable, data: Data) -> Data:
     """What a node's family reads."""
-    frame, columns = as_frame(data), dag.families[name].column_names
-    return frame.column_named(name) if columns is None else frame.select(columns)
+    frame, family = as_frame(data), dag.families[name]
+    if family.column_names is None:
+        return frame.column_named(name)
+    own = frame.select(family.column_names)
+    if own.numeric:
+        return own
+    # A parent is a factor only if the regression lists its levels.
+    columns = [
+        column
+        if family.row_spec.states_in(parent, 0)
+        else ArrayData(own.select([parent]).numbers()[:, 0])
+        for parent, column in zip(own.names, own.columns, strict=True)
+    ]
+    return FrameData(own.names, columns)
 
 
 def require_inputs(dag: Dag, data: Data, counted: Bools | bool = True) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -106,9 +106,10 @@ class GroupedFit(Fit[Model]):
                 own[np.ix_(kept, kept)] = fit.cov
         return whole
 
-    def with_stderr(self, data: Any, **options: Any) -> Self:
+    def _with_own_errors(self, data: Any, options: Mapping[str, Any]) -> Self:
         if data is None:
             raise ValueError(f"{self.model.model_name} needs the data again: pass data=")
+        options = dict(options)
         if (by := options.pop("by", None)) is None:
             raise ValueError("This is a fit of groups: pass the same by= too")
         rows, known = GroupRows(self.model.row_spec, data, by, **options), self.model.batch_groups

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -44,7 +45,7 @@ class UndirectedFit(Fit):
     l2: float = 0
     solver_natural: Floats  # η as the solver had it, which is finite where the model is at a limit
 
-    def with_stderr(self, data: Any, **options: Any) -> Self:
+    def _with_own_errors(self, data: Any, options: Mapping[str, Any]) -> Self:
         if self.l1 or not issubclass(METHODS[self.method], Maximiser):
             return self
         blank = self.model.unset(*self.free)

@@ -1,0 +1,1 @@
+"""Mixtures whose weights follow columns, by a softmax regression that is called the gate."""
