@@ -60,7 +60,8 @@ def _terms(model, data, options):
     weights, rows = options.get("sample_weight"), data
     beside = {name: options[name] for name in BESIDE[1:] if name in options}
     if isinstance(weights, str):
-        weights, rows = data[weights], _without(data, weights)
+        is_shared = weights in model.row_spec.shared_columns
+        weights, rows = data[weights], data if is_shared else _without(data, weights)
     terms = np.asarray(model.logpdf(rows, **beside), float)
     if weights is None:
         return terms, np.ones(terms.shape)

@@ -69,7 +69,7 @@ def assert_at_maximum(fit, rows, **ends):
     assert fit.status == "converged" and fit.loglik == pytest.approx(loglik(zero), rel=1e-10)
     assert np.abs(numdiff.approx_fprime(zero, loglik, 1e-3, centered=True)).max() < 1e-5
     # The errors of R's families are from the expected information, which is only near the observed.
-    allowed = 1e-3 if getattr(fit, "dispersion", None) is None else 0.5
+    allowed = 0.5 if fit.model.response_for(bool(ends)).has_variance_function else 1e-3
     assert_allclose(-numdiff.approx_hess3(zero, loglik, 1e-2), np.eye(len(zero)), atol=allowed)
 
 

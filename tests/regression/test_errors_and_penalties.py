@@ -9,7 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_equal
 from scipy import special
-from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 import expfam as ef
 
@@ -118,7 +118,8 @@ def test_penalties_agree_with_scikit_learn(n, width, l1, l2, rng):
     signal = columns[:, 0] - 2 * columns[:, 1] + 3
     rows = {**dict(enumerate(columns.T)), "y": rng.normal(signal), "b": rng.random(n) < special.expit(signal)}
     line = ef.Regression(ef.Normal(sd=1), "y", range(width)).fit(rows, l1=l1, l2=l2)
-    theirs = ElasticNet((l1 + l2) / n, l1_ratio=max(l1 / (l1 + l2), 1e-12), tol=1e-13, max_iter=10**6)
+    theirs = ElasticNet((l1 + l2) / n, l1_ratio=l1 / (l1 + l2), tol=1e-13, max_iter=10**6)
+    theirs = theirs if l1 else Ridge(l2)
     theirs.fit(columns, rows["y"])
     assert_allclose(both(line.params), np.append(theirs.intercept_, theirs.coef_), atol=1e-6)
     assert line.stderr["coef"] is None and line.n_params == 1 + np.count_nonzero(line.params["coef"])

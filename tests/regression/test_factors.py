@@ -50,7 +50,7 @@ def test_names_that_python_could_not_hold():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("y ~ __import__('os').system('false')", "cannot hold"),
+        ("y ~ I(__import__('os').system('false'))", "cannot hold"),
         ("y ~ {[x for x in z]}", "cannot hold"),
         ("y ~ I(x.mean())", "cannot call 'x.mean'"),
         ("y ~ poly(x, 2)", "cannot call 'poly'"),

@@ -58,7 +58,7 @@ def test_it_agrees_with_statsmodels(seed):
     model = ef.Regression(family.unset().with_values(held), f"y ~ {terms} + offset(o)", link=link)
     fit = model.fit(rows, sample_weight="w")
 
-    kept = rows.dropna()
+    kept = rows.dropna(subset=list(model.column_names))
     target = "y + I(n - y)" if "n" in model.column_names else "y"
     with warnings.catch_warnings(action="ignore"):
         glm = smf.glm(f"{target} ~ {terms}", kept, family=peer, offset=kept.o, freq_weights=kept.w)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence, Set
 from copy import copy
 from decimal import Decimal
 from functools import cached_property
@@ -374,6 +374,10 @@ def _from_series(series: Series) -> Data:
         return CodedData(Encoded(labels, native.array.codes), tuple(as_list(labels)), native.name)
     if not isinstance(native.dtype, np.dtype):
         return SeriesData(series)
+    return _from_numpy_series(native)
+
+
+def _from_numpy_series(native: Any) -> Data:
     data = ArrayData(native.to_numpy())
     data.name = native.name
     return data
@@ -428,6 +432,28 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
     if isinstance(data, str | os.PathLike) and os.path.isfile(data) and not tuples_are_labels:
         raise DataError(f"To read the file, pass scan({os.fspath(data)!r})")
     return _from_other_library(data)
+
+
+def only_columns(data: Any, names: Collection[Hashable]) -> Any:
+    """A frame as these of its columns, since each takes time to wrap."""
+    if isinstance(data, Data | Mapping | np.ndarray):
+        return data
+    frame = as_narwhals(data)
+    if not isinstance(frame, nw.DataFrame):
+        return data
+    present = [name for name in frame.columns if name in names]
+    if len(present) < len(names):
+        return as_data(frame.to_native())  # so that an error can list them all
+    return FrameData(present, [_column_of(frame, name) for name in present])
+
+
+def _column_of(frame: nw.DataFrame[Any], name: str) -> Data:
+    """A plain pandas column is read directly, in a quarter of the time."""
+    if frame.implementation.is_pandas() and isinstance(
+        (own := frame.to_native()[name]).dtype, np.dtype
+    ):
+        return _from_numpy_series(own)
+    return _from_series(frame.get_column(name))
 
 
 def _from_other_library(data: Any) -> Data:

@@ -8,8 +8,8 @@ from typing import Any
 
 from expfam.data.alignment import Given, line_up
 from expfam.data.block import Block
-from expfam.data.chunks import Chunk, T
-from expfam.data.columns import Data
+from expfam.data.chunks import Chunk, T, named_columns
+from expfam.data.columns import Data, only_columns
 from expfam.data.partly_known import PartlyKnown, split_ends, with_known_target
 from expfam.data.row_spec import COMPILED_CELLS, NUMPY_CELLS, RowSpec
 from expfam.data.sequences import SequenceSource, runs_of, weights_of_sequences
@@ -32,7 +32,12 @@ class Cutter:
         spec, max_memory = self.spec, self.max_memory
         sample_weight, lengths, ends = given.sample_weight, given.lengths, given.ends
         lengths_are_named = isinstance(lengths, str)
-        rows = spec.read(given.data)
+        data = given.data
+        if spec.shared_columns:
+            beside = given.by, sample_weight, *ends.values()
+            named = (name for option in beside for name in named_columns(option))
+            data = only_columns(data, {*spec.shared_columns, *named})
+        rows = spec.read(data)
         keys = lengths if lengths_are_named else given.by
         weights = sample_weight
         if keys is not None or weights is not None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from expfam.data.columns import FrameData
+from expfam.data.columns import CodedData, FrameData
 from expfam.data.streams import Stretch
 from expfam.errors import DataError, needs
 from expfam.io.arrow_columns import (
@@ -100,6 +100,8 @@ class ArrowFiles(Files):
             for name, stored in stored_names.items():
                 field = schema.field(stored)
                 column = typed_column(batch[stored], field, path, stored in categorical)
+                if stored in categorical and column.numeric and self.is_undecided(name):
+                    column = CodedData(column.labels(), (), None)  # the file has lost their order
                 columns[name] = without_missing(column, self.options.missing)
             yield self.frame(path, len(batch), columns)
 

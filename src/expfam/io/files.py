@@ -159,10 +159,13 @@ class Files(ABC):
 
     def states_of(self, name: Hashable) -> Sequence[Hashable] | None:
         """The states that the model declares for a column; None unless it reads it as labels."""
-        states = self._states.get(name)
-        if isinstance(states, Undecided):
+        if self.is_undecided(name):
             return () if self.holds_text(name) else None
-        return states
+        return self._states.get(name)
+
+    def is_undecided(self, name: Hashable) -> bool:
+        """Whether the model takes a column as numbers or as labels, whichever it holds."""
+        return isinstance(self._states.get(name), Undecided)
 
     def holds_text(self, name: Hashable) -> bool:
         """Whether a column holds labels by its cells, in a format whose columns have no types."""

@@ -35,24 +35,25 @@ cdef struct Workspace:
     double* weights     # a line
     double* left        # LEFT_LINES lines
     double* by_rows     # the tile's dense columns, weighted, with each row's together
+    double* by_levels   # the sums of those for each coefficient, which then share a cache line
     Py_ssize_t padded   # the length of one of those rows
+    Py_ssize_t next_row, next_column  # of the next tile, that no loop has yet asked memory for
 
 
-cdef inline double line_product(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    """Over a whole number of packs."""
-    cdef Py_ssize_t i, half = n // (2 * WIDTH) * WIDTH
-    cdef Pack first = splat(0), second = splat(0)
-    for i from 0 <= i < half by WIDTH:
-        first += load_pack(x + i) * load_pack(y + i)
-        second += load_pack(x + half + i) * load_pack(y + half + i)
-    if 2 * half < n:
-        first += load_pack(x + 2 * half) * load_pack(y + 2 * half)
-    return lane_sum(first + second)
+cdef inline const char* next_to_fetch(const Design* design, Workspace* work) noexcept nogil:
+    """One column of the next tile. Each loop of products asks for one, so memory works meanwhile."""
+    cdef const Strided* column
+    while work.next_column < design.n_dense:
+        column = design.dense + work.next_column
+        work.next_column += 1
+        if column.data != NULL:
+            return column.data + work.next_row * column.row_step
+    return <const char*>design.x
 
 
 cdef inline void add_line_products(
     const double* left, int n_left, const double* right, Py_ssize_t n_right, Py_ssize_t n,
-    const Line* outs, Py_ssize_t column,
+    const Line* outs, Py_ssize_t column, const char* upcoming,
 ) noexcept nogil:
     """Of a few lines with RIGHT_LINES others, of which the first `n_right` count."""
     cdef Pack[LEFT_LINES][RIGHT_LINES] sums
@@ -64,6 +65,7 @@ cdef inline void add_line_products(
         for b in range(RIGHT_LINES):
             sums[a][b] = splat(0)
     for i from 0 <= i < n by WIDTH:
+        prefetch(upcoming, i * sizeof(double))
         for a in range(n_left):
             lefts[a] = held(load_pack(left + a * LINE + i))
         for b in range(RIGHT_LINES):
@@ -86,6 +88,7 @@ cdef void add_dense_block(
     cdef Py_ssize_t n_lines = last - first + (k == m)
     cdef Line[LEFT_LINES] outs
     cdef const double* x
+    cdef const char* upcoming
     cdef double* left
     cdef int a, n_left
     for row from first <= row < first + n_lines by LEFT_LINES:
@@ -101,18 +104,19 @@ cdef void add_dense_block(
             outs[a] = sums.matrix + (row + a) * sums.n_narrow
         stop = min(design.starts[m + 1], row + n_left)
         for j from design.starts[m] <= j < stop by RIGHT_LINES:
-            x = design.x + j * LINE
+            x, upcoming = design.x + j * LINE, next_to_fetch(design, work)
             if n_left == 1:
-                add_line_products(work.left, 1, x, stop - j, n, outs, j)
+                add_line_products(work.left, 1, x, stop - j, n, outs, j, upcoming)
             elif n_left == 2:
-                add_line_products(work.left, 2, x, stop - j, n, outs, j)
+                add_line_products(work.left, 2, x, stop - j, n, outs, j, upcoming)
             else:
-                add_line_products(work.left, LEFT_LINES, x, stop - j, n, outs, j)
+                add_line_products(work.left, LEFT_LINES, x, stop - j, n, outs, j, upcoming)
 
 
 cdef void weigh_by_rows(
     const Design* design, const RowTile* tile, int k, Py_ssize_t n, Workspace* work
 ) noexcept nogil:
+    """Each row's dense columns times their information with predictor k, and then its slope."""
     cdef const double* weights
     cdef const double* x
     cdef double* out
@@ -124,32 +128,45 @@ cdef void weigh_by_rows(
             x, out = design.x + j * LINE, work.by_rows + j
             for i in range(n):
                 out[i * padded] = weights[i] * x[i]
+    x, out = slopes_in(tile, k), work.by_rows + design.n_dense
+    for i in range(n):
+        out[i * padded] = x[i]
 
 
 cdef inline void add_level_rows(
-    const Coded* term, Py_ssize_t n, const double* by_rows, Py_ssize_t padded, double* matrix,
-    Py_ssize_t n_narrow,
+    const Coded* term, Py_ssize_t n, const double* by_rows, Py_ssize_t padded, double* by_levels
 ) noexcept nogil:
-    """The padding adds zeros to whatever follows."""
     cdef const int64_t* places = term.places
     cdef const double* factors = term.factors
     cdef Py_ssize_t i, j
     cdef double* out
     cdef double factor
     for i in range(n):
-        out, factor = matrix + places[i] * n_narrow, factors[i]
+        out, factor = by_levels + places[i] * padded, factors[i]
         for j from 0 <= j < padded by WIDTH:
             add_pack(out + j, factor * load_pack(by_rows + i * padded + j))
 
 
-cdef void add_coded_information(
+cdef inline void add_level_pairs(
+    const Coded* term, const Coded* other, const double* weights, Py_ssize_t n, double* out,
+    Py_ssize_t row_step, Py_ssize_t column_step,
+) noexcept nogil:
+    cdef const int64_t* rows = term.places
+    cdef const int64_t* columns = other.places
+    cdef const double* first = term.factors
+    cdef const double* second = other.factors
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[rows[i] * row_step + columns[i] * column_step] += weights[i] * first[i] * second[i]
+
+
+cdef void add_coded(
     const Design* design, const RowTile* tile, Py_ssize_t n, Workspace* work, DesignSums* sums
 ) noexcept nogil:
+    """The gradient and the information of the coded terms. `gather_levels` completes them."""
     cdef const Coded* term
-    cdef const Coded* other
     cdef const double* weights
-    cdef Py_ssize_t i, t, u, step, n_narrow = sums.n_narrow
-    cdef double* out
+    cdef Py_ssize_t t, u, n_narrow = sums.n_narrow
     cdef int weighed = -1
     for t in range(design.n_coded):
         term = design.coded + t
@@ -158,34 +175,50 @@ cdef void add_coded_information(
             weigh_by_rows(design, tile, weighed, n, work)
         # Short rows have loops of their own, which are unrolled.
         if work.padded == WIDTH:
-            add_level_rows(term, n, work.by_rows, WIDTH, sums.matrix, n_narrow)
+            add_level_rows(term, n, work.by_rows, WIDTH, work.by_levels)
         elif work.padded == 2 * WIDTH:
-            add_level_rows(term, n, work.by_rows, 2 * WIDTH, sums.matrix, n_narrow)
+            add_level_rows(term, n, work.by_rows, 2 * WIDTH, work.by_levels)
         else:
-            add_level_rows(term, n, work.by_rows, work.padded, sums.matrix, n_narrow)
+            add_level_rows(term, n, work.by_rows, work.padded, work.by_levels)
         for u in range(t):
-            other = design.coded + u
-            weights = information_in(tile, term.predictor, other.predictor)
-            for i in range(n):
-                sums.matrix[term.places[i] * n_narrow + other.places[i]] += (
-                    weights[i] * term.factors[i] * other.factors[i])
-        weights, out, step = information_in(tile, weighed, weighed), sums.matrix, n_narrow + 1
-        if term.first >= n_narrow:
-            out, step = sums.diagonal - n_narrow, 1
-        for i in range(n):
-            out[term.places[i] * step] += weights[i] * term.factors[i] * term.factors[i]
+            weights = information_in(tile, weighed, design.coded[u].predictor)
+            add_level_pairs(term, design.coded + u, weights, n, sums.matrix, n_narrow, 1)
+        if term.values.data == NULL:
+            continue  # the square of an indicator is its product with the intercept
+        weights = information_in(tile, weighed, weighed)
+        if term.first < n_narrow:
+            add_level_pairs(term, term, weights, n, sums.matrix, n_narrow, 1)
+        else:
+            add_level_pairs(term, term, weights, n, sums.diagonal - n_narrow, 1, 0)
 
 
-cdef void add_squares(
-    const Design* design, Py_ssize_t n, Workspace* work, double* squares
-) noexcept nogil:
+cdef void gather_levels(const Design* design, Workspace* work, DesignSums* sums) noexcept nogil:
+    """Move a group's sums for each level to their places, and leave zeros for the next."""
+    cdef const Coded* term
+    cdef double* own
+    cdef Py_ssize_t t, j, n_narrow = sums.n_narrow
+    cdef double square
+    for t in range(design.n_coded):
+        term = design.coded + t
+        for j in range(term.first, term.first + term.width):
+            own = work.by_levels + j * work.padded
+            memcpy(sums.matrix + j * n_narrow, own, design.n_dense * sizeof(double))
+            sums.gradient[j], square = own[design.n_dense], own[design.starts[term.predictor]]
+            if term.values.data == NULL and j < n_narrow:
+                sums.matrix[j * n_narrow + j] = square
+            elif term.values.data == NULL:
+                sums.diagonal[j - n_narrow] = square
+            memset(own, 0, work.padded * sizeof(double))
+
+
+cdef void add_squares(const Design* design, Py_ssize_t n, double* squares) noexcept nogil:
     """Of the rows that count, whatever their weights."""
     cdef const double* x
     cdef const Coded* term
-    cdef Py_ssize_t i, j, whole = n // WIDTH * WIDTH
+    cdef Py_ssize_t i, j
     for j in range(design.n_dense):
         x = design.x + j * LINE
-        squares[j] += line_product(x, x, whole) + inner_product(x + whole, x + whole, n - whole)
+        squares[j] += weighted_total(x, x, n)
     for j in range(design.n_coded):
         term = design.coded + j
         for i in range(n):
@@ -204,7 +237,7 @@ cdef void add_totals(
         for i in range(n, whole):
             values[i] = 0
         if line < ROW_SLOPES:
-            totals[TOTAL_VALUE + line] += line_product(values, weights, whole)
+            totals[TOTAL_VALUE + line] += weighted_total(values, weights, n)
         elif is_weighted:
             for i from 0 <= i < whole by WIDTH:
                 store_pack(values + i, load_pack(values + i) * load_pack(weights + i))
@@ -212,7 +245,7 @@ cdef void add_totals(
         size += magnitude(load_pack(tile.table + i)) * load_pack(weights + i)
     totals[TOTAL_SIZE] += lane_sum(size)
     totals[TOTAL_WEIGHT] += weighted_total(weights, NULL, n) if is_weighted else n
-    totals[TOTAL_TARGET] += inner_product(tile.low, weights, n)
+    totals[TOTAL_TARGET] += weighted_total(tile.low, weights, n)
 
 
 cdef void add_tile(
@@ -226,19 +259,20 @@ cdef void add_tile(
     for k in range(design.n_predictors):
         if depth == GRADIENT_ONLY:
             for j in range(design.starts[k], design.starts[k + 1]):
-                sums.gradient[j] += line_product(slopes_in(tile, k), design.x + j * LINE, whole)
+                sums.gradient[j] += weighted_total(slopes_in(tile, k), design.x + j * LINE, n)
             continue
         for m in range(k + 1):
             add_dense_block(design, tile, k, m, whole, work, sums)
-    for j in range(design.n_coded):
-        term = design.coded + j
-        slopes = slopes_in(tile, term.predictor)
-        for i in range(n):
-            sums.gradient[term.places[i]] += slopes[i] * term.factors[i]
-    if depth >= WITH_INFORMATION:
-        add_coded_information(design, tile, n, work, sums)
+    if depth == GRADIENT_ONLY:
+        for j in range(design.n_coded):
+            term = design.coded + j
+            slopes = slopes_in(tile, term.predictor)
+            for i in range(n):
+                sums.gradient[term.places[i]] += slopes[i] * term.factors[i]
+    else:
+        add_coded(design, tile, n, work, sums)
     if depth == WITH_SQUARES:
-        add_squares(design, n, work, sums.squares)
+        add_squares(design, n, sums.squares)
 
 
 def design_sums(
@@ -270,14 +304,15 @@ def design_sums(
     cdef RowTile tile
     _tile = lay_tile(&tile, &target, design.n_predictors)
     cdef Workspace work
-    work.padded = packs_in(design.n_dense) * WIDTH
-    scratch = np.zeros((1 + LEFT_LINES + work.padded * (design.n_coded > 0)) * LINE + 8)
+    work.padded = packs_in(design.n_dense + 1) * WIDTH if design.n_coded else 0
+    scratch = np.zeros((1 + LEFT_LINES + work.padded) * LINE + work.padded * size + 8)
     work.weights = aligned(doubles(scratch))
     work.left, work.by_rows = work.weights + LINE, work.weights + (1 + LEFT_LINES) * LINE
+    work.by_levels = work.by_rows + work.padded * LINE
     cdef Py_ssize_t g, start, n, line, width = N_TOTALS + size
     if depth != GRADIENT_ONLY:
         width += size + (size - n_narrow) + size * n_narrow
-    out = np.zeros(design.n_groups * width + WIDTH)
+    out = np.zeros((design.n_groups, width))
     cdef double* table = doubles(out)
     cdef DesignSums sums
     sums.n_narrow = n_narrow
@@ -302,5 +337,10 @@ def design_sums(
                 else:
                     differentiate_tile(&response, &tile, n)
                 add_totals(&tile, work.weights, frequencies.data != NULL, n, sums.totals)
+                work.next_row, work.next_column = start + n, 0
+                if design.rows != NULL:
+                    work.next_row = design.rows[start + n - 1]
                 add_tile(&design, &tile, n, depth, &work, &sums)
-    return out[:design.n_groups * width].reshape(design.n_groups, width)
+            if depth != GRADIENT_ONLY:
+                gather_levels(&design, &work, &sums)
+    return out

@@ -269,7 +269,9 @@ cdef inline Chances logit_chances(Pack eta) noexcept nogil:
     return chances_of(logistic_law(BELOW, eta), logistic_law(ABOVE, eta))
 
 
-cdef Chances other_chances(Pack eta, Link link) noexcept nogil:
+cdef Chances linked_chances(Pack eta, Link link) noexcept nogil:
+    if link == LOGIT_LINK:
+        return logit_chances(eta)
     if link == PROBIT_LINK:
         return chances_of(normal_law(BELOW, eta), normal_law(ABOVE, eta))
     if link == CLOGLOG_LINK:
@@ -308,14 +310,37 @@ cdef inline void store_binomial(
     store_mean_row(tile, i, jet, 1, deviance, pearson_of(jet.slope[0], fisher), fisher, is_expected)
 
 
+cdef void logistic_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:
+    """Of single trials. Each stage has a short loop, in which the processor overlaps several packs."""
+    cdef double* odds = tile.table + ROW_PEARSON * LINE  # against the outcome that was seen
+    cdef double* margins = tile.table + ROW_DEVIANCE * LINE
+    cdef Pack sign, margin, lesser, greater_chance, value
+    cdef Bits is_likely
+    cdef Py_ssize_t i
+    for i from 0 <= i < n by WIDTH:
+        margin = (2.0 * load_pack(tile.low + i) - 1.0) * load_pack(tile.eta + i)
+        store_pack(margins + i, margin)
+        store_pack(odds + i, capped_exp(-magnitude(margin)))
+    for i from 0 <= i < n by WIDTH:
+        lesser = load_pack(odds + i)
+        value = least_of(splat(0), load_pack(margins + i)) - quick_log(1.0 + lesser, lesser)
+        store_pack(tile.table + i, value)
+    for i from 0 <= i < n by WIDTH:
+        sign, lesser = 2.0 * load_pack(tile.low + i) - 1.0, load_pack(odds + i)
+        is_likely, greater_chance = is_below(splat(0), load_pack(margins + i)), splat(1) / (1.0 + lesser)
+        store_pack(slopes_in(tile, 0) + i, sign * greater_chance * choose(is_likely, lesser, splat(1)))
+        store_pack(information_in(tile, 0, 0) + i, lesser * greater_chance * greater_chance)
+        store_pack(odds + i, choose(is_likely, lesser, splat(1) / lesser))
+        store_pack(margins + i, -load_pack(tile.table + i))
+
+
 cdef void binomial_rows(const MeanLink* link, RowTile* tile, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
-    if link.kind == LOGIT_LINK:
-        for i from 0 <= i < n by WIDTH:
-            store_binomial(tile, i, logit_chances(load_pack(tile.eta + i)), False)
+    if link.kind == LOGIT_LINK and tile.trials == NULL:
+        logistic_rows(tile, n)
         return
     for i from 0 <= i < n by WIDTH:
-        store_binomial(tile, i, other_chances(load_pack(tile.eta + i), link.kind), link.is_expected)
+        store_binomial(tile, i, linked_chances(load_pack(tile.eta + i), link.kind), link.is_expected)
 
 
 cdef void beta_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:

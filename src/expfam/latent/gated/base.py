@@ -19,6 +19,7 @@ from expfam.families.base import BaseFamily
 from expfam.families.discrete.categorical import Categorical
 from expfam.fitting.estimable import Estimable
 from expfam.regression.regression import Regression
+from expfam.summaries.base import Tallied
 
 GATE = "weights"  # its key among the parts, which its parameters' names begin with
 COMPONENT = ("component",)  # the gate's target, which no column is likely to be called
@@ -49,7 +50,7 @@ def gate_for(weights_on: Any, n_components: int, weights: Any) -> Regression:
     )
 
 
-class Gated(Composite[BaseFamily], Estimable, model_name="Mixture"):
+class Gated(Composite[BaseFamily, Tallied], Estimable[Tallied], model_name="Mixture"):
     """A `Mixture` whose weights follow columns. The first component is the reference."""
 
     def __init__(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from expfam.data.block import Block
 from expfam.regression.design.layout import Arrangement, Dense
 from expfam.regression.design.rows import Reading, RegressionRows, Targets
 
-RUN = 16  # consecutive rows of a sample, which share their cache lines
+RUN = 32  # consecutive rows of a sample, which share their cache lines
 
 
 @dataclass(slots=True)
@@ -154,19 +154,37 @@ class Sheet:
 
     def compacted(self) -> Sheet:
         """A copy of the rows that count, which holds on to no others."""
-        rows = np.arange(self.count) if self.rows is None else self.rows
+        return replace(self.joined([self]), edges=self.edges)
 
-        def taken(column: Array | None) -> Array | None:
-            return None if column is None else column[rows]
+    @classmethod
+    def joined(cls, sheets: Sequence[Sheet]) -> Sheet:
+        """A copy of the rows that count in each, as the first one's group."""
+        picks = [slice(None) if own.rows is None else own.rows.astype(np.intp) for own in sheets]
 
+        def column(parts: Iterable[Array | None]) -> Array | None:
+            taken = [
+                part[rows] for part, rows in zip(parts, picks, strict=True) if part is not None
+            ]
+            return np.concatenate(taken) if taken else None
+
+        def columns(parts: Iterable[Iterable[Array | None]]) -> list[Array | None]:
+            return [column(alike) for alike in zip(*parts, strict=True)]
+
+        coded = []
+        for alike in zip(*(own.coded for own in sheets), strict=True):
+            codes, values = columns(alike)
+            assert codes is not None
+            coded.append((codes, values))
+        targets = Targets._make(columns(own.targets for own in sheets))
         return replace(
-            self,
-            dense=tuple(map(taken, self.dense)),
-            coded=tuple((codes[rows], taken(values)) for codes, values in self.coded),
-            offset=taken(self.offset),
-            targets=self.targets.take(rows),
-            weights=taken(self.weights),
+            sheets[0],
+            dense=tuple(columns(own.dense for own in sheets)),
+            coded=tuple(coded),
+            offset=column(own.offset for own in sheets),
+            targets=targets,
+            weights=column(own.weights for own in sheets),
             rows=None,
+            edges=np.array([0, len(targets.low)]),
         )
 
     def centres(self) -> Floats:

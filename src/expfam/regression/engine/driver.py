@@ -19,13 +19,14 @@ from expfam.fitting.iterative import walk
 from expfam.fitting.outcomes import batch_fit, opened, single_fit
 from expfam.regression.design.layout import Arrangement, Layout
 from expfam.regression.design.rows import RegressionRows
-from expfam.regression.engine import ascent, refusals
+from expfam.regression.engine import refusals, verdicts
 from expfam.regression.engine.expansion import IRREGULAR, Expansion
 from expfam.regression.engine.passes import surveyed
 from expfam.regression.engine.problem import Problem
 from expfam.regression.engine.search import OVERFLOWED, Outcome, Search
 from expfam.regression.engine.starts import centres_in
 from expfam.regression.engine.sums import VALUE, Basis, require_room
+from expfam.regression.engine.warm_start import sample_of
 from expfam.regression.responses.base import Response
 from expfam.results.fit import Fit
 from expfam.results.history import Recorded
@@ -86,14 +87,15 @@ class Setting:
         held = np.where(moves, 0, np.broadcast_to(self.model.coefficients(), shape)[:, order])
         # An intercept that is held cannot make up for a change of centre.
         is_centred = moves[arrangement.intercepts][arrangement.owners[: arrangement.n_dense]]
-        basis = Basis(centres_in(passes) * is_centred)
+        sample = sample_of(passes, layout.size)
+        basis = Basis(centres_in(sample) * is_centred)
         is_penalised = moves.astype(np.float64)
         is_penalised[arrangement.intercepts] = 0
         response = model.response_for(rows.is_partly_known)
         penalties = options.l1 * is_penalised, options.l2 * is_penalised
         problem = Problem(layout, arrangement, response, passes, basis, moves, held, *penalties)
         active = (self.tally[0] > 0) & (self.tally[2] == 0) & np.isfinite(held).all(axis=1)
-        self.search = Search(problem, active)
+        self.search = Search(problem, sample, active)
 
     @classmethod
     def of(cls, model: HasPredictors, rows: Rows, options: Options) -> Setting:
@@ -150,7 +152,7 @@ def fit_predictors(model: HasPredictors, rows: Rows, options: Options) -> Fit:
     problem, status = outcome.problem, outcome.status.copy()
     is_irregular = status == "boundary"
     if problem.response.may_level_off:
-        status[np.isin(status, (ascent.LEVEL, ascent.SINGULAR))] = "boundary"
+        status[np.isin(status, (verdicts.LEVEL, verdicts.SINGULAR))] = "boundary"
     at, order = problem.unframed(outcome.expanded_at), problem.arrangement.order
     summary = Expansion.of(setting.tally, outcome.sums, at, problem.frames, order)
     summary.totals[:, IRREGULAR] = is_irregular

@@ -106,6 +106,9 @@ class Edges:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._known: dict[int, tuple[Floats, Floats]] = {}
+        self._least_sizes = np.zeros(
+            len(problem.held)
+        )  # for a predictor that falls to 0 in every row
 
     def _slack(self, group: int, point: Floats) -> Floats:
         normals, floors = self._known[group]
@@ -134,7 +137,11 @@ class Edges:
         active: Bools,
     ) -> Floats:
         """The active groups' steps, kept in range. `sizes` are those of their predictors' terms."""
-        problem, steps, margins = self._problem, free_steps.copy(), MARGIN * sizes
+        self._least_sizes = np.where(
+            self._least_sizes > 0, self._least_sizes, 1e-3 * sizes * active
+        )
+        problem, steps = self._problem, free_steps.copy()
+        margins = MARGIN * np.maximum(sizes, self._least_sizes)
         stale = [group for group in np.flatnonzero(active).tolist() if group in self._known]
         for round_number in range(MOST_ROUNDS):
             before = steps.copy()
@@ -158,7 +165,7 @@ class Edges:
 
     def are_reached(self, point: Floats, sizes: Floats) -> Bools:
         """The groups in which some row is at its edge."""
-        reached = np.zeros(len(point), bool)
+        reached, sizes = np.zeros(len(point), bool), np.maximum(sizes, self._least_sizes)
         for group in self._known:
             reached[group] = self._slack(group, point[group]).min() < 1e3 * MARGIN * sizes[group]
         return reached

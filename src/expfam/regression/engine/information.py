@@ -22,7 +22,7 @@ def product(matrices: Floats, vectors: Floats) -> Floats:
     return result
 
 
-def dot(first: Floats, second: Floats) -> Floats:
+def dot(first: Floats, second: Floats | Bools) -> Floats:
     """Along the last axis."""
     result: Floats = np.vecdot(first, second)
     return result
@@ -55,7 +55,8 @@ class Information(NamedTuple):
 
     def whole_diagonal(self) -> Floats:
         """Of every coefficient."""
-        return np.concatenate([np.diagonal(self.corner, axis1=-2, axis2=-1), self.diagonal], -1)
+        narrow = self.corner.diagonal(0, -2, -1)
+        return np.concatenate([narrow, self.diagonal], -1) if self.diagonal.shape[-1] else narrow
 
     def times(self, vectors: Floats) -> Floats:
         """One for each group."""
@@ -78,7 +79,9 @@ class Information(NamedTuple):
             return self
         both = moves[..., :, None] & moves[..., None, : self.n_narrow]
         diagonal = np.where(moves[..., self.n_narrow :], self.diagonal, 0)
-        return Information(np.where(both, self.matrix, 0), diagonal).plus_diagonal(1.0 * ~moves)
+        return Information(np.where(both, self.matrix, 0), diagonal).plus_diagonal(
+            (~moves).astype(np.float64)
+        )
 
     def eliminated(self) -> tuple[Floats, Floats]:
         """The corner once the diagonal block is eliminated, and the ratios that do it."""
@@ -90,7 +93,7 @@ class Information(NamedTuple):
     def inverse(self) -> Inverse:
         """It holds NaN where this is not positive definite."""
         reduced, ratios = self.eliminated()
-        scales = np.ascontiguousarray(np.diagonal(self.corner, axis1=1, axis2=2))
+        scales = self.corner.diagonal(0, 1, 2).copy()
         root, pivot = kernels.inverse_roots(np.ascontiguousarray(reduced), scales)
         if self.diagonal.shape[-1]:
             pivot[~(self.diagonal > 0).all(axis=1)] = 0

@@ -98,6 +98,11 @@ class Passes:
             counts[sheet.places] += sheet.counts
         return Passes(self._rows, self._sheet_of, counts, sheets)
 
+    def in_one_sheet(self) -> Passes:
+        """Over a copy of the rows, which are of one group and are in memory."""
+        assert self._kept is not None
+        return Passes(self._rows, self._sheet_of, self.counts, [Sheet.joined(self._kept)])
+
 
 def _added(parts: Sequence[Summed | None]) -> Summed | None:
     present = [part for part in parts if part is not None]

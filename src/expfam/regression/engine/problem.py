@@ -11,7 +11,7 @@ import numpy as np
 from expfam._types import Bools, Floats
 from expfam.regression.design.layout import Arrangement, Layout
 from expfam.regression.design.sheets import Sheet
-from expfam.regression.engine.information import product
+from expfam.regression.engine.information import dot, product
 from expfam.regression.engine.passes import Passes
 from expfam.regression.engine.sums import (
     Basis,
@@ -56,11 +56,22 @@ class Problem:
         """Whether it has a penalty of either kind."""
         return bool(self.l1.any() or self.l2.any())
 
+    @cached_property
+    def has_l1(self) -> bool:
+        """Whether it has that one."""
+        return bool(self.l1.any())
+
+    @cached_property
+    def limits(self) -> list[tuple[int, float]]:
+        """The free constants that may come to rest at an end of their range, and that end's sign."""
+        pairs = zip(self.layout.predictors, self.arrangement.intercepts.tolist(), strict=True)
+        return [(place, sign) for each, place in pairs if self.moves[place] for sign in each.limits]
+
     def penalty(self, point: Floats) -> Floats | float:
         """What is taken from each group's log-likelihood. The basis leaves slopes as they are."""
         if not self.is_penalised:
             return 0.0
-        return np.abs(point) @ self.l1 + (self.l2 * point**2).sum(axis=-1) / 2
+        return dot(np.abs(point), self.l1) + dot(point**2, self.l2) / 2
 
     def unframed(self, point: Floats) -> Floats:
         """The coefficients of the columns themselves."""

@@ -67,7 +67,7 @@ class _Profile:
 
     def __init__(self, whole: Profiles, pinned: Floats, origin: Floats) -> None:
         self._whole, self._pinned = whole, pinned
-        ascent = Ascent(whole.problem, 0, seeks_ends=False)
+        ascent = Ascent(whole.problem, 0, is_rough=True)
         ascent.examine(origin, np.zeros(origin.shape), whole.everyone)
         sums = Sums(whole.problem.arrangement, ascent.table)
         along = ascent.quadratic(origin, sums, slice(None)).solve_in(0, pinned)

@@ -10,7 +10,7 @@ from expfam._types import Floats, Ints
 from expfam.data.labels import shortened
 from expfam.errors import DataError, NoMLEError
 from expfam.regression.design.layout import Layout
-from expfam.regression.engine import ascent, search
+from expfam.regression.engine import search, verdicts
 from expfam.regression.engine.search import Outcome
 
 LEAST_PART = 1e-3  # of the largest, for a coefficient to be named
@@ -61,7 +61,7 @@ def refusal(outcome: Outcome, target: Hashable) -> ValueError:
         return DataError("The data are too large or too small for float64. Change their units.")
     if status == search.COLLINEAR:
         return NoMLEError(f"{opening}: {why_collinear(layout, order, blame)}.")
-    if status == ascent.SEPARATED:
+    if status == verdicts.SEPARATED:
         if not (columns := _columns(layout, _at_fault(blame, order, LEAST_PART))):
             return NoMLEError(f"{opening}: it has only one outcome, or every row is censored.")
         return NoMLEError(
@@ -69,12 +69,12 @@ def refusal(outcome: Outcome, target: Hashable) -> ValueError:
             "rises as coefficients grow without limit. Pass l2= or l1=; or drop those columns, or "
             "the rows that they predict perfectly."
         )
-    if status == ascent.EXACT:
+    if status == verdicts.EXACT:
         return NoMLEError(
             f"{opening}: the columns predict the target exactly, in all the rows or in some that "
             "have a spread of their own. Hold the dispersion fixed."
         )
-    if status in (ascent.LEVEL, ascent.SINGULAR):
+    if status in (verdicts.LEVEL, verdicts.SINGULAR):
         return NoMLEError(
             f"{opening}: the likelihood is level in {runaways(outcome)}, or keeps rising along "
             f"them without limit. {problem.response.advice()}"

@@ -8,24 +8,19 @@ import numpy as np
 
 from expfam._types import Bools, Codes, Floats, Strings
 from expfam.fitting.smooth.newton import IMPOSSIBLE, Summit, climb
-from expfam.regression.engine.ascent import SINGULAR, Ascent
+from expfam.regression.engine.ascent import Ascent
 from expfam.regression.engine.conditioning import COMFORTABLE, pivots_of, products_of, whitened
+from expfam.regression.engine.passes import Passes
 from expfam.regression.engine.problem import Problem
 from expfam.regression.engine.starts import Guesser
-from expfam.regression.engine.sums import VALUE, WEIGHT, Sums
+from expfam.regression.engine.sums import VALUE, Sums
+from expfam.regression.engine.warm_start import on_sample, ridge_for, warm_start
 from expfam.solvers.newton import Newton
 
 COLLINEAR, OVERFLOWED = "collinear", "overflow"  # the statuses of groups that have no start
-FEWEST_SAMPLED = 2**14  # rows, whose fit is the start for all
-SAMPLED_PER_COEFFICIENT = 40
-SAMPLE_TOLERANCE, SAMPLE_STEPS = 1e-4, 12
+LAST_GAIN = 1e-3  # for a row, over `tol`. That step squares the error, which is then far below it.
 FEWEST_TO_SPARE = 10**5  # rows, from which a last pass costs more than its digits are worth
 FURTHEST_START = 8.0  # of a parameter that could come to rest at a limit
-
-
-def tolerance_of(limits: Newton) -> float:
-    """The gain for a row from a step that leaves an error far below `tol`, as it squares it."""
-    return 1e-3 * limits.tol
 
 
 @dataclass
@@ -46,33 +41,22 @@ class Outcome:
 class Search:
     """That of one problem. `problem` changes as it finds a better basis."""
 
-    def __init__(self, problem: Problem, active: Bools) -> None:
+    def __init__(self, problem: Problem, sample: Passes, active: Bools) -> None:
         self.problem, self.active = problem, active
         self.status: Strings = np.full(len(active), IMPOSSIBLE, "U9")
         self.blame = np.zeros(problem.held.shape)
         self.least_pivot = 1.0
         self.ascent: Ascent | None = None
-        self._guesser = Guesser(problem, active)
-        self._pilot = self._on_sample(problem)
+        self._guesser = Guesser(problem, sample, active)
+        self._pilot = on_sample(problem, sample)
         self._squares = self._guesser.least_squares(self._pilot)
-        is_finite = np.isfinite(self._squares.information.whole_diagonal()).all(axis=1)
+        is_finite = np.isfinite(self._squares.curvatures).all(axis=1)
         self._fail(active & ~is_finite, OVERFLOWED)
         if not problem.is_penalised:
             self._condition()
 
     def _fail(self, groups: Bools, status: str) -> None:
         self.status[groups], self.active = status, self.active & ~groups
-
-    @staticmethod
-    def _on_sample(problem: Problem) -> Problem:
-        """The problem itself, unless a sample of it is much smaller."""
-        counts = problem.passes.counts
-        size = max(FEWEST_SAMPLED, SAMPLED_PER_COEFFICIENT * problem.arrangement.size)
-        if len(counts) > 1 or counts[0] < 6 * size or problem.response.has_edges:
-            return problem
-        share = size / counts[0]
-        passes = problem.passes.thinned(size)
-        return replace(problem, passes=passes, l1=share * problem.l1, l2=share * problem.l2)
 
     def _condition(self) -> None:
         """Columns that are far from collinear in a sample are so in all the rows."""
@@ -99,47 +83,23 @@ class Search:
 
     def _within_limits(self, point: Floats) -> Floats:
         """No step could bring a parameter back from a limit."""
-        problem = self.problem
-        for predictor, place in zip(
-            problem.layout.predictors, problem.arrangement.intercepts, strict=True
-        ):
-            for sign in predictor.limits if problem.moves[place] else ():
-                point[:, place] = np.where(
-                    sign * point[:, place] > 3 * FURTHEST_START,
-                    sign * FURTHEST_START,
-                    point[:, place],
-                )
+        for place, sign in self.problem.limits:
+            point[sign * point[:, place] > 3 * FURTHEST_START, place] = sign * FURTHEST_START
         return point
 
     def _first_points(self) -> list[Floats]:
         """The guess, after the fit of the sample if there is one."""
-        pilot, squares, arrangement = self._pilot, self._squares, self.problem.arrangement
-        if pilot is self.problem:
-            return [self._guesser.first_point(pilot, squares)]
-        # A sample may lack a level, or be separated. A part of a row holds each slope near 0.
-        count = pilot.passes.counts[0]
-        typical = np.where(
-            pilot.layout.are_indicators[arrangement.order], 1, squares.squares[0] / count
-        )
-        ridge = 0.1 * typical * squares.totals[0, WEIGHT] / count
-        ridge[arrangement.intercepts] = 0
-        guess = self._guesser.first_point(pilot, squares, ridge)
-        held_back = replace(
-            pilot, l2=pilot.l2 + ridge * ~pilot.layout.have_units[arrangement.owners]
-        )
-        ascent = Ascent(held_back, SAMPLE_TOLERANCE, seeks_ends=False)
-        summit = climb(ascent, guess, self.active, SAMPLE_STEPS)
-        if summit.status[0] not in ("converged", "max_iter", SINGULAR):
-            return [guess]
-        return [
-            self._within_limits(summit.point + ascent.step * (summit.status == "converged")),
-            guess,
-        ]
+        if self._pilot is self.problem:
+            return [self._guesser.first_point(self.problem, self._squares)]
+        ridge = ridge_for(self._pilot, self._squares)
+        guess = self._guesser.first_point(self._pilot, self._squares, ridge)
+        warm = warm_start(self._pilot, guess, ridge)
+        return [guess] if warm is None else [self._within_limits(warm), guess]
 
     def _climb(self, given: Floats | None, limits: Newton) -> tuple[Floats, Summit]:
         """From the first start under which each group's rows are possible."""
         problem = self.problem
-        ascent = self.ascent = Ascent(problem, tolerance_of(limits))
+        ascent = self.ascent = Ascent(problem, LAST_GAIN * limits.tol)
         start, *others = (
             self._first_points() if given is None else [self._within_limits(problem.framed(given))]
         )

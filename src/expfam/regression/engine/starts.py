@@ -14,7 +14,7 @@ from expfam.regression.engine.problem import Problem
 from expfam.regression.engine.sums import Depth, Sums, predictors_in
 from expfam.regression.responses.base import Sample
 
-GUESSED_ROWS = 2**11  # of all the groups together
+GUESSED_ROWS = 2**10  # of all the groups together
 FEWEST_GUESSED = 64  # of each
 RETREATS = 12  # towards a wider and plainer member, where the rows are impossible under the guess
 
@@ -30,12 +30,17 @@ def centres_in(passes: Passes) -> Floats:
     return centres
 
 
+def guessed_rows(n_groups: int) -> int:
+    """How many of each group's rows the family's own guess is taken from."""
+    return max(GUESSED_ROWS // n_groups, FEWEST_GUESSED)
+
+
 class Guesser:
     """First points for a problem."""
 
-    def __init__(self, problem: Problem, active: Bools) -> None:
+    def __init__(self, problem: Problem, sample: Passes, active: Bools) -> None:
         self._active, self._response = active, problem.response
-        self._few = problem.passes.thinned(max(GUESSED_ROWS // len(active), FEWEST_GUESSED))
+        self._few = sample.thinned(guessed_rows(len(active)))
         self._is_linearised = problem.response.linearised(np.ones(1)) is not None
         self._levels = np.zeros((len(active), problem.response.n_predictors))
         if not self._is_linearised:

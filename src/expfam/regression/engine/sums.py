@@ -64,6 +64,11 @@ class Sums:
         corner[...] = np.where(_lower_triangle(narrow), corner, corner.mT)
         return Information(matrix, self.table[:, first:second])
 
+    @cached_property
+    def curvatures(self) -> Floats:
+        """The diagonal of the information."""
+        return self.information.whole_diagonal()
+
 
 @cache
 def _lower_triangle(size: int) -> Bools:
