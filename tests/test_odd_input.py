@@ -46,7 +46,8 @@ STRANGE = [
     np.array(["2020-01-01"], "M8[D]"),
     ef.Normal(),
 ]
-MAY_BE_NAN = ("statistic", "predict_proba", "to_frame")  # for impossible rows, and empty cells
+# For impossible rows, and empty cells.
+MAY_BE_NAN = ("statistic", "predict_proba", "residuals", "to_frame", "table")
 ENDS = {"event": np.arange(60) % 2, "upper": np.full(60, 20.0), "entry": np.full(60, -9.0)}
 USUAL = {"sample_weight": np.ones(60), "by": np.ones(60), **ENDS}
 CLEAR = (ValueError, TypeError, KeyError, OSError, DeprecationWarning)

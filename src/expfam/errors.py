@@ -46,6 +46,9 @@ def resumable(latest: Callable[[], object]) -> Iterator[None]:
         raise
 
 
+NOTHING = "There is nothing to fit: every row is missing or has a weight of zero"
+
+
 class DataError(ValueError):
     """The data cannot be fitted as given: a value outside the support, a bad shape or weight.
 

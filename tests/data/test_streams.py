@@ -170,6 +170,7 @@ def test_sources_that_are_wrong():
 )
 def test_an_interrupted_fit_leaves_a_start(model, monkeypatch):
     monkeypatch.setattr("expfam.graphs.rows.KEPT_CELLS", 0)
+    monkeypatch.setattr("expfam.regression.engine.passes.HELD_BYTES", 0)
     rows, passes = frame(12_000), []
     whole = model.fit(ef.stream(lambda: passes.append(1) or [rows]), rng=0)
     del passes[len(passes) * 2 // 3 + 1 :]

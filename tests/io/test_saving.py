@@ -210,7 +210,7 @@ def test_new_files_have_the_keys_of_version_1(tmp_path):
         fresh += [model, model.unset().stats(x)]
     ef.save(fresh, tmp_path / "new.json")
     written = keys_in(json.loads((tmp_path / "new.json").read_text())["content"], set())
-    added = {"axes", "titles", "collapsed"}
+    added = {"axes", "titles", "collapsed", "robust_covariance", "n_clusters"}
 
     def without_added(entries):
         return {tuple(key for key in entry if key not in added) for entry in entries}

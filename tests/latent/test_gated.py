@@ -20,7 +20,9 @@ ITEMS = [f"q{j}" for j in range(5)]
 
 def counts(n=1500):
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": rng.normal(size=n), "z": rng.normal(size=n), "g": rng.choice([*"ab"], n)})
+    rows = pd.DataFrame(
+        {"x": rng.normal(size=n), "z": rng.normal(size=n), "g": rng.choice([*"ab"], n)}
+    )
     is_zero = rng.random(n) < special.expit(rows.z - 1)
     return rows.assign(y=~is_zero * rng.poisson(np.exp(1 + 0.5 * rows.x)))
 
@@ -41,9 +43,18 @@ def test_zero_inflation_agrees_with_statsmodels():
     with warnings.catch_warnings(action="ignore"):
         theirs = peer.fit(disp=False, gtol=1e-10, maxiter=500)
     table = fit.table()
-    assert table.term.tolist() == ["weights.intercept[1]", "weights.coef[1, z]", "0.intercept", "0.coef[x]"]
+    assert table.term.tolist() == [
+        "weights.intercept[1]",
+        "weights.coef[1, z]",
+        "0.intercept",
+        "0.coef[x]",
+    ]
     assert_allclose(table.estimate, theirs.params, rtol=1e-6)
-    assert_allclose(fit.cov, np.linalg.inv(-numdiff.approx_hess(theirs.params.to_numpy(), peer.loglike)), rtol=1e-3)
+    assert_allclose(
+        fit.cov,
+        np.linalg.inv(-numdiff.approx_hess(theirs.params.to_numpy(), peer.loglike)),
+        rtol=1e-3,
+    )
     assert_allclose(fit.model.given(rows[["x", "z"]]).mean, theirs.predict(), rtol=1e-6)
     assert_allclose(fit.model.given(rows).logpdf(rows.y), fit.model.logpdf(rows))
     posterior = fit.model.predict_proba(rows)
@@ -64,13 +75,19 @@ def test_an_inflated_regression_does_what_a_regression_does(tmp_path):
     keys = np.arange(len(rows)) % 2
     fits = model.fit(rows, by=keys)
     assert_same_fit(fits[1], model.fit(rows[1::2]), 1e-7)
-    assert_allclose(fits.model.given(rows, by=keys).mean[1::2], fits[1].model.given(rows[1::2]).mean)
+    assert_allclose(
+        fits.model.given(rows, by=keys).mean[1::2], fits[1].model.given(rows[1::2]).mean
+    )
     ef.save([model, fit], tmp_path / "a.json")
     for blank, again in (ef.load(tmp_path / "a.json"), pickle.loads(pickle.dumps([model, fit]))):
         assert blank == model and again.model == fit.model and again.summary() == fit.summary()
     error = fit.stderr["weights.coef"][0, 0]
-    assert fit.with_stderr(rows, "robust").stderr["weights.coef"][0, 0] == pytest.approx(error, rel=0.2)
-    assert fit.bootstrap(rows, 200, rng=0).params["weights.coef"][:, 0, 0].std() == pytest.approx(error, rel=0.3)
+    assert fit.with_stderr(rows, "robust").stderr["weights.coef"][0, 0] == pytest.approx(
+        error, rel=0.2
+    )
+    assert fit.bootstrap(rows, 200, rng=0).params["weights.coef"][:, 0, 0].std() == pytest.approx(
+        error, rel=0.3
+    )
     low, high = fit.profile_confint("weights.coef", data=rows)["weights.coef"]
     assert (high - low)[0, 0] == pytest.approx(3.92 * error, rel=0.05)
 
@@ -82,7 +99,9 @@ def test_a_density_gives_way_to_its_atoms(rng):
     rows.loc[inside, "y"] = rng.beta(3, np.exp(1 + rows.x[inside] / 2))
     shares = ef.Regression(ef.Beta(), "y", "x")
     fit = ef.Mixture([ZERO, shares, ef.PointMass(value=1)], weights_on="x").fit(rows)
-    kinds = ef.Regression(ef.Categorical(), "kind", "x").fit(rows.assign(kind=np.where(inside, 0.5, rows.y)))
+    kinds = ef.Regression(ef.Categorical(), "kind", "x").fit(
+        rows.assign(kind=np.where(inside, 0.5, rows.y))
+    )
     assert fit.loglik == pytest.approx(kinds.loglik + shares.fit(rows[inside]).loglik)
     assert_allclose(fit.params["weights.coef"], kinds.params["coef"], rtol=1e-7)
 
@@ -104,7 +123,10 @@ def test_latent_classes_with_covariates(tmp_path):
     assert (fit.status, fit.n, fit.n_missing, fit.n_params) == ("converged", 1495, 10, 13)
 
     kept = rows[5:]
-    design, yes = np.column_stack([np.ones(1495), kept.age, kept.sex == "m"]), (kept[ITEMS] == "yes").to_numpy()
+    design, yes = (
+        np.column_stack([np.ones(1495), kept.age, kept.sex == "m"]),
+        (kept[ITEMS] == "yes").to_numpy(),
+    )
 
     def loglik(theta):
         chances = np.where(yes, theta[3:].reshape(2, 1, 5), 1 - theta[3:].reshape(2, 1, 5))
@@ -119,7 +141,9 @@ def test_latent_classes_with_covariates(tmp_path):
     theta, errors = flat(fit.params), flat(fit.stderr)
     assert fit.loglik == pytest.approx(loglik(theta))
     assert np.abs(numdiff.approx_fprime(theta, loglik, centered=True) * errors).max() < 1e-3
-    assert_allclose(errors, np.sqrt(np.diag(np.linalg.inv(-numdiff.approx_hess3(theta, loglik)))), rtol=1e-3)
+    assert_allclose(
+        errors, np.sqrt(np.diag(np.linalg.inv(-numdiff.approx_hess3(theta, loglik)))), rtol=1e-3
+    )
     assert abs(theta[1]) == pytest.approx(0.1, abs=3 * errors[1])
     assert fit.model.predict(rows)[:6].tolist()[:5] == [-1] * 5
     assert ef.lr_test(ef.Mixture(items, 2).fit(kept, rng=0), fit).df == 2
@@ -130,13 +154,21 @@ def test_latent_classes_with_covariates(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "component", [ef.Normal(), ef.MultivariateNormal(), ef.Regression(ef.Normal(), "level", "age")], ids=repr
+    "component",
+    [ef.Normal(), ef.MultivariateNormal(), ef.Regression(ef.Normal(), "level", "age")],
+    ids=repr,
 )
 def test_components_of_numbers(component):
     rows = answers()[["age", "level"]]
     fit = ef.Mixture(component, 2, weights_on="age").fit(rows, rng=0)
-    assert abs(fit.params["weights.coef"][0, 0]) == pytest.approx(0.1, abs=3 * fit.stderr["weights.coef"][0, 0])
-    assert_allclose(fit.model.predict_proba(rows).sum(axis=0), fit.model.given(rows).weights.sum(axis=0), rtol=1e-4)
+    assert abs(fit.params["weights.coef"][0, 0]) == pytest.approx(
+        0.1, abs=3 * fit.stderr["weights.coef"][0, 0]
+    )
+    assert_allclose(
+        fit.model.predict_proba(rows).sum(axis=0),
+        fit.model.given(rows).weights.sum(axis=0),
+        rtol=1e-4,
+    )
     assert (np.diff(fit.trace) > -1e-8).all()
 
 

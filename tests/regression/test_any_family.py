@@ -49,7 +49,13 @@ def simulated(family, intercept, rng, n=500, **others):
     if isinstance(family, ef.Beta | ef.BetaBinomial) and not others:
         others = {"precision": 6}
     truth = ef.Regression(
-        family, "y", ["x", "g"], levels={"g": [*"abc"]}, intercept=intercept, coef=[0.5, 0.3, -0.2], **others
+        family,
+        "y",
+        ["x", "g"],
+        levels={"g": [*"abc"]},
+        intercept=intercept,
+        coef=[0.5, 0.3, -0.2],
+        **others,
     )
     blank = truth.unset()
     return blank, pd.DataFrame({**rows, "y": truth.sample(rows, rng=rng)})
@@ -58,7 +64,10 @@ def simulated(family, intercept, rng, n=500, **others):
 def assert_at_maximum(fit, rows, **ends):
     """By differences of the likelihood of the family in each row, in units of the fit's errors."""
     values, sizes = fit.flat_params, np.cumsum(fit.model.count_entries(fit.free))[:-1]
-    centre, root = np.concatenate([np.ravel(values[n]) for n in fit.free]), np.linalg.cholesky(fit.cov)
+    centre, root = (
+        np.concatenate([np.ravel(values[n]) for n in fit.free]),
+        np.linalg.cholesky(fit.cov),
+    )
 
     def loglik(z):
         pieces = zip(fit.free, np.split(centre + root @ z, sizes), strict=True)
@@ -91,19 +100,27 @@ def test_groups(family, intercept, rng):
     assert_same_fit(model.fit(rows, by=keys)[1], model.fit(rows[keys == 1]), 1e-5)
 
 
-@pytest.mark.parametrize(("family", "intercept"), [FAMILIES[j] for j in (*range(13), 15, 21)], ids=str)
+@pytest.mark.parametrize(
+    ("family", "intercept"), [FAMILIES[j] for j in (*range(13), 15, 21)], ids=str
+)
 @pytest.mark.parametrize("scheme", ["event", "upper"])
 def test_partly_known_rows(family, intercept, scheme, rng):
     model, rows = simulated(family, intercept, rng, 300)
     y = rows.y.to_numpy(float)
     cuts = np.quantile(y, [0.15, 0.4, 0.6, 0.85], method="lower")
     if scheme == "event":
-        ends = {"event": y <= cuts[3], "entry": np.where((y > cuts[0]) & (rng.random(300) < 0.3), cuts[0], -np.inf)}
+        ends = {
+            "event": y <= cuts[3],
+            "entry": np.where((y > cuts[0]) & (rng.random(300) < 0.3), cuts[0], -np.inf),
+        }
         rows["y"] = np.minimum(y, cuts[3])
     else:
         edges, place = np.r_[-np.inf, cuts, np.inf], np.searchsorted(cuts, y)
         is_exact = rng.random(300) < 0.5
-        rows["y"], ends = np.where(is_exact, y, edges[place]), {"upper": np.where(is_exact, y, edges[place + 1])}
+        rows["y"], ends = (
+            np.where(is_exact, y, edges[place]),
+            {"upper": np.where(is_exact, y, edges[place + 1])},
+        )
     fit = model.fit(rows, **ends)
     assert fit.deviance is None
     assert_at_maximum(fit, rows, **ends)
@@ -136,9 +153,13 @@ def test_other_parameters_can_follow_columns(family, name, intercept, own, rng):
 
 def test_limits_of_a_family(rng):
     rows = {"x": (x := rng.normal(size=400)), "y": rng.binomial(9, 1 / (1 + np.exp(-x / 3)))}
-    wide, plain = (ef.Regression(f, "y", "x").fit(rows) for f in (ef.NegativeBinomial(), ef.Poisson()))
+    wide, plain = (
+        ef.Regression(f, "y", "x").fit(rows) for f in (ef.NegativeBinomial(), ef.Poisson())
+    )
     assert (wide.status, wide.params["size"], wide.stderr["size"]) == ("boundary", np.inf, None)
-    assert_allclose([*wide.params["coef"], *wide.stderr["coef"]], [*plain.params["coef"], *plain.stderr["coef"]])
+    assert_allclose(
+        [*wide.params["coef"], *wide.stderr["coef"]], [*plain.params["coef"], *plain.stderr["coef"]]
+    )
     assert ef.lr_test(plain, wide).pvalue > 0.49
     low, high = wide.profile_confint("size", data=rows)["size"]
     held = ef.Regression(ef.NegativeBinomial(size=low), "y", "x").fit(rows)
@@ -166,13 +187,21 @@ def test_softmax(rng):
     rows["y"] = truth.sample(rows, rng=rng)
     fit = ef.Regression(labels, "y ~ x + g").fit(rows)
     design = sm.add_constant(pd.get_dummies(rows[["x", "g"]], drop_first=True, dtype=float))
-    theirs = sm.MNLogit(pd.Categorical(rows.y, labels.states).codes, design).fit(disp=False, tol=1e-12)
-    for ours, expected in ((fit.params, theirs.params), (fit.stderr, theirs.bse), (fit.pvalues, theirs.pvalues)):
+    theirs = sm.MNLogit(pd.Categorical(rows.y, labels.states).codes, design).fit(
+        disp=False, tol=1e-12
+    )
+    for ours, expected in (
+        (fit.params, theirs.params),
+        (fit.stderr, theirs.bse),
+        (fit.pvalues, theirs.pvalues),
+    ):
         assert_allclose(np.column_stack([ours["intercept"], ours["coef"]]), expected.T, rtol=1e-6)
     assert_allclose(fit.model.predict(rows.drop(columns="y")), theirs.predict(), rtol=1e-7)
     assert fit.deviance == pytest.approx(-2 * theirs.llf) and "coef[top, g[v]]" in fit.cov_labels
     assert_allclose(fit.model.residuals(rows, "response").sum(axis=0), 0, atol=1e-8)
-    assert ef.Regression(ef.Categorical(), "y ~ 0 + g + x").fit(rows).loglik == pytest.approx(fit.loglik)
+    assert ef.Regression(ef.Categorical(), "y ~ 0 + g + x").fit(rows).loglik == pytest.approx(
+        fit.loglik
+    )
     assert fit.model.logpdf({"x": [0], "g": ["u"], "y": ["other"]}) == -np.inf
     with pytest.raises(ef.NoMLEError, match=r"g\[w\].* separate"):
         fit.model.unset().fit(rows[(rows.g != "w") | (rows.y != "top")])

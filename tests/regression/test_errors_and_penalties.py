@@ -16,8 +16,13 @@ import expfam as ef
 
 def table(n=400):
     rng = np.random.default_rng(1)
-    rows = pd.DataFrame({"x": rng.normal(size=n), "z": rng.normal(30, 2, n), "firm": rng.integers(0, 20, n)})
-    rows["g"], rows["wide"] = rng.choice([*"abc"], n), rng.choice([f"w{j:02}" for j in range(20)], n)
+    rows = pd.DataFrame(
+        {"x": rng.normal(size=n), "z": rng.normal(30, 2, n), "firm": rng.integers(0, 20, n)}
+    )
+    rows["g"], rows["wide"] = (
+        rng.choice([*"abc"], n),
+        rng.choice([f"w{j:02}" for j in range(20)], n),
+    )
     rows["y"] = rng.poisson(np.exp(1 + 0.4 * rows.x + rng.normal(0, 0.4, 20)[rows.firm]))
     return rows
 
@@ -32,14 +37,25 @@ def both(figures):
 @pytest.mark.parametrize("terms", ["x + z", "g + wide + x + z + I(z**2)"])
 def test_robust_errors(terms):
     formula, clusters = f"y ~ {terms}", {"groups": ROWS.firm}
-    line, counts = (ef.Regression(family, formula).fit(ROWS) for family in (ef.Normal(), ef.Poisson()))
+    line, counts = (
+        ef.Regression(family, formula).fit(ROWS) for family in (ef.Normal(), ef.Poisson())
+    )
     ols, glm = smf.ols(formula, ROWS), smf.glm(formula, ROWS, family=sm.families.Poisson())
-    assert_allclose(both(line.with_stderr(ROWS, "robust").stderr), ols.fit(cov_type="HC1").bse, rtol=1e-6)
-    clustered, theirs = line.with_stderr(ROWS, cluster=ROWS.firm), ols.fit(cov_type="cluster", cov_kwds=clusters, use_t=True)
+    assert_allclose(
+        both(line.with_stderr(ROWS, "robust").stderr), ols.fit(cov_type="HC1").bse, rtol=1e-6
+    )
+    clustered, theirs = (
+        line.with_stderr(ROWS, cluster=ROWS.firm),
+        ols.fit(cov_type="cluster", cov_kwds=clusters, use_t=True),
+    )
     assert_allclose(both(clustered.pvalues), theirs.pvalues, rtol=1e-5)
-    assert_allclose(both(counts.with_stderr(ROWS, "robust").stderr), glm.fit(cov_type="HC0").bse, rtol=1e-6)
+    assert_allclose(
+        both(counts.with_stderr(ROWS, "robust").stderr), glm.fit(cov_type="HC0").bse, rtol=1e-6
+    )
     theirs = glm.fit(cov_type="cluster", cov_kwds={**clusters, "use_correction": False})
-    assert_allclose(counts.with_stderr(ROWS, cluster="firm").cov, theirs.cov_params() * 20 / 19, rtol=1e-4)
+    assert_allclose(
+        counts.with_stderr(ROWS, cluster="firm").cov, theirs.cov_params() * 20 / 19, rtol=1e-4
+    )
     assert "20 clusters" in clustered.summary() and "robust" not in line.summary()
 
 
@@ -52,9 +68,14 @@ def test_robust_errors_of_any_model(rng, tmp_path):
         fit = ef.Regression(ef.Weibull(), "y", []).fit(constant, **ends)
         fit = fit.with_stderr(constant, "robust", **options, **ends)
         assert_allclose(plain.stderr["shape"], fit.stderr["shape"], rtol=1e-5)
-        assert_allclose(plain.stderr["scale"] / plain.params["scale"], fit.stderr["intercept"], rtol=1e-5)
+        assert_allclose(
+            plain.stderr["scale"] / plain.params["scale"], fit.stderr["intercept"], rtol=1e-5
+        )
     ef.save([plain, fit], tmp_path / "a.json")
-    assert [each.summary() for each in ef.load(tmp_path / "a.json")] == [plain.summary(), fit.summary()]
+    assert [each.summary() for each in ef.load(tmp_path / "a.json")] == [
+        plain.summary(),
+        fit.summary(),
+    ]
     mean = ef.Normal().fit(amounts).with_stderr(amounts, "robust")
     assert mean.stderr["mean"] == pytest.approx(amounts.std() / 20)
     # Each row five times over, as a cluster, says no more than it did once.
@@ -63,7 +84,10 @@ def test_robust_errors_of_any_model(rng, tmp_path):
     often = ef.Mixture(ef.Normal(), 2).fit(x.repeat(5), rng=0)
     often = often.with_stderr(x.repeat(5), cluster=np.arange(500).repeat(5))
     assert_allclose(often.cov, once.cov * 500 / 499, rtol=2e-3, atol=1e-8)
-    for fit, message in [(ef.HMM(ef.Normal(), 2).fit(x, rng=0), "independent"), (ef.Uniform().fit(x), "bound")]:
+    for fit, message in [
+        (ef.HMM(ef.Normal(), 2).fit(x, rng=0), "independent"),
+        (ef.Uniform().fit(x), "bound"),
+    ]:
         with pytest.raises(ValueError, match=message):
             fit.with_stderr(x, "robust")
 
@@ -116,13 +140,19 @@ def test_nesting():
 def test_penalties_agree_with_scikit_learn(n, width, l1, l2, rng):
     columns = rng.normal(size=(n, width)) + rng.normal(size=(n, 1)) + 3
     signal = columns[:, 0] - 2 * columns[:, 1] + 3
-    rows = {**dict(enumerate(columns.T)), "y": rng.normal(signal), "b": rng.random(n) < special.expit(signal)}
+    rows = {
+        **dict(enumerate(columns.T)),
+        "y": rng.normal(signal),
+        "b": rng.random(n) < special.expit(signal),
+    }
     line = ef.Regression(ef.Normal(sd=1), "y", range(width)).fit(rows, l1=l1, l2=l2)
     theirs = ElasticNet((l1 + l2) / n, l1_ratio=l1 / (l1 + l2), tol=1e-13, max_iter=10**6)
     theirs = theirs if l1 else Ridge(l2)
     theirs.fit(columns, rows["y"])
     assert_allclose(both(line.params), np.append(theirs.intercept_, theirs.coef_), atol=1e-6)
-    assert line.stderr["coef"] is None and line.n_params == 1 + np.count_nonzero(line.params["coef"])
+    assert line.stderr["coef"] is None and line.n_params == 1 + np.count_nonzero(
+        line.params["coef"]
+    )
     # For any family, the slope of the likelihood balances that of the penalty.
     fit = ef.Regression(ef.Bernoulli(), "b", range(width)).fit(rows, l1=l1, l2=l2)
     residuals, coef = fit.model.residuals(rows, "response"), fit.params["coef"]
@@ -138,15 +168,22 @@ def test_penalties_with_a_dispersion_and_a_wide_factor(penalty):
     assert fit.params["sd"] ** 2 == pytest.approx(np.mean(residuals**2))
     columns = np.column_stack([pd.get_dummies(ROWS.wide, drop_first=True, dtype=float), ROWS.x])
     slopes = residuals @ columns / fit.params["sd"] ** 2
-    expected = 5 * (coef if "l2" in penalty else np.where(coef, np.sign(coef), slopes.clip(-5, 5) / 5))
+    expected = 5 * (
+        coef if "l2" in penalty else np.where(coef, np.sign(coef), slopes.clip(-5, 5) / 5)
+    )
     assert_allclose(slopes, expected, atol=1e-7)
 
 
 def test_a_penalty_is_the_way_out_of_separation():
-    rows, model = {"x": np.arange(8.0), "y": np.arange(8) > 3}, ef.Regression(ef.Bernoulli(), "y", "x")
+    rows, model = (
+        {"x": np.arange(8.0), "y": np.arange(8) > 3},
+        ef.Regression(ef.Bernoulli(), "y", "x"),
+    )
     with pytest.raises(ef.NoMLEError, match="Pass l2="):
         model.fit(rows)
-    theirs = LogisticRegression(C=100, tol=1e-12, solver="newton-cholesky").fit(rows["x"][:, None], rows["y"])
+    theirs = LogisticRegression(C=100, tol=1e-12, solver="newton-cholesky").fit(
+        rows["x"][:, None], rows["y"]
+    )
     fit = model.fit(rows, l2=0.01)
     assert_allclose(both(fit.params), np.append(theirs.intercept_, theirs.coef_), rtol=1e-6)
     assert model.fit(rows, l1=1e-6).status == "converged"

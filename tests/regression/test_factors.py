@@ -18,7 +18,9 @@ import expfam as ef
 
 def table(n=600):
     rng = np.random.default_rng(0)
-    rows = {name: rng.choice([*labels], n) for name, labels in (("a", "pqr"), ("b", "uv"), ("c", "klm"))}
+    rows = {
+        name: rng.choice([*labels], n) for name, labels in (("a", "pqr"), ("b", "uv"), ("c", "klm"))
+    }
     rows |= {"x": rng.uniform(1, 2, n), "z": rng.normal(size=n), "k": rng.integers(8, 12, n)}
     return pd.DataFrame({**rows, "y": rng.poisson(4 * rows["x"])})
 
@@ -42,7 +44,9 @@ def test_names_that_python_could_not_hold():
     rows = ROWS.rename(columns={"x": "Solar.R", "z": "my col"})
     fit = ef.Regression(ef.Normal(), "log1p(y) ~ log(Solar.R) + I(`my col`^2) + `my col`").fit(rows)
     plain = {"y": np.log1p(ROWS.y), 0: np.log(ROWS.x), 1: ROWS.z**2, 2: ROWS.z}
-    assert_allclose(fit.params["coef"], ef.Regression(ef.Normal(), "y", [0, 1, 2]).fit(plain).params["coef"])
+    assert_allclose(
+        fit.params["coef"], ef.Regression(ef.Normal(), "y", [0, 1, 2]).fit(plain).params["coef"]
+    )
     with pytest.raises(ValueError, match="Cannot compare"):
         ef.compare([fit.model.unset(), ef.Regression(ef.Normal(), "y ~ Solar.R")], rows)
 
@@ -74,7 +78,12 @@ def test_formulas_that_are_refused(formula, message):
 
 
 def test_a_saved_formula_needs_no_parser(tmp_path, monkeypatch):
-    model = ef.Regression(ef.NegativeBinomial(), "y ~ C(k) + a*log(x) + offset(z/9)", exposure="x", varying={"size": []})
+    model = ef.Regression(
+        ef.NegativeBinomial(),
+        "y ~ C(k) + a*log(x) + offset(z/9)",
+        exposure="x",
+        varying={"size": []},
+    )
     fit = model.fit(ROWS.assign(y=ROWS.y**2))
     ef.save([model, fit], tmp_path / "fit.json")
     monkeypatch.setitem(sys.modules, "formulaic.parser", None)
@@ -97,7 +106,9 @@ def written(rows, path):
 FORMS = {
     "dict": lambda rows, _: {name: rows[name].tolist() for name in rows},
     "polars": lambda rows, _: pl.from_pandas(rows),
-    "polars categorical": lambda rows, _: pl.from_pandas(rows).with_columns(pl.col("a").cast(pl.Categorical)),
+    "polars categorical": lambda rows, _: pl.from_pandas(rows).with_columns(
+        pl.col("a").cast(pl.Categorical)
+    ),
     "arrow": lambda rows, _: pa.table(rows),
     "dask": lambda rows, _: dd.from_pandas(rows.reset_index(drop=True), npartitions=3),
     "stream": lambda rows, _: ef.stream(lambda: (rows[j : j + 150] for j in range(0, 600, 150))),
@@ -118,7 +129,11 @@ def test_levels_are_settled_over_all_the_data(form, tmp_path):
     assert fit.model.levels == {"a": ("p", "q", "r"), "C(k)": (8, 9, 10, 11)}
     assert_same_fit(fit, expected, 1e-9)
     assert_allclose(fit.model.predict(data), expected.model.predict(rows))
-    assert_allclose(fit.with_stderr(data, cluster="c").cov, expected.with_stderr(ROWS, cluster="c").cov, rtol=1e-6)
+    assert_allclose(
+        fit.with_stderr(data, cluster="c").cov,
+        expected.with_stderr(ROWS, cluster="c").cov,
+        rtol=1e-6,
+    )
 
 
 def test_a_category_of_integers_in_parquet(tmp_path):
@@ -130,7 +145,10 @@ def test_a_category_of_integers_in_parquet(tmp_path):
 def test_a_level_that_was_not_seen_is_an_error():
     rows = ROWS.assign(x=ROWS.x.where(ROWS.a != "r"))
     model = ef.Regression(ef.Poisson(), "y ~ a + x").fit(rows).model
-    assert model.levels == {"a": ("p", "q")} and np.isnan(model.predict(rows)).sum() == (ROWS.a == "r").sum()
+    assert (
+        model.levels == {"a": ("p", "q")}
+        and np.isnan(model.predict(rows)).sum() == (ROWS.a == "r").sum()
+    )
     for call in (model.predict, model.logpdf, model.given, model.residuals, model.unset().fit):
         with pytest.raises(ef.DataError, match="'a' has the label 'r'"):
             call(ROWS)
@@ -138,12 +156,16 @@ def test_a_level_that_was_not_seen_is_an_error():
     with pytest.raises(ef.NoMLEError, match=r"\['a\[s\]'\] are constant"):
         ef.Regression(ef.Poisson(), "y", "a", levels={"a": [*"pqrs"]}).fit(ROWS)
     with pytest.warns(ef.GroupWarning):
-        fits = ef.Regression(ef.Poisson(), "y", "a").fit(ROWS[(ROWS.a != "r") | (ROWS.b == "u")], by="b")
+        fits = ef.Regression(ef.Poisson(), "y", "a").fit(
+            ROWS[(ROWS.a != "r") | (ROWS.b == "u")], by="b"
+        )
     assert fits.status.tolist() == ["converged", "no_mle"]
 
 
 def test_the_reference_can_be_chosen():
-    fit = ef.Regression(ef.Poisson(), "y ~ C(k) + a", levels={"k": [11, 8, 9, 10], "a": [*"rqp"]}).fit(ROWS)
+    fit = ef.Regression(
+        ef.Poisson(), "y ~ C(k) + a", levels={"k": [11, 8, 9, 10], "a": [*"rqp"]}
+    ).fit(ROWS)
     assert fit.model.coef_labels == ("k[8]", "k[9]", "k[10]", "a[q]", "a[p]")
 
 

@@ -31,7 +31,16 @@ MODELS = [
     (ef.NegativeBinomial(size=4), "log", sm.families.NegativeBinomial(alpha=0.25), 2),
     (ef.Tweedie(dispersion=1, power=1.4), "log", sm.families.Tweedie(var_power=1.4), 1),
 ]
-TERMS = ["x", "x + z + g", "g * x", "g * h + z", "wide + x", "g:x + h", "x * z + I(x**2)", "g + wide:x"]
+TERMS = [
+    "x",
+    "x + z + g",
+    "g * x",
+    "g * h + z",
+    "wide + x",
+    "g:x + h",
+    "x * z + I(x**2)",
+    "g + wide:x",
+]
 
 
 @pytest.mark.parametrize("seed", range(300))
@@ -62,7 +71,11 @@ def test_it_agrees_with_statsmodels(seed):
     target = "y + I(n - y)" if "n" in model.column_names else "y"
     with warnings.catch_warnings(action="ignore"):
         glm = smf.glm(f"{target} ~ {terms}", kept, family=peer, offset=kept.o, freq_weights=kept.w)
-        theirs = glm.fit(tol=1e-11, tol_criterion="params", use_t="dispersion" in fit.params or fit.params.keys() & {"sd", "shape"})
+        theirs = glm.fit(
+            tol=1e-11,
+            tol_criterion="params",
+            use_t="dispersion" in fit.params or fit.params.keys() & {"sd", "shape"},
+        )
     names = [name.replace("[T.", "[") for name in theirs.params.index]
     places = [names.index(name) for name in ("Intercept", *fit.model.coef_labels)]
     ours, errors = fit.table()[: len(places)], theirs.bse.to_numpy()[places]
@@ -70,7 +83,9 @@ def test_it_agrees_with_statsmodels(seed):
     assert np.abs((ours.estimate - theirs.params.to_numpy()[places]) / errors).max() < 1e-6
     assert_allclose(ours.stderr, errors, rtol=1e-6)
     assert_allclose(ours.pvalue, theirs.pvalues.to_numpy()[places], rtol=1e-3, atol=1e-12)
-    assert_allclose((ours.high - ours.low), np.ptp(theirs.conf_int().to_numpy(), axis=1)[places], rtol=1e-6)
+    assert_allclose(
+        (ours.high - ours.low), np.ptp(theirs.conf_int().to_numpy(), axis=1)[places], rtol=1e-6
+    )
     assert_allclose(fit.deviance, theirs.deviance, rtol=1e-8)
     assert_allclose(fit.model.residuals(kept), theirs.resid_deviance, atol=2e-6)
     assert_allclose(fit.model.residuals(kept, "pearson"), theirs.resid_pearson, atol=2e-6)
@@ -100,7 +115,11 @@ def test_it_agrees_with_a_constrained_optimiser(seed):
     (family, link, (low, high)), n, width = EDGES[seed % 6], int(rng.integers(25, 80)), 1 + seed % 5
     columns = rng.normal(size=(n, width)).round(seed % 4 if seed % 4 else 9)
     signal = columns @ rng.normal(size=width)
-    y = rng.random(n) < special.expit(2 * signal) if high <= 1 else rng.poisson(2 * np.maximum(signal, 0))
+    y = (
+        rng.random(n) < special.expit(2 * signal)
+        if high <= 1
+        else rng.poisson(2 * np.maximum(signal, 0))
+    )
     fit = ef.Regression(family, "y", range(width), link).fit({**dict(enumerate(columns.T)), "y": y})
 
     design = np.column_stack([np.ones(n), columns])
@@ -110,14 +129,18 @@ def test_it_agrees_with_a_constrained_optimiser(seed):
         mean = inverse(np.clip(design @ coefficients, low + 1e-14, high - 1e-14))
         return -family.with_values(dict.fromkeys(family.free_parameters(), mean)).logpdf(y).sum()
 
-    start = np.append({"log": np.log, "sqrt": np.sqrt}.get(link, np.positive)(y.mean()), np.zeros(width))
+    start = np.append(
+        {"log": np.log, "sqrt": np.sqrt}.get(link, np.positive)(y.mean()), np.zeros(width)
+    )
     bounds = optimize.LinearConstraint(design, low, high)
     with warnings.catch_warnings(action="ignore"):
         theirs = optimize.minimize(loss, start, method="SLSQP", constraints=bounds, tol=1e-13)
     ours = np.append(fit.params["intercept"], fit.params["coef"])
     eta = design @ ours
     assert low <= eta.min() and eta.max() <= high
-    assert fit.status == ("boundary" if min(eta.min() - low, high - eta.max()) < 1e-8 else "converged")
+    assert fit.status == (
+        "boundary" if min(eta.min() - low, high - eta.max()) < 1e-8 else "converged"
+    )
     assert fit.loglik == pytest.approx(-loss(ours)) and fit.loglik > -theirs.fun - 1e-5
 
 

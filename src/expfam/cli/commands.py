@@ -74,9 +74,9 @@ def _check_regression(given: argparse.Namespace) -> None:
         raise ValueError("--formula takes neither --column nor --quantile")
     if given.formula is not None and read_formula(given.formula).target is None:
         raise ValueError('--formula needs a target, as in "y ~ x"')
-    if alone := [name for name in ("link", "exposure", "l1", "l2") if getattr(given, name)]:
-        if given.formula is None:
-            raise ValueError(f"--{alone[0]} needs --formula")
+    of_regression = [name for name in ("link", "exposure", "l1", "l2") if getattr(given, name)]
+    if of_regression and given.formula is None:
+        raise ValueError(f"--{of_regression[0]} needs --formula")
     if (given.l1 or given.l2) and (given.command == "compare" or given.components):
         raise ValueError("--l1 and --l2 are for the fit of one regression")
 

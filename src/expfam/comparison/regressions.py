@@ -27,7 +27,7 @@ def _is_spanned(coding: Coding, design: Design) -> bool:
 
 
 def require_predictors_within(small: Regression, large: Regression) -> None:
-    """Raise NotNested if the small one has a column, an offset or an exposure that the other lacks."""
+    """Raise NotNested if only the small one has some column, offset or exposure."""
     designs = {each.coef: each.design for each in large.layout.predictors}
     for predictor in small.layout.predictors:
         if predictor.coef is None:
@@ -73,11 +73,11 @@ def as_member_of(small: Regression, large: Regression) -> Regression | None:
 
 
 def of_one_row(model: Model, free: tuple[str, ...]) -> Hypothesis:
-    """What a regression says of a row whose linked parameter is a half, in the family's own terms."""
+    """What a regression says of a row whose linked parameter is a half, as a plain family."""
     assert isinstance(model, Regression)
     own, layout = model.specification, model.layout
     eta = model.coefficients()[layout.intercepts]
-    eta[0] = own.first_link.forward(np.float64(0.5))
+    eta[0] = own.first_link.forward(np.array(0.5))
     response = own.family_response(False)
     trials = None if own.row_spec.trials is None else np.array([10])
     member = response.member(response.values_at(eta), trials)

@@ -14,12 +14,11 @@ from expfam.core.parameters import listed
 from expfam.core.protocols import Summarised
 from expfam.core.stats import Stats
 from expfam.data.axes import Axes
-from expfam.errors import DataError, GroupWarning, warn
+from expfam.errors import NOTHING, DataError, GroupWarning, warn
 from expfam.results.fit import Fit
 from expfam.solvers.base import complain
 from expfam.summaries.base import Summary
 
-NOTHING = "There is nothing to fit: every row is missing or has no weight"
 OVERFLOW = "The data or weights are too large or too small for float64 to sum. Change their units."
 MOST_NAMED = 4  # parameters in a message
 

@@ -64,7 +64,7 @@ class Csv(Files):
         return TextFile(path, self.options)
 
     def holds_text(self, name: Hashable) -> bool:
-        """By the first rows. A column that is mostly numbers is read so, and its error says more."""
+        """By the first rows. One that is mostly numbers is read so, for a clearer error."""
         if name not in self._holds_text:
             cells = {cell.strip() for cell in self._first_cells.get(name, ())}
             labels = sorted(cells.difference(self.options.blanks))

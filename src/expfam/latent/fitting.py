@@ -18,10 +18,9 @@ from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.sampling import STRETCH
 from expfam.data.threads import progress_bar
-from expfam.errors import DataError, resumable
+from expfam.errors import NOTHING, DataError, resumable
 from expfam.fitting.expected import MOST_CELLS, Expected, keeping_rows
 from expfam.fitting.latent import checked_em, em_fit
-from expfam.fitting.outcomes import NOTHING
 from expfam.latent.ascent import HiddenAscent
 from expfam.latent.covariances import obeys, spread_names
 from expfam.latent.flat.rows import NotFlat

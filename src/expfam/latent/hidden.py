@@ -23,11 +23,10 @@ from expfam.core.stats import Fault, Part
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec
-from expfam.errors import DataError
+from expfam.errors import NOTHING, DataError
 from expfam.families.base import BaseFamily
 from expfam.fitting.estimable import Estimable
 from expfam.fitting.expected import Expected
-from expfam.fitting.outcomes import NOTHING
 from expfam.latent.components import HiddenRows
 from expfam.latent.covariances import constrained_basis, count_removed
 from expfam.latent.emissions import Emissions, HasComponents, Weighed, stackable_sets
@@ -196,7 +195,7 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], H
     # The E-step
 
     def weigh_under(self, block: Block, weights: Floats) -> tuple[Part, Floats]:
-        """The E-step of independent rows with these weights, and each component's shares of them."""
+        """The E-step of independent rows with these weights, and each component's shares."""
         shares, log_density = self.emissions.responsibilities(block.data, weights, block.known)
         gaps = block.data.missing()
         has_data = ~self._empty_rows(gaps.reshape(block.n_rows, -1))

@@ -11,9 +11,8 @@ from expfam.core.rows import Rows
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.limits import MAX_MEMORY, require_memory
-from expfam.errors import DataError
+from expfam.errors import NOTHING, DataError
 from expfam.fitting.expected import Informative, Uncertainty
-from expfam.fitting.outcomes import NOTHING
 from expfam.latent.identification import why_too_many
 from expfam.latent.information.chains import Chained
 from expfam.latent.information.inversion import Inversion, NoErrors

@@ -91,9 +91,8 @@ class RegressionModel(Predicted, model_name="Regression"):
     @staticmethod
     def _structure_of(specification: Specification) -> dict[str, object]:
         """The attributes that stand for it."""
-        if taken := [
-            n for n in specification.domains if n in (*STRUCTURE, "layout", "specification")
-        ]:
+        reserved = (*STRUCTURE, "layout", "specification")
+        if taken := [name for name in specification.domains if name in reserved]:
             raise TypeError(f"A regression cannot have a parameter called {taken[0]!r}: rename it")
         return {
             "specification": specification,
@@ -120,14 +119,12 @@ class RegressionModel(Predicted, model_name="Regression"):
             given["intercept"] = np.full(max(len(states) - 1, 1), given["intercept"])
         for name, value in given.items():
             if name.endswith("coef") and hasattr(value, "keys") and not hasattr(value, "columns"):
-                options = [
-                    self._labels_in(self.specification.layout(each), name) for each in (True, False)
-                ]
-                labels = next((own for own in options if set(own) == set(value.keys())), None)
-                if labels is None:
-                    raise ValueError(
-                        f"{name} has the keys {list(value.keys())}, but the columns are {options[0]}"
-                    )
+                keys = list(value.keys())
+                usual = self._labels_in(self.specification.layout(has_intercept=True), name)
+                whole = self._labels_in(self.specification.layout(has_intercept=False), name)
+                labels = whole if set(whole) == set(keys) else usual
+                if set(labels) != set(keys):
+                    raise ValueError(f"{name} has the keys {keys}, but the columns are {usual}")
                 given[name] = [value[label] for label in labels]
         return given
 
@@ -146,10 +143,8 @@ class RegressionModel(Predicted, model_name="Regression"):
                     f"To give {predictor.coef}, list the levels of {unlisted[0]} in levels="
                 )
         for name, places in self.layout.places.items():
-            if (
-                name in values
-                and (shape := self.parameter_shape(name, values[name])) != places.shape
-            ):
+            shape = self.parameter_shape(name, values[name]) if name in values else places.shape
+            if shape != places.shape:
                 if specification.states == ():
                     raise ValueError(f"To give {name}, give the Categorical its states=")
                 if len(shape) == 1 and name.endswith("coef"):

@@ -36,6 +36,11 @@ class Inputs(NamedTuple):
             eta = np.where(missing, np.nan, eta)
         return cls(eta, None if model.row_spec.trials is None else trials)
 
+    @classmethod
+    def in_rows(cls, model: RegressionModel, data: Data) -> Inputs:
+        """The same, where nothing else is read."""
+        return cls.of(model, Reading(model.row_spec, data))
+
     def as_table(self) -> Floats:
         """With a last axis over the predictors, and then any trials."""
         lines = [*self.eta, *([] if self.trials is None else [self.trials + 0 * self.eta[0]])]
@@ -45,11 +50,8 @@ class Inputs(NamedTuple):
     def from_table(cls, specification: Specification, table: Floats) -> Inputs:
         """The reverse."""
         lines = np.moveaxis(table, -1, 0)
-        return (
-            cls(lines, None)
-            if specification.row_spec.trials is None
-            else cls(lines[:-1], lines[-1])
-        )
+        has_trials = specification.row_spec.trials is not None
+        return cls(lines[:-1], lines[-1]) if has_trials else cls(lines, None)
 
     def take(self, cells: Bools) -> Inputs:
         """Some rows, along one axis."""
@@ -57,19 +59,22 @@ class Inputs(NamedTuple):
         return Inputs(self.eta[:, cells], trials)
 
 
+def table_of_inputs(model: RegressionModel, data: Data) -> Floats:
+    """One array, as `map_rows` needs."""
+    return Inputs.in_rows(model, data).as_table()
+
+
 def in_range(specification: Specification, inputs: Inputs) -> Bools:
     """The rows that have a distribution."""
-    inside: Bools = ~np.isnan(inputs.eta).any(axis=0)
+    inside: Bools = ~np.asarray(np.isnan(inputs.eta).any(axis=0))
     if specification.states is not None:
         return inside & np.isfinite(inputs.eta).all(axis=0)
     values = specification.family_response(False).values_at(inputs.eta)
     for name, domain in specification.linking.domains.items():
         inside = inside & domain.contains(values[name])
-    return (
-        inside
-        if inputs.trials is None
-        else inside & (inputs.trials >= 0) & (inputs.trials % 1 == 0)
-    )
+    if inputs.trials is not None:
+        inside = inside & (inputs.trials >= 0) & (inputs.trials % 1 == 0)
+    return inside
 
 
 def member_of(specification: Specification, inputs: Inputs) -> Ordered:
@@ -129,11 +134,8 @@ def residuals_of(kind: str, model: RegressionModel, data: Data) -> Floats:
         if kind != "response" and response.has_variance_function:
             table = response.table(targets, inputs.eta, np.zeros(len(inputs.eta), bool))
             squares = 2 * table[DEVIANCE] if kind == "deviance" else table[PEARSON]
-            scale = (
-                1
-                if response.dispersion is None
-                else np.exp(response.dispersion.power * inputs.eta[1])
-            )
+            dispersion = response.dispersion
+            scale = 1 if dispersion is None else np.exp(dispersion.power * inputs.eta[1])
             found = np.sign(found) * np.sqrt(scale * np.maximum(squares, 0))
         elif kind == "pearson" and len(found):
             member = member_of(specification, inputs)

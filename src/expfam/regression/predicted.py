@@ -49,7 +49,7 @@ def checked_penalty(name: str, weight: object) -> float:
 
 
 class Predicted(HasPredictors, BaseFamily):
-    """A model of one column given others. It is one row of parameters for each of its predictors."""
+    """A model of one column given others, with a row of coefficients for each predictor."""
 
     @abstractmethod
     def with_levels(self, levels: Levels) -> Self:
@@ -109,9 +109,8 @@ class Predicted(HasPredictors, BaseFamily):
         if options.method not in ("mle", "fixed") or reading.get("axis") is not None:
             raise ValueError("Regression takes neither method= nor axis=. Group its rows with by=.")
         is_penalised = options.l1 or options.l2
-        if (is_penalised or reading.get("by") is not None) and not isinstance(
-            options.solver, Newton | None
-        ):
+        is_newton = isinstance(options.solver, Newton | None)
+        if (is_penalised or reading.get("by") is not None) and not is_newton:
             raise ValueError("A Regression with by=, l1= or l2= is fitted by Newton() only")
         if not isinstance(data, Stats):
             return super().fit_data(data, options, **reading)
@@ -194,8 +193,9 @@ class Predicted(HasPredictors, BaseFamily):
     def is_partly_known(self, data: Data) -> bool:
         """Whether these rows came with event=, upper= or entry=."""
         target = self.row_spec.target
-        has_target = isinstance(data, FrameData) and target in data.names
-        return has_target and isinstance(data.column(data.names.index(target)), PartlyKnown)
+        if not (isinstance(data, FrameData) and target in data.names):
+            return False
+        return isinstance(data.column(data.names.index(target)), PartlyKnown)
 
     def expand(self, block: Block) -> Expansion:
         """The likelihood of each of the block's groups about this model's own parameters."""
@@ -204,10 +204,9 @@ class Predicted(HasPredictors, BaseFamily):
         sheet = Sheet.of(self.row_spec, arrangement, block)
         basis, size = Basis(sheet.centres()), arrangement.n_dense
         frames = basis.frames(arrangement)
-        at = np.broadcast_to(self.coefficients(), (block.n_groups, layout.size))[
-            :, arrangement.order
-        ]
-        point = np.ascontiguousarray(at).copy()
+        in_order = self.coefficients()[..., arrangement.order]
+        at = np.broadcast_to(in_order, (block.n_groups, layout.size)).copy()
+        point = at.copy()
         point[:, :size] = np.linalg.solve(frames, at[:, :size, None])[..., 0]
         response = self.response_for(self.is_partly_known(block.data))
         moving = np.ones(response.n_predictors, bool)
@@ -272,10 +271,8 @@ class Predicted(HasPredictors, BaseFamily):
 
     def _spread(self, summary: Summary, free: tuple[str, ...], is_repaired: bool = False) -> Spread:
         layout = self.layout
-        at_limits, owners = (
-            layout.at_limits(self.coefficients()),
-            layout.owners if is_repaired else None,
-        )
+        at_limits = layout.at_limits(self.coefficients())
+        owners = layout.owners if is_repaired else None
         return self.expansion_of(summary).spread(layout.mask_of(free), at_limits, owners)
 
     def chart_basis(self, summary: Summary, free: tuple[str, ...]) -> Floats | None:
@@ -316,10 +313,8 @@ class Predicted(HasPredictors, BaseFamily):
         if spec.of_target.has_labels:
             is_possible &= targets.low >= 0
         usable = is_possible if missing is None else is_possible & ~missing
-        values, response = (
-            np.full(eta.shape[1:], -np.inf),
-            self.response_for(targets.high is not None),
-        )
+        values = np.full(eta.shape[1:], -np.inf)
+        response = self.response_for(targets.high is not None)
         if eta.ndim == 2 and eta.shape[1] == len(usable) and usable.all() and len(usable):
             values = response.log_densities(targets.take(slice(None)), eta)
         elif (cells := np.broadcast_to(usable, values.shape)).any():

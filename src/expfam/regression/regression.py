@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,6 @@ from expfam.data.indexed import is_pandas
 from expfam.data.partly_known import given_ends, require_order
 from expfam.data.pointwise import map_rows
 from expfam.regression import per_row
-from expfam.regression.design.rows import Reading
 from expfam.regression.model import RegressionModel
 from expfam.regression.per_row import RESIDUALS, Inputs
 
@@ -125,19 +124,22 @@ class Regression(RegressionModel):
             require_order(self.row_spec, f"{min(ends)}=")
         return ends
 
-    def _inputs(self, data: Data) -> Inputs:
-        return Inputs.of(self, Reading(self.row_spec, data))
-
     def predict_rows(self, data: Data) -> Floats:
         """The target's mean in each row."""
-        return per_row.means_of(self.specification, self._inputs(data))
+        return per_row.means_of(self.specification, Inputs.in_rows(self, data))
 
     def given_rows(self, data: Data) -> Ordered:
         """The target's distribution in each row, unchecked."""
-        return per_row.member_of(self.specification, self._inputs(data))
+        return per_row.member_of(self.specification, Inputs.in_rows(self, data))
 
     def _map(
-        self, purpose: str, function: Any, data: Any, by: Any, workers: int | None, ends: Any = None
+        self,
+        purpose: str,
+        function: Callable[[Regression, Data], Floats],
+        data: Any,
+        by: Any,
+        workers: int | None,
+        ends: dict[str, Any] | None = None,
     ) -> Any:
         """Unlike `_evaluate`, for a result that may have an axis of its own."""
         self.require_set(purpose)
@@ -176,9 +178,7 @@ class Regression(RegressionModel):
         >>> line.given({"x": [0, 3]})
         Normal(mean=[1.0, 7.0], sd=1.0)
         """
-        table = self._map(
-            "given", lambda model, rows: model._inputs(rows).as_table(), data, by, None
-        )
+        table = self._map("given", per_row.table_of_inputs, data, by, None)
         inputs = Inputs.from_table(self.specification, np.asarray(table))
         member = per_row.checked_member(self.specification, inputs)
         if not is_pandas(data):

@@ -18,6 +18,7 @@ from expfam.regression.engine.sums import DEVIANCE, PEARSON
 from expfam.regression.responses.base import Response
 from expfam.results.fit import Fit
 from expfam.results.sandwich import Sandwich
+from expfam.summaries.base import Summary
 
 
 class RegressionFit(Fit[HasPredictors]):
@@ -39,6 +40,7 @@ class RegressionFit(Fit[HasPredictors]):
     def expansion(self) -> Expansion:
         """Its statistics, whichever kind they were kept as."""
         with np.errstate(all="ignore"):
+            assert isinstance(self.statistics, Summary)
             return self.model.expansion_of(self.statistics)
 
     @property
@@ -125,17 +127,15 @@ class RegressionFit(Fit[HasPredictors]):
             return errors
         factor = np.sqrt(self.expansion.totals[..., PEARSON] / self._residual_df)
         for name in self._leading:
-            errors[name] = errors[name] * factor.reshape(
-                factor.shape + (1,) * self.model.domains[name].ndim
-            )
+            own_axes = (1,) * self.model.domains[name].ndim
+            errors[name] = errors[name] * factor.reshape(factor.shape + own_axes)
         return errors
 
-    def _sandwich(self, rows: Reader) -> Sandwich:
+    def sandwich_over(self, rows: Reader) -> Sandwich:
         sandwich = sandwich_of(self.model, self.expansion, self.free, rows)
         n, response = float(self.statistics.n), self._response
-        if not (
-            response.dispersion and response.dispersion.name == "sd" and self._estimates_dispersion
-        ):
+        is_normal = response.dispersion is not None and response.dispersion.name == "sd"
+        if not (is_normal and self._estimates_dispersion):
             return sandwich
         # Least squares leaves residuals that are too small, by this factor.
         factor = (n - (sandwich.n_clusters is not None)) / self._residual_df

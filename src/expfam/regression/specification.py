@@ -62,7 +62,8 @@ class Specification:
     offset: Variable
     exposure: Hashable
     levels: Levels
-    _made: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+    _layouts: dict[bool, Layout] = field(default_factory=dict, init=False, repr=False)
+    _responses: dict[bool, FamilyResponse] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
@@ -81,10 +82,8 @@ class Specification:
     ) -> Specification:
         """From the constructor's arguments."""
         linking, name = linking_of(family), family.model_name
-        if (
-            not all(isinstance(each, Hashable) for each in (target, offset, exposure))
-            or target is None
-        ):
+        are_names = all(isinstance(each, Hashable) for each in (target, offset, exposure))
+        if target is None or not are_names:
             raise TypeError("target, offset and exposure must be the names of columns")
         if not isinstance(varying, Mapping) or not isinstance(levels, Mapping):
             raise TypeError("varying= and levels= must be dicts")
@@ -92,7 +91,8 @@ class Specification:
         if unknown := [each for each in varying if each not in others]:
             can = f"only {listed(others)} can" if others else "no other parameter can"
             raise ValueError(
-                f"The {linking.linked} of {name} follows `on`, and {can} be varying, not {unknown[0]!r}"
+                f"The {linking.linked} of {name} follows `on`, and {can} be varying, "
+                f"not {unknown[0]!r}"
             )
         bounds = family.support_bounds()
         given = [each for each in family.set_values() if each not in bounds]
@@ -211,10 +211,9 @@ class Specification:
 
     def layout(self, has_intercept: bool) -> Layout:
         """Without an intercept, the first factor has a coefficient for every level."""
-        if (layout := self._made.get(("layout", has_intercept))) is None:
-            layout = self._made["layout", has_intercept] = Layout(self._predictors(has_intercept))
-        assert isinstance(layout, Layout)
-        return layout
+        if has_intercept not in self._layouts:
+            self._layouts[has_intercept] = Layout(self._predictors(has_intercept))
+        return self._layouts[has_intercept]
 
     def _predictors(self, has_intercept: bool) -> list[Predictor]:
         (_, domain), *others = self.linking.domains.items()
@@ -223,7 +222,7 @@ class Specification:
             self.first_link, domain, design, "intercept", "coef" if self.terms else None
         )
         if self.states is not None:
-            return [first._replace(is_one_of_many=True)] * max(len(self.states) - 1, 1)
+            return [replace(first, is_one_of_many=True)] * max(len(self.states) - 1, 1)
         predictors = [first]
         for name, domain in others:
             terms, link = self.varying.get(name), links_of(domain)[0]
@@ -231,11 +230,8 @@ class Specification:
             if terms is None:
                 predictors.append(Predictor(link, domain, design, name, None, is_constant=True))
             else:
-                predictors.append(
-                    first._replace(
-                        link=link, domain=domain, design=design, coef=(terms and "coef") or None
-                    ).prefixed(name)
-                )
+                own = Predictor(link, domain, design, "intercept", "coef" if terms else None)
+                predictors.append(own.prefixed(name))
         return predictors
 
     def response(self, is_partly_known: bool) -> Response:
@@ -246,17 +242,15 @@ class Specification:
 
     def family_response(self, is_partly_known: bool) -> FamilyResponse:
         """The same, for a target of numbers."""
-        if (response := self._made.get(("response", is_partly_known))) is None:
-            predictors = self.layout(True).predictors
-            response = FamilyResponse(
+        if is_partly_known not in self._responses:
+            predictors = self.layout(has_intercept=True).predictors
+            self._responses[is_partly_known] = FamilyResponse(
                 self.family, self.linking, predictors, self.limits, is_partly_known
             )
-            self._made["response", is_partly_known] = response
-        assert isinstance(response, FamilyResponse)
-        return response
+        return self._responses[is_partly_known]
 
 
 def _links(linking: Linking) -> list[Link]:
-    return (
-        [LOGIT] if linking.law == RowLaw.SOFTMAX_ROWS else links_of(linking.domains[linking.linked])
-    )
+    if linking.law == RowLaw.SOFTMAX_ROWS:
+        return [LOGIT]
+    return links_of(linking.domains[linking.linked])

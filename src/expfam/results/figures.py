@@ -434,7 +434,9 @@ class Figures(Generic[M_co]):
     def quantile(self, level: float) -> Floats | float:
         """How many standard errors an interval at this confidence level reaches to each side."""
         normal, df = normal_quantile(level), self.degrees_of_freedom
-        return normal if np.all(df == np.inf) else -special.stdtrit(df, (1 - level) / 2)
+        if np.all(df == np.inf):
+            return normal
+        return -np.asarray(special.stdtrit(df, (1 - level) / 2), np.float64)
 
     @property
     def tested_parameters(self) -> tuple[str, ...]:

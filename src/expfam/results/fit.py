@@ -144,12 +144,13 @@ class Fit(Figures[M_co]):
         if cluster is not None:
             rows = self.opened_again(data, {**options, "by": cluster})
         with np.errstate(all="ignore"), self.blas_limit():
-            return sandwich.made_robust(fit, fit._sandwich(rows))
+            return sandwich.made_robust(fit, fit.sandwich_over(rows))
 
     def _with_own_errors(self, data: Any, options: Mapping[str, Any]) -> Self:
         return self
 
-    def _sandwich(self, rows: Reader) -> sandwich.Sandwich:
+    def sandwich_over(self, rows: Reader) -> sandwich.Sandwich:
+        """The covariance that the scores of these rows, or of their groups, give."""
         return sandwich.by_differences(self, rows)
 
     def profile_confint(

@@ -94,7 +94,7 @@ def by_differences(fit: Figures[Model], rows: Rows) -> Sandwich:
             [_log_densities(up, data) - _log_densities(down, data) for up, down in pairs]
         )
         scores = np.where(block.counted(np.ones(block.n_rows, bool)), rises / (2 * step), 0)
-        is_missing = data.missing().reshape(block.n_rows, -1).all(axis=1)
+        is_missing = np.asarray(data.missing().reshape(block.n_rows, -1).all(axis=1))
         tally = block.tally(is_missing, np.zeros(block.n_rows, bool))
         if rows.keyed:
             return Part(Totals(tally, block.sums(scores.T)), block.groups)

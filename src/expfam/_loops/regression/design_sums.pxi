@@ -41,7 +41,7 @@ cdef struct Workspace:
 
 
 cdef inline const char* next_to_fetch(const Design* design, Workspace* work) noexcept nogil:
-    """One column of the next tile. Each loop of products asks for one, so memory works meanwhile."""
+    """One column of the next tile. Each loop of products asks for one, to keep memory busy."""
     cdef const Strided* column
     while work.next_column < design.n_dense:
         column = design.dense + work.next_column
@@ -82,7 +82,7 @@ cdef void add_dense_block(
     const Design* design, const RowTile* tile, int k, int m, Py_ssize_t n, Workspace* work,
     DesignSums* sums,
 ) noexcept nogil:
-    """The information of predictor k's columns with those of m <= k; and if m is k, the gradient."""
+    """The information of predictor k's columns with those of m <= k. If m is k, the gradient too."""
     cdef const double* weights = information_in(tile, k, m)
     cdef Py_ssize_t first = design.starts[k], last = design.starts[k + 1], row, j, i, stop
     cdef Py_ssize_t n_lines = last - first + (k == m)

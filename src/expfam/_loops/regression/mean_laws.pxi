@@ -179,7 +179,8 @@ cdef inline Pack count_divergence(Pack y, Pack mean, Pack log_mean) noexcept nog
     """Small counts lose too few digits to need more than their tabled logarithms."""
     cdef int32_t[4] places
     if are_tabled(y, places):
-        return only(is_below(splat(0), y), y * (load_at(COUNT_LOGS, places) - log_mean)) + (mean - y)
+        log_ratio = load_at(COUNT_LOGS, places) - log_mean
+        return only(is_below(splat(0), y), y * log_ratio) + (mean - y)
     cdef Bits is_far = is_below(splat(500), magnitude(log_mean))
     cdef Pack divergence = pack_poisson_divergence(y, mean, y - mean) + 0.0 * log_mean
     if not any_lane(is_far):
@@ -311,10 +312,10 @@ cdef inline void store_binomial(
 
 
 cdef void logistic_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:
-    """Of single trials. Each stage has a short loop, in which the processor overlaps several packs."""
+    """Of single trials. Each stage has a short loop, so that the processor overlaps packs."""
     cdef double* odds = tile.table + ROW_PEARSON * LINE  # against the outcome that was seen
     cdef double* margins = tile.table + ROW_DEVIANCE * LINE
-    cdef Pack sign, margin, lesser, greater_chance, value
+    cdef Pack sign, margin, lesser, greater_chance, value, miss
     cdef Bits is_likely
     cdef Py_ssize_t i
     for i from 0 <= i < n by WIDTH:
@@ -327,8 +328,10 @@ cdef void logistic_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:
         store_pack(tile.table + i, value)
     for i from 0 <= i < n by WIDTH:
         sign, lesser = 2.0 * load_pack(tile.low + i) - 1.0, load_pack(odds + i)
-        is_likely, greater_chance = is_below(splat(0), load_pack(margins + i)), splat(1) / (1.0 + lesser)
-        store_pack(slopes_in(tile, 0) + i, sign * greater_chance * choose(is_likely, lesser, splat(1)))
+        is_likely = is_below(splat(0), load_pack(margins + i))
+        greater_chance = splat(1) / (1.0 + lesser)
+        miss = greater_chance * choose(is_likely, lesser, splat(1))
+        store_pack(slopes_in(tile, 0) + i, sign * miss)
         store_pack(information_in(tile, 0, 0) + i, lesser * greater_chance * greater_chance)
         store_pack(odds + i, choose(is_likely, lesser, splat(1) / lesser))
         store_pack(margins + i, -load_pack(tile.table + i))
@@ -340,7 +343,8 @@ cdef void binomial_rows(const MeanLink* link, RowTile* tile, Py_ssize_t n) noexc
         logistic_rows(tile, n)
         return
     for i from 0 <= i < n by WIDTH:
-        store_binomial(tile, i, linked_chances(load_pack(tile.eta + i), link.kind), link.is_expected)
+        chances = linked_chances(load_pack(tile.eta + i), link.kind)
+        store_binomial(tile, i, chances, link.is_expected)
 
 
 cdef void beta_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:
@@ -374,7 +378,7 @@ cdef void beta_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:
 
 
 cdef void softmax_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:
-    """The target is the number of a state. State 0 has no predictor, and state k + 1 has the kth."""
+    """The target is the number of a state. State k + 1 has the kth predictor, and 0 has none."""
     cdef Pack y, top, total, own, inverse, chance, rest
     cdef Bits is_own
     cdef Py_ssize_t i

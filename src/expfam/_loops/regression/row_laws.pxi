@@ -23,7 +23,7 @@ cdef struct Response:
 
 
 cdef Response response_of(tuple law, int n_predictors, const Targets* targets) except *:
-    """From (law, link, power, is_expected, placing). A placing is (form, threshold, axes, signs)."""
+    """From (law, link, power, is_expected, placing), the last (form, threshold, axes, signs)."""
     cdef Response response
     cdef int k
     memset(&response, 0, sizeof(response))

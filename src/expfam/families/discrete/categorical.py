@@ -30,7 +30,7 @@ from expfam.data.labels import (
 )
 from expfam.data.row_spec import COUNT_ROWS, RowSpec
 from expfam.data.support import SMALLEST
-from expfam.errors import DataError
+from expfam.errors import NOTHING, DataError
 from expfam.families.bisection import bisect
 from expfam.families.proportions import Proportions
 from expfam.families.univariate import Univariate, probabilities
@@ -294,7 +294,7 @@ class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts], F
                 labels = labels[summary.counts.reshape(summary.n.size, -1).any(axis=0)]
                 labels = labels[sort_order(labels)]
             if not len(labels):
-                raise DataError("There is nothing to fit: every row is missing or has no weight")
+                raise DataError(NOTHING)
             states = tuple(as_list(labels))
         return self.with_states(states), summary.over(states)
 

@@ -10,9 +10,8 @@ import numpy as np
 from expfam._types import Floats, Seed
 from expfam.core.reading import Reader
 from expfam.core.stats import Stats
-from expfam.errors import DataError
+from expfam.errors import NOTHING, DataError
 from expfam.fitting.latent import em_fit
-from expfam.fitting.outcomes import NOTHING
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import (
     count_cells,

@@ -17,9 +17,8 @@ from expfam.core.options import Options
 from expfam.core.rows import Rows, RowsView
 from expfam.data.block import Block
 from expfam.data.groups import Groups
-from expfam.errors import ConvergenceWarning, DataError, GroupWarning, NoMLEError
+from expfam.errors import NOTHING, ConvergenceWarning, DataError, GroupWarning, NoMLEError
 from expfam.families.base import BaseFamily
-from expfam.fitting.outcomes import NOTHING
 from expfam.fitting.sufficient import gather
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.rows import own_columns

@@ -8,9 +8,11 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam._types import Array, Codes
+from expfam.core.protocols import Ordered
 from expfam.data.columns import Data, as_data
 from expfam.data.labels import Encoded
 from expfam.data.threads import run_all
+from expfam.families.base import BaseFamily
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.dag import as_regression
 from expfam.graphs.inference.exact import streams
@@ -46,8 +48,9 @@ def draw_columns(
     columns: dict[Hashable, Array | Encoded] = dict(model.decode_columns(codes))
     for name in dag.others:
         # A member for each row
-        family = model.named_parts[name].flat.members_at(model.combination_codes(name, codes))
-        if (regression := as_regression(family)) is not None:
+        members = model.named_parts[name].flat.members_at(model.combination_codes(name, codes))
+        family: BaseFamily | Ordered = members
+        if (regression := as_regression(members)) is not None:
             inputs = {parent: columns[parent] for parent in dag.inputs(name)}
             family = regression.given_rows(_as_rows(inputs or {name: np.zeros(n)}))
         columns[name] = np.asarray(family.draw(rng, (n,)))

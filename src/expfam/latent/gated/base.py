@@ -192,7 +192,7 @@ class Gated(Composite[BaseFamily, Tallied], Estimable[Tallied], model_name="Mixt
 
 
 def _for_each_row(component: BaseFamily) -> BaseFamily:
-    """One that follows no column. After `by=`, only a point mass is so, and all its groups agree."""
+    """One that follows no column. After `by=`, that is a point mass, whose groups all agree."""
     return component.members_at(0) if component.batch_shape else component
 
 

@@ -19,9 +19,8 @@ from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, FrameData
 from expfam.data.row_spec import RowSpec
-from expfam.errors import DataError
+from expfam.errors import NOTHING, DataError
 from expfam.fitting.expected import Expected, Informative, Uncertainty
-from expfam.fitting.outcomes import NOTHING
 from expfam.latent.emissions import Weighed
 from expfam.latent.gated.base import GATE, Combine, Gated
 from expfam.latent.gated.information import uncertainty_of
@@ -30,6 +29,7 @@ from expfam.regression.design.rows import Reading, RegressionRows, as_frame
 from expfam.regression.engine.expansion import Expansion
 from expfam.regression.regression import Regression
 from expfam.results.fit import Fit
+from expfam.summaries.base import Tallied
 from expfam.summaries.joint import Joint
 
 
@@ -165,7 +165,8 @@ class GatedClasses(Gated, Informative, model_name="Mixture"):
         of_components = self.plain.component_log_likelihoods(statistics.part(0, Weighed)).sum()
         return float(of_components + self.gate.log_likelihood(statistics.part(1, Expansion)))
 
-    def log_likelihood(self, summary: Expected[Joint]) -> Floats:
+    def log_likelihood(self, summary: Tallied) -> Floats:
+        assert isinstance(summary, Expected)
         return summary.loglik_near(self)
 
     def score_fixed(self, data: Any, **reading: Any) -> Fit:

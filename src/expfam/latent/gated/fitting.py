@@ -15,11 +15,10 @@ from expfam.core.options import Options
 from expfam.core.reading import Reader
 from expfam.core.rows import RowsView
 from expfam.data.block import Block
-from expfam.errors import ConvergenceWarning, DataError, NoMLEError, RedundancyWarning
+from expfam.errors import NOTHING, ConvergenceWarning, DataError, NoMLEError, RedundancyWarning
 from expfam.fitting.expected import MOST_CELLS, Expected, keeping_rows
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import Ascent, checked_em, em_fit
-from expfam.fitting.outcomes import NOTHING
 from expfam.latent.ascent import HiddenAscent
 from expfam.latent.emissions import Weighed
 from expfam.latent.fitting import require_fittable
@@ -41,7 +40,7 @@ SOFTENING = 0.02  # of the starts' probabilities, since EM cannot leave a 0
 
 
 class GatedAscent(Ascent[GatedClasses, Joint]):
-    """The components take the M-step of a plain mixture, and the gate one step of Newton's method."""
+    """The components take the M-step of a plain mixture, and the gate one Newton step."""
 
     def __init__(self, blank: GatedClasses, rows: Reader, of_components: HiddenAscent) -> None:
         super().__init__(blank, lambda model: model.summarise_all(rows))
@@ -137,10 +136,8 @@ def _fitted(
     )
     blank = model.with_structure(gate, plain, reader.names)
 
-    families, of_sample = (
-        list(families_in(plain)),
-        Reader(plain.row_spec, sample.data, sample.weights),
-    )
+    families = list(families_in(plain))
+    of_sample = Reader(plain.row_spec, sample.data, sample.weights)
     scales = scales_in(sample, numeric_columns(families[0], sample.data))
     if min_sd is not None:
         min_sd = checked_min_sd(min_sd, of_sample.width, plain.column_names)
@@ -170,7 +167,8 @@ def _starts(
         for _ in range(OTHER_STARTS if em.restarts != 1 else 0):
             with suppress(NoMLEError):
                 fits.append(plain.fit(sample.data, solver=EM(restarts=1), **options))
-    starts, seen = [], []
+    starts = []
+    seen: list[float] = []
     for fit in fits:
         if seen and (fit.collapsed or np.isclose(fit.loglik, seen, rtol=1e-7).any()):
             continue

@@ -45,7 +45,7 @@ class InflatedRegression(Gated, Predicted, model_name="Mixture"):
             or regression.specification.states is not None
         ):
             raise TypeError(
-                "Beside point masses, a mixture can have one regression of numbers, and nothing else"
+                "Beside point masses, a mixture can have only one regression, of numbers"
             )
         if len(set(atom_locations(components))) != len(components) - 1:
             raise ValueError("Each point mass beside a regression needs a value of its own")

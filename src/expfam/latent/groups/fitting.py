@@ -11,9 +11,8 @@ import numpy as np
 from expfam._types import Array, Floats, Seed
 from expfam.data.axes import Axes
 from expfam.data.groups import Groups
-from expfam.errors import DataError, GroupWarning, NoMLEError, warn
+from expfam.errors import NOTHING, DataError, GroupWarning, NoMLEError, warn
 from expfam.fitting.expected import Expected
-from expfam.fitting.outcomes import NOTHING
 from expfam.latent.groups.result import GroupedFit
 from expfam.latent.groups.rows import NO_AXIS, Group, GroupRows
 from expfam.latent.groups.threads import each_group, warning_once

@@ -120,7 +120,8 @@ class GroupedFit(Fit[Model]):
 
         def of_group(number: int) -> Fit:
             group = rows.group(number)
-            return self.fits[int(places[number])].with_stderr(group.data, **group.options)
+            own: Mapping[str, Any] = group.options
+            return self.fits[int(places[number])].with_stderr(group.data, **own)
 
         with warning_once():
             fits = each_group(rows, of_group)

@@ -7,6 +7,7 @@ predictor after another. A parameter that follows no column is a predictor with 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ FEWEST_WIDE = 16  # levels of a term that pay for being eliminated
 MOST_SPREAD = 256  # coefficients that may be spread out into dense columns
 
 
-class Predictor(NamedTuple):
+@dataclass(frozen=True)
+class Predictor:
     """link(a parameter of the family) = intercept + coef·columns."""
 
     link: Link
@@ -35,7 +37,7 @@ class Predictor(NamedTuple):
     def prefixed(self, key: Hashable) -> Predictor:
         """As it is named in a whole that has it under this key."""
         coef = self.coef and f"{key}.{self.coef}"
-        return self._replace(intercept=f"{key}.{self.intercept}", coef=coef)
+        return replace(self, intercept=f"{key}.{self.intercept}", coef=coef)
 
     @property
     def limits(self) -> tuple[float, ...]:
@@ -114,9 +116,9 @@ class Layout:
 
     def label_of(self, place: int) -> Hashable:
         """A coefficient's column; or for an intercept, the name of its parameter."""
-        owner = self.owners[place]
+        owner = int(self.owners[place])
         predictor, within = self.predictors[owner], place - self.intercepts[owner]
-        return predictor.design.labels[within - 1] if within else predictor.intercept
+        return predictor.design.labels[int(within) - 1] if within else predictor.intercept
 
     @np.errstate(all="ignore")
     def coefficients(self, values: Values, batch: Shape) -> Floats:
@@ -142,9 +144,8 @@ class Layout:
         """Of the parameters' entries, each in its own coefficient."""
         slopes = np.ones(coefficients.shape)
         for name, constant in self.constants.items():
-            slopes[..., self.places[name]] = constant.link.slope(
-                coefficients[..., self.places[name]]
-            )
+            place = self.places[name]
+            slopes[..., place] = constant.link.slope(coefficients[..., place])
         return slopes
 
     def at_limits(self, coefficients: Floats) -> Bools:
@@ -152,9 +153,8 @@ class Layout:
         at_limits = np.zeros(coefficients.shape, bool)
         for name, constant in self.constants.items():
             if constant.limits:
-                at_limits[..., self.places[name]] = is_at_limit(
-                    coefficients[..., self.places[name]]
-                )
+                place = self.places[name]
+                at_limits[..., place] = is_at_limit(coefficients[..., place])
         return at_limits
 
     @cached_property
@@ -194,9 +194,8 @@ class Arrangement:
     def __init__(self, layout: Layout, is_spread: bool) -> None:
         self.dense: list[Dense] = []
         starts, order, coded = [], [], []
-        for k, (predictor, place) in enumerate(
-            zip(layout.predictors, layout.intercepts.tolist(), strict=True)
-        ):
+        for k, predictor in enumerate(layout.predictors):
+            place = int(layout.intercepts[k])
             starts.append(len(self.dense))
             self.dense.append(Dense(None, 0))
             order.append(place)

@@ -14,7 +14,7 @@ from expfam.core.rows import Rows
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import as_list, object_array, shortened, sort_order, stray_among_numbers
-from expfam.errors import DataError, NoMLEError
+from expfam.errors import NOTHING, DataError, NoMLEError
 from expfam.regression.design.expressions import (
     Expression,
     Variable,
@@ -91,7 +91,7 @@ def _found_in(spec: RegressionRows, variables: Sequence[Variable], block: Block)
 
 
 def _gaps_in_others(spec: RegressionRows, skipped: Sequence[Variable], block: Block) -> list[Bools]:
-    """Masks of the rows that will be left out, since a level that only they have has no estimate."""
+    """Masks of the rows that will be left out. A level that only they have has no estimate."""
     reading = Reading(spec, block.data)
     for variable in spec.inputs:
         if variable not in skipped:
@@ -134,7 +134,7 @@ def _require_labels(variable: Variable, labels: Sequence[Hashable]) -> None:
 
 def _refuse_constant(variable: Variable, labels: Sequence[Hashable]) -> None:
     if not labels:
-        raise DataError("There is nothing to fit: every row is missing or has no weight")
+        raise DataError(NOTHING)
     raise NoMLEError(
         f"Regression has no maximum-likelihood estimate: {name_of(variable)!r} is constant, with "
         f"only the label {shortened(labels)}. Drop it, or add rows."

@@ -83,7 +83,7 @@ def as_frame(data: Data) -> FrameData:
 
 
 class Targets(NamedTuple):
-    """What is known of each row's target: it lies in (low, high], or is `low` if there is no high."""
+    """What is known of each row's target: it lies in (low, high], or with no high is `low`."""
 
     low: Array
     high: Floats | None

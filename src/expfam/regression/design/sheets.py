@@ -188,7 +188,7 @@ class Sheet:
         )
 
     def centres(self) -> Floats:
-        """A typical row of each group's dense columns: the median of a few, whatever lies far off."""
+        """A typical row of each group's dense columns: the median of a few, to ignore outliers."""
         centres = np.zeros((len(self.places), len(self.dense)))
         if not self.count:
             return centres

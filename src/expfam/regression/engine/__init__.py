@@ -1,4 +1,4 @@
 """The search for a regression's maximum, for every group at once.
 
-A *point* has a row of coefficients for each group, in the kernels' order and in the problem's basis.
+A *point* has a row of coefficients for each group, in the kernels' order and the problem's basis.
 """

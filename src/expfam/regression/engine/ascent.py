@@ -46,7 +46,7 @@ class Ascent:
         self.problem, self._pinned, self._is_rough = problem, pinned, is_rough
         n_groups, arrangement = len(problem.held), problem.arrangement
         self.table = np.zeros((n_groups, 0))
-        # `runaway` is the step before it was shortened, or a direction that is proved to have no end.
+        # `runaway` is the step before it was shortened, or a direction proved to have no end.
         self.step, self.runaway, self.sizes = np.zeros((3, n_groups, arrangement.size))
         self.route: list[tuple[Floats, float]] = []  # a single fit's points and log-likelihoods
         self.edges = Edges(problem) if problem.response.has_edges else None
@@ -116,10 +116,8 @@ class Ascent:
         problem = self.problem
         gradient, information = sums.gradient[own], sums.information.take(own)
         if problem.is_penalised:
-            gradient, information = (
-                gradient - problem.l2 * point,
-                information.plus_diagonal(problem.l2),
-            )
+            gradient = gradient - problem.l2 * point
+            information = information.plus_diagonal(problem.l2)
         moves = problem.moves[None].repeat(len(point), axis=0)
         for place, sign in problem.limits:
             moves[:, place] &= is_at_limit(point[:, place]) != sign
@@ -134,7 +132,7 @@ class Ascent:
         return dot(np.abs(point * typical), self._is_leading) + self._shifts(point)
 
     def _shifts(self, point: Floats) -> Floats:
-        """What centring takes from those terms; and 1 for a logarithm, which rounds as that does."""
+        """What centring takes from those terms; and 1 for the rounding of a logarithm."""
         problem, size = self.problem, self.problem.arrangement.n_dense
         slopes = np.abs(problem.unframed(point)[:, :size]) * self._is_leading[:size]
         return dot(slopes, np.abs(problem.basis.centres)) + float(self._is_capped[0])

@@ -92,10 +92,8 @@ def whitened(problem: Problem, products: Sums, active: Bools) -> tuple[Problem, 
     for group in np.flatnonzero(active & ~(information.inverse().pivot > COLLINEAR)):
         combination = null_direction(information.take(slice(group, group + 1)))
         sizes = np.sqrt(information.whole_diagonal()[group] / products.totals[group, 0])
-        combination[:size], sizes[:size] = (
-            problem.frames[group] @ combination[:size],
-            raw_sizes[group],
-        )
+        combination[:size] = problem.frames[group] @ combination[:size]
+        sizes[:size] = raw_sizes[group]
         nothing[group] = combination * np.where(sizes > 0, sizes, 1)
     return problem, products, nothing
 
@@ -108,7 +106,7 @@ def null_direction(information: Information) -> Floats:
     """For one group, the coefficients along which it is least."""
     diagonal = information.whole_diagonal()[0]
     if not (diagonal > 0).all():
-        return 1.0 * ~(diagonal > 0)
+        return np.where(diagonal > 0, 0.0, 1.0)
     reduced, ratios = information.eliminated()
     roots = np.sqrt(diagonal[: information.n_narrow])
     scaled = np.nan_to_num(reduced[0] / roots / roots[:, None])

@@ -99,7 +99,7 @@ class Setting:
 
     @classmethod
     def of(cls, model: HasPredictors, rows: Rows, options: Options) -> Setting:
-        """In the usual arrangement, unless columns that only codes stand for are ill-conditioned."""
+        """In the usual arrangement, unless its coded terms are ill-conditioned."""
         usual = model.layout.arrangement
         setting = cls(model, rows, options, usual)
         if setting.search.least_pivot > POOR_PIVOT or not usual.coded:
@@ -184,9 +184,8 @@ def _single_fit(
     if outcome.status[0] == "boundary":
         notes = ("Some rows' means are at the edge of their range.",)
     elif status == "boundary":
-        notes = (
-            f"The likelihood is level in {refusals.runaways(outcome)}, which have no finite estimates.",
-        )
+        runaways = refusals.runaways(outcome)
+        notes = (f"The likelihood is level in {runaways}, which have no finite estimates.",)
     values = model.layout.values(coefficients, options.free)
     solution = Solution(values, int(outcome.steps[0]), status, history)
     return single_fit(model, solution, summary, options, notes=notes)

@@ -43,7 +43,8 @@ def _worst_rows(excess: Floats, groups: Ints, most: int) -> Ints:
     is_repeat = (np.diff(excess[rows], prepend=0) == 0) & (np.diff(groups[rows], prepend=-1) == 0)
     rows = rows[~is_repeat]
     ranks = np.arange(len(rows)) - np.searchsorted(groups[rows], groups[rows])
-    return rows[ranks < most]
+    worst: Ints = rows[ranks < most]
+    return worst
 
 
 def _broken_in(
@@ -106,9 +107,8 @@ class Edges:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._known: dict[int, tuple[Floats, Floats]] = {}
-        self._least_sizes = np.zeros(
-            len(problem.held)
-        )  # for a predictor that falls to 0 in every row
+        # For a predictor that falls to 0 in every row.
+        self._least_sizes = np.zeros(len(problem.held))
 
     def _slack(self, group: int, point: Floats) -> Floats:
         normals, floors = self._known[group]
@@ -122,10 +122,8 @@ class Edges:
         if group in self._known:
             nearest = np.argsort(self._slack(group, trial))[: 4 * len(trial) + 32]
             before = self._known[group]
-            normals, floors = (
-                np.vstack([before[0][nearest], normals]),
-                np.append(before[1][nearest], floors),
-            )
+            normals = np.vstack([before[0][nearest], normals])
+            floors = np.append(before[1][nearest], floors)
         self._known[group] = normals, floors
 
     def within(

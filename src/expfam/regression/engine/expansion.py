@@ -61,20 +61,21 @@ class Expansion(Summary):
         """Minus the Hessian."""
         return Information(self.matrix, self.diagonal)
 
-    def _by_group(self) -> tuple[Floats, ...]:
+    def by_group(self) -> tuple[Floats, ...]:
+        """Its arrays whose first axes are those of the groups."""
         return self.totals, self.gradient, self.matrix, self.diagonal, self.at, self.frame
 
     @classmethod
     def join(cls, parts: Sequence[Expansion], max_memory: float) -> Expansion:
         totals, gradient, matrix, diagonal, at, frame = (
-            np.concatenate(each) for each in zip(*map(cls._by_group, parts), strict=True)
+            np.concatenate(each) for each in zip(*map(cls.by_group, parts), strict=True)
         )
         return cls(
             join_tallies(parts), totals, gradient, matrix, diagonal, at, frame, parts[0].order
         )
 
     def take(self, *index: AxisIndex) -> Expansion:
-        totals, gradient, matrix, diagonal, at, frame = (own[index] for own in self._by_group())
+        totals, gradient, matrix, diagonal, at, frame = (own[index] for own in self.by_group())
         return Expansion(
             self.tally[:, *index], totals, gradient, matrix, diagonal, at, frame, self.order
         )
@@ -92,12 +93,10 @@ class Expansion(Summary):
             sums = kernels.group_sums(total.reshape(len(codes), -1), None, codes, n_groups)
             return sums.reshape(n_groups, *total.shape[1:])
 
-        totals, gradient, matrix, diagonal = map(pooled, alike._by_group()[:4])
-        tally, at, frame = (
-            pool_tally(self.tally, codes, n_groups),
-            self.at[largest],
-            self.frame[largest],
-        )
+        totals, gradient, matrix, diagonal = map(pooled, alike.by_group()[:4])
+        tally = pool_tally(self.tally, codes, n_groups)
+        at = self.at[largest]
+        frame = self.frame[largest]
         return Expansion(tally, totals, gradient, matrix, diagonal, at, frame, self.order)
 
     def flattened(self) -> Expansion:
@@ -117,7 +116,8 @@ class Expansion(Summary):
 
     def reframed(self, frame: Floats) -> Expansion:
         """The same, in another basis."""
-        size, change = self.n_dense, np.linalg.solve(self.frame, frame)
+        size = self.n_dense
+        change: Floats = np.asarray(np.linalg.solve(self.frame, frame), np.float64)
         gradient, matrix = self.gradient.copy(), self.matrix.copy()
         gradient[..., :size] = product(change.mT, gradient[..., :size])
         matrix[..., :size] = matrix[..., :size] @ change
@@ -162,9 +162,8 @@ class Expansion(Summary):
         With the `owners` of the coefficients, it is that of the nearest information that has one.
         """
         own, batch = self.apart_from(is_free).flattened(), np.shape(self.n)
-        moves = np.broadcast_to(is_free & ~at_limits, self.at.shape).reshape(own.at.shape)[
-            :, self.order
-        ]
+        moves = np.broadcast_to(is_free & ~at_limits, self.at.shape).reshape(own.at.shape)
+        moves = moves[:, self.order]
         information = own.information.restricted(moves)
         inverse = information.inverse()
         if owners is not None and not inverse.pivot.all():

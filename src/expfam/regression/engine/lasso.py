@@ -37,10 +37,8 @@ def lasso_step(
 
     Coordinate ascent finds which coefficients are 0, and one solve then gives the others exactly.
     """
-    matrix, diagonal = (
-        np.ascontiguousarray(convex.matrix[0]),
-        np.ascontiguousarray(convex.diagonal[0]),
-    )
+    matrix = np.ascontiguousarray(convex.matrix[0])
+    diagonal = np.ascontiguousarray(convex.diagonal[0])
     best, left = point.copy(), slope.copy()
     for _ in range(MOST_ROUNDS):
         if not kernels.lasso_sweeps(matrix, diagonal, l1, best, left, SWEEPS) > 0:

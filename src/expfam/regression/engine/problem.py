@@ -63,7 +63,7 @@ class Problem:
 
     @cached_property
     def limits(self) -> list[tuple[int, float]]:
-        """The free constants that may come to rest at an end of their range, and that end's sign."""
+        """The free constants that may come to rest at an end of their range, and its sign."""
         pairs = zip(self.layout.predictors, self.arrangement.intercepts.tolist(), strict=True)
         return [(place, sign) for each, place in pairs if self.moves[place] for sign in each.limits]
 

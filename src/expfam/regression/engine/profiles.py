@@ -42,10 +42,8 @@ class Profiles:
         pinned[0, own] = 1
         if own < size:
             pinned[0, :size] = problem.frames[0, own]
-        origin, predictor = (
-            self.best.copy(),
-            problem.layout.predictors[problem.layout.owners[place]],
-        )
+        origin = self.best.copy()
+        predictor = problem.layout.predictors[problem.layout.owners[place]]
         limit = float(is_at_limit(origin[0, own])) if predictor.limits else 0.0
         if limit:
             origin[0, own] = limit * NEAR_LIMIT
@@ -59,7 +57,7 @@ class Profiles:
             else crossing(profile.root_deviance, quantile, sign * quantile * unit, reach)
             for sign in (-1, 1)
         ]
-        return estimate + np.array(steps)
+        return np.array([estimate + step for step in steps])
 
 
 class _Profile:
@@ -93,11 +91,9 @@ class _Profile:
         """From the maximum at the nearest distance. Says whether the rows were possible."""
         whole, point = self._whole, self._points[nearest]
         tangent = (point - self._origin) / nearest if nearest else self._tangent
-        tangent = (
-            np.where(np.abs(tangent * nearest) > FAR, 0, tangent)
-            if self._has_leapt(point)
-            else tangent
-        )
+        if (self._at_limits(point) != self._at_limits(self._origin)).any():
+            # A leap to a limit says nothing of the way on.
+            tangent = np.where(np.abs(tangent * nearest) > FAR, 0, tangent)
         step = (distance - nearest) * tangent
         ascent = Ascent(whole.problem, TOLERANCE / whole.n, self._pinned)
         if ascent.edges is not None:
@@ -112,13 +108,11 @@ class _Profile:
         self._points[distance], self._roots[distance] = summit.point, np.sqrt(max(2 * fall, 0))
         return True
 
-    def _has_leapt(self, point: Floats) -> bool:
-        return bool((self._at_limits(point) != self._at_limits(self._origin)).any())
-
     def _at_limits(self, point: Floats) -> Floats:
+        """The sign of the limit that each free coefficient is at, or 0."""
         problem = self._whole.problem
         at_limits = problem.layout.at_limits(problem.in_models_order(point))
-        return at_limits[:, problem.arrangement.order] * problem.moves * np.sign(point)
+        return np.where(at_limits[:, problem.arrangement.order] & problem.moves, np.sign(point), 0)
 
     def _released(self, point: Floats) -> Floats:
         """Away from the estimate, a parameter that was at a limit may have left it."""

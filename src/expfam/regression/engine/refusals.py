@@ -29,11 +29,11 @@ def _columns(layout: Layout, places: Ints) -> list[Hashable]:
 
 def why_collinear(layout: Layout, order: Ints, blame: Floats) -> str:
     """Given each column's part in a combination that is 0."""
-    slopes = np.where(np.isin(order, layout.intercepts), 0, blame)
-    columns = _columns(layout, _at_fault(slopes, order, 1e-6))
-    if len(columns) == 1 or (
-        not blame[np.isin(order, layout.intercepts)].any() and set(blame) <= {0, 1}
-    ):
+    is_intercept = np.isin(order, layout.intercepts)
+    columns = _columns(layout, _at_fault(np.where(is_intercept, 0, blame), order, 1e-6))
+    # `null_direction` marks with 1 each column that is 0 in every row.
+    are_empty = not blame[is_intercept].any() and set(blame) <= {0, 1}
+    if len(columns) == 1 or are_empty:
         return (
             f"the columns {shortened(columns)} are constant. Drop them; or if they are levels that "
             "have no rows, merge those with others or pass l2="

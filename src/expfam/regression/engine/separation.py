@@ -1,8 +1,8 @@
 """The proof that a likelihood has no maximum: a direction that harms no row, and helps some.
 
-Newton's step is nearly such a direction when there is one. The rows that it harms are held still, by
-taking from it whatever moves them, and what is left is tried on every row again. Each round holds
-more rows, so soon either nothing is left or no row is harmed.
+Newton's step is nearly such a direction when there is one. The rows that it harms are held still,
+by taking from it whatever moves them, and what is left is tried on every row again. Each round
+holds more rows, so soon either nothing is left or no row is harmed.
 """
 
 from __future__ import annotations
@@ -37,15 +37,13 @@ RIDGE = 1e-11  # of the diagonal; whatever the held rows resist less than this i
 def _judged(
     response: Response, direction: Floats, basis: Basis, sheet: Sheet, move: Floats
 ) -> Floats:
-    """A table whose first lines count the rows harmed and helped, with the products of the first."""
+    """A table that counts the rows harmed and helped, and has the products of those harmed."""
     size = len(move)
     sizes = predictors_in(sheet, np.abs(direction), basis, of_magnitudes=True)
     table = new_table(size, sheet.count)
     for harmless in response.harmless_moves(sheet.counted_targets()):
-        gain, rounding = (
-            (harmless * move).sum(axis=0),
-            STILL * (np.abs(harmless) * sizes).sum(axis=0),
-        )
+        gain = (harmless * move).sum(axis=0)
+        rounding = STILL * (np.abs(harmless) * sizes).sum(axis=0)
         is_harmed = gain < -rounding
         table[base.VALUE] += is_harmed
         table[base.DEVIANCE] += gain > 1e3 * rounding

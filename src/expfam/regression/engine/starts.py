@@ -1,4 +1,4 @@
-"""Where the search begins: least squares for the slopes, and the family's own guess for the rest."""
+"""Where the search begins: least squares for the slopes, and the family's guess for the rest."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Guesser:
             self._levels = self._guess(problem, None)
 
     def _guess(self, problem: Problem, point: Floats | None) -> Floats:
-        """Constant predictors for the targets, or for what least squares at `point` leaves of them."""
+        """Constant predictors for the targets, or for their residuals at `point`."""
         response = self._response
 
         def of_sheet(sheet: Sheet) -> Floats:

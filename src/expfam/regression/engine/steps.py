@@ -69,8 +69,9 @@ class Quadratic:
         excess = np.abs(step * is_capped).max(axis=-1) / LONGEST
         if not (excess > 1).any():
             return step
-        scaled = step / np.maximum(excess, 1)[:, None]
+        scaled: Floats = step / np.maximum(excess, 1)[:, None]
         if only_whole:
             return scaled
         clipped = np.where(is_capped, np.clip(step, -LONGEST, LONGEST), step)
-        return np.where((self.gain(clipped) > self.gain(scaled))[:, None], clipped, scaled)
+        is_better = self.gain(clipped) > self.gain(scaled)
+        return np.where(is_better[:, None], clipped, scaled)

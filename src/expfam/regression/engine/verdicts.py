@@ -55,15 +55,13 @@ class Ruling(NamedTuple):
 
 
 class Judge:
-    """It remembers how each group's climb has gone. One has converged when a row gains `tolerance`."""
+    """It follows each group's climb, which has converged when a row gains under `tolerance`."""
 
     def __init__(self, problem: Problem, tolerance: float) -> None:
         layout, order = problem.layout, problem.arrangement.order
         self._problem, self._tolerance = problem, tolerance
-        self._is_leading, self._is_logarithm = (
-            layout.are_leading[order],
-            layout.are_logarithmic[order],
-        )
+        self._is_leading = layout.are_leading[order]
+        self._is_logarithm = layout.are_logarithmic[order]
         self._has_spread = bool((problem.moves & ~self._is_leading).any())
         self._last_gain = np.full(len(problem.held), np.inf)
         self.n_steps, self._n_level = np.zeros((2, len(problem.held)), int)
@@ -74,7 +72,7 @@ class Judge:
         return nats
 
     def is_early(self, groups: Ints, gain: Floats, n: Floats) -> bool:
-        """Count a step. Says whether these groups all have so far to go that they need no ruling."""
+        """Count a step. Says whether these groups all have too far to go to need a ruling."""
         self.n_steps[groups] += 1
         is_far = (self.in_nats(groups, gain, n) > LARGE_GAIN) & (gain > self._tolerance * n)
         if is_early := bool((is_far & (self.n_steps[groups] < FIRST_PROOF)).all()):
@@ -110,9 +108,8 @@ class Judge:
         if self._tolerance > 0:
             verdicts[is_done] = np.where(is_regular, "converged", SINGULAR)[is_done]
 
-        is_level = (self.in_nats(groups, gain, n) < LEVEL_GAIN) & (
-            first_move + other_move > LONG_MOVE
-        )
+        is_long = first_move + other_move > LONG_MOVE
+        is_level = is_long & (self.in_nats(groups, gain, n) < LEVEL_GAIN)
         self._n_level[groups] = n_level = (self._n_level[groups] + 1) * is_level
         most = np.where(other_move > LONG_MOVE, MOST_LEVEL_STEPS, MOST_CREEPING_STEPS)
         verdicts[n_level >= most] = LEVEL

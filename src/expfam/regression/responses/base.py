@@ -60,7 +60,7 @@ class Response(ABC):
         return None
 
     def table(self, targets: Targets, eta: Floats, moving: Bools) -> Floats:
-        """That of the derivatives, which need only be right for the predictors that are `moving`."""
+        """That of the derivatives, which need only be right for the `moving` predictors."""
         law = self.law()
         assert law is not None
         return kernels.row_derivatives(law, targets[:4], np.ascontiguousarray(eta))

@@ -50,7 +50,8 @@ class Inflated(Response):
         scores[self.own, own_rows] = own
         for j, value in self.atoms.items():
             scores[j, targets.low == value] = 0
-        return scores + log_probabilities(eta[self.inner.n_predictors :])
+        joint: Floats = scores + log_probabilities(eta[self.inner.n_predictors :])
+        return joint
 
     def joint_scores(self, targets: Targets, eta: Floats) -> Floats:
         """log p(row, component), with the components along the first axis."""
@@ -64,11 +65,9 @@ class Inflated(Response):
 
     def table(self, targets: Targets, eta: Floats, moving: Bools) -> Floats:
         """The information is that of the complete data, less the variance of their slopes."""
-        rows, size, whole = (
-            self._can_be_own(targets.low),
-            self.inner.n_predictors,
-            self.n_predictors,
-        )
+        rows = self._can_be_own(targets.low)
+        size = self.inner.n_predictors
+        whole = self.n_predictors
         inner = new_table(size, len(rows))
         if rows.any():
             inner[:, rows] = self.inner.table(targets.take(rows), eta[:size, rows], moving[:size])

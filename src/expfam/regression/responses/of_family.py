@@ -184,7 +184,7 @@ class FamilyResponse(Response):
             eta[:, k] = link.forward(np.asarray(value))
             if k == 0:  # a mean below 0 has no logarithm
                 eta[:, 0] = np.where(np.isnan(eta[:, 0]), link.forward(np.abs(value)), eta[:, 0])
-        inside = self.link.forward(np.float64(0.5))
+        inside = self.link.forward(np.array(0.5))
         eta[:, 0] = np.where(np.isnan(eta[:, 0]), inside, eta[:, 0])
         return np.nan_to_num(eta, nan=0, posinf=FAR_GUESS, neginf=-FAR_GUESS)
 

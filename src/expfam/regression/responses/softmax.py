@@ -1,4 +1,4 @@
-"""A target of labels. Each state but the first has a predictor: the log of its odds to the first."""
+"""A target of labels. Each state but the first has a predictor: its log odds to the first."""
 
 from __future__ import annotations
 
@@ -40,7 +40,8 @@ class Softmax(Response):
 
     def log_densities(self, targets: Targets, eta: Floats) -> Floats:
         states = np.maximum(targets.low, 0).astype(np.intp)
-        return np.take_along_axis(log_probabilities(eta), states[None], axis=0)[0]
+        own: Floats = np.take_along_axis(log_probabilities(eta), states[None], axis=0)[0]
+        return own
 
     def guess(self, sample: Sample) -> Floats:
         states = range(self.n_predictors + 1)

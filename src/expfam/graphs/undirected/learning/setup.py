@@ -11,8 +11,7 @@ import numpy as np
 from expfam.core.reading import Reader
 from expfam.core.stats import Stats
 from expfam.data.limits import checked_limit
-from expfam.errors import DataError
-from expfam.fitting.outcomes import NOTHING
+from expfam.errors import NOTHING, DataError
 from expfam.fitting.sufficient import checked_statistics, gather
 from expfam.graphs.undirected.learning.methods import METHODS, Method, Observed
 from expfam.graphs.undirected.learning.problem import Learnable, Problem
