@@ -116,3 +116,31 @@ def test_censored_columns_and_quantiles(tmp_path, capsys):
     assert ranking["best"] == "Weibull" and len(ranking["fits"]) > 12
     assert main(["fit", "weibull", str(path), "-c", "hours", "--event", "top"]) == 1
     assert "--event must be true, yes or 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("file", ["claims.csv", "claims.parquet"])
+def test_a_formula(run, file):
+    model = ef.Regression(ef.Poisson(), "count ~ x + region", exposure="amount")
+    command, fit = f"fit poisson {file} -f count~x+region --exposure amount", model.fit(ROWS)
+    code, out, err = run(command)
+    assert (code, err) == (0, "") and "coef[region[r9]]" in out
+    for options, expected in {
+        "": fit,
+        "--robust": fit.with_stderr(ROWS, kind="robust"),
+        "--cluster label": fit.with_stderr(ROWS, cluster="label"),
+    }.items():
+        record = json.loads(run(f"{command} {options} --json")[1])
+        assert_allclose(record["params"]["coef"], expected.params["coef"])
+        assert_allclose(record["stderr"]["coef"], expected.stderr["coef"])
+    assert run(f"{command} --l2 3 --save fit.json")[0] == 0
+    assert_allclose(ef.load("fit.json").params["coef"], model.fit(ROWS, l2=3).params["coef"])
+
+
+def test_compare_regressions(run):
+    ranking = json.loads(run("compare claims.csv -f amount~x --families gamma,normal --json")[1])
+    logliks = [
+        ef.Regression(each, "amount ~ x").fit(ROWS).loglik for each in (ef.Gamma(), ef.Normal())
+    ]
+    assert_allclose([each["loglik"] for each in ranking["fits"]], logliks)
+    assert "NegativeBinomial" in run("compare claims.csv -f count~x")[1]
+    assert "--link needs --formula" in run("fit gamma claims.csv -c amount --link log")[2]

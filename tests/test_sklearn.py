@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from own_families import Lomax, OwnNormal
-from sklearn.linear_model import PoissonRegressor
+from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -33,7 +35,11 @@ X = ROWS[["x", "amount"]].to_numpy()
 )
 def test_scikit_learns_own_checks(model):
     options = {"solver": ef.EM(restarts=2)} if isinstance(model, ef.Mixture) else None
-    results = check_estimator(Estimator(model, options=options))
+    reason = "It fits 30 columns to 15 rows, which have no full covariance"
+    expected = (
+        {"check_sample_weight_equivalence_on_dense_data": reason} if model.row_spec.ndim else {}
+    )
+    results = check_estimator(Estimator(model, options=options), expected_failed_checks=expected)
     assert sum(result["status"] == "passed" for result in results) > 30
 
 
@@ -129,3 +135,44 @@ def test_a_users_family_beside_a_point_mass(rng):
     assert fitted.score(claims) == pytest.approx(total / 300)
     with pytest.raises(TypeError, match="each column alone"):
         fitted.predict(claims)
+
+
+@pytest.mark.parametrize(
+    ("family", "edges", "scoring"),
+    [(ef.Bernoulli(), [0], "roc_auc"), (ef.Categorical(), [-1, 1], "roc_auc_ovr")],
+)
+def test_a_classifier(family, edges, scoring, rng):
+    columns = rng.normal(size=(300, 2))
+    y = np.array(["low", "high", "extreme"])[
+        np.digitize(columns[:, 0] + rng.logistic(size=300), edges)
+    ]
+    ours = Estimator(ef.Regression(family, "y", ["a", "b"]))
+    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    for each in (scoring, "accuracy", "neg_log_loss"):
+        scores = [cross_val_score(model, columns, y, scoring=each) for model in (ours, theirs)]
+        assert_allclose(*scores, rtol=1e-6)
+    for voting in ("hard", "soft"):
+        vote = VotingClassifier([("ours", ours), ("theirs", theirs)], voting=voting).fit(columns, y)
+        assert (vote.predict(columns) == theirs.fit(columns, y).predict(columns)).all()
+
+
+def test_a_regressor_votes():
+    ours = Estimator(ef.Regression(ef.Poisson(), "y", ["x", "amount"]))
+    theirs = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12).fit(X, ROWS["count"])
+    vote = VotingRegressor([("ours", ours), ("theirs", theirs)]).fit(X, ROWS["count"])
+    assert_allclose(vote.predict(X), theirs.predict(X))
+
+
+def test_metadata_is_routed(rng):
+    model, rows = ef.Regression(ef.Weibull(), "amount", "x"), ROWS[["x", "amount"]]
+    beside = {"event": rng.random(len(rows)) < 0.7, "sample_weight": ROWS.weight.to_numpy()}
+    train, test = np.arange(100), np.arange(100, 200)
+    with sklearn.config_context(enable_metadata_routing=True):
+        requests = dict.fromkeys(beside, True)
+        estimator = Estimator(model).set_fit_request(**requests).set_score_request(**requests)
+        found = cross_validate(
+            estimator, rows[["x"]], rows.amount, params=beside, cv=[(train, test)]
+        )
+    fit = model.fit(rows.iloc[train], **{name: own[train] for name, own in beside.items()})
+    scores = fit.model.logpdf(rows.iloc[test], event=beside["event"][test])
+    assert_allclose(found["test_score"], np.average(scores, weights=beside["sample_weight"][test]))

@@ -123,10 +123,8 @@ def test_latent_classes_with_covariates(tmp_path):
     assert (fit.status, fit.n, fit.n_missing, fit.n_params) == ("converged", 1495, 10, 13)
 
     kept = rows[5:]
-    design, yes = (
-        np.column_stack([np.ones(1495), kept.age, kept.sex == "m"]),
-        (kept[ITEMS] == "yes").to_numpy(),
-    )
+    design = np.column_stack([np.ones(1495), kept.age, kept.sex == "m"])
+    yes = (kept[ITEMS] == "yes").to_numpy()
 
     def loglik(theta):
         chances = np.where(yes, theta[3:].reshape(2, 1, 5), 1 - theta[3:].reshape(2, 1, 5))

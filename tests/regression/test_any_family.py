@@ -64,10 +64,8 @@ def simulated(family, intercept, rng, n=500, **others):
 def assert_at_maximum(fit, rows, **ends):
     """By differences of the likelihood of the family in each row, in units of the fit's errors."""
     values, sizes = fit.flat_params, np.cumsum(fit.model.count_entries(fit.free))[:-1]
-    centre, root = (
-        np.concatenate([np.ravel(values[n]) for n in fit.free]),
-        np.linalg.cholesky(fit.cov),
-    )
+    centre = np.concatenate([np.ravel(values[n]) for n in fit.free])
+    root = np.linalg.cholesky(fit.cov)
 
     def loglik(z):
         pieces = zip(fit.free, np.split(centre + root @ z, sizes), strict=True)
@@ -117,10 +115,8 @@ def test_partly_known_rows(family, intercept, scheme, rng):
     else:
         edges, place = np.r_[-np.inf, cuts, np.inf], np.searchsorted(cuts, y)
         is_exact = rng.random(300) < 0.5
-        rows["y"], ends = (
-            np.where(is_exact, y, edges[place]),
-            {"upper": np.where(is_exact, y, edges[place + 1])},
-        )
+        rows["y"] = np.where(is_exact, y, edges[place])
+        ends = {"upper": np.where(is_exact, y, edges[place + 1])}
     fit = model.fit(rows, **ends)
     assert fit.deviance is None
     assert_at_maximum(fit, rows, **ends)

@@ -19,10 +19,8 @@ def table(n=400):
     rows = pd.DataFrame(
         {"x": rng.normal(size=n), "z": rng.normal(30, 2, n), "firm": rng.integers(0, 20, n)}
     )
-    rows["g"], rows["wide"] = (
-        rng.choice([*"abc"], n),
-        rng.choice([f"w{j:02}" for j in range(20)], n),
-    )
+    rows["g"] = rng.choice([*"abc"], n)
+    rows["wide"] = rng.choice([f"w{j:02}" for j in range(20)], n)
     rows["y"] = rng.poisson(np.exp(1 + 0.4 * rows.x + rng.normal(0, 0.4, 20)[rows.firm]))
     return rows
 
@@ -44,10 +42,8 @@ def test_robust_errors(terms):
     assert_allclose(
         both(line.with_stderr(ROWS, "robust").stderr), ols.fit(cov_type="HC1").bse, rtol=1e-6
     )
-    clustered, theirs = (
-        line.with_stderr(ROWS, cluster=ROWS.firm),
-        ols.fit(cov_type="cluster", cov_kwds=clusters, use_t=True),
-    )
+    clustered = line.with_stderr(ROWS, cluster=ROWS.firm)
+    theirs = ols.fit(cov_type="cluster", cov_kwds=clusters, use_t=True)
     assert_allclose(both(clustered.pvalues), theirs.pvalues, rtol=1e-5)
     assert_allclose(
         both(counts.with_stderr(ROWS, "robust").stderr), glm.fit(cov_type="HC0").bse, rtol=1e-6
@@ -175,10 +171,8 @@ def test_penalties_with_a_dispersion_and_a_wide_factor(penalty):
 
 
 def test_a_penalty_is_the_way_out_of_separation():
-    rows, model = (
-        {"x": np.arange(8.0), "y": np.arange(8) > 3},
-        ef.Regression(ef.Bernoulli(), "y", "x"),
-    )
+    rows = {"x": np.arange(8.0), "y": np.arange(8) > 3}
+    model = ef.Regression(ef.Bernoulli(), "y", "x")
     with pytest.raises(ef.NoMLEError, match="Pass l2="):
         model.fit(rows)
     theirs = LogisticRegression(C=100, tol=1e-12, solver="newton-cholesky").fit(

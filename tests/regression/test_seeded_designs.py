@@ -1,4 +1,4 @@
-"""Hundreds of random designs, against statsmodels; and at an edge, against a constrained optimiser."""
+"""Hundreds of random designs, against statsmodels, or at an edge a constrained optimiser."""
 
 import warnings
 
@@ -165,7 +165,7 @@ def test_separation_agrees_with_linear_programming(link, rng):
         rows = {**dict(enumerate(columns.T * 10.0 ** (trial % 7 - 3))), "y": y}
         verdicts.append(is_separated(design, y))
         if verdicts[-1]:
-            with pytest.raises(ef.NoMLEError, match="separate|one outcome"):
+            with pytest.raises(ef.NoMLEError, match=r"separate|one outcome"):
                 model.fit(rows)
         else:
             assert model.fit(rows).status == "converged"

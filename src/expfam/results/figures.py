@@ -466,7 +466,7 @@ class Figures(Generic[M_co]):
         --------
         >>> rows = {"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 7]}
         >>> ef.Regression(ef.Normal(), "y", "x").fit(rows).pvalues["coef"].round(4)
-        array([0.0548])
+        array([0.0549])
         """
         pvalues = self.flat_pvalues
         return {name: self._as_given(name, pvalues.get(name)) for name in self.model.domains}

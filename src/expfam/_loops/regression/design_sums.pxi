@@ -82,7 +82,7 @@ cdef void add_dense_block(
     const Design* design, const RowTile* tile, int k, int m, Py_ssize_t n, Workspace* work,
     DesignSums* sums,
 ) noexcept nogil:
-    """The information of predictor k's columns with those of m <= k. If m is k, the gradient too."""
+    """The information of predictor k's columns with those of m <= k. At m = k, the gradient too."""
     cdef const double* weights = information_in(tile, k, m)
     cdef Py_ssize_t first = design.starts[k], last = design.starts[k + 1], row, j, i, stop
     cdef Py_ssize_t n_lines = last - first + (k == m)

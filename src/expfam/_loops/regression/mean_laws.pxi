@@ -178,6 +178,7 @@ cdef inline Pack count_peak(Pack counts) noexcept nogil:
 cdef inline Pack count_divergence(Pack y, Pack mean, Pack log_mean) noexcept nogil:
     """Small counts lose too few digits to need more than their tabled logarithms."""
     cdef int32_t[4] places
+    cdef Pack log_ratio
     if are_tabled(y, places):
         log_ratio = load_at(COUNT_LOGS, places) - log_mean
         return only(is_below(splat(0), y), y * log_ratio) + (mean - y)
@@ -339,6 +340,7 @@ cdef void logistic_rows(RowTile* tile, Py_ssize_t n) noexcept nogil:
 
 cdef void binomial_rows(const MeanLink* link, RowTile* tile, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
+    cdef Chances chances
     if link.kind == LOGIT_LINK and tile.trials == NULL:
         logistic_rows(tile, n)
         return

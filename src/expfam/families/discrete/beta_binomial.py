@@ -27,8 +27,9 @@ class BetaBinomial(WithTrials[Derivatives], CompiledFamily):
 
     Parameters
     ----------
-    trials : int
-        One whole number from 1, for all the rows. It is structure, and is never estimated.
+    trials : int or str
+        One whole number from 1, for all the rows; or in a `Regression`, the name of a column. It
+        is structure, and is never estimated.
     a, b : float or array, optional
         Above 0. The mean chance is a / (a + b), and two trials of a row have the correlation
         1 / (a + b + 1).

@@ -48,8 +48,9 @@ class Binomial(
 
     Parameters
     ----------
-    trials : int
-        One whole number from 1, for all the rows. It is structure, and is never estimated.
+    trials : int or str
+        One whole number from 1, for all the rows; or in a `Regression`, the name of a column. It
+        is structure, and is never estimated.
     p : float or array, optional
         The probability of success in each trial, from 0 to 1.
 

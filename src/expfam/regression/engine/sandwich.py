@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from itertools import combinations_with_replacement
 
 import numpy as np
 
-from expfam._types import Bools, Floats
 from expfam.core.rows import Rows
 from expfam.core.stats import Part
 from expfam.data.block import Block
@@ -22,19 +20,11 @@ from expfam.regression.engine.sums import (
     Depth,
     Sums,
     likelihood_sums,
+    score_products,
     tabulated_sums,
 )
-from expfam.regression.responses.base import SLOPES, Response, information_line
 from expfam.results.sandwich import Sandwich
 from expfam.summaries.totals import Totals
-
-
-def _with_products(response: Response, moving: Bools, sheet: Sheet, eta: Floats) -> Floats:
-    """The table of derivatives, with the products of the slopes in place of the information."""
-    table, size = response.table(sheet.counted_targets(), eta, moving), len(eta)
-    for m, k in combinations_with_replacement(range(size), 2):
-        table[information_line(size, k, m)] = table[SLOPES + k] * table[SLOPES + m]
-    return table
 
 
 def sandwich_of(
@@ -61,7 +51,7 @@ def sandwich_of(
         if rows.keyed:
             sums = likelihood_sums(response, point, basis, moving, sheet, Depth.GRADIENT_ONLY)
         else:
-            tabulate = partial(_with_products, response, moving)
+            tabulate = partial(score_products, response, moving)
             sums = tabulated_sums(sheet, point, basis, tabulate, Depth.WITH_INFORMATION)
         return Part(Totals(sheet.tally, sums), block.groups)
 

@@ -10,6 +10,7 @@ from expfam._types import Bools, Codes, Floats, Strings
 from expfam.fitting.smooth.newton import IMPOSSIBLE, Summit, climb
 from expfam.regression.engine.ascent import Ascent
 from expfam.regression.engine.conditioning import COMFORTABLE, pivots_of, products_of, whitened
+from expfam.regression.engine.kinks import climb_over_kinks, kinked_widths
 from expfam.regression.engine.passes import Passes
 from expfam.regression.engine.problem import Problem
 from expfam.regression.engine.starts import Guesser
@@ -96,15 +97,15 @@ class Search:
         warm = warm_start(self._pilot, guess, ridge)
         return [guess] if warm is None else [self._within_limits(warm), guess]
 
-    def _climb(self, given: Floats | None, limits: Newton) -> tuple[Floats, Summit]:
+    def _climb(
+        self, starts: list[Floats], may_retreat: bool, limits: Newton
+    ) -> tuple[Floats, Summit]:
         """From the first start under which each group's rows are possible."""
         problem = self.problem
         ascent = self.ascent = Ascent(problem, LAST_GAIN * limits.tol)
-        start, *others = (
-            self._first_points() if given is None else [self._within_limits(problem.framed(given))]
-        )
+        start, *others = starts
         summit = climb(ascent, start, self.active, limits.max_iter)
-        if given is not None:
+        if not may_retreat:
             return start, summit
         retreats = self._guesser.retreats(problem, others[-1] if others else start)
         while (lost := self.active & (summit.status == IMPOSSIBLE)).any():
@@ -120,19 +121,41 @@ class Search:
 
     # The end
 
+    def _record(self, ascent: Ascent, summit: Summit) -> None:
+        self.status[self.active] = summit.status[self.active]
+        # An intercept is judged at the centre of the columns, and not where they are 0.
+        runaway = self.problem.unframed(ascent.runaway)
+        intercepts = self.problem.arrangement.intercepts
+        runaway[:, intercepts] = ascent.runaway[:, intercepts]
+        self.blame[self.active] = (runaway * ascent.sizes)[self.active]
+
+    def _run_over_kinks(self, start: Floats, widths: Floats, limits: Newton) -> Outcome:
+        problem = self.problem
+        ascent, summit, scores = climb_over_kinks(
+            problem, start, widths, self.active, limits.max_iter
+        )
+        self._record(ascent, summit)
+        point, steps, _ = summit
+        route = [(point[0], float(scores.totals[0, VALUE]))]
+        return Outcome(problem, start, point, point, scores, steps, self.status, self.blame, route)
+
     def run(self, given: Floats | None, limits: Newton, shifts: Floats | None = None) -> Outcome:
         """`given` is the user's start, and `shifts` are added to the estimates, as for ddof."""
-        start, summit = self._climb(given, limits)
-        problem, ascent, status = self.problem, self.ascent, self.status
+        problem = self.problem
+        starts = (
+            self._first_points() if given is None else [self._within_limits(problem.framed(given))]
+        )
+        if (
+            widths := kinked_widths(problem, self._guesser.few, starts[0], self.active)
+        ) is not None:
+            return self._run_over_kinks(starts[0], widths, limits)
+        start, summit = self._climb(starts, given is None, limits)
+        ascent, status = self.ascent, self.status
         assert ascent is not None
-        status[self.active] = summit.status[self.active]
+        self._record(ascent, summit)
         is_converged = status == "converged"
         expanded_at, table = summit.point, ascent.table
         point = expanded_at + np.where(is_converged[:, None], ascent.step, 0)
-        # An intercept is judged at the centre of the columns, and not where they are 0.
-        runaway, intercepts = problem.unframed(ascent.runaway), problem.arrangement.intercepts
-        runaway[:, intercepts] = ascent.runaway[:, intercepts]
-        self.blame[self.active] = (runaway * ascent.sizes)[self.active]
         if ascent.edges is not None:
             at_edge = ascent.edges.are_reached(point, ascent.term_sizes(point))
             status[is_converged & at_edge] = "boundary"

@@ -16,6 +16,7 @@ from expfam.regression.responses.base import Sample
 
 GUESSED_ROWS = 2**10  # of all the groups together
 FEWEST_GUESSED = 64  # of each
+LEAST_RESIDUAL = 1e-4  # of its target, which stands in for one that is all rounding
 RETREATS = 12  # towards a wider and plainer member, where the rows are impossible under the guess
 
 
@@ -40,7 +41,7 @@ class Guesser:
 
     def __init__(self, problem: Problem, sample: Passes, active: Bools) -> None:
         self._active, self._response = active, problem.response
-        self._few = sample.thinned(guessed_rows(len(active)))
+        self.few = sample.thinned(guessed_rows(len(active)))
         self._is_linearised = problem.response.linearised(np.ones(1)) is not None
         self._levels = np.zeros((len(active), problem.response.n_predictors))
         if not self._is_linearised:
@@ -55,11 +56,15 @@ class Guesser:
             values = targets.typical
             if point is not None and (linearised := response.linearised(values)) is not None:
                 residuals = linearised - predictors_in(sheet, point, problem.basis)[0]
-                values = response.from_residuals(residuals)
+                # Where the columns leave nothing, a guess at the spread would make rows impossible.
+                least = LEAST_RESIDUAL * (np.abs(linearised) + (linearised == 0))
+                signs = np.resize([1, -1, -2, 2, 0], len(values))
+                is_nothing = np.abs(residuals) < 1e-9 * least
+                values = response.from_residuals(np.where(is_nothing, signs * least, residuals))
             trials = np.ones(len(values)) if targets.trials is None else targets.trials
             return np.array([values, trials, sheet.counted_weights(), sheet.row_groups()])
 
-        values, trials, weights, groups = np.hstack(self._few.collect(of_sheet))
+        values, trials, weights, groups = np.hstack(self.few.collect(of_sheet))
         weights = np.where(np.isfinite(values), weights, 0)
         sample = Sample(values, trials, weights, groups.astype(np.int32), len(self._active))
         return response.guess(sample)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, cached_property
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from expfam.data.limits import require_memory
 from expfam.regression.design.layout import Arrangement
 from expfam.regression.design.sheets import Sheet
 from expfam.regression.engine.information import Information
-from expfam.regression.responses.base import Law, Response, new_table
+from expfam.regression.responses.base import SLOPES, Law, Response, information_line, new_table
 
 Depth = kernels.Depth
 # The totals that a group's sums begin with. SIZE is that of the terms of VALUE, for its rounding.
@@ -141,6 +142,14 @@ def tabulated_sums(
         first += piece.count
     assert total is not None
     return total
+
+
+def score_products(response: Response, moving: Bools, sheet: Sheet, eta: Floats) -> Floats:
+    """The table of derivatives, with the products of the slopes in place of the information."""
+    table, size = response.table(sheet.counted_targets(), eta, moving), len(eta)
+    for m, k in combinations_with_replacement(range(size), 2):
+        table[information_line(size, k, m)] = table[SLOPES + k] * table[SLOPES + m]
+    return table
 
 
 def likelihood_sums(

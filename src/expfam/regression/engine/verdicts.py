@@ -119,5 +119,7 @@ class Judge:
         may_be_separated |= verdicts == SINGULAR
         if self._has_spread:
             logarithms = np.abs(point * (self._is_logarithm & ~self._is_leading))
-            verdicts[(rounding > n) | (logarithms.max(axis=1) > 2 * AT_LIMIT)] = EXACT
+            # Differences need a spread of some thousands of roundings.
+            most_rounding = 1e-7 * n if self._problem.response.is_differenced else n
+            verdicts[(rounding > most_rounding) | (logarithms.max(axis=1) > 2 * AT_LIMIT)] = EXACT
         return Ruling(verdicts, rounding, may_be_separated)

@@ -53,6 +53,7 @@ class Response(ABC):
     has_variance_function = False  # whether it is one of the families of R's glm
     dispersion: Dispersion | None = None
     is_canonical = True  # whether the errors come from the same information as Newton's steps
+    is_differenced = False  # whether its derivatives are those of a formula that may have kinks
     may_level_off = False  # whether a likelihood that only tends to its supremum is still a fit
 
     def law(self, is_expected: bool = False) -> Law | None:

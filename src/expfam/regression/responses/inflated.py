@@ -34,6 +34,7 @@ class Inflated(Response):
         self.inner, self.atoms, self.n_components = inner, atoms, len(atoms) + 1
         self.own = next(j for j in range(self.n_components) if j not in atoms)
         self.n_predictors = inner.n_predictors + len(atoms)
+        self.is_differenced = inner.is_differenced
 
     def advice(self) -> str:
         return self.inner.advice()

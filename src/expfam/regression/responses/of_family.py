@@ -45,6 +45,7 @@ class FamilyResponse(Response):
         self.link, self.is_partly_known = predictors[0].link, is_partly_known
         self._form = None if isinstance(family, WithTrials) else family.as_form()
         self._law = law_of(linking, self._form, [each.link for each in predictors], is_partly_known)
+        self.is_differenced = self._law is None
         self._range = self.link.range_in(predictors[0].domain)
         if linking.law in CANONICAL and not is_partly_known:
             assert linking.law is not None
