@@ -176,3 +176,8 @@ def test_metadata_is_routed(rng):
     fit = model.fit(rows.iloc[train], **{name: own[train] for name, own in beside.items()})
     scores = fit.model.logpdf(rows.iloc[test], event=beside["event"][test])
     assert_allclose(found["test_score"], np.average(scores, weights=beside["sample_weight"][test]))
+
+
+def test_a_function_of_y_is_no_target():
+    with pytest.raises(ValueError, match="TransformedTargetRegressor"):
+        Estimator(ef.Regression(ef.Normal(), "log(amount) ~ x")).fit(ROWS[["x"]], ROWS.amount)

@@ -22,7 +22,6 @@ from expfam.families.discrete.categorical import Categorical
 from expfam.fitting.estimable import Estimable
 from expfam.graphs.network import Network
 from expfam.latent.gated.classes import GatedClasses
-from expfam.latent.gated.inflated import InflatedRegression
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
 from expfam.regression.predicted import Predicted
@@ -100,6 +99,15 @@ def _require_same_index(X: Any, name: str, value: Any) -> None:
         raise DataError(
             f"The index of {name} differs from that of X. To pair them by label, pass "
             f"{name}.loc[X.index]. {BY_POSITION}."
+        )
+
+
+def _require_plain_target(model: Model) -> None:
+    """scikit-learn would compare y itself with predictions of a function of it."""
+    if isinstance(model, Predicted) and (spec := model.row_spec).response != spec.target:
+        raise ValueError(
+            f"An Estimator's target must be y itself, not {spec.response}. Use a link or a family "
+            "such as LogNormal, or scikit-learn's TransformedTargetRegressor."
         )
 
 
@@ -280,6 +288,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         >>> Estimator(ef.Poisson()).fit([[1, 10], [3, 20]]).model_
         Independent([Poisson(rate=2.0), Poisson(rate=15.0)])
         """
+        _require_plain_target(self.model)
         rows, model = self._rows(X, y, fitting=True), self.model
         beside = {"sample_weight": sample_weight, "event": event, "upper": upper, "entry": entry}
         for name, value in () if model.row_spec.in_sequences else beside.items():
@@ -440,8 +449,8 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
             return self.classes_[probabilities.argmax(axis=1)]
         if isinstance(self.model_, Regression):
             return self.model_.predict(rows, **options)
-        if isinstance(self.model_, InflatedRegression):
-            return self.model_.given(rows, **options).mean
+        if isinstance(self.model_, Predicted):
+            return self.model_.predict_rows(rows)
         return self._hidden_model().predict(rows, **options)
 
     @_only_if(_has_states, _is_classifier, _is_regressor)

@@ -203,7 +203,7 @@ def test_new_files_have_the_keys_of_version_1(tmp_path):
     stored = set()
     for path in STORED.glob("v1_*.json.gz"):
         keys_in(json.loads(gzip.decompress(path.read_bytes()))["content"], stored)
-    fresh = [ef.load(STORED / "v1_fits.json.gz"), np.inf]
+    fresh = [ef.load(STORED / f"v1_{name}.json.gz") for name in ("fits", "regressions")] + [np.inf]
     for name, (rows, _, _) in ef.load(STORED / "v1_statistics.json.gz").items():
         fresh.append(WORKLOADS[name][0].stats(rows))
     for model, x, *_ in ef.load(STORED / "v1_families.json.gz"):

@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 from catalogue import assert_same_fit
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 from statsmodels.tools import numdiff
 
 import expfam as ef
@@ -180,5 +180,33 @@ def test_what_is_refused():
         ef.Mixture(line, 2, weights_on="age", weights=[0.5, 0.5])
     with pytest.raises(TypeError, match="one regression"):
         ef.Mixture([ZERO, line, line])
-    with pytest.raises(ValueError, match="single numbers"):
+    with pytest.raises(ValueError, match="one regression"):
         ef.Mixture([ZERO, line]).fit(rows, event=rows.age > 0)
+
+
+@pytest.mark.parametrize("family", [ef.Gamma(), ef.Normal(), ef.LogNormal()], ids=repr)
+def test_the_second_of_two_parts_has_its_own_errors(family, rng):
+    x = rng.normal(size=200)
+    rows = pd.DataFrame({"x": x, "y": rng.lognormal(x / 2, 1.5) * (rng.logistic(x) > 0)})
+    regression = ef.Regression(family, "y", "x")
+    fit = ef.Mixture([ef.PointMass(value=0), regression], weights_on="x").fit(rows)
+    alone, gate = (
+        regression.fit(rows[rows.y > 0]),
+        sm.Logit(rows.y > 0, sm.add_constant(x)).fit(disp=0),
+    )
+    assert_allclose(fit.confint()["1.coef"], alone.confint()["coef"], rtol=1e-7)
+    assert_allclose(fit.stderr["weights.coef"].ravel(), gate.bse.iloc[1], rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", [ef.Gamma(shape=2), ef.Poisson()], ids=repr)
+def test_residuals_beside_a_point_mass(family, rng):
+    parts = [ef.Regression(family, "y", "x", intercept=1, coef=[0.5]), ef.PointMass(value=0)]
+    model, rows = ef.Mixture(parts, weights=[0.7, 0.3]), {"x": rng.normal(size=4000)}
+    rows["y"] = model.sample(rows, rng=rng)
+    rows["x"][0] = np.nan
+    first, *quantile = model.residuals(rows, rng=rng)
+    assert np.isnan(first) and stats.kstest(quantile, "norm").pvalue > 1e-3
+    assert_allclose(np.nanvar(model.residuals(rows, "pearson")), 1, atol=0.15)
+    assert_allclose(model.residuals(rows, "response"), rows["y"] - 0.7 * np.exp(1 + rows["x"] / 2))
+    with pytest.raises(ef.DataError, match=r"given\(data\).mean"):
+        model.predict({"x": [1]})

@@ -100,3 +100,12 @@ def test_a_comparison_overlays_its_candidates(kind):
         assert_allclose(heights, ranking.fits[1].model.pdf(places))
     with pytest.raises(ValueError, match="kinds of plot"):
         ranking.plot(x, "trace")
+
+
+def test_a_censored_regression_marks_its_censored_rows():
+    rows = r_data("survival", "veteran")
+    fit = ef.Regression(ef.Weibull(), "time", "karno").fit(rows, event="status")
+    ax = fit.plot(rows, event="status")
+    assert sorted(line(ax, "censored")[1]) == sorted(rows.time[rows.status == 0])
+    karno, means = line(ax, "fitted mean")
+    assert_allclose(means, fit.model.predict({"karno": karno}))

@@ -201,3 +201,42 @@ def test_regressions_of_version_1_open_with_their_figures():
             assert_allclose(fit.stderr[name], figures["stderr"][name], rtol=1e-10)
             assert_allclose(ends, figures["confint"][name], rtol=1e-9)
         assert fit.summary() and fit.model.coef_labels == ("a", ("b", 1))
+
+
+def test_a_row_that_is_left_out_needs_no_cluster(rng):
+    rows = pd.DataFrame({"x": rng.normal(size=60), "y": rng.weibull(2, 60), "seen": True})
+    rows = rows.assign(firm=rng.choice([*"abcdef"], 60))
+    rows.loc[3, ["x", "firm"]] = np.nan
+    for options in ({}, {"event": "seen"}):
+        fit = ef.Regression(ef.Weibull(), "y", "x").fit(rows, **options)
+        found, expected = (
+            fit.with_stderr(each, cluster="firm", **options) for each in (rows, rows.dropna())
+        )
+        assert_allclose(found.cov, expected.cov)
+    rows.loc[4, "firm"] = np.nan
+    with pytest.raises(ef.DataError, match="cluster= has a missing key at index 4"):
+        fit.with_stderr(rows, cluster="firm", event="seen")
+
+
+def test_a_bootstrap_with_a_held_parameter_prints(rng):
+    rows = {"x": rng.normal(size=30), "y": rng.normal(size=30)}
+    fits = ef.Regression(ef.Normal(), "y ~ x - 1").fit(rows).bootstrap(rows, 5, rng=0)
+    assert "5 converged" in str(fits) and fits.to_frame()["intercept"].tolist() == [0] * 5
+
+
+def test_what_a_regression_cannot_do_is_said():
+    rows = {"x": [1, 2, 3, 4.0], "y": [1, 0, 2, 5], "none": [np.nan] * 4}
+    fit = ef.Regression(ef.Poisson(), "y", "x").fit(rows)
+    for call, message in {
+        lambda: fit.goodness(rows): "residuals",
+        lambda: fit.model.given({"x": [1, np.nan]}): "Row 1 has a missing column",
+        lambda: ef.Regression(ef.Poisson(), "y", ["x", "none"]).fit(rows): r"\['none'\] have no",
+        lambda: ef.Regression(ef.Gamma(), "y", "x").fit(rows): "Gamma regression needs",
+        lambda: ef.Regression(ef.Bernoulli(), "y", "x", exposure="t"): "offset=",
+        lambda: ef.Regression(ef.Normal(), "y ~ z + (x - 1)^2"): r"I\(\(x-1\)\*\*2\)",
+        lambda: ef.Regression(ef.Normal(), "y ~ (log(x))**2"): "For a power",
+        lambda: ef.Regression(ef.Normal(), "y ~ x | z"): "weights_on",
+        lambda: ef.Regression(ef.Weibull(), "Surv(y, seen) ~ x"): "event=",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            call()

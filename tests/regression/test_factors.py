@@ -64,7 +64,7 @@ def test_names_that_python_could_not_hold():
         ("y ~ log(x)^2", "write I"),
         ("y ~ .", "dot"),
         ("y ~ (x", "Cannot read"),
-        ("y ~ x | z", "Cannot read"),
+        ("y ~ x +* z", "Cannot read"),
         ("y + x ~ z", "one target"),
         ("~ x", "names of columns"),
         ("y ~ y", "distinct"),

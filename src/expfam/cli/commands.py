@@ -77,6 +77,8 @@ def _check_regression(given: argparse.Namespace) -> None:
     of_regression = [name for name in ("link", "exposure", "l1", "l2") if getattr(given, name)]
     if of_regression and given.formula is None:
         raise ValueError(f"--{of_regression[0]} needs --formula")
+    if given.by and (given.robust or given.cluster):
+        raise ValueError("--robust and --cluster are for one fit, so take no --by")
     if (given.l1 or given.l2) and (given.command == "compare" or given.components):
         raise ValueError("--l1 and --l2 are for the fit of one regression")
 
@@ -113,6 +115,8 @@ def _rank(given: argparse.Namespace, data: Scan, reading: _Reading) -> Compariso
     taken_for_counts = not families and _holds_only_counts(given.formula, data, reading)
     if not families:
         names = FOR_COUNTS if taken_for_counts else FOR_REALS
+        if taken_for_counts and given.formula is not None:
+            names += " bernoulli"
         families = [FAMILIES[name] for name in names.split()]
     models = {}
     for family in families:

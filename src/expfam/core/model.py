@@ -69,8 +69,8 @@ class Model(Parameterised, ABC, Generic[S]):
         """The data, with `fit`'s options on how to read them, ready for any number of passes."""
         if not READING_OPTIONS.issuperset(options):
             unknown = min(options.keys() - READING_OPTIONS)
-            is_for_solver = unknown in ("restarts", "tol", "max_iter")
-            advice = ". Pass it to the solver=" if is_for_solver else ""
+            advice = ". Pass it to the solver=" * (unknown in ("restarts", "tol", "max_iter"))
+            advice += ". For frequencies, pass sample_weight=" * (unknown in ("weight", "weights"))
             raise TypeError(f"{self.model_name} has no option {unknown!r}{advice}")
         return Reader(self.row_spec, data, **options)
 

@@ -36,7 +36,8 @@ class Cutter:
         if spec.shared_columns:
             beside = given.by, sample_weight, *ends.values()
             named = (name for option in beside for name in named_columns(option))
-            data = only_columns(data, {*spec.shared_columns, *named})
+            of_rivals = () if self.complete is None else self.complete.columns
+            data = only_columns(data, {*spec.shared_columns, *named, *of_rivals})
         rows = spec.read(data)
         keys = lengths if lengths_are_named else given.by
         weights = sample_weight
@@ -55,6 +56,8 @@ class Cutter:
             cells = (
                 min(spec.block_cells, NUMPY_CELLS) if ends and not spec.ndim else spec.block_cells
             )
+            if spec.shared_columns and self.axis is None:
+                return Source(rows, weights, keys, cells, max_memory, drops_gaps=True)
             return open_source(rows, spec.ndim, weights, keys, self.axis, cells, max_memory)
         # Opened only to check the shape of the rows, since sequences are cut in their own way.
         rows = open_source(rows, spec.ndim, None, None, None, COMPILED_CELLS, max_memory).data

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from expfam._types import Array, Codes, Ints
+from expfam._types import Array, Bools, Codes, Ints
 from expfam.data.columns import Data, as_data
 from expfam.data.indexed import BY_POSITION
 from expfam.data.labels import (
@@ -153,6 +153,10 @@ class Keys:
             raise DataError("by= holds no keys")
         names = names or tuple(column.name for column in self.columns)
         self.names = tuple(None if name == "" else name for name in names)
+
+    def lacking(self, rows: slice) -> Bools:
+        """Which of these rows have a gap in their keys."""
+        return np.asarray(np.any([each.box((rows,)).missing() for each in self.columns], axis=0))
 
     def encode(self, rows: slice, weights: Array | None = None) -> tuple[Groups, Codes]:
         """The groups in these rows, and each row's code. A row of no weight needs no key."""

@@ -42,6 +42,8 @@ def given_ends(options: Mapping[str, Any]) -> dict[str, Any]:
 def require_order(spec: RowSpec, purpose: str) -> None:
     """Raise ValueError unless the rows are independent numbers on a line."""
     spec = spec.of_ordered_value
+    if spec.target is not None:
+        raise ValueError(f"{purpose} takes one regression, and not a mixture that holds any")
     if spec.ndim or spec.has_labels or spec.period or spec.in_sequences:
         raise ValueError(
             f"{purpose} needs a model of single numbers on a line, and not of vectors, labels, "

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from expfam._build import kernels
-from expfam._types import Array, Shape
+from expfam._types import Array, Codes, Shape
 from expfam.data.block import Block, Position, Scratch
 from expfam.data.boxes import Boxes, side_by_side
 from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
@@ -87,8 +87,17 @@ class Source:
     shape: Shape | None = None  # of the batch that `axis=` leaves
     scratch: Scratch | None = None  # memory that its blocks keep from pass to pass
 
-    def __init__(self, data: Data, weights: Any, by: Any, cells: int, max_memory: float) -> None:
-        self.data = data
+    def __init__(
+        self,
+        data: Data,
+        weights: Any,
+        by: Any,
+        cells: int,
+        max_memory: float,
+        drops_gaps: bool = False,
+    ) -> None:
+        """With `drops_gaps` the model leaves out a row that has any gap, which so needs no key."""
+        self.data, self._drops_gaps = data, drops_gaps
         self.max_memory = max_memory
         n_rows, width = data.shape[0], prod(data.shape[1:]) or 1
         self.weights = None if weights is None else Weights(weights, (n_rows,), (0,))
@@ -98,12 +107,25 @@ class Source:
             # Each block pays for every group in it, so many groups need long blocks.
             sample = slice(0, KEY_SAMPLE)
             weights = None if self.weights is None else self.weights.read((sample,)).numbers()
-            groups, _ = self.keys.encode(sample, weights)
+            groups, _, _ = self._keyed(self.keys, sample, weights)
             rows = max(rows // 8, min(64 * len(groups), GROUPED_CELLS // width), FEWEST_ROWS)
         self.count = -(-n_rows // rows)
         if self.count > 1:
             self.count += self.count % 2  # an even share for two workers
         self.cells = min(rows, n_rows) * width
+
+    def _keyed(
+        self, keys: Keys, rows: slice, weights: Array | None
+    ) -> tuple[Groups, Codes, Array | None]:
+        """The groups of these rows, their codes, and their weights."""
+        try:
+            return *keys.encode(rows, weights), weights
+        except DataError:
+            if not self._drops_gaps:
+                raise
+        is_left_out = keys.lacking(rows) & self.data.box((rows,)).missing().any(axis=1)
+        weights = np.where(is_left_out, 0, 1.0 if weights is None else weights)
+        return *keys.encode(rows, weights), weights
 
     def block(self, number: int) -> Block:
         """One of the `count` blocks, with its weights and keys checked."""
@@ -115,7 +137,7 @@ class Source:
         # A bound method is the cheapest function to make, which shows in a fit of few rows.
         block = Block(data, weights, self.max_memory, start.__add__)
         if self.keys is not None:
-            block.groups, block.codes = self.keys.encode(rows, weights)
+            block.groups, block.codes, block.weights = self._keyed(self.keys, rows, weights)
             block.n_groups = len(block.groups)
             require_memory(
                 GROUP_BYTES * block.n_groups,

@@ -19,8 +19,8 @@ from expfam.plot.expectations import Spread, expectations
 from expfam.plot.pieces import pieces_of, unmixed
 from expfam.plot.subject import DATA_COLOUR, MAX_POINTS, Subject, component_colour, text
 from expfam.plot.turns import Turn
-from expfam.regression.design.rows import Reading
-from expfam.regression.regression import Regression
+from expfam.regression.design.rows import Reading, Targets
+from expfam.regression.predicted import Predicted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -112,22 +112,33 @@ def _ellipses(
 
 def has_predictions(subject: Subject) -> bool:
     model = subject.model
-    is_of_numbers = isinstance(model, Regression) and model.specification.states is None
+    is_of_numbers = isinstance(model, Predicted) and not model.row_spec.of_target.has_labels
     return subject.data is not None and is_of_numbers
+
+
+def _observed_targets(ax: Axes, x: Floats, targets: Targets) -> None:
+    """A censored row is a triangle at its known end, which points to where the value lies."""
+    low, high = targets.low, targets.low if targets.high is None else targets.high
+    is_above, is_below = (high == np.inf) & (low > -np.inf), (low == -np.inf) & (high < np.inf)
+    is_closed = np.isfinite(low) & np.isfinite(high)
+    ax.plot(x[is_closed], targets.typical[is_closed], "o", ms=3, color=DATA_COLOUR, mew=0)
+    for rows, end, marker in ((is_above, low, "^"), (is_below, high, "v")):
+        if rows.any():
+            ax.plot(x[rows], end[rows], marker, ms=4, color="C1", mfc="none", label="censored")
 
 
 def predictions(subject: Subject, ax: Axes) -> None:
     """The target against the one column that it depends on, or else against its fitted mean."""
     model, rows = subject.model, subject.rows(MAX_POINTS).data
-    assert isinstance(model, Regression) and isinstance(rows, FrameData)
-    means, target = model.predict(rows), text(model.target)
+    assert isinstance(model, Predicted) and isinstance(rows, FrameData)
     spec = model.row_spec
+    means, target = model.predict_rows(rows), text(spec.response)
     others = [name for name in rows.names if name != spec.target]
-    if len(others) == 1 and not model.levels:
+    if len(others) == 1 and not spec.levels:
         x, title = rows.select(others).floats()[:, 0], text(others[0])
     else:
         x, title = means, f"fitted mean of {target}"
-    ax.plot(x, Reading(spec, rows).numbers(spec.response), "o", ms=3, color=DATA_COLOUR, mew=0)
+    _observed_targets(ax, x, Reading(spec, rows).targets())
     order = np.argsort(x)
     ax.plot(x[order], means[order], label="fitted mean")
     ax.set(xlabel=title, ylabel=target)

@@ -193,7 +193,8 @@ class Subject:
     @cached_property
     def entry(self) -> float | None:
         """The least, if it cuts off any of the model. The rows say nothing of what lies below."""
-        if not self.is_partly_known or self.ends.entry is None:
+        is_regression = target_of(self.fit.model) is not None
+        if is_regression or not self.is_partly_known or self.ends.entry is None:
             return None
         entry, model = float(self.ends.entry.min()), self.fit.model
         return entry if entry > -np.inf and model.cdf(entry) > 0 else None

@@ -31,7 +31,9 @@ from expfam.regression.responses.base import Response
 from expfam.regression.specification import Specification
 from expfam.summaries.base import Summary
 
-STRUCTURE = ("family", "target", "on", "link", "offset", "exposure", "varying", "levels")
+ALWAYS_SHOWN = ("family", "target", "on", "link", "offset")
+SHOWN_IF_SET = ("exposure", "varying", "levels")
+STRUCTURE = ALWAYS_SHOWN + SHOWN_IF_SET
 
 
 class RegressionModel(Predicted, model_name="Regression"):
@@ -157,7 +159,9 @@ class RegressionModel(Predicted, model_name="Regression"):
 
     @cached_property
     def layout(self) -> Layout:
-        usual, coef = self.specification.layout(True), self.__dict__.get("coef")
+        # With no intercept the first factor has one more coefficient. Those that are given say
+        # which it is, since a fitted intercept may happen to be 0.
+        usual, coef = self.specification.layout(has_intercept=True), self.__dict__.get("coef")
         if not self.specification.levels:
             return usual
         if coef is not None and coef.size:
@@ -208,7 +212,7 @@ class RegressionModel(Predicted, model_name="Regression"):
     def fixed_settings(self) -> dict[str, object]:
         """Those that an ordinary regression lacks are left out."""
         settings = {name: self.__dict__[name] for name in STRUCTURE}
-        return {n: v for n, v in settings.items() if n in STRUCTURE[:5] or v not in (None, {})}
+        return {n: v for n, v in settings.items() if n in ALWAYS_SHOWN or v not in (None, {})}
 
     def structure(self) -> dict[str, object]:
         """An interaction is a list, since in a file a tuple is the name of one column."""
@@ -252,7 +256,7 @@ class RegressionModel(Predicted, model_name="Regression"):
         own = self.specification
         on = tuple(term[0] if len(term) == 1 else list(term) for term in own.terms)
         others = [
-            repr(value) for name, value in self.fixed_settings().items() if name in STRUCTURE[5:]
+            repr(value) for name, value in self.fixed_settings().items() if name in SHOWN_IF_SET
         ]
         parts = [repr(own.family), repr(own.target), str(on), own.link, repr(own.offset), *others]
         return f"Regression({', '.join(parts)})"

@@ -48,7 +48,7 @@ class Inputs(NamedTuple):
 
     @classmethod
     def from_table(cls, specification: Specification, table: Floats) -> Inputs:
-        """The reverse."""
+        """From `as_table`."""
         lines = np.moveaxis(table, -1, 0)
         has_trials = specification.row_spec.trials is not None
         return cls(lines[:-1], lines[-1]) if has_trials else cls(lines, None)
@@ -90,7 +90,14 @@ def checked_member(specification: Specification, inputs: Inputs) -> Ordered:
     """The same; a DataError if a row has none."""
     with np.errstate(all="ignore"):
         if not (inside := in_range(specification, inputs)).all():
-            raise DataError(f"Row {np.argmin(inside)} has a missing column, or a mean out of range")
+            row = np.argmin(inside)
+            if np.isnan(inputs.eta[0].flat[row]):
+                raise DataError(
+                    f"Row {row} has a missing column, so no distribution. Drop such rows."
+                )
+            raise DataError(
+                f"In row {row} the {specification.link} link gives a value out of range"
+            )
         return member_of(specification, inputs)
 
 
@@ -121,7 +128,7 @@ def residuals_of(kind: str, model: RegressionModel, data: Data) -> Floats:
     inputs, targets = inputs.take(usable), targets.take(rows)
     response, y = specification.response(False), targets.low
     if kind == "quantile":
-        found = _tails(member_of(specification, inputs), y, targets.high, targets.entry)
+        found = tails_at(member_of(specification, inputs), y, targets.high, targets.entry)
     elif specification.states is not None:
         if kind == "deviance":
             found = np.sqrt(-2 * response.log_densities(targets, inputs.eta))
@@ -146,7 +153,7 @@ def residuals_of(kind: str, model: RegressionModel, data: Data) -> Floats:
     return residuals
 
 
-def _tails(member: Ordered, low: Floats, high: Floats | None, entry: Floats | None) -> Floats:
+def tails_at(member: Ordered, low: Floats, high: Floats | None, entry: Floats | None) -> Floats:
     """The cdf at each end of what is known of a row, and then the sf, given that it was seen."""
     high = low if high is None else high
     if not len(low):

@@ -29,6 +29,7 @@ from expfam.regression.design.sheets import Sheet
 from expfam.regression.design.terms import Levels
 from expfam.regression.engine.driver import HasPredictors, fit_predictors
 from expfam.regression.engine.expansion import Expansion, Spread
+from expfam.regression.engine.refusals import naming_empty_columns
 from expfam.regression.engine.steps import Quadratic
 from expfam.regression.engine.sums import Basis, Sums, likelihood_sums, require_room
 from expfam.regression.result import as_regression_fit
@@ -132,7 +133,8 @@ class Predicted(HasPredictors, BaseFamily):
                 fit = fit_statistics(self, gather(self, rows), options)
             else:
                 rows.require_passes("This regression")
-                fit = fit_predictors(self.settled_by(rows), rows, options)
+                with naming_empty_columns(self.row_spec, rows):
+                    fit = fit_predictors(self.settled_by(rows), rows, options)
         return as_regression_fit(fit, rows.is_partly_known)
 
     def fit_samples(self, samples: Block, like: Figures, options: Mapping[str, Any]) -> Fit:
@@ -302,6 +304,10 @@ class Predicted(HasPredictors, BaseFamily):
     def predictors_of(self, reading: Reading) -> Floats:
         """With a first axis over them, and then the axes of the batch and the rows together."""
         return predictors_of(self.layout, self.coefficients(), reading)
+
+    @abstractmethod
+    def predict_rows(self, data: Data) -> Floats:
+        """The target's mean in each row."""
 
     def logpdf_rows(self, data: Data) -> Floats:
         spec = self.row_spec

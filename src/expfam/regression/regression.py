@@ -125,7 +125,6 @@ class Regression(RegressionModel):
         return ends
 
     def predict_rows(self, data: Data) -> Floats:
-        """The target's mean in each row."""
         return per_row.means_of(self.specification, Inputs.in_rows(self, data))
 
     def given_rows(self, data: Data) -> Ordered:

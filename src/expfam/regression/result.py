@@ -62,7 +62,8 @@ class RegressionFit(Fit[HasPredictors]):
 
     @property
     def _residual_df(self) -> Floats:
-        df = self.statistics.n - sum(self.model.count_entries(tuple(self._leading)))
+        n = self._response.dispersed_weight(self.statistics.n, self.expansion.totals[..., DEVIANCE])
+        df = n - sum(self.model.count_entries(tuple(self._leading)))
         return np.where(df > 0, df, np.nan)
 
     @property
@@ -161,6 +162,11 @@ class RegressionFit(Fit[HasPredictors]):
         if self.batch_shape or (deviance := self.deviance) is None:
             return ()
         line = f"Deviance = {deviance:.10g}"
+        if self.is_maximum and np.isnan(self._residual_df):
+            return (
+                line,
+                f"No degrees of freedom are left of n = {self.n:g}. Weights are frequencies.",
+            )
         if self.is_maximum and (dispersion := self.dispersion) is not None:
             line += f" on {self._residual_df:.15g} df, Pearson's dispersion = {dispersion:.7g}"
         return (line,)

@@ -132,11 +132,13 @@ class Specification:
             raise ValueError(f"The factor {few[0]!r} needs two levels or more")
         if spec.of_target.has_labels and not (self.offset is self.exposure is None):
             raise ValueError("A regression of labels takes no offset and no exposure")
-        if self.exposure is not None and self.first_link.has_units:
+        # Under cloglog it multiplies a hazard, and a LogNormal's identity link is one of logs.
+        if self.exposure is not None and self.link not in ("log", "cloglog"):
             form = self.family.as_form() if self.linking.law is None else None
-            if form is None or not form.in_logs:
+            if form is None or not (form.in_logs and self.link == "identity"):
                 raise ValueError(
-                    f"An exposure multiplies, so it needs the log link, not {self.link}"
+                    f"An exposure multiplies, so it needs the log link, not {self.link}. To add a "
+                    "column to the predictor, name it as offset=."
                 )
 
     def with_levels(self, levels: Levels) -> Specification:
@@ -184,6 +186,7 @@ class Specification:
             measure=f"{family.row_spec.measure} of {self.target!r} given other columns",
             inputs=tuple(inputs),
             response=self.target,
+            family_name=family.model_name,
             of_target=family.row_spec,
             limits=self.limits,
             levels=self.levels,

@@ -108,7 +108,8 @@ class Figures(Generic[M_co]):
         """The model of that batch."""
         first = self.model.members_at(0).labelled_as(None, None)
         each = [fit.model.parameter_values() for fit in (self, *others)]
-        return first.with_values({n: np.concatenate([own[n] for own in each]) for n in self.free})
+        model = first.with_values({n: np.concatenate([own[n] for own in each]) for n in self.free})
+        return model.broadcast_to(model.batch_shape)  # the fixed parameters too
 
     def with_summary(self, summary: Tallied) -> Self:
         """A copy whose standard errors come from another summary of the same data."""

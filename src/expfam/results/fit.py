@@ -141,9 +141,9 @@ class Fit(Figures[M_co]):
         rows = fit.own_rows(data, options)
         if not fit.flat_stderr:
             raise ValueError("This fit has no standard errors, so it has no robust ones either")
-        if cluster is not None:
-            rows = self.opened_again(data, {**options, "by": cluster})
-        with np.errstate(all="ignore"), self.blas_limit():
+        with np.errstate(all="ignore"), self.blas_limit(), sandwich.keys_called_clusters():
+            if cluster is not None:
+                rows = self.opened_again(data, {**options, "by": cluster})
             return sandwich.made_robust(fit, fit.sandwich_over(rows))
 
     def _with_own_errors(self, data: Any, options: Mapping[str, Any]) -> Self:

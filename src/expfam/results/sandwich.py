@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -43,6 +45,15 @@ def require_applicable(fit: Figures[Model]) -> None:
     fit.require_maximum("A robust error")
     if bounds := [name for name in fit.model.support_bounds() if name in fit.free]:
         raise ValueError(f"{bounds[0]} is a bound of the support, so the fit has no robust errors")
+
+
+@contextmanager
+def keys_called_clusters() -> Iterator[None]:
+    """Clusters are read as groups are, but an error should name the option that the user gave."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(str(error).replace("by=", "cluster=")) from None
 
 
 def made_robust(fit: F, sandwich: Sandwich) -> F:

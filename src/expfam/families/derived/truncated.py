@@ -154,6 +154,10 @@ class Truncated(Wrapping, Family):
 
     @cached_property
     def _log_mass(self) -> Floats:
+        own = self.family.limits
+        if own.whole and (self.limits.low, self.limits.high) == (own.low + 1, own.high):
+            # Only the least count is cut off, as in a hurdle, and a mass is cheaper than a tail.
+            return log_complement(self.family.logpdf_rows(ArrayData(np.asarray(own.low))))
         return log_between(self.family, *self._ends)
 
     # Distribution

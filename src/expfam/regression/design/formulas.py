@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+import re
 from typing import NamedTuple
 
 from expfam.errors import needs
@@ -35,6 +35,7 @@ def is_formula(text: object) -> bool:
 def read_formula(text: str) -> Formula:
     """Main effects come first, and then interactions by their degree, as in R."""
     parsing = needs("formulaic.parser", "formula")
+    text = re.sub(r"\bas\.factor\(", "C(", text)
     parser = parsing.DefaultFormulaParser(feature_flags={"twosided"})
     try:
         _check_operators([(str(token), token.kind.value) for token in parser.get_tokens(text)])
@@ -71,12 +72,32 @@ def _check_operators(tokens: list[tuple[str, str]]) -> None:
     """Refuse what a formula would take in another sense than it was meant."""
     if any(text == "." and kind != "name" for text, kind in tokens):
         raise ValueError("A formula cannot have a dot for all the other columns. Name them.")
-    for (before, kind), (text, own_kind) in pairwise(tokens):
-        if own_kind == "operator" and text in ("**", "^") and kind in ("name", "python"):
+    if ("|", "operator") in tokens:
+        raise ValueError(
+            "A formula has no |. For the second part of a zero-inflated model, use "
+            "Mixture(weights_on=); for a fit of each group, by=."
+        )
+    for place, (text, kind) in enumerate(tokens):
+        if kind != "operator" or text not in ("**", "^"):
+            continue
+        base = _operand_ending(tokens[:place])
+        kinds = [own_kind for _, own_kind in base]
+        if "value" in kinds or kinds.count("name") + kinds.count("python") < 2:
+            shown = "".join(own for own, _ in base)
             raise ValueError(
-                f"In a formula {before}{text}2 would mean {before} alone, crossed with itself. "
-                f"For a power, write I({before}**2)."
+                f"In a formula {shown}{text}2 would mean {shown} alone, crossed with itself. "
+                f"For a power, write I({shown}**2)."
             )
+
+
+def _operand_ending(tokens: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The last token, or the last brackets with all that they hold."""
+    depth = 0
+    for place, token in reversed(list(enumerate(tokens))):
+        depth += (token == (")", "context")) - (token == ("(", "context"))
+        if depth <= 0:
+            return tokens[place:]
+    return tokens
 
 
 def _variable(text: str, method: str) -> Variable:
@@ -87,6 +108,8 @@ def _variable(text: str, method: str) -> Variable:
     tree = parsed(text)
     if isinstance(tree, tuple) and tree[0] == "cbind":
         raise ValueError('Give the successes as the target, and Binomial(trials="column")')
+    if isinstance(tree, tuple) and tree[0] == "Surv":
+        raise ValueError("Give the time as the target, and pass event= to fit")
     if isinstance(tree, tuple) and tree[0] == AS_FACTOR and len(tree) > 2:
         raise ValueError("C() takes one column. To choose the reference, list it first in levels=.")
     return tree if isinstance(tree, str) else Expression(text, tree)

@@ -39,6 +39,7 @@ class RegressionRows(RowSpec):
 
     inputs: tuple[Variable, ...]
     response: Variable  # the target's column, or an expression of it
+    family_name: str
     of_target: RowSpec  # as its family takes it
     limits: Support  # of the target, beside any `atoms`
     levels: Levels
@@ -273,5 +274,7 @@ class Reading:
             return None
         row = int(bad.argmax())
         flaw = next(flaw for flaw in self._flaws if flaw.rows[row])
-        value, rule = float(flaw.values[row]), f"Regression needs {flaw.rule}"
+        is_target = flaw.variable in (self.spec.response, self.spec.target)
+        needer = f"{self.spec.family_name} regression" if is_target else "Regression"
+        value, rule = float(flaw.values[row]), f"{needer} needs {flaw.rule}"
         return Fault(block.position(row), value, rule, name_of(flaw.variable))

@@ -133,14 +133,14 @@ class Expansion(Summary):
         return self.reframed(np.where(~moves[:, None], np.eye(self.n_dense), self.frame))
 
     def step_to(self, coefficients: Floats) -> Floats:
-        """From coefficients in the model's order."""
+        """The step in the basis that leads to these coefficients, in the model's order."""
         step, size = coefficients[..., self.order] - self.at, self.n_dense
         if step[..., :size].any():
             step[..., :size] = np.linalg.solve(self.frame, step[..., :size, None])[..., 0]
         return step
 
     def stepped(self, step: Floats) -> Floats:
-        """The reverse."""
+        """The coefficients, in the model's order, that such a step leads to."""
         raw, size = step.copy(), self.n_dense
         raw[..., :size] = product(self.frame, step[..., :size])
         coefficients = np.empty(raw.shape)

@@ -80,7 +80,7 @@ class Problem:
         return raw
 
     def framed(self, raw: Floats) -> Floats:
-        """The reverse."""
+        """The point in the basis, from the coefficients of the columns themselves."""
         point, size = raw.copy(), self.arrangement.n_dense
         point[:, :size] = np.linalg.solve(self.frames, raw[:, :size, None])[..., 0]
         return point

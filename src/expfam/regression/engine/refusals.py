@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from expfam._types import Floats, Ints
+from expfam.core.rows import Rows
+from expfam.data.block import Block
 from expfam.data.labels import shortened
-from expfam.errors import DataError, NoMLEError
+from expfam.errors import NOTHING, DataError, NoMLEError
 from expfam.regression.design.layout import Layout
+from expfam.regression.design.rows import RegressionRows, as_frame
 from expfam.regression.engine import search, verdicts
 from expfam.regression.engine.search import Outcome
 
@@ -50,6 +54,25 @@ def runaways(outcome: Outcome) -> str:
         label = layout.label_of(place)
         names.append(label if place in layout.intercepts else f"{predictor.coef}[{label}]")
     return shortened(list(dict.fromkeys(names)))
+
+
+@contextmanager
+def naming_empty_columns(spec: RegressionRows, rows: Rows) -> Iterator[None]:
+    """Where no row is left to fit, one more pass finds the columns that have no values."""
+
+    def filled(block: Block) -> set[Hashable]:
+        frame = as_frame(block.data)
+        return {name for name in frame.names if not frame.column_named(name).missing().all()}
+
+    try:
+        yield
+    except DataError as error:
+        if str(error) != NOTHING:
+            raise
+        found = rows.fold(filled, lambda parts: set().union(*parts), False) or set()
+        if not (empty := [name for name in spec.columns or () if name not in found]):
+            raise
+        raise DataError(f"{NOTHING}. The columns {shortened(empty)} have no values.") from None
 
 
 def refusal(outcome: Outcome, target: Hashable) -> ValueError:

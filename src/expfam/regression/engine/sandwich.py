@@ -36,11 +36,8 @@ def sandwich_of(
     if summary.n_dense != arrangement.n_dense:
         arrangement = Arrangement(layout, is_spread=True)
     coefficients, size = model.coefficients(), summary.n_dense
-    # The frame is that of some centres, which its rows of the intercepts give, times a matrix.
-    matrix = summary.frame.copy()
-    matrix[arrangement.intercepts] = np.eye(size)[arrangement.intercepts]
-    shifts = (matrix - summary.frame)[arrangement.intercepts].sum(axis=0)
-    basis = Basis(np.linalg.solve(matrix.T, shifts)[None], matrix[None])
+    # The scores are taken in the basis of the information, so that neither loses digits.
+    basis = Basis.of_frame(summary.frame, arrangement)
     point = replace(summary, at=np.zeros(layout.size)).step_to(coefficients)[None]
     response, spec = model.response_for(rows.is_partly_known), model.row_spec
     moving = np.bincount(layout.owners[is_free], minlength=len(layout.predictors)) > 0

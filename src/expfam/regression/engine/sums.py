@@ -31,6 +31,14 @@ class Basis(NamedTuple):
     centres: Floats  # (groups, dense)
     matrices: Floats | None = None  # upper triangular, and they mix no two predictors
 
+    @classmethod
+    def of_frame(cls, frame: Floats, arrangement: Arrangement) -> Basis:
+        """That of one group whose `frames` give this. The centres show in the intercepts' rows."""
+        intercepts, matrix = arrangement.intercepts, frame.copy()
+        matrix[intercepts] = np.eye(len(frame))[intercepts]
+        centres_times_matrix = (matrix - frame)[intercepts].sum(axis=0)
+        return cls(np.linalg.solve(matrix.T, centres_times_matrix)[None], matrix[None])
+
     def of_sheet(self, sheet: Sheet) -> Basis:
         """For its groups."""
         matrices = None if self.matrices is None else self.matrices[sheet.places]
@@ -166,6 +174,6 @@ def likelihood_sums(
         return _summed(sheet, point, basis, law, None, depth)
 
     def tabulate(rows: Sheet, eta: Floats) -> Floats:
-        return response.table(rows.counted_targets(), eta, moving)
+        return response.table(rows.counted_targets(), eta, moving, is_expected)
 
     return tabulated_sums(sheet, point, basis, tabulate, depth)

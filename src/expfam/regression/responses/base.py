@@ -60,9 +60,14 @@ class Response(ABC):
         """The compiled law that gives its table, if there is one."""
         return None
 
-    def table(self, targets: Targets, eta: Floats, moving: Bools) -> Floats:
-        """That of the derivatives, which need only be right for the `moving` predictors."""
-        law = self.law()
+    def table(
+        self, targets: Targets, eta: Floats, moving: Bools, is_expected: bool = False
+    ) -> Floats:
+        """That of the derivatives, which need only be right for the `moving` predictors.
+
+        With `is_expected` it has the information from which the standard errors come.
+        """
+        law = self.law(is_expected)
         assert law is not None
         return kernels.row_derivatives(law, targets[:4], np.ascontiguousarray(eta))
 
@@ -71,6 +76,10 @@ class Response(ABC):
         values: Floats = self.table(targets, eta, np.zeros(self.n_predictors, bool))[VALUE]
         return values
 
+    def dispersed_weight(self, n: Floats, deviance_total: Floats) -> Floats:
+        """That of the rows that have a part in Pearson's statistic, out of all n."""
+        return n
+
     # Starts
 
     def linearised(self, values: Floats) -> Floats | None:
@@ -78,7 +87,7 @@ class Response(ABC):
         return None
 
     def from_residuals(self, residuals: Floats) -> Floats:
-        """The reverse."""
+        """Residuals on that scale, as values of the target."""
         return residuals
 
     @abstractmethod

@@ -11,6 +11,8 @@ from scipy import special
 from expfam._types import Bools, Floats
 from expfam.regression.design.rows import Targets
 from expfam.regression.responses.base import (
+    DEVIANCE,
+    PEARSON,
     SLOPES,
     VALUE,
     Response,
@@ -25,7 +27,8 @@ from expfam.regression.responses.softmax import log_odds, log_probabilities
 class Inflated(Response):
     """The regression's predictors come first, and then those of the weights.
 
-    `atoms` has the value of each component but the regression, by its number.
+    `atoms` has the value of each component but the regression, by its number. Where the regression
+    can give none of them, its rows are known, and its errors are those that it would have alone.
     """
 
     may_level_off = True
@@ -35,6 +38,14 @@ class Inflated(Response):
         self.own = next(j for j in range(self.n_components) if j not in atoms)
         self.n_predictors = inner.n_predictors + len(atoms)
         self.is_differenced = inner.is_differenced
+        self._is_apart = not self._can_be_own(np.array([*atoms.values()])).any()
+        if self._is_apart and inner.dispersion is not None:
+            self.has_variance_function, self.is_canonical = True, inner.is_canonical
+            self.dispersion = inner.dispersion._replace(name=f"{self.own}.{inner.dispersion.name}")
+
+    def dispersed_weight(self, n: Floats, deviance_total: Floats) -> Floats:
+        """It has no deviance, so that line of its table counts the regression's rows."""
+        return deviance_total
 
     def advice(self) -> str:
         return self.inner.advice()
@@ -64,21 +75,25 @@ class Inflated(Response):
         total: Floats = special.logsumexp(self.joint_scores(targets, eta), axis=0)
         return total
 
-    def table(self, targets: Targets, eta: Floats, moving: Bools) -> Floats:
+    def table(
+        self, targets: Targets, eta: Floats, moving: Bools, is_expected: bool = False
+    ) -> Floats:
         """The information is that of the complete data, less the variance of their slopes."""
         rows = self._can_be_own(targets.low)
         size = self.inner.n_predictors
         whole = self.n_predictors
         inner = new_table(size, len(rows))
         if rows.any():
-            inner[:, rows] = self.inner.table(targets.take(rows), eta[:size, rows], moving[:size])
+            inner[:, rows] = self.inner.table(
+                targets.take(rows), eta[:size, rows], moving[:size], is_expected and self._is_apart
+            )
         joint = self._joint(targets, eta, rows, inner[VALUE, rows])
         table = new_table(whole, len(rows))
         top = joint.max(axis=0)
         shares = np.exp(joint - top)
         total = shares.sum(axis=0)
         shares /= total
-        table[VALUE] = top + np.log(total)
+        table[VALUE], table[DEVIANCE], table[PEARSON] = top + np.log(total), rows, inner[PEARSON]
         weights, own = np.exp(log_probabilities(eta[size:])), shares[self.own]
         slopes = inner[SLOPES : SLOPES + size]
         table[SLOPES : SLOPES + size] = own * slopes

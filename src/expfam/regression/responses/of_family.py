@@ -112,9 +112,11 @@ class FamilyResponse(Response):
             return super().log_densities(targets, eta)
         return self._log_likelihood(targets, self._chances(targets), eta)
 
-    def table(self, targets: Targets, eta: Floats, moving: Bools) -> Floats:
+    def table(
+        self, targets: Targets, eta: Floats, moving: Bools, is_expected: bool = False
+    ) -> Floats:
         if self._law is not None:
-            return super().table(targets, eta, moving)
+            return super().table(targets, eta, moving, is_expected)
         log_likelihood = partial(self._log_likelihood, targets, self._chances(targets))
         steps = np.full(self.n_predictors, CHANGE)
         longest: list[Floats | float] = [
@@ -237,7 +239,20 @@ class FamilyResponse(Response):
 
     @property
     def has_edges(self) -> bool:
-        return bool(np.isfinite(self._range).any()) and self._may_have_extremes
+        is_bounded = bool(np.isfinite(self._range).any())
+        return is_bounded and (self._may_have_extremes or bool(self._harmless_edges))
+
+    @cached_property
+    def _harmless_edges(self) -> list[float]:
+        """Those at which every row stays possible, as under an InverseGaussian of infinite mean."""
+        edges, y = [], np.full(2, np.clip(0.5, self.limits.low, self.limits.high))
+        for end, other in (self._range, self._range[::-1]):
+            if np.isfinite(end) and not self.limits.whole:
+                eta = np.zeros((self.n_predictors, 2))
+                eta[0] = end + np.sign(other - end) * np.array([1e-10, 1e-14])
+                near, nearer = self.log_densities(Targets(y, None, None, None, y), eta)
+                edges += [end] * bool(abs(near - nearer) < 1e-7)
+        return edges
 
     @property
     def _may_have_extremes(self) -> bool:
@@ -250,7 +265,7 @@ class FamilyResponse(Response):
         for rows, end, other in zip(
             self._extremes(targets), self._range, self._range[::-1], strict=True
         ):
-            (low if end < other else high)[rows] = end
+            (low if end < other else high)[rows | (end in self._harmless_edges)] = end
         return low, high
 
     def harmless_moves(self, targets: Targets) -> Iterator[Floats]:

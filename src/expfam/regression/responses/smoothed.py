@@ -34,7 +34,9 @@ class Smoothed(Response):
         self._damping = damping
         self._inner, self._spacing, self.n_predictors = inner, spacing, inner.n_predictors
 
-    def table(self, targets: Targets, eta: Floats, moving: Bools) -> Floats:
+    def table(
+        self, targets: Targets, eta: Floats, moving: Bools, is_expected: bool = False
+    ) -> Floats:
         size, spacing = self.n_predictors, self._spacing
         cells, within = np.divmod(eta[0] / spacing, 1)
         others = moving & (np.arange(size) > 0)

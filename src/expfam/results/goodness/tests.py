@@ -78,6 +78,11 @@ def goodness_of(
 ) -> Goodness:
     """`options` are those of `fit` that say how to estimate."""
     refitted, model = refittable(fit, "goodness", options), fit.model
+    if model.row_spec.target is not None:
+        raise ValueError(
+            "goodness needs rows that share one distribution. For a regression, see whether "
+            'model.residuals(data, "quantile") are standard Normal.'
+        )
     require_order(model.row_spec, "goodness")
     assert isinstance(model, Ordered)
     generator = np.random.default_rng(rng)
