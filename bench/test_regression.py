@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.api as sm
 from glum import GeneralizedLinearRegressor
 from lifelines import WeibullAFTFitter
@@ -126,6 +127,7 @@ def test_factors():
     )
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:lifelines")
 @race("Weibull regression, 1e6 × 20, a third censored", "lifelines", 40, 150)
 def test_censored():
     _, frame, truth = simulated(ef.Weibull(shape=1.5))
