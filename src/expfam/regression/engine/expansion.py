@@ -11,6 +11,7 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam._types import AxisIndex, Bools, Codes, Floats, Ints
+from expfam.data.blas import blas_for
 from expfam.regression.engine.information import Information, dot, product
 from expfam.regression.engine.sums import N_TOTALS, VALUE, Sums
 from expfam.summaries.base import Summary, join_tallies, pool_tally
@@ -136,7 +137,8 @@ class Expansion(Summary):
         """The step in the basis that leads to these coefficients, in the model's order."""
         step, size = coefficients[..., self.order] - self.at, self.n_dense
         if step[..., :size].any():
-            step[..., :size] = np.linalg.solve(self.frame, step[..., :size, None])[..., 0]
+            with blas_for(size):
+                step[..., :size] = np.linalg.solve(self.frame, step[..., :size, None])[..., 0]
         return step
 
     def stepped(self, step: Floats) -> Floats:
