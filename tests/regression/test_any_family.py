@@ -164,9 +164,10 @@ def test_limits_of_a_family(rng):
     heavy = ef.Regression(ef.StudentT(), "y", "x").fit(rows)
     assert heavy.params["df"] == np.inf
     assert heavy.loglik == pytest.approx(ef.Regression(ef.Normal(), "y", "x").fit(rows).loglik)
-    rows["y"] = rng.binomial(2, 0.5, 400) + 4
-    with pytest.raises(ef.NoMLEError, match=r"level in \['precision'\]"):
-        ef.Regression(ef.BetaBinomial(trials=10), "y", "x").fit(rows)
+    for _ in range(60):
+        rows["y"] = rng.binomial(2, 0.5, 400) + 4
+        with pytest.raises(ef.NoMLEError, match=r"level in \['precision'\]"):
+            ef.Regression(ef.BetaBinomial(trials=10), "y", "x").fit(rows)
 
 
 def test_a_level_whose_rows_are_all_censored(rng):

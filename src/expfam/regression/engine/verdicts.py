@@ -26,6 +26,8 @@ SMALL_MOVE = 0.02
 LONG_MOVE = 0.3
 # Gains in nats, as if the rows' weights were 1 on average.
 LARGE_GAIN, LEVEL_GAIN = 1e-2, 1e-7
+# The slopes in a shape are lost to rounding as it nears a limit, so it is judged sooner.
+LEVEL_SHAPE_GAIN = 1e-5
 NOISY_GAIN = 1e-13  # for one row, below which a gain that has stopped falling is rounding
 FIRST_PROOF, PROOF_EVERY = 6, 4  # the steps at which a slow climb is tried for separation
 MOST_LEVEL_STEPS = 3
@@ -109,7 +111,9 @@ class Judge:
             verdicts[is_done] = np.where(is_regular, "converged", SINGULAR)[is_done]
 
         is_long = first_move + other_move > LONG_MOVE
-        is_level = is_long & (self.in_nats(groups, gain, n) < LEVEL_GAIN)
+        moves_shape = (other_move > LONG_MOVE) & (not self._problem.response.may_level_off)
+        least_gain = np.where(moves_shape, LEVEL_SHAPE_GAIN, LEVEL_GAIN)
+        is_level = is_long & (self.in_nats(groups, gain, n) < least_gain)
         self._n_level[groups] = n_level = (self._n_level[groups] + 1) * is_level
         most = np.where(other_move > LONG_MOVE, MOST_LEVEL_STEPS, MOST_CREEPING_STEPS)
         verdicts[n_level >= most] = LEVEL
