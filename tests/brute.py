@@ -29,6 +29,36 @@ def random_ising(rng, n=6, spins=(-1, 1), scale=0.5):
     )
 
 
+def random_tree(rng, n=7, scale=1.0, zeros=0.0):
+    """Each table joins one earlier variable to one or two new ones, so there is no loop."""
+    cards, cliques, reached = rng.integers(2, 5, n), [[0]], 1
+    while reached < n:
+        new = list(range(reached, min(n, reached + rng.integers(1, 3))))
+        cliques.append(rng.permutation([rng.integers(reached), *new]).tolist())
+        reached += len(new)
+    tables = [rng.lognormal(0, scale, cards[clique]) for clique in cliques]
+    for table in tables:
+        table.reshape(-1)[1:][rng.random(table.size - 1) < zeros] = 0
+    shuffled = rng.permutation(len(cliques))
+    states = dict(enumerate(cards.tolist()))
+    return ef.MarkovNet([cliques[i] for i in shuffled], states, [tables[i] for i in shuffled])
+
+
+def kaufman(side, coupling):
+    """log Z of a periodic square lattice with no field (Kaufman 1949)."""
+    angles = np.pi * np.arange(2 * side) / side
+    gammas = np.arccosh(np.cosh(2 * coupling) / np.tanh(2 * coupling) - np.cos(angles) + 1e-15)
+    gammas[0] = 2 * coupling + np.log(np.tanh(coupling))
+    logs, signs = [], []
+    for own in (gammas[1::2], gammas[0::2]):
+        for function in (np.cosh, np.sinh):
+            terms = 2 * function(side * own / 2)
+            logs.append(np.log(np.abs(terms) + 1e-300).sum())
+            signs.append(np.sign(terms).prod())
+    total = special.logsumexp(logs, b=signs)
+    return total - np.log(2) + side**2 / 2 * np.log(2 * np.sinh(2 * coupling))
+
+
 def all_rows(model):
     return np.array(list(product(*model.states.values())))
 

@@ -13,6 +13,7 @@ _Operand: TypeAlias = _Numbers | float
 _Edges: TypeAlias = Ints | NDArray[np.int64]  # run i lies between entries i and i + 1
 _Steps: TypeAlias = NDArray[np.int32]  # how many each root took
 _Words: TypeAlias = NDArray[np.uint64]  # packed bits, or the states of random generators
+_Flags: TypeAlias = NDArray[np.uint8]
 _Bounds: TypeAlias = tuple[float, float, bool]  # low, high, and whether only whole numbers
 _Form: TypeAlias = tuple[int, bool, float, float, float]  # law, in logs, trials, low and high
 _Columns: TypeAlias = tuple[Floats | None, ...]  # x, low, high, entry and weights
@@ -283,6 +284,7 @@ class Tree:
         marginals: Floats | None,
         max_memory: float,
         budget: float,
+        seeds: _Words | None = None,
     ) -> int: ...
 
 def walsh_stages(values: Floats, first: int, last: int) -> None: ...
@@ -292,17 +294,20 @@ def gibbs_factors(
     moving: Codes,
     states: Codes,
     seeds: _Words,
-    sweeps: int,
+    betas: Floats,
     kept: Codes | None,
     isolated: Tree | None = None,
     blocks: tuple[Tree, ...] = (),
 ) -> None: ...
-def mean_field_sweeps(
-    graph: Factors, tables: Floats, moving: Codes, q: Floats, sweeps: int, tol: float
-) -> tuple[float, float]: ...
+def gibbs_gaps(
+    graph: Factors, tables: Floats, gaps: _Flags, rows: Codes, seeds: _Words, sweeps: int
+) -> None: ...
 
-# ising_graph.pxi, ising_lattice.pxi
+# ising_graph.pxi, ising_lattice.pxi, clusters.pxi
+SPIN_LANES: int
+
 def colour_graph(edges: _Edges, neighbours: Codes) -> Codes: ...
+def lanes_of_ends(ends: Codes, first_lanes: _Edges) -> Codes: ...
 
 @final
 class SpinPacks:
@@ -313,14 +318,15 @@ class SpinPacks:
         fields: Floats,
         couplings: Floats,
         reach: Ints,
+        present: Floats,
     ) -> None: ...
     def sweep(
         self,
-        states: Floats,
+        states: NDArray[np.float32],
         seeds: _Words,
         start: int,
         stop: int,
-        sweeps: int,
+        betas: Floats,
         sums: Floats | None,
         kept: NDArray[np.int8] | None,
     ) -> None: ...
@@ -336,7 +342,9 @@ class SpinLattice:
         parities: NDArray[np.integer],
         length: int,
         wraps: bool,
-        thresholds: ArrayLike,
+        copies: int,
+        field: float,
+        coupling: float,
     ) -> None: ...
     def sweep(
         self,
@@ -344,9 +352,89 @@ class SpinLattice:
         seeds: _Words,
         start: int,
         stop: int,
-        sweeps: int,
+        betas: Floats,
         sums: Floats | None,
     ) -> None: ...
+
+@final
+class Clusters:
+    def __init__(
+        self, n_sites: int, n_states: int, pairs: Ints, couplings: Floats, fields: Floats | None
+    ) -> None: ...
+    def sweep(self, states: Codes, seeds: _Words, betas: Floats, sums: Floats | None) -> None: ...
+
+# mean_field.pxi, factor_messages.pxi, spin_messages.pxi
+def mean_field_sweeps(
+    graph: Factors, tables: Floats, moving: Codes, q: Floats, stale: _Flags, sweeps: int, tol: float
+) -> bool: ...
+def mean_log_weight(graph: Factors, tables: Floats, q: Floats) -> float: ...
+def spin_mean_field_sweeps(
+    packs: SpinPacks, means: Floats, stale: _Flags, sweeps: int, tol: float
+) -> bool: ...
+def factors_by_breadth(graph: Factors) -> Codes: ...
+
+@final
+class FactorMessages:
+    def __init__(
+        self, graph: Factors, tables: Floats, beliefs: Floats, floor: float, maximises: bool
+    ) -> None: ...
+    def run(self, order: Codes, sweeps: int, damping: float, tol: float) -> bool: ...
+    def log_totals(self, order: Codes) -> float: ...
+    def decode(self, order: Codes) -> Codes: ...
+
+@final
+class SpinMessages:
+    def __init__(self, packs: SpinPacks, end_lanes: Codes) -> None: ...
+    def run(self, sweeps: int, maximises: bool, damping: float, tol: float) -> bool: ...
+    def beliefs(self) -> tuple[Floats, float]: ...
+
+# family_counts.pxi, best_parents.pxi, orders.pxi, graphical_lasso.pxi
+@final
+class CodedColumns:
+    def __init__(
+        self, codes: NDArray[np.uint16], cards: ArrayLike, weights: Floats | None, unit: float
+    ) -> None: ...
+    def scores(self, family: Codes, others: Codes, prior: float) -> Floats: ...
+    def score(self, family: list[int], prior: float) -> float: ...
+    def collapsed(self, columns: Codes, most: int) -> CodedColumns | None: ...
+
+def residual_variances(
+    cov: Floats, family: Codes, others: Codes | None, floors: Floats
+) -> Floats: ...
+
+@final
+class BestParents:
+    scorer: Callable[[list[int]], float]
+    def __init__(
+        self,
+        scorer: Callable[[list[int]], float],
+        required: int,
+        start: int,
+        most: int,
+        tolerance: float,
+    ) -> None: ...
+
+@final
+class Orders:
+    def __init__(
+        self, families: Sequence[BestParents], ranks: ArrayLike, tolerance: float, seeds: _Words
+    ) -> None: ...
+    def connect(self, edges: _Edges, fields: _Words) -> None: ...
+    def parents(self) -> list[int]: ...
+    def total(self) -> float: ...
+    def climb(self, nodes: Codes) -> None: ...
+    def kick(self, pivot: int, movers: list[int]) -> None: ...
+
+def graphical_lasso_columns(
+    target: Floats,
+    penalties: Floats,
+    cov: Floats,
+    slopes: Floats,
+    residuals: Floats,
+    start: int,
+    stop: int,
+    exactly: bool,
+) -> float: ...
 
 # pseudolikelihood.pxi
 def pack_spins(values: _Numbers, low: float, high: float) -> _Words | None: ...

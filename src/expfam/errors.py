@@ -10,6 +10,7 @@ from types import ModuleType
 EXTRAS = {
     "files": "pyarrow openpyxl",
     "formula": "formulaic",
+    "graphs": "networkx",
     "pandas": "pandas",
     "plot": "matplotlib",
     "sklearn": "scikit-learn",

@@ -185,6 +185,8 @@ def test_the_kernel_checks_its_trees():
     states, seeds = np.zeros((1, 2), np.int32), np.ones((1, kernels.STREAM_WORDS), np.uint64)
     for trees in [(unplanned, ()), (foreign, ()), (None, (unplanned,)), (None, (foreign, None))]:
         with pytest.raises(ValueError, match="tree of the same graph"):
-            kernels.gibbs_factors(graph.compiled, tables, order, states, seeds, 1, None, *trees)
+            kernels.gibbs_factors(
+                graph.compiled, tables, order, states, seeds, np.ones(1), None, *trees
+            )
     with pytest.raises(ValueError, match="outside"):
         kernels.site_slopes(graph.compiled, tables, np.array([0, 2], np.int32))

@@ -1,4 +1,4 @@
-"""Evidence names states. Whatever may be meant as weights on them is refused."""
+"""Evidence names states, or their likelihoods. A list that may be meant as those is refused."""
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,6 @@ def test_weights_are_refused(model):
         np.array([0.0, 1.0], np.float32),
         np.array([False, True]),
         np.array([[0, 1]]),
-        {0: 0.0, 1: 1.0},
-        pd.Series([0, 1]),
         pl.Series([0.0, 1.0]),
     ]:
         with pytest.raises(ef.DataError, match="Give one of its states"):

@@ -78,7 +78,7 @@ def test_missing_cells_are_summed_out(model, rng):
         slopes = gradient(lambda eta: model.from_natural(eta).logpdf(x).sum(), fit.model.natural)
         assert np.abs(slopes).max() < 2e-3
     with pytest.raises(ef.DataError, match='only method="exact"'):
-        model.unset().fit(x, method="pseudolikelihood")
+        model.unset().fit(x, method="gibbs")
 
 
 @pytest.mark.parametrize("method", ["exact", "pseudolikelihood"])

@@ -256,7 +256,8 @@ class FrameData(Data):
         return self._columns
 
     @cached_property
-    def _places(self) -> dict[Hashable, int]:
+    def places(self) -> dict[Hashable, int]:
+        """Of each column, by its name."""
         return {name: place for place, name in enumerate(self.names)}
 
     def box(self, index: Box) -> FrameData:
@@ -282,9 +283,9 @@ class FrameData(Data):
     def select(self, names: Sequence[Hashable]) -> FrameData:
         """These columns, in this order."""
         for name in names:
-            if name not in self._places:
+            if name not in self.places:
                 raise DataError(f"The data have no column {name!r}, only {list(self.names)}")
-        return FrameData(names, [self.column(self._places[name]) for name in names])
+        return FrameData(names, [self.column(self.places[name]) for name in names])
 
     def followed_by(self, others: Sequence[Data]) -> FrameData:
         columns = [
@@ -328,6 +329,10 @@ class FrameSlice(FrameData):
 
     def __reduce__(self) -> tuple[object, ...]:
         return FrameData, (self.names, self.columns)  # without the other rows
+
+    @property
+    def places(self) -> dict[Hashable, int]:  # type: ignore[override]
+        return self._whole.places
 
     def box(self, index: Box) -> FrameData:
         # From the columns, or slices of slices would make a chain as long as a stream.

@@ -199,7 +199,16 @@ def sort_order(labels: Array) -> Ints:
         return np.argsort(object_array((type(label).__name__, repr(label)) for label in labels))
 
 
+class Places(dict[Hashable, int]):
+    """Where each of some labels stands. Worth keeping where `positions` is asked many times."""
+
+    @classmethod
+    def of(cls, labels: Iterable[Hashable]) -> Places:
+        """Of these labels."""
+        return cls(zip(labels, count()))
+
+
 def positions(labels: Iterable[Hashable], among: Iterable[Hashable]) -> Codes:
     """Where each label stands among the others, or ABSENT."""
-    index = dict(zip(among, count()))
+    index = among if isinstance(among, Places) else Places.of(among)
     return np.fromiter(map(index.get, labels, repeat(ABSENT)), np.int32)

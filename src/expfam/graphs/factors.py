@@ -13,11 +13,13 @@ from expfam._types import Codes, Floats
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY
 from expfam.graphs.inference.blocks import Blocks
+from expfam.graphs.inference.clusters import Agreements
 from expfam.graphs.inference.exact import Exact, tree_entries
-from expfam.graphs.inference.factor_samplers import BlockSampler
+from expfam.graphs.inference.factor_samplers import BlockSampler, FactorSampler
 from expfam.graphs.inference.graph import FactorGraph, States
 from expfam.graphs.inference.samplers import Sampler
-from expfam.graphs.inference.spins import Enumerated
+from expfam.graphs.inference.spin_samplers import GraphSampler
+from expfam.graphs.inference.spins import Enumerated, Spins
 from expfam.graphs.inference.support import Support
 
 ExactAnswers: TypeAlias = Exact | Enumerated
@@ -47,6 +49,20 @@ class Factorised(ABC):
         with np.errstate(all="ignore"):
             return self._compute_log_tables()
 
+    def has_zeros(self) -> bool:
+        """Whether some cell of a table has no weight."""
+        return bool(self.log_tables.min() == -np.inf)
+
+    def as_spins(self) -> Spins | None:
+        """The same weights as an Ising model's, for which there are quicker kernels; or None."""
+        return Spins.of_tables(self.graph, self.log_tables)
+
+    def as_agreements(self) -> Agreements | None:
+        """The same weights as a Potts model's, which has cluster moves; or None."""
+        if (spins := self.as_spins()) is not None:
+            return Agreements.of_spins(spins)
+        return Agreements.of_tables(self.graph, self.log_tables)
+
     def exact_inference(self, evidence: Codes, max_memory: float) -> ExactAnswers:
         """The distribution of the variables given the evidence."""
         return Exact(self.graph, self.log_tables, evidence, max_memory)
@@ -66,6 +82,14 @@ class Factorised(ABC):
         if (evidence == ABSENT).all() and max_memory == MAX_MEMORY:
             return BlockSampler(self._blocks_without_evidence, codes, rng)
         return BlockSampler(self._blocks(evidence, max_memory), codes, rng)
+
+    def single_site_sampler(
+        self, evidence: Codes, codes: States, rng: np.random.Generator
+    ) -> Sampler:
+        """Chains that update one variable at a time, whatever the tables."""
+        if (spins := self.as_spins()) is not None:
+            return GraphSampler(spins.given(evidence), codes[:, evidence == ABSENT], rng)
+        return FactorSampler(self.graph, self.log_tables, evidence, codes, rng)
 
     def _blocks(self, evidence: Codes, max_memory: float) -> Blocks:
         return Blocks(Support(self.graph, self.log_tables, evidence), max_memory)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data, as_data
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, checked_count, checked_limit, require_memory
+from expfam.data.networkx_graphs import HasLinks
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
@@ -24,11 +25,12 @@ from expfam.fitting.estimable import Estimable
 from expfam.graphs.factors import Factor, Factorised
 from expfam.graphs.inference.chains import Chains
 from expfam.graphs.inference.checks import POOLED, Origin
+from expfam.graphs.inference.clusters import ClusterSampler
 from expfam.graphs.inference.graph import States
 from expfam.graphs.inference.sampled import MIN_CHAINS
 from expfam.graphs.inference.samplers import Sampler, dispersed
 from expfam.graphs.methods import METHODS, Query
-from expfam.graphs.posterior import Posterior
+from expfam.graphs.posterior import Leaves, Posterior
 from expfam.graphs.rows import clear_unknown, log_weights
 from expfam.graphs.tables import discover
 from expfam.graphs.variables import UNKNOWN, Labels, Variables
@@ -64,7 +66,7 @@ class NetworkRows(RowSpec):
         return self.variables.aligned(data)
 
 
-class Network(Estimable[S], Factorised):
+class Network(Estimable[S], Factorised, HasLinks):
     """A model of named variables with labelled states, whose weight is a product of tables."""
 
     variables: Variables
@@ -138,8 +140,10 @@ class Network(Estimable[S], Factorised):
         evidence: Mapping[Hashable, Any] | None = None,
         method: str = "exact",
         *,
-        sweeps: int = 2000,
-        chains: int = 8,
+        sweeps: int | None = None,
+        chains: int | None = None,
+        damping: float | None = None,
+        tol: float | None = None,
         rng: Seed = None,
         workers: int | None = None,
         progress: bool | None = None,
@@ -150,13 +154,22 @@ class Network(Estimable[S], Factorised):
         Parameters
         ----------
         evidence : mapping, optional
-            From a variable's name to its state, or to a list of the states that it may have.
-        method : {"exact", "gibbs", "mean_field"}
-            The junction tree, sampling, or the nearest independent distribution.
-        sweeps : int
-            How long each Gibbs chain runs, after a burn-in of a quarter as many.
-        chains : int
-            How many Gibbs chains. Four at least are run.
+            From a variable's name to its state, to a list of the states that it may have, or to a
+            dict with the likelihood of what was seen under each state.
+        method : {"exact", "gibbs", "loopy", "mean_field", "annealing"}
+            The junction tree; sampling; belief propagation; the nearest independent distribution;
+            or annealed importance sampling, which is for `log_partition`.
+        sweeps : int, optional
+            How long each Gibbs chain runs after a burn-in of a quarter as many, 2000 by default.
+            The most that "loopy" and "mean_field" make, 1000 and 10,000. The steps of temperature
+            in "annealing", which by default it chooses.
+        chains : int, optional
+            How many Gibbs chains: 8 by default, and 4 at least. "annealing" runs 64 or more.
+        damping : float, optional
+            The share of its old value that a message of "loopy" keeps. By default 0 for 100
+            sweeps, and then 0.5.
+        tol : float, optional
+            The largest change at which "loopy" and "mean_field" have converged, 1e-9 by default.
         rng : int or numpy.random.Generator, optional
             The seed of the chains, or of the starts of mean field.
         workers : int, optional
@@ -196,13 +209,29 @@ class Network(Estimable[S], Factorised):
             codes, soft_factors = self.variables.evidence(on_states)
             if (codes != ABSENT).all():
                 method = "exact"
-            model = self.times([*factors, *soft_factors])
-            names, starts = self.variables.names, partial(self._far_apart, chains)
-            query = Query(model, codes, names, starts, sweeps, rng, workers, progress, limit)
+            query = Query(
+                self.times([*factors, *soft_factors]),
+                self.variables.cards,
+                codes,
+                self.variables.names,
+                self._far_apart,
+                sweeps,
+                chains,
+                damping,
+                tol,
+                rng,
+                workers,
+                progress,
+                limit,
+            )
             answers = METHODS[method](query)
         if answers.log_partition == -np.inf:
             raise DataError(f"The evidence {evidence} is impossible: its probability is 0")
-        return Posterior(self.variables, answers, method, self.decode_rows)
+        return Posterior(self.variables, answers, method, self.decode_rows, self._leaves(evidence))
+
+    def _leaves(self, evidence: Mapping[Hashable, Any] | None) -> Leaves | None:
+        """The marginals of any nodes that are not among its variables."""
+        return None
 
     def _split_evidence(
         self, evidence: Mapping[Hashable, Any] | None
@@ -227,6 +256,8 @@ class Network(Estimable[S], Factorised):
         chains: int = 1,
         start: Any = None,
         *,
+        clusters: bool = False,
+        beta: Any = None,
         record: bool = False,
         rng: Seed = None,
         workers: int | None = None,
@@ -242,6 +273,12 @@ class Network(Estimable[S], Factorised):
             How many independent chains.
         start : optional
             One state for every variable, one row, or a row for each chain.
+        clusters : bool
+            Make each sweep a Swendsen-Wang move, which changes whole clusters at once. It is for
+            Ising and Potts models, and mixes far more quickly near a critical point.
+        beta : float or array, optional
+            The inverse temperature, by which the log weights are multiplied: 1 by default. It may
+            be a schedule, with one for each sweep.
         record : bool
             Keep the energy, and for spins the magnetisation, after each sweep.
         rng : int or numpy.random.Generator, optional
@@ -269,8 +306,12 @@ class Network(Estimable[S], Factorised):
             if start is not None:
                 codes[...] = self._start_codes(start, chains)
                 origin = origin._replace(start=codes[: POOLED - 1].copy())
-            started = Chains(self.sampler_at(codes, generator), origin, record)
-            return started.run(sweeps, workers=workers, progress=progress)
+            if clusters:
+                origin = origin._replace(sampler_at=self._cluster_sampler_at)
+            elif beta is not None:
+                origin = origin._replace(sampler_at=self.tempered_sampler_at)
+            started = Chains(origin.sampler_at(codes, generator), origin, record)
+            return started.run(sweeps, beta=beta, workers=workers, progress=progress)
 
     def chain_starts(self, chains: int, rng: np.random.Generator) -> States:
         """A row of states for each chain to start from."""
@@ -283,6 +324,19 @@ class Network(Estimable[S], Factorised):
     def sampler_at(self, codes: States, rng: np.random.Generator) -> Sampler:
         """Chains with no evidence, one from each row of `codes`."""
         return self.gibbs_sampler(self.variables.nothing_seen(), codes, rng)
+
+    def tempered_sampler_at(self, codes: States, rng: np.random.Generator) -> Sampler:
+        """The same, for sweeps at any beta."""
+        return self.sampler_at(codes, rng)
+
+    def _cluster_sampler_at(self, codes: States, rng: np.random.Generator) -> Sampler:
+        if (agreements := self.as_agreements()) is None:
+            raise ValueError(
+                "clusters=True needs an Ising or a Potts model: variables with the same number of "
+                "states, tables of one or two of them with no zeros and, past two states, pairs "
+                "whose weight depends only on whether they agree"
+            )
+        return ClusterSampler(agreements, codes, rng)
 
     def retuned_sampler(self, sampler: Sampler, rng: np.random.Generator) -> Sampler:
         """The chains of a model with the same structure, going on under this one."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,31 @@ from expfam.core.parameters import frozen
 from expfam.data.frames import make_frame
 from expfam.data.labels import narrowed, object_array
 from expfam.data.limits import checked_count
-from expfam.graphs.factors import ExactAnswers
+from expfam.errors import ConvergenceWarning, warn
+from expfam.graphs.inference.answers import Answers
 from expfam.graphs.inference.diagnostics import warn_of_no_error
 from expfam.graphs.inference.graph import States
-from expfam.graphs.inference.sampled import Sampled
-from expfam.graphs.methods import Answers
 from expfam.graphs.variables import Variables
 from expfam.results import report
+
+# The distribution of a node that is not a discrete variable, from the joint tables of those.
+Leaves: TypeAlias = Callable[[Hashable, Callable[[Sequence[int]], Floats]], object]
+
+
+class _WithLeaves(dict[Hashable, Any]):
+    """Marginals, which work out that of a node of another family when it is asked for."""
+
+    def __init__(
+        self, listed: Mapping[Hashable, Floats], other: Callable[[Hashable], object]
+    ) -> None:
+        super().__init__(listed)
+        self._other = other
+
+    def __missing__(self, name: Hashable) -> object:
+        return self._other(name)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _WithLeaves, (dict(self), self._other)
 
 
 class Posterior:
@@ -32,10 +50,15 @@ class Posterior:
     exact : bool
         Whether that is "exact".
     log_partition : float or None
-        The log of the total weight that agrees with the evidence: exact, a lower bound from mean
-        field, or None from Gibbs. For a BayesNet it is the log probability of the evidence.
+        The log of the total weight that agrees with the evidence: exact, Bethe's estimate from
+        "loopy", a lower bound from "mean_field", an estimate from "annealing", or None from
+        "gibbs". For a BayesNet it is the log probability of the evidence.
+    log_partition_stderr : float or None
+        Its Monte Carlo error, from "annealing".
+    converged : bool
+        False where an iteration was still moving, or chains cannot vouch for their errors.
     reason : str or None
-        Why the errors of Gibbs are NaN, where they are.
+        Why it has not converged.
 
     Examples
     --------
@@ -53,14 +76,18 @@ class Posterior:
         answers: Answers,
         method: str,
         decode_rows: Callable[[States], Any],
+        leaves: Leaves | None = None,
     ) -> None:
         self._variables, self._answers, self._decode_rows = variables, answers, decode_rows
-        self._sampled = answers if isinstance(answers, Sampled) else None
+        self._leaves = leaves
         self.method, self.exact = method, method == "exact"
         self.log_partition = None if answers.log_partition is None else float(answers.log_partition)
-        self.reason = None if self._sampled is None else self._sampled.reason
-        if self.reason:
+        self.log_partition_stderr = answers.log_partition_stderr
+        self.converged, self.reason = answers.converged, answers.reason
+        if self.reason and answers.is_random:
             warn_of_no_error(self.reason)
+        elif self.reason:
+            warn(f"The answers are not to be trusted: {self.reason}.", ConvergenceWarning)
 
     def _by_name(self, flat: Floats) -> Mapping[Hashable, Floats]:
         flat, edges = frozen(flat), self._variables.state_edges
@@ -70,12 +97,20 @@ class Posterior:
     def marginals(self) -> Mapping[Hashable, Floats]:
         """Each variable's probabilities, in the order of its states.
 
+        A node of a `BayesNet` that is not Categorical is not listed. Its name gives a model: the
+        mixture of its family over the states of its parents.
+
         Examples
         --------
         >>> ef.MarkovNet([("a", "b")], potentials=[[[1, 2], [3, 4]]]).infer().marginals
         {'a': array([0.3, 0.7]), 'b': array([0.4, 0.6])}
         """
-        return self._by_name(self._answers.marginals)
+        listed = self._by_name(self._answers.marginals)
+        return listed if self._leaves is None else _WithLeaves(listed, self._leaf)
+
+    def _leaf(self, name: Hashable) -> object:
+        assert self._leaves is not None
+        return self._leaves(name, self._answers.joint)
 
     @property
     def stderr(self) -> Mapping[Hashable, Floats] | None:
@@ -90,7 +125,8 @@ class Posterior:
         >>> net.infer(method="gibbs", rng=0).stderr["a"] < 0.01
         array([ True,  True])
         """
-        return None if self._sampled is None else self._by_name(self._sampled.stderr)
+        errors = self._answers.stderr
+        return None if errors is None else self._by_name(errors)
 
     @property
     def r_hat(self) -> float | None:
@@ -102,7 +138,8 @@ class Posterior:
         >>> round(net.infer(method="gibbs", rng=0).r_hat, 1)
         1.0
         """
-        return None if self._sampled is None else float(self._sampled.r_hat.max())
+        r_hat = self._answers.r_hat
+        return None if r_hat is None else float(r_hat.max())
 
     def to_array(self) -> Floats:
         """The marginals as one row for each variable, padded with zeros.
@@ -161,21 +198,19 @@ class Posterior:
         >>> net.infer(method="gibbs", rng=0).joint_stderr(["a", "b"]).shape
         (2, 2)
         """
-        places = self._variables.places(names)
-        if self._sampled is None:
-            return None
-        errors, reason = self._sampled.joint_stderr(places)
+        errors, reason = self._answers.joint_stderr(self._variables.places(names))
         if reason and not self.reason:
             warn_of_no_error(reason)
         return errors
 
-    def _require_exact(self, purpose: str) -> ExactAnswers:
-        if not isinstance(self._answers, ExactAnswers):
-            raise ValueError(f'{purpose} needs method="exact"')
-        return self._answers
+    def most_probable(self, names: Any = None) -> dict[Hashable, Hashable]:
+        """The one likeliest state of some variables together, with any others summed out.
 
-    def most_probable(self) -> dict[Hashable, Hashable]:
-        """The one likeliest state of all the variables together. It needs exact inference.
+        Parameters
+        ----------
+        names : list, optional
+            Distinct variables, or one alone. By default all of them, which needs the method
+            "exact" or "loopy".
 
         Returns
         -------
@@ -184,11 +219,15 @@ class Posterior:
 
         Examples
         --------
-        >>> ef.MarkovNet([("a", "b")], potentials=[[[1, 5], [3, 4]]]).infer().most_probable()
-        {'a': 0, 'b': 1}
+        >>> posterior = ef.MarkovNet([("a", "b")], potentials=[[[1, 5], [3, 4]]]).infer()
+        >>> posterior.most_probable(), posterior.most_probable("a")
+        ({'a': 0, 'b': 1}, {'a': 1})
         """
-        codes, variables = self._require_exact("most_probable").best(), self._variables
-        return {name: variables.states_of(v)[codes[v]] for v, name in enumerate(variables.names)}
+        variables = self._variables
+        places = range(len(variables)) if names is None else variables.places(names)
+        codes = self._answers.best() if names is None else self._answers.best_of(places)
+        pairs = zip(places, codes.tolist(), strict=True)
+        return {variables.names[v]: variables.states_of(v)[code] for v, code in pairs}
 
     def sample(self, n: int, *, rng: Seed = None) -> Any:
         """Exact, independent draws that agree with the evidence. It needs exact inference.
@@ -211,8 +250,7 @@ class Posterior:
         >>> net.infer({"a": 1}).sample(2, rng=0).tolist()
         [[1, 1], [1, 1]]
         """
-        exact = self._require_exact("sample")
-        return self._decode_rows(exact.sample(checked_count(n), np.random.default_rng(rng)))
+        return self._decode_rows(self._answers.sample(checked_count(n), np.random.default_rng(rng)))
 
     def _columns(self) -> list[tuple[str, Array]]:
         variables = self._variables
@@ -222,9 +260,8 @@ class Posterior:
             ("state", _of_one_type(states)),
             ("probability", self._answers.marginals),
         ]
-        if self._sampled is not None:
-            columns += [("stderr", self._sampled.stderr), ("r_hat", self._sampled.r_hat)]
-        return columns
+        errors = ("stderr", self._answers.stderr), ("r_hat", self._answers.r_hat)
+        return columns + [(name, values) for name, values in errors if values is not None]
 
     def to_frame(self, backend: str | None = None) -> Any:
         """A table with one row for each state of each variable.
@@ -251,8 +288,11 @@ class Posterior:
         names, columns = zip(*self._columns(), strict=True)
         rows = list(zip(*(column[: report.MAX_LINES] for column in columns), strict=True))
         above = [f"Posterior by {self.method} inference"]
+        if self.log_partition_stderr is not None:
+            above.append(f"log Z = {self.log_partition:.10g} ± {self.log_partition_stderr:.2g}")
         if self.reason:
-            above.append(f"No standard errors: {self.reason}.")
+            opening = "No standard errors" if self._answers.is_random else "Not converged"
+            above.append(f"{opening}: {self.reason}.")
         return str(report.Report(above, names, rows, report.omitted(len(columns[0]) - len(rows))))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from expfam.data.block import Block
 from expfam.data.labels import distinct
 from expfam.data.limits import MAX_MEMORY
 from expfam.data.threads import reduce_all
+from expfam.errors import TooLargeError
 from expfam.graphs.factors import Factorised
 from expfam.graphs.inference.exact import Sweep, each_row
 from expfam.graphs.inference.graph import FactorGraph, States
@@ -83,6 +85,26 @@ class CodedRows:
             of_blocks = reader.collect(lambda block: collapsed(*self.encode(block)))
             rows = collapsed(*_concatenated(of_blocks))
             self.size, self.pieces = len(rows.weights), _in_pieces(rows)
+
+    def all_at_once(self, most_cells: float) -> WeightedCodes:
+        """The rows in one piece; a TooLargeError if they have too many cells."""
+        n_cells = self.total(lambda codes, _: np.array([codes.size], np.float64))[0]
+        if n_cells > most_cells:
+            raise TooLargeError(
+                f"This fit holds its rows in memory, and {n_cells:.3g} cells are too many. Fit a "
+                "sample of the rows, or raise max_memory=."
+            )
+        return _concatenated(self.pieces or self.reader.collect(self.encode))
+
+    def holding(self, rows: WeightedCodes) -> CodedRows:
+        """Other rows of the same variables."""
+        twin = copy(self)
+        twin.size, twin.pieces = len(rows.weights), _in_pieces(rows)
+        return twin
+
+    def times_seen(self) -> Floats:
+        """For each variable, the distinct rows that have it."""
+        return self.total(lambda codes, _: (codes >= 0).sum(axis=0))
 
     def are_few(self, total_weight: float) -> bool:
         """Weights make up for rows only where there are so few states that rows must repeat."""

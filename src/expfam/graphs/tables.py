@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
+from math import ceil, log, prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from expfam._build import kernels
 from expfam._types import AxisIndex, Codes, Floats
+from expfam.core.reading import Reader
 from expfam.data.block import Block
 from expfam.data.labels import ABSENT, Encoded, as_list, object_array, positions, sort_order
 from expfam.data.limits import require_memory
+from expfam.data.threads import FAN_IN, default_workers
 from expfam.errors import DataError
 from expfam.graphs.inference.graph import FactorGraph, States
 from expfam.graphs.variables import UNKNOWN, Labels, Variables, recode
 from expfam.summaries.base import Summary, join_tallies, pool_tally
 
 Scopes: TypeAlias = tuple[tuple[int, ...], ...]  # the variables of each table
+COPIES_IN_FIT = 5  # of the tables: counts, probabilities, their logarithms, and work
 
 
 @lru_cache(maxsize=8)
@@ -28,18 +31,37 @@ def _graph(cards: tuple[int, ...], scopes: Scopes) -> FactorGraph:
     return FactorGraph.of(cards, scopes)
 
 
-def graph_of(variables: Variables, scopes: Scopes, max_memory: float) -> FactorGraph:
-    """The graph of these tables, in which a variable whose states are not known has one."""
+def graph_of(
+    variables: Variables, scopes: Scopes, max_memory: float, copies: int = 1
+) -> FactorGraph:
+    """The graph of these tables, in which a variable whose states are not known has one.
+
+    It is a TooLargeError unless this many copies of them would fit.
+    """
     cards = tuple(len(variables.states_of(v)) or 1 for v in range(len(variables)))
     sizes = [prod(cards[v] for v in scope) for scope in scopes]
     largest = scopes[sizes.index(max(sizes))]
     work = (
         f"The table of {variables.names[largest[-1]]!r} and {len(largest) - 1} more, with the rest,"
     )
-    require_memory(
-        8 * min(sum(sizes), 10**30), min(max_memory, 2**34 - 8), work, "Use smaller tables."
-    )
+    size = 8 * min(sum(sizes), 10**30)
+    require_memory(size, min(max_memory, 2**34 - 8), work, "Use smaller tables.")
+    advice = "Use smaller tables, or raise max_memory=."
+    require_memory(copies * size, max_memory, f"{work} in the {copies} copies of a fit,", advice)
     return _graph(cards, scopes)
+
+
+def copies_in_pass(rows: Reader) -> int:
+    """The most that are held at once, by the blocks that wait to be merged or by the fit after."""
+    n_blocks = FAN_IN**3  # of rows that have not been counted
+    if rows.n_rows is not None:
+        n_blocks = -(-rows.n_rows * rows.width // rows.spec.block_cells)
+    if n_blocks <= 1 and rows.in_memory:
+        return COPIES_IN_FIT
+    # A merge copies its parts, and every level of the tree may have one under way.
+    n_levels = max(1, ceil(log(max(n_blocks, 2), FAN_IN)))
+    n_merging = min(rows.workers or default_workers(), -(-n_blocks // FAN_IN))
+    return COPIES_IN_FIT + min(n_blocks, FAN_IN) * (2 * n_merging + n_levels - 1)
 
 
 def _ordered(labels: Iterable[Hashable]) -> Labels | None:
@@ -103,12 +125,16 @@ class Tables(Summary):
     declared: tuple[bool, ...]
 
     @classmethod
-    def of(cls, block: Block, variables: Variables, scopes: Scopes) -> Tables:
-        """The counts of one block."""
+    def of(
+        cls, block: Block, variables: Variables, scopes: Scopes, copies: int = COPIES_IN_FIT
+    ) -> Tables:
+        """The counts of one block, of which the fit will hold this many copies."""
         variables, codes, declared = discover(variables, block)
         tally = screen(codes, block)
         weights = None if block.weights is None else np.ascontiguousarray(block.weights, np.float64)
-        counts = graph_of(variables, scopes, block.max_memory).compiled.count(codes, weights)
+        counts = graph_of(variables, scopes, block.max_memory, copies).compiled.count(
+            codes, weights
+        )
         return cls(tally, counts[None], variables, scopes, declared)
 
     def over(self, variables: Variables, max_memory: float = np.inf) -> Tables:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from expfam._types import Array, Bools, Codes, Ints, Shape
+from expfam._types import Array, Bools, Codes, Floats, Ints, Shape
 from expfam.core.stats import Fault
 from expfam.data.block import Position
 from expfam.data.columns import Data, FrameData
 from expfam.data.labels import (
     ABSENT,
     Encoded,
+    Places,
     as_list,
     is_missing,
     narrowed,
@@ -61,7 +62,7 @@ class Evidence(NamedTuple):
     """What is known of the variables, in numbers."""
 
     codes: Codes  # the state of each variable that has just one, and ABSENT for the others
-    factors: list[Factor]  # one for each variable that is narrowed to a few
+    factors: list[Factor]  # one for each variable that is narrowed to a few, or weighed
 
 
 def declared_states(states: Any) -> Labels:
@@ -100,6 +101,17 @@ class Variables:
     def states_of(self, place: int) -> Labels:
         """Those of one variable. It has none until they are known."""
         return self.labels[0 if self.alike else place] or ()
+
+    @cached_property
+    def _known_places(self) -> dict[int, Places]:
+        return {}
+
+    def state_places(self, place: int) -> Places:
+        """The number of each state of one variable, kept since every block of rows needs them."""
+        place = 0 if self.alike else place
+        if place not in self._known_places:
+            self._known_places[place] = Places.of(self.states_of(place))
+        return self._known_places[place]
 
     def states_if_known(self, place: int) -> Labels | None:
         """Those of one variable, or None."""
@@ -186,7 +198,7 @@ class Variables:
         return np.full(len(self), ABSENT, np.int32)
 
     def evidence(self, given: Any) -> Evidence:
-        """The user's mapping from a name to a state, or to a list of states, in numbers."""
+        """The user's mapping from a name to a state, a list of states or their likelihoods."""
         codes = self.nothing_seen()
         if given is None:
             return Evidence(codes, [])
@@ -195,6 +207,9 @@ class Variables:
         factors = {}
         for name, value in given.items():
             place = self.place(name)
+            if hasattr(value, "keys"):
+                factors[place] = Factor([place], np.log(self._likelihoods(place, value)))
+                continue
             possible = self._codes_of(place, value)
             if possible is None:
                 continue
@@ -206,6 +221,22 @@ class Variables:
                 factors[place] = Factor([place], np.where(allowed, 0, -np.inf))
         return Evidence(codes, list(factors.values()))
 
+    def _likelihoods(self, place: int, by_state: Any) -> Floats:
+        """The user's mapping as a number for each state."""
+        name, states = self.names[place], self.states_of(place)
+        given = {self.code(place, state): value for state, value in by_state.items()}
+        if left_out := [state for code, state in enumerate(states) if code not in given]:
+            raise DataError(
+                f"The evidence on {name!r} needs a likelihood for every state, and has none for "
+                f"{shortened(left_out)}"
+            )
+        values = [given[code] for code in range(len(states))]
+        if not all(isinstance(value, Real) and 0 <= float(value) < np.inf for value in values):
+            raise DataError(
+                f"The likelihoods of {name!r} must be finite numbers from 0, not {values}"
+            )
+        return np.array(values, np.float64)
+
     def _codes_of(self, place: int, value: Any) -> list[int] | None:
         """The states that the evidence on one variable leaves, or None if it is missing."""
         name, states = self.names[place], self.states_of(place)
@@ -214,16 +245,18 @@ class Variables:
         one_label = isinstance(value, str | bytes) or not isinstance(value, Sized)
         if one_label or (isinstance(value, tuple) and value in states):
             return None if is_missing(value) else [self.code(place, value)]
-        advice = f"Give one of its states {shortened(states)}, or a list of those that it may have."
-        if hasattr(value, "keys") or np.ndim(value if hasattr(value, "shape") else ()) > 1:
+        advice = (
+            f"Give one of its states {shortened(states)}, a list of those that it may have, or a "
+            "dict from each state to its likelihood."
+        )
+        if np.ndim(value if hasattr(value, "shape") else ()) > 1:
             raise DataError(
                 f"The evidence on {name!r} cannot be a {type(value).__name__}. {advice}"
             )
         listed = [plain(each) for each in value]
         if _looks_like_weights(listed, states):
             raise DataError(
-                f"The evidence {listed} on {name!r} looks like a weight for each state, and "
-                f"evidence takes none. {advice}"
+                f"The evidence {listed} on {name!r} looks like a weight for each state. {advice}"
             )
         return [self.code(place, each) for each in listed]
 
@@ -246,12 +279,15 @@ class Variables:
             )
         codes = np.empty(data.shape, np.int32, order="F")
         if self.alike and not isinstance(data, FrameData):
-            codes[...] = recode(data.labels(), self.states_of(0)).reshape(data.shape)
+            codes[...] = recode(data.labels(), self.state_places(0)).reshape(data.shape)
             return codes
         for place in range(len(self)):
-            states = self.states_of(place)
-            codes[:, place] = recode(data.column(place).numbered(), states)
+            codes[:, place] = self.encode_column(place, data.column(place))
         return codes
+
+    def encode_column(self, place: int, column: Data) -> Codes:
+        """The same for one variable."""
+        return recode(column.numbered(), self.state_places(place))
 
     def fault(self, data: Data, unknown: Bools, position: Callable[[int], Position]) -> Fault:
         """The first of the cells that hold no state."""
@@ -290,7 +326,7 @@ def _looks_like_weights(listed: list[Hashable], states: Labels) -> bool:
     return zeros_and_ones and len(listed) == len(states) > 2
 
 
-def recode(found: Encoded, states: Labels) -> Codes:
+def recode(found: Encoded, states: Labels | Places) -> Codes:
     """Each row's number among the states, ABSENT for a gap, or UNKNOWN."""
     places = positions(as_list(found.labels), states)
     if np.array_equal(places, np.arange(len(places))):

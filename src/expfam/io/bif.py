@@ -10,6 +10,7 @@ from math import prod
 import numpy as np
 
 from expfam._types import Floats, Shape
+from expfam.data.labels import Places
 from expfam.data.limits import MAX_MEMORY
 from expfam.graphs.directed.bayes import BayesNet
 from expfam.io.text import FilePath, Words, write_text
@@ -27,7 +28,7 @@ class _Parser(Words):
 
     def __init__(self, path: FilePath) -> None:
         super().__init__(path, _WORDS)
-        self.states: dict[Hashable, list[str]] = {}
+        self.states: dict[Hashable, Places] = {}
         self.declared_at: dict[Hashable, int] = {}  # the word that an error about each points to
         self.parents: dict[str, list[str]] = {}
         self.tables: dict[Hashable, Floats] = {}
@@ -79,8 +80,9 @@ class _Parser(Words):
             count = self.whole("the number of states", 1, len(self.words))
             self.expect("]")
             self.expect("{")
-            states = self.states[name] = self.names_until("}")
-            if not count == len(states) == len(set(states)):
+            states = self.names_until("}")
+            self.states[name] = Places.of(states)
+            if not count == len(states) == len(self.states[name]):
                 raise self.error(f"{name!r} needs {count} distinct states, but has {states[:20]}")
             self.expect(";")
         if name not in self.states:
@@ -130,6 +132,8 @@ class _Parser(Words):
         if rest is None and len(rows) < prod(shape):
             message = f"the table of {child!r} has {len(rows)} of its {prod(shape)} rows"
             raise self.error(message, start)
+        if rest is not None and not rows:
+            return np.broadcast_to(rest, (*shape, n_states))  # so a default row takes no memory
         table = np.zeros((*shape, n_states))
         if rest is not None:
             table[...] = rest
@@ -144,7 +148,7 @@ class _Parser(Words):
         pairs = list(zip(parents, labels, strict=False))
         if len(labels) != len(parents) or any(label not in self.states[p] for p, label in pairs):
             raise self.error(f"{labels} are not states of {parents}")
-        return tuple(self.states[parent].index(label) for parent, label in pairs)
+        return tuple(self.states[parent][label] for parent, label in pairs)
 
 
 def read_bif(path: FilePath) -> BayesNet:
@@ -190,7 +194,8 @@ def read_bif(path: FilePath) -> BayesNet:
             raise parser.error(f"{name!r} has no table", parser.declared_at[name])
     edges = [(parent, child) for child, parents in parser.parents.items() for parent in parents]
     try:
-        return BayesNet(edges, list(parser.states), parser.states, tables=parser.tables)
+        states = {name: list(own) for name, own in parser.states.items()}
+        return BayesNet(edges, list(states), states, tables=parser.tables)
     except ValueError as error:
         at_fault = [at for name, at in parser.declared_at.items() if repr(name) in str(error)]
         raise parser.error(str(error), max(at_fault, default=None)) from None

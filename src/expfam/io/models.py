@@ -23,6 +23,7 @@ from expfam.families.derived.independent import Independent
 from expfam.graphs.directed.bayes import BayesNet
 from expfam.graphs.undirected.ising import Ising
 from expfam.graphs.undirected.markov import MarkovNet
+from expfam.graphs.undirected.potts import Potts
 from expfam.latent.gated.base import Gated
 from expfam.latent.hidden import Hidden
 from expfam.latent.hmm import HMM
@@ -47,7 +48,7 @@ def _families_in(*folders: ModuleType) -> dict[str, type[BaseFamily]]:
 
 
 PLAIN_FAMILIES = _families_in(continuous, discrete, vector)  # those built from no other model
-_OTHERS: tuple[type[Model], ...] = (Regression, Mixture, HMM, BayesNet, MarkovNet, Ising)
+_OTHERS: tuple[type[Model], ...] = (Regression, Mixture, HMM, BayesNet, MarkovNet, Potts, Ising)
 # The only classes that a file can name.
 KINDS: dict[str, type[Model]] = {
     **PLAIN_FAMILIES,

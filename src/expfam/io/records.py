@@ -11,17 +11,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from expfam.core.penalties import PenaltyPath
 from expfam.core.stats import Fault, Layout, Part, Stats
 from expfam.data.axes import Axes, Axis, Coordinate
 from expfam.data.chunks import Place
 from expfam.data.groups import Groups
 from expfam.families.derived.custom.landmarks import Landmarked
+from expfam.families.vector.sparse_fit import SparseFit
 from expfam.fitting.expected import EMFit, Expected
 from expfam.fitting.partly_known import PartlyKnownFit
 from expfam.graphs.directed.summaries import Counted
 from expfam.graphs.tables import Tables
 from expfam.graphs.undirected.learning.result import UndirectedFit
-from expfam.graphs.undirected.learning.selection import PenaltyPath
 from expfam.graphs.undirected.outcome import Outcome
 from expfam.graphs.variables import Variables
 from expfam.latent.emissions import Weighed
@@ -180,6 +181,7 @@ RECORDS = {
             "cov": "cov",
             "log_weight": "log_weight",
             "expected": "expected",
+            "annealed": "annealed",
         },
     ),
     "penalties": Record(
@@ -192,6 +194,9 @@ RECORDS = {
     "regression_fit": Record(RegressionFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES),
     "partly_known_regression_fit": Record(
         PartlyKnownRegressionFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES
+    ),
+    "sparse_fit": Record(
+        SparseFit, _FIT_ARGUMENTS, _FIT_ATTRIBUTES | {"l1": "l1", "penalties": "penalties"}
     ),
     "grouped_fit": Record(GroupedFit, {"model": "model", "fits": "fits"}),
     "undirected_fit": Record(
@@ -252,6 +257,8 @@ def completed(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
     """A record's fields, with those that expfam 0.1.0 did not write."""
     if kind is Layout:
         return {"axes": None, **fields}
+    if kind is Outcome:
+        return {"annealed": None, **fields}
     if kind is Groups and "titles" not in fields:
         # It gave these names to keys that had none.
         names = fields["names"]

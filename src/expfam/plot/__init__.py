@@ -10,7 +10,7 @@ import numpy as np
 from expfam.core.model import Model
 from expfam.core.parameters import listed
 from expfam.errors import needs
-from expfam.plot import densities, networks, points, profiles, searches, sequences, tails
+from expfam.plot import densities, diagrams, networks, points, profiles, searches, sequences, tails
 from expfam.plot.subject import PANEL, Subject
 from expfam.results.fit import Fit
 
@@ -47,6 +47,9 @@ KINDS = {
     "return_level": Kind(tails.return_levels, tails.has_tail, lambda subject: False),
     "scatter": Kind(points.scatter, points.has_scatter),
     "transitions": Kind(sequences.transitions, sequences.has_transitions),
+    "graph": Kind(
+        diagrams.graph, diagrams.has_graph, lambda subject: False, diagrams.size_of_graph
+    ),
     "contours": Kind(searches.contours, searches.has_contours),
     "trace": Kind(searches.trace, searches.has_trace),
 }

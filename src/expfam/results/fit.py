@@ -531,7 +531,7 @@ class Fit(Figures[M_co]):
         kind : str or list of str, optional
             One or more of "density", "qq", "survival", "return_level", "scatter", "predictions",
             "profiles", "images", "states", "transitions", "couplings", "lattice", "marginals",
-            "trace" and "contours". By default, what suits the model.
+            "graph", "trace" and "contours". By default, what suits the model.
         ax : Axes or list of Axes, optional
             One for each kind. By default, those of a new figure.
         **options

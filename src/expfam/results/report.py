@@ -186,10 +186,12 @@ def _single_summary(fit: Figures[Model], title: str, level: float, most: int) ->
     labels_at_limit: list[str] = []
     n_entries, free = 0, set(fit.free)
     for name, value in fit.flat_params.items():
+        n_entries += np.size(value)
+        at_limit = np.ravel(fit.at_limit[name]) if name in free else np.zeros(np.size(value), bool)
+        if len(rows) >= most and (len(labels_at_limit) > MAX_EXAMPLES or not at_limit.any()):
+            continue
         labels = fit.model.entry_labels(name, value)
-        n_entries += len(labels)
-        at_limit = np.ravel(fit.at_limit[name]) if name in free else np.zeros(len(labels), bool)
-        labels_at_limit += [label for label, flag in zip(labels, at_limit, strict=True) if flag]
+        labels_at_limit += [labels[i] for i in np.flatnonzero(at_limit)[: MAX_EXAMPLES + 1]]
         # An entry at an end of its range that is no boundary is held there by the structure.
         ends = fit.model.domains[name].closed_ends()
         is_settled = np.isin(value, ends).ravel() & ~at_limit & (np.size(value) > 1)

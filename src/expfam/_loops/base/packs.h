@@ -62,6 +62,7 @@ PACKED Pack load_at(const double *x, const int32_t *places) {
 #if WIDTH == 4
 PACKED Pack choose(Bits mask, Pack a, Pack b) { return _mm256_blendv_pd(b, a, (Pack)mask); }
 #define any_lane(mask) (_mm256_movemask_pd((Pack)(mask)) != 0)
+#define lane_flags(mask) _mm256_movemask_pd((Pack)(mask))
 #define least_of _mm256_min_pd
 #define greatest_of _mm256_max_pd
 #else
@@ -69,6 +70,7 @@ PACKED Pack choose(Bits mask, Pack a, Pack b) {
     return from_bits((mask & bits_of(a)) | (~mask & bits_of(b)));
 }
 PACKED int any_lane(Bits mask) { return (mask[0] | mask[1]) != 0; }
+PACKED int lane_flags(Bits mask) { return (mask[0] & 1) | (mask[1] & 2); }
 #ifdef __SSE2__
 #include <emmintrin.h>
 #define least_of _mm_min_pd

@@ -21,6 +21,7 @@ cdef extern from "_loops/base/packs.h" nogil:
     Pack least_of(Pack a, Pack b)
     Pack greatest_of(Pack a, Pack b)
     bint any_lane(Bits mask)
+    int lane_flags(Bits mask)  # a bit for each lane
     void prefetch(const void* base, Py_ssize_t bytes)
     bint cpu_has_avx2()
 

@@ -404,11 +404,12 @@ cdef class Tree:
     def each_row(
         self, int32_t[:, :] rows not None, const double[::1] weights, Sweep sweep,
         double[::1] totals not None, double[::1] counts, double[:, ::1] marginals,
-        double max_memory, double budget,
+        double max_memory, double budget, uint64_t[:, ::1] seeds=None,
     ):
         """Infer rows in turn while the budget lasts: how many, or -1 - the one that is too large.
 
         SUM gives the totals, SPREAD the counts and marginals too, and MAXIMISE fills the gaps.
+        With `seeds`, SUM fills them too, at random.
         """
         self.graph.check_states(rows, NONE)
         cdef Py_ssize_t v, i = 0, n = rows.shape[0]
@@ -419,6 +420,11 @@ cdef class Tree:
             raise ValueError("a kernel needs one weight and one output for each row")
         cdef double* cells = sized(counts, self.graph.n_cells)
         cdef double endless = INFINITY
+        cdef Random random
+        cdef bint draws = seeds is not None and sweep == SUM
+        if draws:
+            check_streams(seeds, 1)
+            random = resumed(&seeds[0, 0])
         with nogil:
             while i < n and budget >= 0:
                 for v in range(self.graph.n_vars):
@@ -431,12 +437,14 @@ cdef class Tree:
                 if sweep == SPREAD and totals[i] > -INFINITY:
                     self.run(SPREAD, weights[i] if weighted else 1, cells,
                              &marginals[i, 0] if by_row else NULL, &endless)
-                elif sweep == MAXIMISE:
+                elif sweep == MAXIMISE or draws:
                     for v in range(self.graph.n_vars):
                         rows[i, v] = self.state[v]
-                    self.draw(rows[i:i + 1], NULL)
+                    self.draw(rows[i:i + 1], &random if draws else NULL)
                 budget -= 10 * (self.n_entries + self.graph.n_factors) + 300 * self.n_cliques
                 i += 1
+        if draws:
+            suspend(random, &seeds[0, 0])
         return i
 
 

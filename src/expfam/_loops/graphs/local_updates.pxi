@@ -1,20 +1,23 @@
-# Local updates on any factor graph: Gibbs sweeps, and mean field.
+# Draws on any factor graph, a variable at a time: Gibbs sweeps, and ancestral sampling.
 
 
 def gibbs_factors(
     Factors graph not None, const double[::1] tables not None, const int32_t[::1] moving not None,
-    int32_t[:, ::1] states not None, uint64_t[:, ::1] seeds not None, Py_ssize_t sweeps,
-    int32_t[:, :, ::1] kept, Tree isolated=None, tuple blocks not None=(),
+    int32_t[:, ::1] states not None, uint64_t[:, ::1] seeds not None,
+    const double[::1] betas not None, int32_t[:, :, ::1] kept, Tree isolated=None,
+    tuple blocks not None=(),
 ):
     """Sweep each chain over the `moving` variables. `kept` takes its state after each sweep.
 
     A sweep first draws the unobserved variables of each tree together. `isolated` is already
     summed, since its variables have no neighbour that moves. Those in `blocks` are only planned.
+    There is a sweep for each of `betas`, which scale the log weights of the `moving` variables.
     """
     graph.check_tables(tables)
     graph.check_states(states, 0)
     check_streams(seeds, states.shape[0])
     checked_codes(np.asarray(moving), moving.shape[0], graph.n_vars)
+    cdef Py_ssize_t sweeps = betas.shape[0]
     cdef bint keeps = kept is not None
     if keeps and np.shape(kept) != (states.shape[0], sweeps, graph.n_vars):
         raise ValueError("a kernel keeps one state for each chain and sweep")
@@ -32,7 +35,7 @@ def gibbs_factors(
     cdef double* logs = doubles(scratch)
     cdef int32_t* state
     cdef Random random
-    cdef Py_ssize_t chain, sweep, i, v
+    cdef Py_ssize_t chain, sweep, i, s, v
     with nogil:
         for chain in range(states.shape[0]):
             state, random = &states[chain, 0], resumed(&seeds[chain, 0])
@@ -45,6 +48,8 @@ def gibbs_factors(
                 for i in range(moving.shape[0]):
                     v = moving[i]
                     graph.conditional(&tables[0], v, state, logs)
+                    for s in range(graph.cards[v] if betas[sweep] != 1 else 0):
+                        logs[s] *= betas[sweep] if logs[s] > -INFINITY else 1
                     state[v] = draw_from_logs(logs, graph.cards[v],
                                               lane(random_uniform(&random), 0))
                 if keeps:
@@ -52,79 +57,28 @@ def gibbs_factors(
             suspend(random, &seeds[chain, 0])
 
 
-cdef struct Beliefs:
-    const int32_t* cards
-    const int32_t* scopes
-    const int64_t* strides
-    const int64_t* starts  # of each variable's states
-    const double* q
-
-
-cdef double expected_cell(
-    const Beliefs* beliefs, const double* table, Py_ssize_t place, Py_ssize_t stop, Py_ssize_t skip
-) noexcept nogil:
-    """A table's mean over the variables from `place` on, but for one that is already fixed."""
-    place += place == skip
-    if place >= stop:
-        return table[0]
-    cdef Py_ssize_t s, v = beliefs.scopes[place]
-    cdef const double* q = beliefs.q + beliefs.starts[v]
-    cdef double total = 0
-    for s in range(beliefs.cards[v]):
-        if q[s] > 0:
-            total += q[s] * expected_cell(
-                beliefs, table + s * beliefs.strides[place], place + 1, stop, skip
-            )
-    return total
-
-
-def mean_field_sweeps(
-    Factors graph not None, const double[::1] tables not None, const int32_t[::1] moving not None,
-    double[::1] q not None, Py_ssize_t sweeps, double tol,
+def gibbs_gaps(
+    Factors graph not None, const double[::1] tables not None, const uint8_t[:, ::1] gaps not None,
+    int32_t[:, ::1] rows not None, uint64_t[:, ::1] seeds not None, Py_ssize_t sweeps,
 ):
-    """Coordinate ascent on the marginals q. Return the last sweep's largest change, and the bound.
-    """
+    """Sweep each row over the variables that `gaps` marks in it."""
     graph.check_tables(tables)
-    checked_codes(np.asarray(moving), moving.shape[0], graph.n_vars)
-    if not graph.scopes.shape[0] or np.max(np.diff(graph.edges)) > 1000:
-        raise ValueError("a kernel needs factors, each of at most 1000 variables")
-    cdef const int64_t[::1] starts = np.cumsum(graph.cards, dtype=np.int64) - graph.cards
-    cdef Beliefs beliefs = Beliefs(
-        &graph.cards[0], &graph.scopes[0], &graph.strides[0], &starts[0], sized(q, graph.n_states)
-    )
+    graph.check_states(rows, 0)
+    check_streams(seeds, 1)
+    if np.shape(gaps) != np.shape(rows):
+        raise ValueError("a kernel needs a flag for each cell")
     cdef cnp.ndarray scratch = np.empty(graph.widest)
     cdef double* logs = doubles(scratch)
-    cdef Py_ssize_t i, j, s, v, f, place
-    cdef double top, total, change = INFINITY, bound = 0
+    cdef Random random = resumed(&seeds[0, 0])
+    cdef Py_ssize_t row, v
     with nogil:
-        while sweeps > 0 and change > tol:
-            sweeps, change = sweeps - 1, 0
-            for i in range(moving.shape[0]):
-                v, top, total = moving[i], -INFINITY, 0
-                for s in range(graph.cards[v]):
-                    logs[s] = 0
-                    for j in range(graph.place_edges[v], graph.place_edges[v + 1]):
-                        place = graph.places[j]
-                        f = graph.owners[place]
-                        logs[s] += expected_cell(
-                            &beliefs, &tables[graph.starts[f] + s * graph.strides[place]],
-                            graph.edges[f], graph.edges[f + 1], place,
-                        )
-                    top = greater(top, logs[s])
-                for s in range(graph.cards[v]):
-                    logs[s] = math.exp(logs[s] - top)
-                    total += logs[s]
-                for s in range(graph.cards[v] if top > -INFINITY else 0):
-                    change = greater(change, fabs(logs[s] / total - q[starts[v] + s]))
-                    q[starts[v] + s] = logs[s] / total
-        for f in range(graph.n_factors):
-            bound += expected_cell(
-                &beliefs, &tables[graph.starts[f]], graph.edges[f], graph.edges[f + 1], NONE
-            )
-        for i in range(graph.n_states):
-            if q[i] > 0:
-                bound -= q[i] * math.log(q[i])
-    return change, bound
+        for row in range(rows.shape[0]):
+            for _ in range(sweeps):
+                for v in range(graph.n_vars):
+                    if gaps[row, v]:
+                        graph.conditional(&tables[0], v, &rows[row, 0], logs)
+                        rows[row, v] = draw_from_logs(logs, graph.cards[v],
+                                                      lane(random_uniform(&random), 0))
 
 
 def ancestral(

@@ -21,6 +21,7 @@ from expfam.data.columns import Data
 from expfam.data.indexed import axis_labels
 from expfam.data.labels import (
     ABSENT,
+    Places,
     as_list,
     is_missing,
     narrowed,
@@ -184,19 +185,26 @@ class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts], F
         numbers = self._numbers()
         return np.arange(len(self.known_states())) if numbers is None else np.argsort(numbers)
 
+    @cached_property
+    def _places(self) -> Places:
+        return Places.of(self.known_states())
+
+    @cached_property
+    def _log_probs(self) -> Floats:
+        return np.log(self.probs)
+
     # Distribution
 
     def screen(self, data: Data) -> tuple[Codes, Bools, Bools]:
         """The formulas take a row as the position of its state."""
-        states = self.known_states()
         found = data.numbered()
-        places = positions(as_list(found.labels), states)
+        places = positions(as_list(found.labels), self._places)
         codes = found.recoded(np.where(places == ABSENT, _UNKNOWN, places)).reshape(data.shape)
         return np.maximum(codes, 0), codes >= 0, codes == ABSENT
 
     def logpdf_rows(self, data: Data) -> Floats:
         codes, inside, missing = self.screen(data)
-        log_mass = _pick(np.log(self.probs), codes)
+        log_mass = _pick(self._log_probs, codes)
         if np.all(inside):
             return log_mass
         return np.where(inside, log_mass, np.where(missing, 0.0, -np.inf))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from expfam.data.block import Block
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError
 from expfam.families.vector.base import Vector
+from expfam.families.vector.sparse_precision import Edges
 from expfam.fitting.expected import Expected
 from expfam.fitting.latent import Ascent, checked_em, em_fit
 from expfam.results.fit import Fit
@@ -39,6 +40,10 @@ class NormalWithGaps(Vector[Scatter], FillsGaps[Scatter]):
     @abstractmethod
     def allowed_precision(self, width: int) -> Bools:
         """Where the precision may be other than 0."""
+
+    def with_graph(self, graph: Edges) -> Self:
+        """A copy whose precision is 0 off these edges, unchecked."""
+        return self._replace(graph=graph)
 
     def expected_log_likelihood(self, scatter: Scatter) -> Floats:
         """That of the rows with their gaps filled, which the M-step maximises."""
@@ -143,23 +148,30 @@ def _require_estimable(family: NormalWithGaps, survey: Survey, names: Sequence[H
         )
 
 
-def fit_incomplete(family: NormalWithGaps, reader: Reader, options: Options) -> Fit:
-    """By default, EM starts from each column's own mean and variance."""
-    if options.ddof or options.method != "mle":
-        raise DataError(
-            "Rows that are partly missing are fitted by maximum likelihood, with no ddof"
-        )
+def independent_start(
+    family: NormalWithGaps, reader: Reader
+) -> tuple[NormalWithGaps, NormalWithGaps]:
+    """The family with the data's columns; and its member with each one's own mean and variance."""
     reader.require_passes("A fit of rows that are partly missing")
     survey = _survey(family, reader)
     family = family.with_columns(reader.names or family.column_names)
     _require_estimable(family, survey, reader.names or range(len(survey.columns)))
-    if options.start is None:
-        first = {
-            "mean": np.array([column.centre for column in survey.columns]),
-            "cov": np.diag([column.gap**2 for column in survey.columns]),
-        }
-    else:
-        first = options.start.parameter_values()
-    start = family.with_values({name: first[name] for name in options.free})
+    first = {
+        "mean": np.array([column.centre for column in survey.columns]),
+        "cov": np.diag([column.gap**2 for column in survey.columns]),
+    }
+    return family, family.with_values({name: first[name] for name in family.free_parameters()})
+
+
+def fit_incomplete(family: NormalWithGaps, reader: Reader, options: Options) -> Fit:
+    """By default, EM starts from independent columns."""
+    if options.ddof or options.method != "mle":
+        raise DataError(
+            "Rows that are partly missing are fitted by maximum likelihood, with no ddof"
+        )
+    family, start = independent_start(family, reader)
+    if options.start is not None:
+        given = options.start.parameter_values()
+        start = family.with_values({name: given[name] for name in options.free})
     ascent, solver = _Ascent(family, partial(expect, rows=reader)), checked_em(options.solver)
     return em_fit(ascent.best([start], solver, reader.progress), ascent.free)

@@ -25,12 +25,14 @@ from expfam.core.components import (
 )
 from expfam.core.domains import Covariance, RealVector, cholesky, correlation_of
 from expfam.core.options import Options, Solution
+from expfam.core.penalties import ebic_gamma
 from expfam.core.rows import Rows
 from expfam.core.stats import Stats
 from expfam.data.blas import blas_for
 from expfam.data.block import Block
 from expfam.data.columns import Data, as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.networkx_graphs import HasLinks, Links
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.errors import DataError, IncompleteRows
 from expfam.families.continuous.normal import LOG_ROOT_TWO_PI
@@ -47,6 +49,7 @@ from expfam.families.vector.normal_algebra import (
     unpacked,
     whitening,
 )
+from expfam.families.vector.sparse_fit import GAMMA, fit_sparse
 from expfam.families.vector.sparse_precision import Edges, allowed, checked_graph, completed
 from expfam.fitting.expected import Expected
 from expfam.results.fit import Fit
@@ -67,13 +70,14 @@ class Filled(NamedTuple):
 
 
 class MultivariateNormal(
-    NormalWithGaps, SimpleExponentialFamily[Scatter], Gaussian, HasFloor, FlatGaussian
+    NormalWithGaps, SimpleExponentialFamily[Scatter], Gaussian, HasFloor, FlatGaussian, HasLinks
 ):
     """The Normal distribution of a vector.
 
     Its density is exp(-(x - mean)ᵀ cov⁻¹ (x - mean) / 2) / √det(2π cov), with T = (x, x_i x_j for
     i <= j). `fit` takes ``ddof=1`` for the unbiased covariance, and uses EM where rows are partly
-    missing. `logpdf` scores such a row by the columns that it has.
+    missing. `logpdf` scores such a row by the columns that it has. `fit` with `l1` is the graphical
+    lasso, which learns the graph.
 
     Parameters
     ----------
@@ -81,7 +85,7 @@ class MultivariateNormal(
         The centre. A parameter that is left out is estimated by `fit`.
     cov : array of shape (..., d, d), optional
         The covariance, which is symmetric and positive definite.
-    graph : list of tuples or adjacency matrix, optional
+    graph : list of tuples, adjacency matrix or networkx.Graph, optional
         The edges, or cliques, of columns between which the precision may be other than 0. Columns
         go by name or by position. By default, every pair.
 
@@ -181,14 +185,26 @@ class MultivariateNormal(
 
     @property
     def precision(self) -> Floats:
-        """The inverse of cov.
+        """The inverse of cov, which is exactly 0 off any graph.
 
         Examples
         --------
         >>> ef.MultivariateNormal(mean=[2, 8], cov=[[1, 0], [0, 4]]).precision.tolist()
         [[1.0, 0.0], [0.0, 0.25]]
         """
-        return self._over_batch("precision", lambda: inverse(self.cov), 2)
+        return self._over_batch("precision", self._precision, 2)
+
+    def _precision(self) -> Floats:
+        return np.where(self.allowed_precision(self.cov.shape[-1]), inverse(self.cov), 0)
+
+    def links(self) -> Links:
+        self.require_set("to_networkx")
+        if self.batch_shape:
+            raise ValueError("A batch has a graph for each group. Pick one by fit[key].model.")
+        names, partials = self.column_names or range(len(self.cov)), -correlation_of(self.precision)
+        first, second = np.nonzero(np.triu(partials, 1))
+        edges = [(names[i], names[j]) for i, j in zip(first.tolist(), second.tolist(), strict=True)]
+        return Links.weighted(names, edges, partials[first, second])
 
     @property
     def canonical(self) -> tuple[Floats, Floats]:
@@ -285,6 +301,47 @@ class MultivariateNormal(
         return "multivariate_normal", {"mean": self.mean, "cov": self.cov}
 
     # Fitting
+
+    def fit(self, data: Any, *, l1: Any = 0, gamma: float | None = None, **options: Any) -> Fit:
+        """Estimate the parameters that were left out and, with `l1`, the graph.
+
+        Parameters
+        ----------
+        data : array, frame, scan, stream, Dask collection or Stats
+            The rows, which may have gaps.
+        l1 : float or "ebic"
+            The graphical lasso: subtract l1 Σ|precision| over the pairs i < j from the total. That
+            works with more columns than rows, and is scikit-learn's with ``alpha = l1 / n``. "ebic"
+            chooses the graph by the extended BIC, whatever the columns' units, and fits it with no
+            penalty.
+        gamma : float, optional
+            Of the extended BIC, 0.5 by default. 0 is the plain BIC, and more gives fewer edges.
+        **options
+            Those of any family's `fit`. With `l1`, only `sample_weight`, `workers`, `progress` and
+            `max_memory`.
+
+        Returns
+        -------
+        Fit
+            With `l1`, its model's `graph` has the edges that are left, and it has `l1` and
+            `penalties` too.
+
+        Examples
+        --------
+        >>> walks = np.random.default_rng(0).normal(size=(500, 4)).cumsum(axis=1)
+        >>> ef.MultivariateNormal().fit(walks, l1="ebic").model.graph
+        ((0, 1), (1, 2), (2, 3))
+        """
+        gamma = ebic_gamma(l1, gamma, GAMMA)
+        if gamma is None and not l1:
+            return super().fit(data, **options)
+        if "cov" not in self.require_free() or self.batch_shape:
+            raise ValueError("l1 needs one model, whose cov is left to be estimated")
+        options.pop("rng", None)
+        if others := options.keys() - {"sample_weight", "workers", "progress", "max_memory"}:
+            raise ValueError(f"A fit with l1 takes no {min(others)}=")
+        with np.errstate(all="ignore"):
+            return fit_sparse(self, data, l1, gamma, options)
 
     def special_options(self) -> frozenset[str]:
         return frozenset({"ddof"})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from expfam._types import Bools, Floats
 from expfam.core.domains import correlation_of
 from expfam.data.labels import plain
+from expfam.data.networkx_graphs import is_networkx, undirected_edges
 from expfam.errors import DataError
 
 Edges: TypeAlias = tuple[tuple[Hashable, Hashable], ...]
@@ -31,6 +32,8 @@ def checked_graph(graph: Any) -> Edges:
 
 
 def _cliques(graph: Any) -> Sequence[Sequence[Hashable]]:
+    if is_networkx(graph):
+        return undirected_edges(graph)
     if (names := getattr(graph, "columns", None)) is not None:  # a frame
         linked = graph.loc[names].to_numpy() != 0
         return [(names[i], names[j]) for i, j in np.argwhere(linked) if i != j]
@@ -52,14 +55,14 @@ def allowed(graph: Edges, columns: Sequence[Hashable] | None, width: int) -> Boo
     places: dict[Hashable, int] = {i: i for i in range(width)}
     places |= {name: i for i, name in enumerate(columns or ())}
     mask = np.eye(width, dtype=bool)
-    for edge in graph:
-        if unknown := [name for name in edge if name not in places]:
-            raise DataError(
-                f"The graph has the column {unknown[0]!r}, but the data have "
-                f"{list(columns or range(width))}"
-            )
-        i, j = places[edge[0]], places[edge[1]]
-        mask[i, j] = mask[j, i] = True
+    try:
+        ends = np.fromiter(map(places.__getitem__, chain.from_iterable(graph)), np.intp)
+    except KeyError as error:
+        raise DataError(
+            f"The graph has the column {error.args[0]!r}, but the data have "
+            f"{list(columns or range(width))}"
+        ) from None
+    mask[ends[0::2], ends[1::2]] = mask[ends[1::2], ends[0::2]] = True
     return mask
 
 

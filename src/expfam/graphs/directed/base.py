@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from expfam._types import Codes, Floats, Shape
+from expfam._types import Codes, Floats, Ints, Shape
 from expfam.core.composite import Composite
 from expfam.core.stats import Fault
 from expfam.data.blas import blas_for
@@ -19,13 +19,14 @@ from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.frames import labelled_frame
 from expfam.data.labels import ABSENT, Encoded
+from expfam.data.networkx_graphs import Edge, Links
 from expfam.data.row_spec import COMPILED_CELLS
 from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.graphs.directed import gaussian
-from expfam.graphs.directed.dag import Dag, Edge, Names
+from expfam.graphs.directed.dag import Dag, Names
 from expfam.graphs.directed.declared import key_shape, scopes_of, shaped_nodes
 from expfam.graphs.directed.node import Node
-from expfam.graphs.directed.rows import BayesRows, labelled_columns
+from expfam.graphs.directed.rows import BayesRows, as_frame, labelled_columns
 from expfam.graphs.directed.summaries import Counted, NetworkSummary, Statistics
 from expfam.graphs.inference.graph import FactorGraph, States
 from expfam.graphs.network import Network
@@ -34,6 +35,7 @@ from expfam.graphs.variables import Labels, Variables
 from expfam.summaries.scatter import Scatter
 
 MIXED_CELLS = 2**16  # in a block of rows, where other families add a table for each row
+FEWEST_ROWS = 1024  # in such a block, since every node takes some Python for each
 LISTED = 5  # combinations that a note names
 
 
@@ -84,6 +86,9 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
         [('a', 'c'), ('b', 'c')]
         """
         return list(self.dag.edges)
+
+    def links(self) -> Links:
+        return Links(self.nodes, self.edges, is_directed=True)
 
     @property
     def states(self) -> Mapping[Hashable, Labels | None]:
@@ -178,10 +183,20 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
 
     def combination_codes(self, name: Hashable, codes: Codes) -> Codes:
         """The number of each row's combination, or ABSENT where it lacks a key."""
+        return self._combinations(name, codes[:, self.dag.key_places(name)])
+
+    def combinations_in(self, name: Hashable, data: Data) -> Codes:
+        """The same from aligned rows, of which it reads only the keys."""
+        keys = np.empty((data.shape[0], len(self.dag.keys[name])), np.int32, order="F")
+        for column, key in zip(keys.T, self.dag.keys[name], strict=True):
+            own = as_frame(data).column_named(key)
+            column[:] = self.variables.encode_column(self.dag.place[key], own)
+        return self._combinations(name, keys)
+
+    def _combinations(self, name: Hashable, keys: Codes) -> Codes:
         places = self.dag.key_places(name)
         if not places:
-            return np.zeros(len(codes), np.int32)
-        keys = codes[:, places]
+            return np.zeros(len(keys), np.int32)
         numbers = np.ravel_multi_index(tuple(np.maximum(keys, 0).T), self.variables.cards[places])
         return np.where(keys.min(axis=1) < 0, ABSENT, numbers).astype(np.int32)
 
@@ -192,7 +207,7 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
             for key in self.dag.keys[name]
         ]
 
-    def combinations_in_words(self, name: Hashable, numbers: list[int]) -> str:
+    def combinations_in_words(self, name: Hashable, numbers: list[int] | Ints) -> str:
         """The first few of some combinations, for a message."""
         texts = self._key_texts(name)
         cells = zip(*np.unravel_index(numbers[:LISTED], self.key_shape(name)), strict=True)
@@ -216,7 +231,8 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
 
     def _compute_log_tables(self) -> Floats:
         tables = [self.table(name).reshape(-1) for name in self.dag.labelled]
-        return np.log(np.concatenate(tables)) if tables else np.zeros(1)
+        cells = np.concatenate(tables or [np.ones(1)])
+        return np.log(cells, out=cells)
 
     def log_total(self) -> float:
         return 0.0
@@ -235,7 +251,9 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
             nodes=self.nodes,
             latent=self.latent,
             measure=self._measure(),
-            block_cells=MIXED_CELLS if self.dag.others else COMPILED_CELLS,
+            block_cells=max(MIXED_CELLS, FEWEST_ROWS * len(self.nodes))
+            if self.dag.others
+            else COMPILED_CELLS,
         )
 
     def _measure(self) -> str:

@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from numbers import Real
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from expfam._types import Floats, Seed, Shape, Values
+from expfam._types import Array, Floats, Seed, Shape, Values
 from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.core.reading import Reader
 from expfam.core.stats import Stats
+from expfam.data.blas import blas_for
 from expfam.data.columns import Data
 from expfam.data.frames import labelled_frame, with_gaps_filled
 from expfam.data.limits import checked_count
+from expfam.data.networkx_graphs import directed_edges, is_networkx
 from expfam.errors import DataError
 from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import checked_em
-from expfam.graphs.directed import queries, sampling, uncertainty
+from expfam.graphs.directed import interventions, leaves, queries, sampling, uncertainty
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import count_cells, require_countable
 from expfam.graphs.directed.dag import Dag
 from expfam.graphs.directed.declared import declare
 from expfam.graphs.directed.driver import Settings, fit_network
 from expfam.graphs.directed.em import EStep
+from expfam.graphs.directed.structure.learner import SCORES, Learner
+from expfam.graphs.directed.structure.rules import checked_rules
+from expfam.graphs.directed.structure.table import read_table
 from expfam.graphs.directed.summaries import Counted, NetworkSummary
 from expfam.graphs.directed.survey import survey
 from expfam.graphs.factors import Factor
 from expfam.graphs.inference.graph import States
 from expfam.graphs.network import refuse_batches
+from expfam.graphs.posterior import Leaves
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
@@ -40,12 +46,12 @@ class BayesNet(Directed):
     """A Bayesian network: the product over the nodes of p(node | its parents).
 
     Give the graph, and `fit` estimates the rest from a frame or a dict of columns, which may have
-    gaps. Then `infer` answers one query, `predict_proba` and `impute` answer one for each row, and
-    `sample` draws new rows.
+    gaps; or let `BayesNet.learn` find the graph too. Then `infer` answers one query, `predict`,
+    `predict_proba` and `impute` answer one for each row, `do` sets nodes, and `sample` draws rows.
 
     Parameters
     ----------
-    edges : list of pairs
+    edges : list of pairs, or networkx.DiGraph
         Each is (parent, child). They must form no cycle.
     nodes : mapping or list, optional
         From a name to its family, which is `Categorical` by default. Any univariate family gets its
@@ -91,12 +97,15 @@ class BayesNet(Directed):
 
     def __init__(
         self,
-        edges: Sequence[tuple[Hashable, Hashable]],
+        edges: Any,
         nodes: Any = None,
         states: Mapping[Hashable, Any] | None = None,
         latent: Sequence[Hashable] = (),
         tables: Mapping[Hashable, Any] | None = None,
     ) -> None:
+        if is_networkx(edges):
+            given = nodes if isinstance(nodes, Mapping) else dict.fromkeys(nodes or ())
+            edges, nodes = directed_edges(edges), {**dict.fromkeys(edges), **given}
         latent = (latent,) if isinstance(latent, str) else tuple(latent)
         states, tables = states or {}, dict(tables or {})
         dag = Dag(edges, nodes, [*states, *latent, *tables])
@@ -126,7 +135,8 @@ class BayesNet(Directed):
     def to_multivariate_normal(self) -> MultivariateNormal:
         """The joint distribution of a linear-Gaussian network.
 
-        Every node must be a `Normal`, or a Normal `Regression` with the identity link.
+        Every node must be a `Normal`, or a Normal `Regression` with the identity link. One that
+        `do` has set is a constant, and is left out.
 
         Returns
         -------
@@ -201,6 +211,58 @@ class BayesNet(Directed):
         self.require_set("predict_proba")
         return queries.predict_proba(self, data, target, workers)
 
+    def predict(self, data: Any, target: Hashable, *, workers: int | None = None) -> Array:
+        """The target's likeliest state, or else its mean, given the other cells of each row.
+
+        Parameters
+        ----------
+        data : frame, dict of columns, array, scan, stream or Dask collection
+            The rows. The target's own column is not read, and may be absent.
+        target : hashable
+            A Categorical node, a node with no children, or any of a linear-Gaussian network.
+        workers : int, optional
+            Threads; all the usable cores by default.
+
+        Returns
+        -------
+        array
+
+        Examples
+        --------
+        >>> tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
+        >>> net = ef.BayesNet([("rain", "wet")], tables=tables)
+        >>> net.predict({"wet": [0, 1]}, "rain")
+        array([0, 1])
+        """
+        self.require_set("predict")
+        return queries.predict(self, data, target, workers)
+
+    def do(self, settings: Mapping[Hashable, Any]) -> BayesNet:
+        """The network in which some nodes are set from outside, as in an experiment.
+
+        Unlike evidence, that says nothing of their causes. It is only as right as the directions of
+        the edges, and data alone do not settle all of those.
+
+        Parameters
+        ----------
+        settings : mapping
+            From a node to its state, or to a number if it is not Categorical.
+
+        Returns
+        -------
+        BayesNet
+            Those nodes have no parents, and are certain of their values.
+
+        Examples
+        --------
+        >>> tables = {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]}
+        >>> net = ef.BayesNet([("rain", "wet")], tables=tables)
+        >>> net.do({"wet": 1}).infer().marginals["rain"].round(3)
+        array([0.8, 0.2])
+        """
+        self.require_set("do")
+        return BayesNet(*interventions.intervened(self, settings), latent=self.latent)
+
     def impute(self, data: Any, *, workers: int | None = None) -> Any:
         """The data with each row's gaps filled by their jointly likeliest states.
 
@@ -236,6 +298,9 @@ class BayesNet(Directed):
         self, evidence: Mapping[Hashable, Any] | None
     ) -> tuple[Mapping[Hashable, Any] | None, list[Factor]]:
         return queries.split_evidence(self, evidence)
+
+    def _leaves(self, evidence: Mapping[Hashable, Any] | None) -> Leaves | None:
+        return partial(leaves.marginal, self, dict(evidence or {})) if self.dag.others else None
 
     # Draws
 
@@ -315,6 +380,7 @@ class BayesNet(Directed):
         data: Any,
         *,
         pseudocount: float = 0,
+        equivalent_sample_size: float = 0,
         solver: EM | None = None,
         start: Model | None = None,
         rng: Seed = None,
@@ -332,6 +398,8 @@ class BayesNet(Directed):
             order of `nodes`.
         pseudocount : float
             Added to each cell of each free table. Such a fit has no standard errors.
+        equivalent_sample_size : float
+            In place of that, the BDeu prior: this weight is spread evenly over each free table.
         solver : EM, optional
             The settings of EM, where it is needed.
         start : BayesNet, optional
@@ -358,11 +426,82 @@ class BayesNet(Directed):
         refuse_batches(options)
         start = None if start is None else checked_start(self, start)
         assert isinstance(start, Directed | None)
-        if not (isinstance(pseudocount, Real) and 0 <= float(pseudocount) < np.inf):
-            raise ValueError(f"pseudocount must be a number from 0, not {pseudocount!r}")
-        settings = Settings(pseudocount, checked_em(solver), start, rng)
+        settings = Settings.of_priors(pseudocount, equivalent_sample_size)
+        settings = settings._replace(solver=checked_em(solver), start=start, rng=rng)
         with self.blas_limit():
             return fit_network(self, data, settings, options)
+
+    @staticmethod
+    def learn(
+        data: Any,
+        score: str = "bic",
+        max_parents: int | None = None,
+        require: Any = (),
+        forbid: Any = (),
+        start: Any = None,
+        rng: Seed = None,
+        *,
+        nodes: Mapping[Hashable, Any] | None = None,
+        states: Mapping[Hashable, Any] | None = None,
+        pseudocount: float = 0,
+        equivalent_sample_size: float = 0,
+        **options: Any,
+    ) -> Fit[BayesNet]:
+        """Find the graph with the best score, and fit it.
+
+        Every column is a node. Labels, and whole numbers with up to 20 values, are Categorical. Any
+        other is Normal, and linear in its parents. Rows with gaps are kept, by structural EM.
+
+        Parameters
+        ----------
+        data : frame, dict of columns, array, scan, stream or Dask collection
+            The rows, which must fit in memory.
+        score : {"bic", "bdeu"}
+            The log-likelihood less log(n) / 2 for each parameter; or, for labels alone, the
+            marginal likelihood under the BDeu prior.
+        max_parents : int, optional
+            The most for one node. With 1 the graph is Chow and Liu's tree, less any edge that the
+            score does not pay for.
+        require, forbid : list of pairs, optional
+            Edges (parent, child) that the graph must have, and that it must not.
+        start : BayesNet, networkx.DiGraph or list of pairs, optional
+            The graph from which the search begins.
+        rng : int or numpy.random.Generator, optional
+            The seed of the search. Without one, the same data give the same graph.
+        nodes : mapping, optional
+            From some columns to `Categorical()` or `Normal()`, to say which they are.
+        states : mapping, optional
+            From some columns to their labels, as in the constructor.
+        pseudocount, equivalent_sample_size : float
+            They smooth the tables, as in `fit`. The second is the prior of "bdeu" too, which is
+            otherwise worth 1 row.
+        **options
+            `sample_weight`, `workers`, `progress` and `max_memory`, as for a family.
+
+        Returns
+        -------
+        Fit
+            Its model's `edges` are the graph. Graphs that fit equally may differ in the direction
+            of some edges, so those are not evidence of cause.
+
+        Examples
+        --------
+        >>> tables = {"a": [0.5, 0.5], "b": [0.5, 0.5], "c": [[[0.9, 0.1], [0.5, 0.5]]] * 2}
+        >>> rows = ef.BayesNet([("a", "c"), ("b", "c")], tables=tables).sample(2000, rng=0)
+        >>> ef.BayesNet.learn(rows, forbid=[("c", "b")]).model.edges
+        [('b', 'c')]
+        """
+        refuse_batches(options)
+        if not isinstance(score, str) or score.lower() not in SCORES:
+            raise ValueError(f"score must be one of {SCORES}, not {score!r}")
+        settings = Settings.of_priors(pseudocount, equivalent_sample_size)
+        with np.errstate(all="ignore"):
+            table = read_table(data, nodes, states, options)
+            rules = checked_rules(table, max_parents, require, forbid, start)
+            with blas_for(np.count_nonzero(~table.is_labelled)):
+                return Learner(
+                    table, rules, score.lower(), BayesNet, settings, options, rng
+                ).learn()
 
     def score_fixed(self, data: Any, **reading: Any) -> Fit[BayesNet]:
         return fit_network(self, data, Settings(), reading)

@@ -7,14 +7,14 @@ from collections.abc import Hashable
 import numpy as np
 
 from expfam._types import Floats, Values
-from expfam.core.rows import Rows
+from expfam.core.reading import Reader
 from expfam.core.stats import Layout, Part, Stats
 from expfam.data.block import Block
 from expfam.errors import DataError
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.declared import scopes_of
 from expfam.graphs.directed.rows import labelled_columns
-from expfam.graphs.tables import Tables
+from expfam.graphs.tables import Tables, copies_in_pass
 
 
 def require_countable(model: Directed) -> None:
@@ -25,12 +25,13 @@ def require_countable(model: Directed) -> None:
         )
 
 
-def count_cells(model: Directed, rows: Rows) -> Stats:
+def count_cells(model: Directed, rows: Reader) -> Stats:
     """One pass: the `Tables`, each of which counts the rows that have all its nodes."""
+    copies = copies_in_pass(rows)
 
     def summarise(block: Block) -> Part:
         labelled = block.holding(labelled_columns(model.dag, block.data))
-        tables = Tables.of(labelled, model.variables, scopes_of(model.dag))
+        tables = Tables.of(labelled, model.variables, scopes_of(model.dag), copies)
         return Part(tables, None, model.first_fault(block) if tables.n_bad.any() else None)
 
     part = rows.reduce(summarise)
@@ -50,7 +51,8 @@ def estimate_tables(model: Directed, counts: Floats) -> Values:
     values = {}
     for name, table in _counts_of_free_tables(model, counts).items():
         totals = table.sum(axis=-1, keepdims=True)
-        values[f"{name}.probs"] = np.where(totals > 0, table / totals, 1 / table.shape[-1])
+        uniform = np.full(table.shape, 1 / table.shape[-1])
+        values[f"{name}.probs"] = np.divide(table, totals, out=uniform, where=totals > 0)
     return values
 
 
@@ -60,6 +62,6 @@ def uniform_row_notes(model: Directed, counts: Floats) -> list[str]:
     for name, table in _counts_of_free_tables(model, counts).items():
         totals = table.sum(axis=-1)
         if model.dag.keys[name] and not totals.all():
-            unseen = model.combinations_in_words(name, np.flatnonzero(totals == 0).tolist())
+            unseen = model.combinations_in_words(name, np.flatnonzero(totals == 0))
             notes.append(f"{name} is uniform where no row has its parents: {unseen}.")
     return notes

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from expfam.data.labels import plain, shortened
+from expfam.data.networkx_graphs import Edge
 from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.families.continuous.normal import Normal
@@ -16,7 +17,6 @@ from expfam.regression.design.expressions import is_declared_factor
 from expfam.regression.design.terms import levels_of
 from expfam.regression.regression import Regression
 
-Edge: TypeAlias = tuple[Hashable, Hashable]  # a parent and its child
 Names: TypeAlias = tuple[Hashable, ...]
 
 
@@ -43,7 +43,7 @@ class Dag:
     is_linear: bool  # whether the whole network is linear and Gaussian
 
     def __init__(self, edges: Iterable[Any], nodes: Any, mentioned: Sequence[Hashable]) -> None:
-        self.edges = _checked_edges(edges)
+        self.edges = checked_edges(edges)
         given = nodes if isinstance(nodes, Mapping) else dict.fromkeys(nodes or ())
         self.names = _node_names(self.edges, given)
         parents: dict[Hashable, list[Hashable]] = {name: [] for name in self.names}
@@ -61,7 +61,7 @@ class Dag:
         self.others = tuple(name for name in self.order if name not in self.place)
         self.keys = {name: self._checked_keys(name) for name in self.names}
         self.scopes = tuple((*self.key_places(name), self.place[name]) for name in self.labelled)
-        self.is_linear = all(map(_is_linear_gaussian, self.families.values()))
+        self.is_linear = all(map(is_linear_gaussian, self.families.values()))
 
     def checked_node(self, name: Hashable) -> Hashable:
         """The name, if it is a node's."""
@@ -123,13 +123,15 @@ def _can_be_a_node(family: object) -> bool:
     return family.row_spec.ndim == 0 or isinstance(family, Regression)
 
 
-def _is_linear_gaussian(family: BaseFamily) -> bool:
+def is_linear_gaussian(family: BaseFamily) -> bool:
+    """Whether it is a Normal, or a plain Normal regression with the identity link."""
     if (regression := as_regression(family)) is None:
         return type(family) is Normal
     return regression.as_sufficient() is not None and regression.is_plain
 
 
-def _checked_edges(edges: Iterable[Any]) -> tuple[Edge, ...]:
+def checked_edges(edges: Iterable[Any]) -> tuple[Edge, ...]:
+    """The user's pairs, with plain names."""
     pairs = [(edge,) if isinstance(edge, str) else tuple(map(plain, edge)) for edge in edges]
     if any(len(pair) != 2 for pair in pairs) or len(set(pairs)) < len(pairs):
         raise ValueError("edges must be distinct pairs of (parent, child)")

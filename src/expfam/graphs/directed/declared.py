@@ -17,6 +17,7 @@ from expfam.graphs.directed.node import Node
 from expfam.graphs.tables import Scopes, graph_of
 from expfam.graphs.variables import Labels, Variables, declared_states
 
+CELLS_AT_ONCE = 2**16
 # A network with no labelled node still needs a factor graph, and gets one of this variable.
 PLACEHOLDER = Variables((None,), [(0,)])
 
@@ -62,8 +63,16 @@ def _checked_table(given: Any, axes: Names) -> Floats:
     """`axes` are the node's keys, and then the node."""
     if np.ndim(given) != len(axes):
         raise ValueError(f"The table of {axes[-1]!r} needs an axis for each of {axes}")
-    table: Floats = Simplex(len(axes)).checked(f"The table of {axes[-1]!r}", given)
-    return table
+    what = f"The table of {axes[-1]!r}"
+    if not isinstance(given, np.ndarray) or given.size <= CELLS_AT_ONCE:
+        return Simplex(len(axes)).checked(what, given)
+    # A large one is checked in pieces, and an axis along which it is broadcast stays so.
+    distinct = given[tuple(slice(None if stride else 1) for stride in given.strides[:-1])]
+    rows, step = distinct.reshape(-1, given.shape[-1]), max(1, CELLS_AT_ONCE // given.shape[-1])
+    checked = np.empty(rows.shape)
+    for start in range(0, len(rows), step):
+        checked[start : start + step] = Simplex(2).checked(what, rows[start : start + step])
+    return np.broadcast_to(checked.reshape(distinct.shape), given.shape)
 
 
 def shaped_nodes(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,10 +39,35 @@ class Settings(NamedTuple):
     solver: EM = EM()
     start: Directed | None = None
     rng: Seed = None
+    equivalent_sample_size: float = 0
+
+    @classmethod
+    def of_priors(cls, pseudocount: Any, equivalent_sample_size: Any) -> Settings:
+        """From the user's two ways to smooth the tables."""
+        given = {"pseudocount": pseudocount, "equivalent_sample_size": equivalent_sample_size}
+        for name, value in given.items():
+            if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+                raise ValueError(f"{name} must be a number from 0, not {value!r}")
+        if pseudocount and equivalent_sample_size:
+            raise ValueError("Give pseudocount or equivalent_sample_size, not both")
+        return cls(pseudocount, equivalent_sample_size=equivalent_sample_size)
+
+    @property
+    def is_smoothed(self) -> bool:
+        return bool(self.pseudocount or self.equivalent_sample_size)
+
+    def prior_counts(self, model: Directed) -> Floats | float:
+        """What is added to each cell of the tables."""
+        if not self.equivalent_sample_size:
+            return float(self.pseudocount)
+        sizes = np.diff(model.graph.cell_edges)
+        return np.repeat(self.equivalent_sample_size / sizes, sizes)
 
     @property
     def smoothing_notes(self) -> tuple[str, ...]:
-        """What a fit should say of the pseudocount."""
+        """What a fit should say of those."""
+        if self.equivalent_sample_size:
+            return (f"The tables have a BDeu prior worth {self.equivalent_sample_size} rows.",)
         return (f"Each cell has a pseudocount of {self.pseudocount}.",) if self.pseudocount else ()
 
 
@@ -100,9 +126,9 @@ def _fit_whole_rows(
     settings: Settings,
 ) -> Fit:
     """The likelihood is a product over the nodes, so each has its own maximum."""
-    free, pseudocount = blank.free_parameters(), settings.pseudocount
-    values = estimate_tables(blank, counts + pseudocount)
-    notes = uniform_row_notes(blank, counts + pseudocount)
+    free = blank.free_parameters()
+    smoothed = counts + settings.prior_counts(blank) if settings.is_smoothed else counts
+    values, notes = estimate_tables(blank, smoothed), uniform_row_notes(blank, smoothed)
     for name, own in fits.items():
         values |= own.values
         if own.lacking:
@@ -120,8 +146,8 @@ def _fit_whole_rows(
         "mle",
         0,
         _worst_outcome(fits.values()),
-        has_stderr=not pseudocount,
-        is_maximum=not pseudocount,
+        has_stderr=not settings.is_smoothed,
+        is_maximum=not settings.is_smoothed,
         history=Recorded([loglik]),
         notes=(*notes, *settings.smoothing_notes),
     )
@@ -141,7 +167,7 @@ def _fit_by_em(
     fits = {}
     if settings.start is None:
         fits = {name: fit_node(blank, name, reader, for_start=True) for name in dag.others}
-    ascent = NetworkAscent(blank, reader, found, float(settings.pseudocount))
+    ascent = NetworkAscent(blank, reader, found, settings.prior_counts(blank))
     if not free:
         return Fit(blank, ascent.expect(blank), (), "fixed", 0)
     if bounds := [name for name in blank.support_bounds() if name in free]:
@@ -150,20 +176,20 @@ def _fit_by_em(
         rng = np.random.default_rng(settings.rng)
         starts = RandomStarts(blank, reader, counts, fits, rng).draw(found.gapped, solver.restarts)
     else:
-        starts = [_from_given_start(ascent, settings.start, settings.pseudocount)]
+        starts = [_from_given_start(ascent, settings.start, settings.is_smoothed)]
     ending = ascent.best(starts, solver, reader.progress)
     fit = em_fit(ending, free)
     if dag.labelled:
         assert isinstance(ending.expected.statistics, tuple)
-        expected_counts = ending.expected.statistics[0] + settings.pseudocount
+        expected_counts = ending.expected.statistics[0] + settings.prior_counts(blank)
         fit.notes += (*uniform_row_notes(blank, expected_counts), *settings.smoothing_notes)
     return fit
 
 
-def _from_given_start(ascent: NetworkAscent, start: Directed, pseudocount: float) -> Directed:
+def _from_given_start(ascent: NetworkAscent, start: Directed, is_smoothed: bool) -> Directed:
     if start.variables != ascent.blank.variables:
         raise ValueError("start must have the same states")
     values = start.parameter_values()
     model = ascent.blank.with_values({name: values[name] for name in ascent.free})
     # The prior rules out a probability of 0.
-    return ascent.softened(model, 1e-9) if pseudocount else model
+    return ascent.softened(model, 1e-9) if is_smoothed else model

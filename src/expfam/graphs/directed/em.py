@@ -77,18 +77,20 @@ def _expect_block(model: Directed, block: Block) -> Weighed:
 
 
 class NetworkAscent(Ascent[Directed, Statistics]):
-    """With a pseudocount, it climbs the posterior under a Dirichlet prior on each free table."""
+    """With prior counts, it climbs the posterior under a Dirichlet prior on each free table."""
 
-    def __init__(self, blank: Directed, reader: Reader, found: Survey, pseudocount: float) -> None:
+    def __init__(
+        self, blank: Directed, reader: Reader, found: Survey, prior_counts: Floats | float
+    ) -> None:
         super().__init__(blank, EStep(blank, reader, found.tally))
-        self._pseudocount, self._least_sd = pseudocount, found.least_sd
+        self._prior_counts, self._least_sd = prior_counts, found.least_sd
 
     def expect(self, model: Directed) -> Expected[Statistics]:
         expected = self.summarise(model)
-        if self._pseudocount:
-            for name in model.dag.labelled:
+        if np.any(self._prior_counts):
+            for name, terms in model.split_cells(self._prior_counts * model.log_tables).items():
                 if f"{name}.probs" in self.free:
-                    expected.objective += self._pseudocount * np.log(model.table(name)).sum()
+                    expected.objective += terms.sum()
         return expected
 
     def maximise(
@@ -98,7 +100,7 @@ class NetworkAscent(Ascent[Directed, Statistics]):
         if isinstance(expected.statistics, Scatter):
             return blank.with_values(self._linear_estimates(expected.statistics)), ()
         counts, summaries = expected.statistics
-        values = estimate_tables(blank, counts + self._pseudocount)
+        values = estimate_tables(blank, counts + self._prior_counts)
         notes: list[Held] = []
         for name, summary, least_sd in zip(
             blank.dag.others, summaries, self._least_sd, strict=True

@@ -9,15 +9,17 @@ import numpy as np
 from expfam._types import Floats
 from expfam.core.domains import cholesky
 from expfam.data.columns import Data, as_data
+from expfam.families.discrete.point_mass import PointMass
 from expfam.families.vector.multivariate_normal import MultivariateNormal
-from expfam.graphs.directed.dag import Dag, Names, as_regression
+from expfam.graphs.directed.dag import Dag, Names, as_regression, is_linear_gaussian
 from expfam.graphs.directed.node import Node
 from expfam.summaries.scatter import Scatter
 
 
 def joint_normal(dag: Dag, nodes: Mapping[Hashable, Node]) -> MultivariateNormal:
-    """The distribution of all the nodes together."""
-    if not dag.is_linear:
+    """The distribution of all the nodes together, but for any that `do` has made constant."""
+    varying = [name for name in dag.names if type(dag.families[name]) is not PointMass]
+    if not (varying and all(is_linear_gaussian(dag.families[name]) for name in varying)):
         raise ValueError(
             "This needs every node to be a Normal, or a Normal Regression with the identity link"
         )
@@ -27,6 +29,9 @@ def joint_normal(dag: Dag, nodes: Mapping[Hashable, Node]) -> MultivariateNormal
     for name in dag.order:
         family, i = nodes[name].family, place[name]
         values = family.parameter_values()
+        if type(family) is PointMass:
+            mean[i] = values["value"]
+            continue
         if (regression := as_regression(family)) is None:
             mean[i] = values["mean"]
         else:
@@ -34,7 +39,9 @@ def joint_normal(dag: Dag, nodes: Mapping[Hashable, Node]) -> MultivariateNormal
             mean[i] = regression.intercept + regression.coef @ mean[parents]
             root[i] = regression.coef @ root[parents]
         root[i, i] = values["sd"]
-    return MultivariateNormal(mean=mean, cov=root @ root.T).with_columns(dag.names)
+    kept = [place[name] for name in varying]
+    joint = MultivariateNormal(mean=mean[kept], cov=root[kept] @ root[kept].T)
+    return joint.with_columns(tuple(varying))
 
 
 def rows_with_moments(names: Names, scatter: Scatter) -> tuple[Data, Floats]:

@@ -54,7 +54,7 @@ def _ungrouped(model: Directed, name: Hashable, block: Block) -> Block:
 
 
 def _by_combination(model: Directed, name: Hashable, block: Block) -> Block:
-    codes = model.combination_codes(name, model.encode_rows(block.data))
+    codes = model.combinations_in(name, block.data)
     n_groups = prod(model.key_shape(name))
     return replace(
         block,

@@ -15,6 +15,7 @@ from expfam.data.columns import Data, FrameData, as_data
 from expfam.data.labels import Encoded
 from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError
+from expfam.graphs.directed import leaves
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.row_graph import RowGraph
 from expfam.graphs.directed.rows import BayesRows, own_columns, require_inputs
@@ -88,7 +89,7 @@ def predict_proba(model: Directed, data: Any, target: Hashable, workers: int | N
         rows = RowGraph(model, block.data)
         # The target and each row's number share a table, whose counts are what is wanted.
         blank = np.zeros((block.n_rows, n_states))
-        rows.add_table([place], blank)
+        rows.add_tables([([place], blank)])
         totals, counts = rows.expected_counts(MAX_MEMORY)
         _require_possible(model, block, totals)
         return counts[-blank.size :].reshape(blank.shape)
@@ -97,17 +98,46 @@ def predict_proba(model: Directed, data: Any, target: Hashable, workers: int | N
     return _by_block(without_target, data, of_block, workers, np.zeros((0, n_states)))
 
 
+def predict(model: Directed, data: Any, target: Hashable, workers: int | None) -> Array:
+    """The target's likeliest state, or else its mean, given the other cells of each row."""
+    dag = model.dag
+    if dag.checked_node(target) in dag.place:
+        likeliest = predict_proba(model, data, target, workers).argmax(axis=1)
+        return model.variables.column(dag.place[target], likeliest)
+    if not dag.is_linear and (
+        children := [child for parent, child in dag.edges if parent == target]
+    ):
+        raise ValueError(
+            f"{target!r} cannot be the target: {children[0]!r} regresses on its value, and the "
+            "network is not linear and Gaussian throughout"
+        )
+
+    def of_block(block: Block) -> Floats:
+        if dag.is_linear:
+            return _with_means(model, block.data)[:, dag.names.index(target)]
+        totals, means = leaves.means(model, target, block.data)
+        _require_possible(model, block, totals)
+        return means
+
+    without_target = replace(model.row_spec, latent=(*model.latent, target))
+    return _by_block(without_target, data, of_block, workers, np.zeros(0))
+
+
+def _with_means(model: Directed, rows: Data) -> Floats:
+    """Those of a linear-Gaussian network, with conditional means in their gaps."""
+    numbers = rows.floats()
+    if np.isinf(numbers).any():
+        raise DataError("A linear-Gaussian network needs finite numbers")
+    return model.joint_normal.fill_gaps(numbers).rows
+
+
 def filled_columns(
     model: Directed, rows: FrameData, workers: int | None
 ) -> Mapping[Hashable, Array | Encoded]:
     """The columns that `impute` fills, with no gaps."""
     dag = model.dag
     if dag.is_linear:
-        numbers = rows.floats()
-        if np.isinf(numbers).any():
-            raise DataError("impute needs finite numbers")
-        filled = model.joint_normal.fill_gaps(numbers)[0]
-        return dict(zip(dag.names, filled.T, strict=True))
+        return dict(zip(dag.names, _with_means(model, rows).T, strict=True))
     if dag.others and rows.select(dag.others).missing().any():
         raise DataError("impute fills Categorical nodes, but a node of another family has gaps")
 

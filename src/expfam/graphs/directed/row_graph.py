@@ -9,7 +9,7 @@ from expfam.data.columns import Data
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.rows import own_columns, require_inputs
 from expfam.graphs.inference.exact import Sweep, each_row
-from expfam.graphs.inference.graph import FactorGraph
+from expfam.graphs.inference.graph import FactorGraph, Words
 from expfam.graphs.rows import clear_unknown, log_weights
 
 
@@ -26,20 +26,26 @@ class RowGraph:
         self.codes = model.encode_rows(data)
         self._network_graph, self._unknown = model.graph, clear_unknown(self.codes)
         require_inputs(dag, data, counted)
-        for name in dag.others:
-            densities = model.named_parts[name].log_densities(own_columns(dag, name, data))
-            self.add_table(dag.key_places(name), densities.T)
+        tables = [
+            (
+                dag.key_places(name),
+                model.named_parts[name].log_densities(own_columns(dag, name, data)).T,
+            )
+            for name in dag.others
+        ]
+        if tables:
+            self.add_tables(tables)
 
-    def add_table(self, places: list[int], log_table: Floats) -> None:
-        """One more factor, over the row's number and these variables."""
+    def add_tables(self, tables: list[tuple[list[int], Floats]]) -> None:
+        """More factors. Each is a log table over the row's number and some variables."""
         own, n_rows = self._network_graph, len(self.codes)
         if self.graph is own:
             numbers = np.arange(n_rows, dtype=np.int32)
             self.codes = np.asfortranarray(np.column_stack([self.codes, numbers]))
-        scopes = [*self.graph.scope_list, [len(own), *places]]
+        scopes = [*self.graph.scope_list, *([len(own), *places] for places, _ in tables)]
         self.graph = FactorGraph.of(np.append(own.cards, np.int64(n_rows)), scopes)
         self.graph.keep_order(np.append(own.order(own.nothing_seen()), np.int32(len(own))))
-        self.log_tables = np.append(self.log_tables, log_table)
+        self.log_tables = np.concatenate([self.log_tables, *(logs.ravel() for _, logs in tables)])
 
     def log_probabilities(self) -> Floats:
         """Of each row, with its gaps summed out."""
@@ -61,6 +67,12 @@ class RowGraph:
         codes = np.array(self.codes, order="C")  # the kernel fills in the gaps
         totals = each_row(self.graph, self.log_tables, codes, Sweep.MAXIMISE, max_memory)
         return self._ruling_out_unknown(totals), codes[:, : len(self._network_graph)]
+
+    def drawn_states(self, max_memory: float, seeds: Words) -> Codes:
+        """The states of each row, with its gaps drawn given the rest of it."""
+        codes = np.array(self.codes, order="C")
+        each_row(self.graph, self.log_tables, codes, Sweep.SUM, max_memory, seeds=seeds)
+        return codes[:, : len(self._network_graph)]
 
     def _ruling_out_unknown(self, totals: Floats) -> Floats:
         return np.where(self._unknown, -np.inf, totals)

@@ -47,14 +47,26 @@ def draw_columns(
     dag, codes = model.dag, draw_codes(model, n, rng, workers)
     columns: dict[Hashable, Array | Encoded] = dict(model.decode_columns(codes))
     for name in dag.others:
-        # A member for each row
-        members = model.named_parts[name].flat.members_at(model.combination_codes(name, codes))
-        family: BaseFamily | Ordered = members
-        if (regression := as_regression(members)) is not None:
-            inputs = {parent: columns[parent] for parent in dag.inputs(name)}
-            family = regression.given_rows(_as_rows(inputs or {name: np.zeros(n)}))
-        columns[name] = np.asarray(family.draw(rng, (n,)))
+        columns[name] = draw_node(model, name, codes, columns, rng)
     return {name: columns[name] for name in dag.names}
+
+
+def draw_node(
+    model: Directed,
+    name: Hashable,
+    codes: Codes,
+    columns: Mapping[Hashable, Array | Encoded],
+    rng: np.random.Generator,
+) -> Array:
+    """A node that is not labelled, in rows that have these codes and the columns of its inputs."""
+    n_rows = len(codes)
+    # A member for each row
+    members = model.named_parts[name].flat.members_at(model.combination_codes(name, codes))
+    family: BaseFamily | Ordered = members
+    if (regression := as_regression(members)) is not None:
+        inputs = {parent: columns[parent] for parent in model.dag.inputs(name)}
+        family = regression.given_rows(_as_rows(inputs or {name: np.zeros(n_rows)}))
+    return np.asarray(family.draw(rng, (n_rows,)))
 
 
 def _as_rows(columns: Mapping[Hashable, Array | Encoded]) -> Data:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from expfam._build import kernels
-from expfam._types import Bools, Ints
+from expfam._types import Bools, Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError, TooLargeError
@@ -189,9 +189,9 @@ class Blocks:
 
     # The trees
 
-    def _planned_tree(self, hidden: Bools) -> kernels.Tree:
+    def _planned_tree(self, hidden: Bools, tables: Floats) -> kernels.Tree:
         order = np.argsort(self.rank, kind="stable").astype(np.int32)
-        tree = kernels.Tree(self.graph.compiled, order, self.support.tables)
+        tree = kernels.Tree(self.graph.compiled, order, tables)
         states = self.support.nearest_allowed(np.zeros(len(hidden), np.int32))
         if not tree.plan(np.where(hidden, ABSENT, states).astype(np.int32), self.max_memory):
             raise _too_costly(int(np.count_nonzero(hidden)))
@@ -200,7 +200,7 @@ class Blocks:
     def isolated_tree(self) -> kernels.Tree | None:
         """The tree of the isolated blocks: summed once and then only read, so threads share it."""
         if self._isolated_tree is None and self.isolated.any():
-            tree = self._planned_tree(self.isolated)
+            tree = self._planned_tree(self.isolated, self.support.tables)
             while not tree.advance(Sweep.SUM, None, None, BUDGET):
                 pass
             self._isolated_tree = tree
@@ -208,12 +208,17 @@ class Blocks:
 
     def working_trees(self) -> tuple[kernels.Tree, ...]:
         """The trees of the other blocks. Each sweep writes to them, so a thread needs its own."""
-        return tuple(map(self._planned_tree, self._phases))
+        return tuple(self._planned_tree(phase, self.support.tables) for phase in self._phases)
+
+    def trees_on(self, tables: Floats) -> tuple[kernels.Tree, ...]:
+        """Working trees of all the blocks, which read these tables in place of the model's."""
+        phases = [self.isolated, *self._phases]
+        return tuple(self._planned_tree(phase, tables) for phase in phases if phase.any())
 
 
 def _too_costly(size: int) -> TooLargeError:
     return TooLargeError(
         f"Zeros in the tables tie {size} variables together. Gibbs may never reach some states by "
         "changing one at a time, and drawing them all at once costs too much. Give more evidence, "
-        'raise max_memory= of infer, or use infer(method="mean_field").'
+        'raise max_memory= of infer, or use infer(method="loopy").'
     )

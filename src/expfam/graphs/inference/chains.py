@@ -14,6 +14,8 @@ from expfam.graphs.inference.checks import Checks, Origin, Reader
 from expfam.graphs.inference.diagnostics import BATCHES, MAX_DRIFTS, Estimate, warn_of_no_error
 from expfam.graphs.inference.samplers import Sampler
 
+MOST_BETA = 1e12
+
 
 class Chains:
     """Gibbs chains, as a network's `gibbs` method returns them.
@@ -24,8 +26,10 @@ class Chains:
         Where each chain is now.
     sweeps : int
         How many sweeps each has made.
+    beta : float
+        The inverse temperature of the last sweep.
     energy : ndarray of shape (chains, sweeps), or None
-        Minus the log weight after each sweep, where it was recorded.
+        Minus the model's log weight after each sweep, where it was recorded.
     magnetisation : ndarray of shape (chains, sweeps), or None
         The mean spin after each sweep, where it was recorded.
 
@@ -44,6 +48,7 @@ class Chains:
 
     def __init__(self, sampler: Sampler, origin: Origin, record: bool) -> None:
         self._sampler, self._origin, self.sweeps = sampler, origin, 0
+        self._schedule = np.empty(0)  # the betas of the sweeps before the last change in them
         self._workers: int | None = None
         self._progress: bool | None = None
         self._checks = Checks(sampler, origin, Chains)
@@ -62,8 +67,35 @@ class Chains:
         """
         return self._origin.decode(self._sampler.codes())
 
+    @property
+    def beta(self) -> float:
+        """The inverse temperature of the last sweep.
+
+        Examples
+        --------
+        >>> ef.Ising(2, field=0, coupling=1).gibbs(3, beta=[0, 0.25, 0.5], rng=0).beta
+        0.5
+        """
+        return self._sampler.beta
+
+    @property
+    def steady_sweeps(self) -> int:
+        """How many there have been since beta last changed."""
+        return self.sweeps - len(self._schedule)
+
+    def betas_from(self, sweep: int) -> Floats | float:
+        """Those of the sweeps from this one on."""
+        if sweep >= len(self._schedule):
+            return self.beta
+        return np.append(self._schedule, np.full(self.steady_sweeps, self.beta))[sweep:]
+
     def run(
-        self, sweeps: int, *, workers: int | None = None, progress: bool | None = None
+        self,
+        sweeps: int,
+        *,
+        beta: Any = None,
+        workers: int | None = None,
+        progress: bool | None = None,
     ) -> Chains:
         """Sweep further, in place. Two runs give what one run of their total would.
 
@@ -71,6 +103,8 @@ class Chains:
         ----------
         sweeps : int
             How many more sweeps each chain makes.
+        beta : float or array, optional
+            The inverse temperature, or one for each sweep. By default, that of the last sweep.
         workers : int, optional
             The most threads to use. It does not change the result.
         progress : bool, optional
@@ -89,25 +123,36 @@ class Chains:
         """
         check_workers(workers)
         sweeps = checked_count(sweeps, "sweeps")
+        betas = np.broadcast_to(self.beta if beta is None else _checked_betas(beta, sweeps), sweeps)
         self._workers, self._progress = workers, progress
         sampler, recording = self._sampler, self.energy is not None
         if recording:
             size = 48 * sampler.n_chains * (self.sweeps + sweeps)
             advice = "Record fewer, or fewer chains."
             require_memory(size, MAX_MEMORY, "Recording these sweeps", advice)
-        records = []
+        records, done, beta_before = [], 0, self.beta
         try:
             for count in sampler.strides(sweeps, progress):
+                own_betas = betas[done : done + count].copy()
                 if recording:
-                    records.append(sampler.record_sums(count, workers))
+                    records.append(sampler.record_sums(count, workers, own_betas))
                 else:
-                    sampler.advance(count, workers)
-                self.sweeps += count
+                    sampler.advance(count, workers, own_betas)
+                done += count
         finally:
             # After Ctrl-C too, so that the series cover every sweep that was made.
+            self._extend_schedule(beta_before, betas[:done])
             if records:
                 self._extend_series(np.concatenate(records, axis=1))
         return self
+
+    def _extend_schedule(self, beta_before: float, betas: Floats) -> None:
+        differing = np.flatnonzero(betas != self.beta)
+        if len(differing) or beta_before != self.beta:
+            steady = np.full(self.steady_sweeps, beta_before)
+            changing = betas[: differing.max(initial=-1) + 1]
+            self._schedule = np.concatenate([self._schedule, steady, changing])
+        self.sweeps += len(betas)
 
     def _extend_series(self, sums: Floats) -> None:
         log_weights, total_spins = sums[..., 0], sums[..., 1]
@@ -130,7 +175,8 @@ class Chains:
             (chains, sweeps); or such an array. A function is better, since it can be applied to
             the chains that check these.
         burn_in : int, optional
-            The sweeps to leave out. By default a fifth, or half if that is not enough.
+            The sweeps to leave out. By default a fifth, or half if that is not enough, of those
+            since beta last changed; and all that came before.
 
         Returns
         -------
@@ -171,10 +217,16 @@ class Chains:
     ) -> Estimate:
         """After the shortest burn-in that gives an error; or the shortest of all, if none does."""
         total = values.shape[1]
-        burn_ins = [total // 5, total // 2] if burn_in is None else [checked_count(burn_in)]
+        steady = min(total, self.steady_sweeps) if len(self._schedule) else total
+        burn_ins = [total - steady + steady // share for share in (5, 2)]
+        if burn_in is not None:
+            burn_ins = [max(checked_count(burn_in), total - steady)]
         lengths = [total - each for each in burn_ins if total - each >= 2 * BATCHES]
         if not lengths:
-            raise ValueError(f"An estimate needs {2 * BATCHES} sweeps after the burn-in")
+            at_one_beta = ", at one beta" if steady < total else ""
+            raise ValueError(
+                f"An estimate needs {2 * BATCHES} sweeps after the burn-in{at_one_beta}"
+            )
         with np.errstate(all="ignore"):
             self._checks.catch_up(self, total, self._workers, self._progress)
             tries = (
@@ -188,6 +240,16 @@ class Chains:
 
     def __repr__(self) -> str:
         return f"<{self._sampler.n_chains} Gibbs chains after {self.sweeps} sweeps>"
+
+
+def _checked_betas(beta: Any, sweeps: int) -> Floats:
+    betas = np.asarray(beta)
+    are_numbers = betas.dtype.kind in "fiu" and bool(np.all((betas >= 0) & (betas <= MOST_BETA)))
+    if not are_numbers or betas.shape not in ((), (sweeps,)):
+        raise ValueError(
+            f"beta must be a number from 0 to {MOST_BETA:g}, or one for each of the {sweeps} sweeps"
+        )
+    return betas.astype(np.float64)
 
 
 def _recorded(name: str) -> Callable[[Chains], Floats | None]:

@@ -43,10 +43,23 @@ class Recorded(Protocol):
     magnetisation: Floats | None
 
     @property
+    def beta(self) -> float:
+        """That of the last sweep."""
+
+    @property
     def state(self) -> Array:
         """Where each chain is now."""
 
-    def run(self, sweeps: int, *, workers: int | None, progress: bool | None) -> object:
+    @property
+    def steady_sweeps(self) -> int:
+        """How many there have been since beta last changed."""
+
+    def betas_from(self, sweep: int) -> Floats | float:
+        """Those of the sweeps from this one on."""
+
+    def run(
+        self, sweeps: int, *, beta: Floats | float, workers: int | None, progress: bool | None
+    ) -> object:
         """Sweep further, in place."""
 
 
@@ -83,7 +96,8 @@ class Checks(Generic[C]):
             self._start()
         for others in (self.peers, self.ends):
             if self.applicable and others is not None:
-                others.run(chains.sweeps - others.sweeps, workers=workers, progress=progress)
+                sweeps, betas = chains.sweeps - others.sweeps, chains.betas_from(others.sweeps)
+                others.run(sweeps, beta=betas, workers=workers, progress=progress)
 
     def _start(self) -> None:
         origin, rng = self.origin, np.random.default_rng(self.seed)
@@ -124,7 +138,7 @@ class Checks(Generic[C]):
                 read = None  # it ignores the chains that it is given, so is only an array
             else:
                 values = np.vstack([values, others])
-        window = min(max(length, chains.sweeps // 2), chains.sweeps)
+        window = min(max(length, chains.steady_sweeps // 2), chains.sweeps)
         energy = None if energies is None else Series(energies, len(energies), window)
         likely = None
         if energy is not None and energies is not None and energies.shape == values.shape:
@@ -136,7 +150,7 @@ class Checks(Generic[C]):
             or self._slow_mode(chains, energy, window)
         )
         if not reason and self.ends is not None and energy is not None:
-            gain = float(np.mean(self.origin.mirror_gain(self.sampler.codes())))
+            gain = chains.beta * float(np.mean(self.origin.mirror_gain(self.sampler.codes())))
             reason = self._other_mode(self.ends, energy, gain) or self._near_mirror(
                 chains, self.ends, gain
             )
@@ -158,7 +172,7 @@ class Checks(Generic[C]):
 
     def _other_mode(self, ends: C, energy: Series, gain: float) -> str | None:
         """A start may pick one of several mirror images, but not hide a mode that differs."""
-        late = np.asarray(ends.energy)[:, ends.sweeps // 2 :]
+        late = np.asarray(_energy(ends))[:, ends.sweeps - (ends.steady_sweeps + 1) // 2 :]
         excess = late.mean(axis=1) - energy.mean
         noise = np.sqrt(energy.variance * energy.autocorrelation_time / late.shape[1])
         differs = np.abs(excess) > 6 * np.hypot(noise, energy.stderr)
@@ -174,7 +188,7 @@ class Checks(Generic[C]):
             return None
         if chains.magnetisation is not None and ends.magnetisation is not None:
             means = np.vstack([chains.magnetisation, ends.magnetisation])
-            apart = Series(means, len(means), chains.sweeps // 2).r_hat > ROUGHLY_MIXED
+            apart = Series(means, len(means), chains.steady_sweeps // 2).r_hat > ROUGHLY_MIXED
         else:
             # Ordered states that are mirror images differ nearly everywhere.
             same = (np.asarray(ends.state) == np.asarray(chains.state)[0]).mean(axis=1)
@@ -220,7 +234,8 @@ def _negligible_energy(energy: Series) -> float:
 
 
 def _energy(chains: Recorded) -> Floats | None:
-    return chains.energy
+    """In units of the temperature, as the limits on it are."""
+    return None if chains.energy is None else chains.beta * chains.energy
 
 
 def _magnetisation(chains: Recorded) -> Floats | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import TypeAlias
 
@@ -12,15 +12,17 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam._types import Codes, Floats
-from expfam.data.limits import in_units, require_memory
+from expfam.data.limits import in_units
 from expfam.errors import TooLargeError
+from expfam.graphs.inference.answers import Answers, joint_shape
 from expfam.graphs.inference.graph import FactorGraph, Words
+from expfam.graphs.inference.summing_out import summed_out
 
 Sweep: TypeAlias = kernels.Sweep
 BUDGET = 3e7  # table entries that one compiled call reads, so that Ctrl-C works
 ROWS_AT_ONCE = 4096
 IMPOSSIBLE = "The evidence is impossible: no state that agrees with it has any weight"
-OTHERWISE = 'Use method="gibbs" or "mean_field", give more evidence, or raise max_memory=.'
+OTHERWISE = 'Use method="gibbs" or "loopy", give more evidence, or raise max_memory=.'
 
 
 def streams(rng: np.random.Generator, *shape: int) -> Words:
@@ -43,12 +45,14 @@ def tree_entries(graph: FactorGraph, evidence: Codes) -> float:
     return tree.n_entries
 
 
-class Exact:
+class Exact(Answers):
     """The distribution of the variables given some evidence.
 
     `log_partition` is the log of the total weight that agrees with the evidence. `alternatives` is
     the advice to give if the tree does not fit in `max_memory`.
     """
+
+    log_partition: float
 
     def __init__(
         self,
@@ -88,7 +92,6 @@ class Exact:
 
     @cached_property
     def marginals(self) -> Floats:
-        """The probability of each state of each variable."""
         states = np.zeros(self.graph.state_edges[-1])
         self._spread(None, states)
         totals: Floats = np.add.reduceat(states, self.graph.state_edges[:-1])
@@ -102,21 +105,24 @@ class Exact:
         return cells
 
     def joint(self, variables: Sequence[int]) -> Floats:
-        """The probabilities of these variables together, with an axis for each."""
-        shape = self.graph.cards[list(variables)].tolist()
-        require_memory(24 * prod(shape), self.limit, "This joint table", "Name fewer variables.")
+        shape = joint_shape(self.graph.cards, variables, self.limit)
         graph = self.graph.extended([variables])
         tables = np.append(self.tables, np.zeros(prod(shape)))
         cells = Exact(graph, tables, self.evidence, self.limit, "Name fewer variables.").cells
         return cells[self.graph.n_cells :].reshape(shape)
 
     def best(self) -> Codes:
-        """The likeliest state of all the variables together."""
         likeliest: Codes = self._tree_after(Sweep.MAXIMISE).sample(1, None)[0]
         return likeliest
 
+    def best_of(self, variables: Sequence[int]) -> Codes:
+        """With no table of them all, so that it may be asked of many."""
+        infer = partial(Exact, max_memory=self.limit, alternatives="Name fewer variables.")
+        with np.errstate(all="ignore"):
+            graph, tables = summed_out(self.graph, self.tables, self.evidence, variables, infer)
+        return infer(graph, tables, self.evidence).best()[list(variables)]
+
     def sample(self, n: int, rng: np.random.Generator) -> Codes:
-        """Independent draws, a row each."""
         tree = self._take_summed_tree()
         rows, step = np.empty((n, len(self.graph)), np.int32), max(1, 2**18 // len(self.graph))
         for start in range(0, n, step):
@@ -134,11 +140,12 @@ def each_row(
     weights: Floats | None = None,
     counts: Floats | None = None,
     marginals: Floats | None = None,
+    seeds: Words | None = None,
 ) -> Floats:
     """The log total of each row over its missing states, at a cost that follows those alone.
 
     With Sweep.SPREAD, it adds the cells' expected counts to `counts`, and writes each row's
-    marginals to `marginals`.
+    marginals to `marginals`. Sweep.MAXIMISE fills the gaps, and so does Sweep.SUM with `seeds`.
     """
     tree = kernels.Tree(graph.compiled, graph.order(graph.nothing_seen()), tables)
     totals, done = np.empty(len(rows)), 0
@@ -147,7 +154,15 @@ def each_row(
         own_weights = None if weights is None else weights[part]
         own_marginals = None if marginals is None else marginals[part]
         taken = tree.each_row(
-            rows[part], own_weights, sweep, totals[part], counts, own_marginals, max_memory, BUDGET
+            rows[part],
+            own_weights,
+            sweep,
+            totals[part],
+            counts,
+            own_marginals,
+            max_memory,
+            BUDGET,
+            seeds,
         )
         if taken < 0:  # the row at -1 - taken in this part does not fit
             missing = np.count_nonzero(rows[done - 1 - taken] < 0)

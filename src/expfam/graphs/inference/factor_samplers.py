@@ -73,16 +73,16 @@ class FactorSampler(Sampler):
     def _sweep(self, piece: Piece, out: Codes | None) -> None:
         states, seeds = self.states[piece.units], self.seeds[0, piece.units]
         kernels.gibbs_factors(
-            self.graph.compiled, self.tables, self.moving, states, seeds, piece.sweeps, out
+            self.graph.compiled, self.tables, self.moving, states, seeds, piece.betas, out
         )
 
-    def record_states(self, sweeps: int, workers: int | None) -> Codes:
+    def record_states(self, sweeps: int, workers: int | None, betas: Floats | None = None) -> Codes:
         kept = np.empty((self.n_chains, sweeps, len(self.graph)), np.int32)
-        self._run(self._sweep, sweeps, workers, kept)
+        self._run(self._sweep, sweeps, workers, betas, kept)
         return kept
 
-    def record_sums(self, sweeps: int, workers: int | None) -> Floats:
-        kept, n_variables = self.record_states(sweeps, workers), len(self.graph)
+    def record_sums(self, sweeps: int, workers: int | None, betas: Floats | None = None) -> Floats:
+        kept, n_variables = self.record_states(sweeps, workers, betas), len(self.graph)
         log_weights = self.log_weights(kept.reshape(-1, n_variables)).reshape(self.n_chains, -1)
         return np.stack([log_weights, 2 * kept.sum(axis=2) - n_variables], axis=2)
 
@@ -125,7 +125,7 @@ class BlockSampler(FactorSampler):
             states, seeds = self.states[stuck], self.seeds[0, stuck]
             softened = np.where(finite, self.tables, -penalty)
             kernels.gibbs_factors(
-                self.graph.compiled, softened, self.moving, states, seeds, 5, None
+                self.graph.compiled, softened, self.moving, states, seeds, np.ones(5), None
             )
             self.states[stuck], self.seeds[0, stuck] = states, seeds
             self._draw_blocks(self.stuck())
@@ -133,17 +133,43 @@ class BlockSampler(FactorSampler):
     def _draw_blocks(self, chains: Bools) -> None:
         if chains.any():
             states, seeds = self.states[chains], self.seeds[0, chains]
-            self._sweep_blocks(self.moving[:0], states, seeds, 1, None)
+            self._sweep_blocks(self.moving[:0], states, seeds, np.ones(1), None)
             self.states[chains], self.seeds[0, chains] = states, seeds
 
     def _sweep_blocks(
-        self, moving: Codes, states: Codes, seeds: Words, sweeps: int, out: Codes | None
+        self, moving: Codes, states: Codes, seeds: Words, betas: Floats, out: Codes | None
     ) -> None:
         isolated, working = self.blocks.isolated_tree(), self.blocks.working_trees()
         kernels.gibbs_factors(
-            self.graph.compiled, self.tables, moving, states, seeds, sweeps, out, isolated, working
+            self.graph.compiled, self.tables, moving, states, seeds, betas, out, isolated, working
         )
+
+    def _sweep_tempered(
+        self, states: Codes, seeds: Words, betas: Floats, out: Codes | None
+    ) -> None:
+        """The trees read the tables, so it is those that each beta scales. A 0 stays 0."""
+        tables, is_finite = self.tables.copy(), np.isfinite(self.tables)
+        trees = self.blocks.trees_on(tables)
+        record = None if out is None else np.empty_like(out[:, :1], order="C")
+        for sweep, beta in enumerate(betas):
+            np.multiply(self.tables, beta, out=tables, where=is_finite)
+            kernels.gibbs_factors(
+                self.graph.compiled,
+                tables,
+                self.moving,
+                states,
+                seeds,
+                np.ones(1),
+                record,
+                None,
+                trees,
+            )
+            if out is not None and record is not None:
+                out[:, sweep] = record[:, 0]
 
     def _sweep(self, piece: Piece, out: Codes | None) -> None:
         states, seeds = self.states[piece.units], self.seeds[0, piece.units]
-        self._sweep_blocks(self.moving, states, seeds, piece.sweeps, out)
+        if (piece.betas == 1).all() or np.array_equal(self.blocks.single, self.blocks.free):
+            self._sweep_blocks(self.moving, states, seeds, piece.betas, out)
+        else:
+            self._sweep_tempered(states, seeds, piece.betas, out)

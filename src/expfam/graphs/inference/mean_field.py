@@ -2,54 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from math import prod
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Codes, Floats
 from expfam.data.labels import ABSENT
-from expfam.data.limits import MAX_MEMORY, require_memory
-from expfam.errors import ConvergenceWarning, warn
+from expfam.data.threads import reduce_all
+from expfam.graphs.inference.answers import Answers, Tabled, joint_shape
 from expfam.graphs.inference.factor_samplers import FactorSampler
 from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.inference.samplers import dispersed
+from expfam.graphs.inference.packing import Packing
+from expfam.graphs.inference.samplers import CALL, dispersed
+from expfam.graphs.inference.spins import Spins, spin_marginals
 
-TOLERANCE = 1e-9
-MAX_SWEEPS = 10_000
-STARTS = 4
+STARTS = 4  # besides the uniform one
 
 
-class MeanField:
-    """The best of several ascents, since the bound has local maxima.
+class Limits(NamedTuple):
+    """When an iteration stops."""
 
-    `marginals` holds the probability of each state of each variable, and `log_partition` the bound.
-    """
+    sweeps: int
+    tol: float
 
-    def __init__(
-        self, graph: FactorGraph, tables: Floats, evidence: Codes, rng: np.random.Generator
-    ) -> None:
-        self.graph, self.log_partition = graph, -np.inf
-        sampler = FactorSampler(graph, tables, evidence, dispersed(graph.cards, STARTS, rng), rng)
-        sampler.make_possible(rng)
-        converged = True
-        for q in _starts(graph, evidence, sampler.states):
-            bound, settled = _ascend(graph, tables, sampler.moving, q)
-            if bound > self.log_partition + 1e-12 * abs(bound):
-                self.marginals, self.log_partition, converged = q, bound, settled
-        if not converged:
-            warn(f"Mean field was still moving after {MAX_SWEEPS} sweeps", ConvergenceWarning)
+    def settles(self, run: Callable[[int], bool], cost: float) -> bool:
+        """Call run(sweeps) in pieces that let Ctrl-C in. `cost` is of a sweep, in nanoseconds."""
+        stride = max(1, int(CALL / cost))
+        return any(run(min(stride, self.sweeps - done)) for done in range(0, self.sweeps, stride))
+
+
+class Peak(NamedTuple):
+    """Where one ascent ended."""
+
+    bound: float
+    marginals: Floats
+    is_settled: bool
+
+
+class MeanField(Answers):
+    """The best of several ascents, since the bound on log Z has local maxima."""
+
+    def __init__(self, cards: Codes, peak: Peak, limits: Limits) -> None:
+        self._cards, self._marginals = cards, peak.marginals
+        self.log_partition, self.converged = peak.bound, peak.is_settled
+        if not self.converged:
+            self.reason = f"mean field was still moving after {limits.sweeps} sweeps"
+
+    @property
+    def marginals(self) -> Floats:
+        return self._marginals
+
+    def _each(self, variables: Sequence[int]) -> list[Floats]:
+        edges = np.append(0, np.cumsum(self._cards))
+        return [self._marginals[edges[v] : edges[v + 1]] for v in variables]
 
     def joint(self, variables: Sequence[int]) -> Floats:
-        """The probabilities of these variables together, with an axis for each."""
-        edges = self.graph.state_edges
-        parts = [self.marginals[edges[v] : edges[v + 1]] for v in variables]
-        require_memory(
-            8 * prod(map(len, parts)), MAX_MEMORY, "This joint table", "Name fewer variables."
+        joint_shape(self._cards, variables)
+        return reduce(np.multiply.outer, self._each(variables))
+
+    def best_of(self, variables: Sequence[int]) -> Codes:
+        return np.array([own.argmax() for own in self._each(variables)], np.int32)
+
+
+def _highest(peaks: list[Peak]) -> Peak:
+    """The first of those that are level, so that rounding does not choose."""
+    best = peaks[0]
+    for peak in peaks[1:]:
+        if peak.bound > best.bound + 1e-12 * abs(peak.bound):
+            best = peak
+    return best
+
+
+def peak_of_tables(
+    model: Tabled, evidence: Codes, limits: Limits, rng: np.random.Generator, workers: int | None
+) -> Peak:
+    """For any factor graph."""
+    graph, tables = model.graph, model.log_tables
+    sampler = FactorSampler(graph, tables, evidence, dispersed(graph.cards, STARTS, rng), rng)
+    sampler.make_possible(rng)
+    starts = list(_starts(graph, evidence, sampler.states))
+
+    def ascend(number: int) -> Peak:
+        q, stale = starts[number], np.ones(len(graph), np.uint8)
+        is_settled = limits.settles(
+            lambda sweeps: kernels.mean_field_sweeps(
+                graph.compiled, tables, sampler.moving, q, stale, sweeps, limits.tol
+            ),
+            cost=7.0 * (graph.n_cells + len(graph)),
         )
-        return reduce(np.multiply.outer, parts)
+        bound = kernels.mean_log_weight(graph.compiled, tables, q) + special.entr(q).sum()
+        return Peak(float(bound), q, is_settled)
+
+    return reduce_all(len(starts), ascend, _highest, workers)
 
 
 def _starts(graph: FactorGraph, evidence: Codes, states: Codes) -> Iterator[Floats]:
@@ -65,13 +113,31 @@ def _starts(graph: FactorGraph, evidence: Codes, states: Codes) -> Iterator[Floa
     yield from map(certain_of, states)
 
 
-def _ascend(graph: FactorGraph, tables: Floats, moving: Codes, q: Floats) -> tuple[float, bool]:
-    """Improve the marginals q in place. Return the bound, and whether they stopped changing."""
-    per_call = min(max(1, int(3e6 / (graph.n_cells + len(graph)))), MAX_SWEEPS)
-    for _ in range(0, MAX_SWEEPS, per_call):
-        change, bound = kernels.mean_field_sweeps(
-            graph.compiled, tables, moving, q, per_call, TOLERANCE
+def peak_of_spins(
+    whole: Spins, evidence: Codes, limits: Limits, rng: np.random.Generator, workers: int | None
+) -> Peak:
+    """The same, several times quicker."""
+    spins = whole.given(evidence)
+    n_spins, (first, second) = len(spins.field), spins.edges.T
+    packing = Packing(spins.edges, n_spins)
+    packs = packing.compiled(spins)
+    starts = [np.zeros(n_spins), *(2.0 * dispersed(np.full(n_spins, 2, np.int32), STARTS, rng) - 1)]
+
+    def ascend(number: int) -> Peak:
+        lanes, stale = packing.in_lanes(starts[number]), np.ones(packing.n_packs, np.uint8)
+        is_settled = limits.settles(
+            lambda sweeps: kernels.spin_mean_field_sweeps(packs, lanes, stale, sweeps, limits.tol),
+            cost=3 * packing.cost,
         )
-        if change <= TOLERANCE:
-            break
-    return bound, change <= TOLERANCE
+        means = lanes[packing.columns[0]]
+        ups, pair_terms = (1 + means) / 2, spins.coupling * means[first] * means[second]
+        entropy = (special.entr(ups) + special.entr(1 - ups)).sum()
+        bound = spins.constant + (spins.field * means).sum() + pair_terms.sum() + entropy
+        return Peak(float(bound), means, is_settled)
+
+    peak = reduce_all(len(starts), ascend, _highest, workers)
+    # From the local fields, since a mean near ±1 has rounded a small probability away.
+    means = peak.marginals
+    local_fields = spins.field + np.bincount(first, spins.coupling * means[second], n_spins)
+    local_fields += np.bincount(second, spins.coupling * means[first], n_spins)
+    return peak._replace(marginals=spin_marginals(np.exp(2 * local_fields), evidence))

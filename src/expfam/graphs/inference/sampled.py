@@ -8,9 +8,9 @@ from math import prod
 import numpy as np
 
 from expfam._types import Floats, Ints
-from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.threads import progress_bar
+from expfam.graphs.inference.answers import Answers, joint_shape
 from expfam.graphs.inference.diagnostics import (
     BATCHES,
     MIXED,
@@ -20,7 +20,7 @@ from expfam.graphs.inference.diagnostics import (
     frequencies,
 )
 from expfam.graphs.inference.graph import States
-from expfam.graphs.inference.samplers import Sampler
+from expfam.graphs.inference.samplers import Sampler, with_evidence
 from expfam.graphs.inference.support import Support
 
 MIN_CHAINS = 4  # fewer may all sit in one mode, and agree
@@ -41,14 +41,10 @@ def mirror_last(
     sampler.restart_last_opposite(pilot.codes()[0], rng)
 
 
-class Sampled:
-    """Frequencies after a burn-in. The sampler may hold only the unobserved variables.
+class Sampled(Answers):
+    """Frequencies after a burn-in. The sampler may hold only the unobserved variables."""
 
-    `marginals`, `stderr` and `r_hat` have an entry for each state of each variable. `reason` says
-    why the errors are NaN, where they are.
-    """
-
-    log_partition = None
+    is_random = True
 
     def __init__(
         self,
@@ -66,11 +62,22 @@ class Sampled:
         self.barriers = support.barrier_heights(sampler.blocks_of(len(support.graph)))
         cells = Cells(edges, support.allowed, self.barriers)
         found = self._frequencies(lambda codes: codes + edges[:-1], cells)
-        self.marginals, self.r_hat = found.mean, found.r_hat
         worst = int(np.searchsorted(edges, found.r_hat.argmax(), "right")) - 1
         # One variable that is stuck holds its neighbours too, however well they seem to mix.
         self.reason = self._doubt(found, repr(names[worst])) or sampler.doubt
-        self.stderr = _errors(found, cells, self.reason)
+        self._found, self._cells, self.converged = found, cells, not self.reason
+
+    @property
+    def marginals(self) -> Floats:
+        return self._found.mean
+
+    @property
+    def stderr(self) -> Floats:
+        return _errors(self._found, self._cells, self.reason)
+
+    @property
+    def r_hat(self) -> Floats:
+        return self._found.r_hat
 
     def _doubt(self, found: Frequencies, what: str) -> str | None:
         r_hat = float(found.r_hat.max())
@@ -86,25 +93,16 @@ class Sampled:
         with progress_bar(sum(lengths), self.progress, "sweep") as tick:
             for batch, length in enumerate(lengths):
                 for sweeps in sampler.strides(length):
-                    codes = self._with_evidence(sampler.record_states(sweeps, self.workers))
+                    drawn = sampler.record_states(sweeps, self.workers)
+                    codes = with_evidence(drawn, self.support.evidence)
                     for visits, chain in zip(counts[:, batch], codes, strict=True):
                         visits += np.bincount(cells_of(chain).reshape(-1), minlength=size)
                     tick(sweeps)
         shares = counts[:, 1:] / self.batch_length
         return frequencies(shares, self.batch_length, counts[:, 0], self.burn_in, cells)
 
-    def _with_evidence(self, drawn: States) -> States:
-        """The states of all the variables, where the sampler holds only the unobserved ones."""
-        evidence = self.support.evidence
-        if drawn.shape[-1] == len(evidence):
-            return drawn
-        codes = np.tile(evidence, (*drawn.shape[:2], 1))
-        codes[..., evidence == ABSENT] = drawn
-        return codes
-
     def _together(self, variables: Sequence[int]) -> tuple[Frequencies, Cells, list[int]]:
-        shape = self.support.graph.cards[list(variables)].tolist()
-        require_memory(32 * prod(shape), MAX_MEMORY, "This joint table", "Name fewer variables.")
+        shape = joint_shape(self.support.graph.cards, variables)
         cells = Cells(
             np.array([0, prod(shape)]),
             self.support.allowed_together(variables).reshape(-1),
@@ -116,12 +114,10 @@ class Sampled:
         return found, cells, shape
 
     def joint(self, variables: Sequence[int]) -> Floats:
-        """The probabilities of these variables together, with an axis for each."""
         found, _, shape = self._together(variables)
         return found.mean.reshape(shape)
 
     def joint_stderr(self, variables: Sequence[int]) -> tuple[Floats, str | None]:
-        """The errors of `joint`, and why they are NaN if they are."""
         found, cells, shape = self._together(variables)
         reason = self.reason or self._doubt(found, "these variables together")
         return _errors(found, cells, reason).reshape(shape), reason

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from expfam._types import Codes, Floats, Ints
+from expfam.data.labels import ABSENT
 from expfam.data.threads import progress_bar, run_all
 from expfam.graphs.inference.exact import streams
 from expfam.graphs.inference.graph import States, Words
@@ -29,7 +30,7 @@ class Piece(NamedTuple):
     units: slice
     tile: int  # whose random streams it uses
     span: Span
-    sweeps: int
+    betas: Floats  # of each sweep, by which it multiplies the log weights
 
 
 class Sampler(ABC):
@@ -44,6 +45,7 @@ class Sampler(ABC):
     states: NDArray[np.number]  # as the kernel lays them out
     seeds: Words  # shape (tiles, units, words)
     phases: list[list[Span]]  # the tiles; those of one phase have no neighbours in each other
+    beta = 1.0  # that of the last sweep, which the next keep unless they are given their own
     exact = False  # whether each sweep is an independent draw from the model
     doubt: str | None = None  # why the chains may miss states, whatever they show
 
@@ -55,12 +57,12 @@ class Sampler(ABC):
     def codes(self) -> States:
         """The state of each variable in each chain."""
 
-    def advance(self, sweeps: int, workers: int | None) -> None:
+    def advance(self, sweeps: int, workers: int | None, betas: Floats | None = None) -> None:
         """Sweep, and record nothing."""
-        self._run(lambda piece, _: self._sweep(piece, None), sweeps, workers, None)
+        self._run(lambda piece, _: self._sweep(piece, None), sweeps, workers, betas, None)
 
     @abstractmethod
-    def record_sums(self, sweeps: int, workers: int | None) -> Floats:
+    def record_sums(self, sweeps: int, workers: int | None, betas: Floats | None = None) -> Floats:
         """Sweep, and give each sweep's log weight and total spin: shape (chains, sweeps, 2)."""
 
     def record_states(self, sweeps: int, workers: int | None) -> States:
@@ -106,50 +108,54 @@ class Sampler(ABC):
         sweep: Callable[[Piece, NDArray[T] | None], None],
         sweeps: int,
         workers: int | None,
+        betas: Floats | None,
         out: NDArray[T] | None,
     ) -> None:
         """Share the sweeps among threads. `out`, of shape (units, sweeps, ...), records them."""
+        betas = np.full(sweeps, self.beta) if betas is None else betas
         if len(self.seeds) == 1:
-            self._run_by_units(sweep, sweeps, workers, out)
+            self._run_by_units(sweep, betas, workers, out)
         else:
-            self._run_by_tiles(sweep, sweeps, workers, out)
+            self._run_by_tiles(sweep, betas, workers, out)
+        self.beta = float(betas[-1])
 
     def _run_by_units(
         self,
         sweep: Callable[[Piece, NDArray[T] | None], None],
-        sweeps: int,
+        betas: Floats,
         workers: int | None,
         out: NDArray[T] | None,
     ) -> None:
-        n_units, unit_cost = len(self.states), self.cost * sweeps
+        n_units, unit_cost = len(self.states), self.cost * len(betas)
         size = max(1, int(PIECE / unit_cost), min(n_units // 8, int(CALL / unit_cost)))
 
         def work(number: int) -> None:
             units = slice(number * size, (number + 1) * size)
-            sweep(Piece(units, 0, self.phases[0][0], sweeps), None if out is None else out[units])
+            sweep(Piece(units, 0, self.phases[0][0], betas), None if out is None else out[units])
 
         run_all(-(-n_units // size), work, workers)
 
     def _run_by_tiles(
         self,
         sweep: Callable[[Piece, NDArray[T] | None], None],
-        sweeps: int,
+        betas: Floats,
         workers: int | None,
         out: NDArray[T] | None,
     ) -> None:
-        def work(first_tile: int, spans: list[Span], number: int) -> None:
+        def work(first_tile: int, spans: list[Span], beta: Floats, number: int) -> None:
             unit, tile = divmod(number, len(spans))
-            sweep(Piece(slice(unit, unit + 1), first_tile + tile, spans[tile], 1), None)
+            sweep(Piece(slice(unit, unit + 1), first_tile + tile, spans[tile], beta), None)
 
-        for done in range(sweeps):
+        for done, beta in enumerate(betas[:, None]):
             first_tile = 0
             for spans in self.phases:
-                run_all(len(spans) * len(self.states), partial(work, first_tile, spans), workers)
+                of_phase = partial(work, first_tile, spans, beta)
+                run_all(len(spans) * len(self.states), of_phase, workers)
                 first_tile += len(spans)
             if out is not None:
                 # A sweep over an empty span only records.
                 record = np.empty_like(out[:, :1], order="C")
-                sweep(Piece(slice(None), 0, (0, 0), 1), record)
+                sweep(Piece(slice(None), 0, (0, 0), beta), record)
                 out[:, done] = record[:, 0]
 
 
@@ -165,6 +171,15 @@ def dispersed(cards: Codes, n_chains: int, rng: np.random.Generator) -> States:
     codes: States = rng.integers(0, bounds, (n_chains, len(cards)), dtype)
     if n_chains > 1:
         codes[0], codes[1] = cards - 1, 0
+    return codes
+
+
+def with_evidence(drawn: States, evidence: Codes) -> States:
+    """The states of all the variables, where the last axis may hold only the unobserved ones."""
+    if drawn.shape[-1] == len(evidence):
+        return drawn
+    codes = np.tile(evidence, (*drawn.shape[:-1], 1))
+    codes[..., evidence == ABSENT] = drawn
     return codes
 
 

@@ -12,6 +12,8 @@ from expfam._build import kernels
 from expfam._types import Codes, Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.data.logsumexp import logsumexp
+from expfam.graphs.inference.answers import Answers
+from expfam.graphs.inference.graph import FactorGraph
 
 
 class Spins(NamedTuple):
@@ -21,6 +23,17 @@ class Spins(NamedTuple):
     field: Floats
     coupling: Floats
     constant: float = 0
+
+    @classmethod
+    def of_tables(cls, graph: FactorGraph, log_tables: Floats) -> Spins | None:
+        """None unless the variables have two states, and the tables are `pairwise_tables`."""
+        if (graph.cards != 2).any() or (found := pairwise_tables(graph, log_tables)) is None:
+            return None
+        edges, singles, pairs = found
+        signs = np.array([-1.0, 1.0])
+        of_ends = np.column_stack([pairs.sum(axis=2) @ signs, pairs.sum(axis=1) @ signs]) / 4
+        field = singles @ signs / 2 + np.bincount(edges.ravel(), of_ends.ravel(), len(graph))
+        return cls(edges, field, pairs @ signs @ signs / 4, singles.sum() / 2 + pairs.sum() / 4)
 
     def given(self, evidence: Codes) -> Spins:
         """The model of the spins that are not observed."""
@@ -42,6 +55,30 @@ class Spins(NamedTuple):
         )
 
 
+def pairwise_tables(graph: FactorGraph, log_tables: Floats) -> tuple[Ints, Floats, Floats] | None:
+    """The edges, each variable's own log weights, and each edge's table.
+
+    None unless all the variables have as many states, and the tables are of one or two, with no 0.
+    """
+    sizes, k = np.diff(graph.edges), int(graph.cards[0])
+    if sizes.max() > 2 or (graph.cards != k).any() or not np.isfinite(log_tables).all():
+        return None
+    is_pair, firsts = sizes == 2, graph.edges[:-1]
+    in_pair = np.repeat(is_pair, k**sizes)
+    singles = np.zeros((len(graph), k))
+    np.add.at(singles, graph.scopes[firsts[~is_pair]], log_tables[~in_pair].reshape(-1, k))
+    edges = graph.scopes[firsts[is_pair, None] + np.arange(2)].astype(np.int64)
+    return edges, singles, log_tables[in_pair].reshape(-1, k, k)
+
+
+def spin_marginals(odds: Floats, evidence: Codes) -> Floats:
+    """Those of all the spins, from the odds of +1 of the ones that are not observed."""
+    if len(odds) < len(evidence):
+        of_hidden, odds = odds, np.where(evidence == 1, np.inf, 0)
+        odds[evidence == ABSENT] = of_hidden
+    return np.column_stack([1 / (1 + odds), 1 / (1 + 1 / odds)]).reshape(-1)
+
+
 def walsh(values: Floats) -> Floats:
     """The Walsh-Hadamard transform, in place, in pieces that fit the cache and let Ctrl-C in."""
     stages = len(values).bit_length() - 1
@@ -53,13 +90,15 @@ def walsh(values: Floats) -> Floats:
     return values
 
 
-class Enumerated:
+class Enumerated(Answers):
     """The distribution of some spins given the evidence, as a list of every state's probability.
 
     Bit i of a state's number is set where spin i is -1. A product of spins is then a Walsh
     function, so one transform of the parameters gives every state's log weight, and one of the
     probabilities gives every moment.
     """
+
+    log_partition: float
 
     def __init__(self, spins: Spins, evidence: Codes) -> None:
         self.evidence, self.hidden = evidence, np.flatnonzero(evidence == ABSENT)
@@ -93,7 +132,6 @@ class Enumerated:
 
     @cached_property
     def marginals(self) -> Floats:
-        """The probability of each state of each spin."""
         # By sums, since moments would round a small probability away.
         table: Floats = (self.evidence[:, None] == [0, 1]).astype(np.float64)
         rest = self.probabilities
@@ -103,7 +141,6 @@ class Enumerated:
         return table.reshape(-1)
 
     def joint(self, variables: Sequence[int]) -> Floats:
-        """The probabilities of these variables together, with an axis for each."""
         axes = self.hidden[::-1].tolist()
         kept = [v for v in variables if v in axes]
         grid = np.flip(self.probabilities.reshape((2,) * len(axes)))
@@ -113,11 +150,9 @@ class Enumerated:
         return table
 
     def best(self) -> Codes:
-        """The likeliest state of all the variables together."""
         likeliest: Codes = self._states(np.array([self.probabilities.argmax()]))[0]
         return likeliest
 
     def sample(self, n: int, rng: np.random.Generator) -> Codes:
-        """Independent draws, a row each."""
         sums = np.cumsum(self.probabilities)
         return self._states(np.searchsorted(sums[:-1], rng.random(n) * sums[-1], "right"))

@@ -37,6 +37,7 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
         method: str = "auto",
         l1: float | str = 0,
         l2: float = 0,
+        gamma: float | None = None,
         solver: Solver | None = None,
         start: Model | None = None,
         rng: Seed = None,
@@ -47,7 +48,7 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
         Parameters
         ----------
         data : array, frame, scan, stream, Dask collection or Stats
-            A row of states for each observation. Only the exact method takes missing cells.
+            A row of states for each observation. "exact" and "pseudolikelihood" take missing cells.
         method : {"auto", "exact", "pseudolikelihood", "gibbs", "mean_field"}
             "exact" maximises the likelihood, and needs exact inference. "pseudolikelihood" needs
             no inference, and so suits large graphs. "gibbs" matches the data's moments by
@@ -58,6 +59,8 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
             variables. "ebic" chooses the graph, by the extended BIC.
         l2 : float
             Subtract l2/2 Σ J² from the total.
+        gamma : float, optional
+            Of the extended BIC, 0.25 by default. 0 is the plain BIC, and more gives fewer edges.
         solver : Newton, LBFGS or GradientDescent, optional
             In place of the method's own.
         start : Ising or MarkovNet, optional
@@ -71,7 +74,8 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
         -------
         Fit
             It also has `pseudo_loglik`, the penalties `l1` and `l2`, and in `penalties` the path
-            that "ebic" tried. Its `loglik` is None where exact inference is too costly.
+            that "ebic" tried. Its `loglik` is None where exact inference is too costly, until
+            `with_loglik` estimates it.
 
         Raises
         ------
@@ -97,7 +101,7 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
         refuse_batches(options)
         first = None if start is None else checked_start(self, start)
         with np.errstate(all="ignore"):
-            fitting = prepare(self, data, method, l1, l2, options)
+            fitting = prepare(self, data, method, l1, l2, options, gamma)
             with blas_for(fitting.problem.size):
                 return run(fitting, solver, first, rng)
 

@@ -111,6 +111,11 @@ class CliqueModel(LogLinear[Tables]):
         """Whether its parameter is the weights."""
         return self.clique_structure.features is not None
 
+    def weight_names(self, entries: Ints) -> list[object]:
+        """Those of some of its features, for a message."""
+        names = list(self.clique_structure.features or ())
+        return [names[i] for i in entries]
+
     # The tables
 
     @property

@@ -14,6 +14,7 @@ from expfam.core.domains import Real
 from expfam.core.parameters import frozen, short
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, require_memory
+from expfam.data.networkx_graphs import Links, is_networkx, undirected_edges
 from expfam.errors import DataError
 from expfam.graphs.factors import ExactAnswers
 from expfam.graphs.inference.checks import Origin
@@ -54,8 +55,8 @@ class Ising(SpinModel, Undirected[Totals]):
 
     Parameters
     ----------
-    nodes : int or list
-        A count of the spins, or their names.
+    nodes : int, list or networkx.Graph
+        A count of the spins, or their names. A graph gives the edges too.
     edges : list of pairs, or SciPy sparse matrix, optional
         The pairs that interact. By default, all; or those of a `coupling` that is a sparse matrix.
     field : float, array or mapping, optional
@@ -100,13 +101,17 @@ class Ising(SpinModel, Undirected[Totals]):
 
     def __init__(
         self,
-        nodes: int | Sequence[Hashable],
+        nodes: Any,
         edges: Any = None,
         *,
         field: Any = None,
         coupling: Any = None,
         spins: tuple[int, int] = (-1, 1),
     ) -> None:
+        if is_networkx(nodes) and edges is None:
+            nodes, edges = list(nodes), nodes
+        if is_networkx(edges):
+            edges = undirected_edges(edges)
         if edges is None and is_sparse(coupling):
             edges = coupling
         self._build(layout_of(nodes, edges), field, coupling, spins, tied=False)
@@ -265,6 +270,12 @@ class Ising(SpinModel, Undirected[Totals]):
 
     # Other forms
 
+    def links(self) -> Links:
+        edges = self._named_edges()
+        if self.coupling is None:
+            return Links(self.nodes, edges)
+        return Links.weighted(self.nodes, edges, self._couplings())
+
     def coupling_matrix(self, sparse: bool = False) -> Floats | csr_array:
         """The symmetric matrix of couplings, with zeros on its diagonal.
 
@@ -374,6 +385,12 @@ class Ising(SpinModel, Undirected[Totals]):
         field = field / 2 + layout.at_nodes(coupling) / 4
         return Spins(layout.pairs, field, coupling / 4, constant)
 
+    def has_zeros(self) -> bool:
+        return bool(np.isinf(self.field).any())
+
+    def as_spins(self) -> Spins | None:
+        return None if self.has_zeros() else self._as_signs()
+
     # Exact inference
 
     def _enumerates(self, evidence: Codes, max_memory: float) -> bool:
@@ -389,7 +406,7 @@ class Ising(SpinModel, Undirected[Totals]):
         # A lattice's narrowest cut is known, so a large one is refused with no search.
         cut = self.layout.narrowest_cut if isinstance(self.layout, Lattice) else 0
         if cut > 60 and np.count_nonzero(evidence != ABSENT) * 10 < len(evidence):
-            advice = 'Use gibbs(), or infer(method="gibbs").'
+            advice = 'Use gibbs(), or infer with method="gibbs", "loopy" or "annealing".'
             require_memory(2.0 ** min(cut, 99), max_memory, "Exact inference", advice)
         return super().exact_inference(evidence, max_memory)
 
@@ -457,6 +474,15 @@ class Ising(SpinModel, Undirected[Totals]):
         return sampler
 
     def sampler_at(self, codes: States, rng: np.random.Generator) -> Sampler:
+        return self._on_uniform_lattice(codes, rng) or super().sampler_at(codes, rng)
+
+    def single_site_sampler(
+        self, evidence: Codes, codes: States, rng: np.random.Generator
+    ) -> Sampler:
+        quick = self._on_uniform_lattice(codes, rng) if (evidence == ABSENT).all() else None
+        return quick or super().single_site_sampler(evidence, codes, rng)
+
+    def _on_uniform_lattice(self, codes: States, rng: np.random.Generator) -> Sampler | None:
         layout, values = self.layout, (self.field, self.coupling)
         is_uniform = all(np.size(value) and np.ptp(value) == 0 for value in values)
         # As ±1 spins, bits have a uniform field only where every site has as many neighbours.
@@ -465,13 +491,19 @@ class Ising(SpinModel, Undirected[Totals]):
             and is_uniform
             and (self.spins == SIGNS or all(layout.wraps))
         ):
-            return super().sampler_at(codes, rng)
+            return None
         field, coupling = (float(np.ravel(value)[0]) for value in values)
         constant = 0.0
         if self.spins == BITS:
             constant = field * len(self.nodes) / 2 + coupling * layout.n_edges / 4
             field, coupling = field / 2 + coupling * len(layout.shape) / 2, coupling / 4
         return LatticeSampler(layout.shape, layout.wraps, field, coupling, constant, codes, rng)
+
+    def tempered_sampler_at(self, codes: States, rng: np.random.Generator) -> Sampler:
+        if not self.has_zeros():
+            return self.sampler_at(codes, rng)
+        # The finite field that stands for an infinite one would give way at a small beta.
+        return super().gibbs_sampler(self.variables.nothing_seen(), codes, rng)
 
     def _all_possible(self, codes: Codes) -> bool:
         return bool(np.isfinite(self.field).all()) or super()._all_possible(codes)

@@ -52,11 +52,15 @@ class Layout(ABC):
 
     @cached_property
     def graph(self) -> FactorGraph:
+        """That of spins."""
+        return self.graph_of(2)
+
+    def graph_of(self, n_states: int) -> FactorGraph:
         """A table for each node, and then one for each edge."""
         n_nodes = len(self.names)
         nodes = np.arange(n_nodes)
         scope_edges = np.append(nodes, n_nodes + 2 * np.arange(self.n_edges + 1))
-        return FactorGraph(np.full(n_nodes, 2), scope_edges, np.append(nodes, self.pairs))
+        return FactorGraph(np.full(n_nodes, n_states), scope_edges, np.append(nodes, self.pairs))
 
 
 class EdgeList(Layout):

@@ -254,16 +254,19 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
     # Only these models can be too large to score, and `Fit.loglik` allows for that.
     def log_likelihood(self, summary: Outcome[M]) -> float | None:  # type: ignore[override]
         """The total; None where exact inference would take too long."""
-        if self.exact_cost() > MAX_SCORED:
-            return None
         log_weight = summary.log_weight
+        if np.isnan(log_weight or 0) or (
+            summary.annealed is None and self.exact_cost() > MAX_SCORED
+        ):
+            return None
         if log_weight is None:
             log_weight = self._total_log_weight(summary.statistics)
         elif summary.expected is not None:
             # To first order about the model that made the summary.
             counts, tables = summary.expected
             log_weight += float(counts[counts > 0] @ (self.log_tables - tables)[counts > 0])
-        return float(log_weight - summary.n * self.log_total())
+        log_total = self.log_total() if summary.annealed is None else summary.annealed[0]
+        return float(log_weight - summary.n * log_total)
 
     # Uncertainty
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import product
+from itertools import combinations, product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from expfam._types import Bools, Floats
 from expfam.core.domains import Positive, RealVector
 from expfam.core.parameters import frozen
 from expfam.data.labels import plain
+from expfam.data.networkx_graphs import Links, is_networkx, undirected_edges
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.tables import Tables
 from expfam.graphs.undirected.base import Undirected
@@ -44,8 +45,8 @@ class MarkovNet(CliqueModel, Undirected[Tables]):
 
     Parameters
     ----------
-    cliques : list of lists
-        The names of the variables of each table.
+    cliques : list of lists, or networkx.Graph
+        The names of the variables of each table. A graph has a table on each edge.
     states : mapping, list or int, optional
         From a name to its labels or their count; or one such for all. Without it they come from
         the potentials' shapes, or from the data.
@@ -86,12 +87,15 @@ class MarkovNet(CliqueModel, Undirected[Tables]):
 
     def __init__(
         self,
-        cliques: Sequence[Sequence[Hashable]],
+        cliques: Any,
         states: Any = None,
         potentials: Any = None,
         features: Any = None,
         weights: Any = None,
     ) -> None:
+        if is_networkx(cliques):
+            lone = [(node,) for node in cliques if not cliques.adj[node]]
+            cliques = [*undirected_edges(cliques), *lone]
         checked = _checked_cliques(cliques)
         if (weights if features is None else potentials) is not None:
             raise ValueError("Give either potentials, or features with their weights")
@@ -114,6 +118,52 @@ class MarkovNet(CliqueModel, Undirected[Tables]):
         else:
             self.domains = {"weights": RealVector()}
             super().__init__(weights=weights)
+
+    @staticmethod
+    def potts(
+        shape: int | tuple[int, ...],
+        states: Any,
+        coupling: Any = None,
+        *,
+        field: Any = None,
+        periodic: bool | Sequence[bool] = True,
+    ) -> MarkovNet:
+        """The Potts model on a lattice: p(x) ∝ exp(Σ coupling [x_i = x_j] + Σ field[i, x_i]).
+
+        Its sites are numbered as those of `Ising.lattice` are, and its data may be images too.
+
+        Parameters
+        ----------
+        shape : int or tuple of int
+            The sides, in 1 to 3 dimensions.
+        states : int or list
+            Their count, or their labels.
+        coupling : float or array, optional
+            One number, or one for each of the model's `edges`. If left out, `fit` estimates it.
+        field : array, optional
+            A log weight for each state, or for each state of each site. By default there is none.
+        periodic : bool, or one for each axis
+            Whether the ends are joined.
+
+        Returns
+        -------
+        MarkovNet
+
+        Examples
+        --------
+        >>> truth = ef.MarkovNet.potts((30, 30), 3, coupling=0.8)
+        >>> images = truth.gibbs(50, 10, clusters=True, rng=0).state
+        >>> round(ef.MarkovNet.potts((30, 30), 3).fit(images).params["coupling"], 1)
+        0.8
+        """
+        from expfam.graphs.undirected.potts import Potts  # which is a subclass
+
+        return Potts(shape, states, periodic, coupling, field)
+
+    def links(self) -> Links:
+        scopes, names = self.clique_structure.scopes, self.nodes
+        pairs = dict.fromkeys(pair for scope in scopes for pair in combinations(sorted(scope), 2))
+        return Links(names, [(names[i], names[j]) for i, j in pairs])
 
     def fitting_problem(
         self, summary: Tables, l1: float, l2: float, rows_with_gaps: CodedRows | None

@@ -26,3 +26,4 @@ class Outcome(Tallied, Generic[M]):
     # Where the rows have gaps, the statistics do not give their likelihood.
     log_weight: float | None = None  # the rows' total
     expected: tuple[Floats, Floats] | None = None  # each cell's count, and the log tables behind it
+    annealed: tuple[float, float] | None = None  # an estimate of the fit's log Z, and its error

@@ -64,9 +64,8 @@ class CliqueProblem(Problem[CliqueModel]):
     def in_words(self, entries: Ints) -> str:
         structure = self.model.clique_structure
         if structure.features is not None:
-            names = list(structure.features)
-            shown = [names[i] for i in entries[:MAX_NAMED]]
-            return f"the weight of {first_of(shown, len(entries))}"
+            names = self.model.weight_names(entries)
+            return f"the weight of {first_of(names[:MAX_NAMED], len(names))}"
         cells = structure.minimal.home_cells[entries]
         tables = np.unique(np.searchsorted(self._graph.cell_edges, cells, "right") - 1)
         cliques = self.model.cliques
@@ -77,12 +76,27 @@ class CliqueProblem(Problem[CliqueModel]):
         return OnCliques(self, rows)
 
     def require_connected(self, method: str) -> None:
+        if not self._empty.any():
+            return
         for clique, empty in zip(self.model.cliques, self._graph.split(self._empty), strict=True):
             if empty.any() and not _is_connected(~empty):
                 raise NoMLEError(
                     f'method="{method}" has no estimate of the potentials on {clique}: its '
                     'variables never change one at a time. Use method="exact", or l2=0.1.'
                 )
+
+    def require_every_cell(self) -> None:
+        if not (self.is_penalised or self.model.has_features or self._counts.all()):
+            table = np.searchsorted(self._graph.cell_edges, self._counts.argmin(), "right") - 1
+            raise NoMLEError(
+                f"No row has one of the cells of {self.model.cliques[table]}, so with gaps its "
+                'potentials need method="exact", or a penalty such as l2=0.1.'
+            )
+
+    def shares_seen(self, rows: CodedRows) -> Floats:
+        edges = self._graph.cell_edges
+        of_cells = np.repeat(np.add.reduceat(self._counts, edges[:-1]) / self.n, np.diff(edges))
+        return self._coding.feature_sums(of_cells) / self._coding.feature_sums(np.ones(edges[-1]))
 
     def _has_ties(self) -> bool:
         """Whether the empty cells tie some variables together."""

@@ -68,7 +68,6 @@ class Method(ABC):
 
     name: ClassVar[str]
     needs_rows: ClassVar[bool] = False  # even where they are complete
-    takes_gaps: ClassVar[bool] = False
     _centres: ClassVar[bool] = True  # whether θ is η's, so that its features can be centred
 
     def __init__(self, data: Observed) -> None:
@@ -160,6 +159,12 @@ class Maximiser(Method):
         """That of θ; None under an l1 penalty, or if it takes more operations than the budget."""
         return None if problem.l1 or not problem.size else self._covariance(problem, theta, budget)
 
+    def for_selection(self, problem: Problem, theta: Floats) -> tuple[Maximiser, Floats | float]:
+        """The method that compares graphs; and for each entry of η, the share of its rows that
+        really tell of that.
+        """
+        return self, 1.0
+
     def estimate_at(self, problem: Problem, found: Minimum) -> Estimate:
         """The estimate, once the minimum is known."""
         covariance = self.covariance(problem, found.x, EAGER)
@@ -170,16 +175,14 @@ class ExactLikelihood(Maximiser):
     """Maximum likelihood, with exact inference at each step."""
 
     name = "exact"
-    takes_gaps = True
     times_counted = 1
 
     def objective(self, problem: Problem) -> Convex:
         try:
             return exact_objective(problem, self.rows_with_gaps, self.data.max_memory)
         except TooLargeError as error:
-            advice = "Drop the rows with missing cells, and use" if self.data.has_gaps else "Use"
             size = str(error).split(". ")[0]
-            raise TooLargeError(f'{size}. {advice} method="pseudolikelihood".') from None
+            raise TooLargeError(f'{size}. Use method="pseudolikelihood".') from None
 
     def estimate(self, problem: Problem, theta: Floats, search: Search) -> Estimate:
         minimise = partial(self.minimise, problem, solver=search.solver)
@@ -191,8 +194,7 @@ class ExactLikelihood(Maximiser):
         return self.estimate_at(problem, found)
 
     def _has_hidden_variables(self) -> bool:
-        times_seen = self.rows.total(lambda codes, _: (codes >= 0).sum(axis=0))
-        return not times_seen.all()
+        return not self.rows.times_seen().all()
 
     def _highest_peak(self, problem: Problem, theta: Floats) -> Floats:
         """A variable that is never seen can play several parts, and each makes a peak."""
@@ -239,8 +241,12 @@ class Pseudolikelihood(OneAtATime, Maximiser):
 
     def estimate_at(self, problem: Problem, found: Minimum) -> Estimate:
         estimate = super().estimate_at(problem, found)
-        loss, _ = problem.conditionals(self.rows).loss(found.x)
-        return estimate._replace(pseudo_loglik=float(-problem.n * loss))
+        return estimate._replace(pseudo_loglik=self.pseudo_loglik(problem, found.x))
+
+    def pseudo_loglik(self, problem: Problem, theta: Floats) -> float:
+        """The total, with no penalty."""
+        loss, _ = problem.conditionals(self.rows).loss(theta)
+        return float(-problem.n * loss)
 
     def _covariance(self, problem: Problem, theta: Floats, budget: float) -> Covariance:
         n_rows, size = self.rows.size or np.inf, problem.size

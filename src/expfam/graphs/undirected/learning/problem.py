@@ -41,6 +41,13 @@ class Problem(Space[L]):
     def require_connected(self, method: str) -> None:
         """Raise NoMLEError if a method that changes one variable at a time has no estimate."""
 
+    def require_every_cell(self) -> None:
+        """Raise NoMLEError if some cell of a free table is in none of the rows that have gaps."""
+
+    @abstractmethod
+    def shares_seen(self, rows: CodedRows) -> Floats:
+        """For each entry of η, the share of the rows that have all of its variables."""
+
     def require_identified(self, theta: Floats, rows: CodedRows, minimise: Minimise) -> None:
         """Raise NoMLEError if the pseudolikelihood is as high at other distributions as at θ."""
 

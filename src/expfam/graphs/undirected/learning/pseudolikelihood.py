@@ -72,6 +72,11 @@ class Conditionals(ABC, Generic[L]):
         """The loss with its l2 penalty."""
         return self.space.with_ridge(self.loss)
 
+    def row_scores(self, theta: Floats, codes: States, weights: Floats) -> Floats:
+        """Each row's score in θ, times its weight."""
+        _, scores = self._terms(self.space.model_at(theta), codes, weights, by_row=True)
+        return scores[:, self.space.free]
+
     def score_products(self, theta: Floats, codes: States, weights: Floats) -> Floats:
         """The weighted sum of the outer products of some rows' scores."""
         space, model = self.space, self.space.model_at(theta)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from expfam._types import Floats
-from expfam.errors import DataError
+from expfam._types import Floats, Seed
+from expfam.core.penalties import PenaltyPath
+from expfam.errors import DataError, TooLargeError
 from expfam.graphs.undirected.learning.methods import METHODS, Maximiser
-from expfam.graphs.undirected.learning.selection import PenaltyPath
 from expfam.graphs.undirected.learning.setup import prepare
 from expfam.graphs.undirected.outcome import Outcome
 from expfam.results.fit import Fit
+
+ESTIMATED = "The log-likelihood is an estimate by annealing"
 
 
 class UndirectedFit(Fit):
@@ -25,6 +28,8 @@ class UndirectedFit(Fit):
     pseudo_loglik : float or None
         After a fit by pseudolikelihood, the sum of log p(variable | the others) over the rows and
         the variables. `loglik` is always the true likelihood, or None where that is too costly.
+    loglik_stderr : float or None
+        The Monte Carlo error of `loglik`, where `with_loglik` has estimated it.
     l1, l2 : float
         The penalties. After ``l1="ebic"``, `l1` is the one that found the chosen graph.
     penalties : PenaltyPath or None
@@ -44,6 +49,62 @@ class UndirectedFit(Fit):
     l1: float = 0
     l2: float = 0
     solver_natural: Floats  # η as the solver had it, which is finite where the model is at a limit
+
+    @property
+    def loglik_stderr(self) -> float | None:
+        """The Monte Carlo error of `loglik`, where that is an estimate."""
+        annealed = self.statistics.annealed
+        return None if annealed is None else float(self.n * annealed[1])
+
+    def with_loglik(self, *, rng: Seed = None, **options: Any) -> Self:
+        """This fit with an estimate of its likelihood, where the exact one is too costly.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, optional
+            The seed of annealed importance sampling, which estimates log Z.
+        **options
+            `sweeps`, `chains`, `workers` and `progress`, as in `infer(method="annealing")`. More of
+            the first two make the error smaller.
+
+        Returns
+        -------
+        Fit
+            It has `loglik`, `aic`, `bic` and `loglik_stderr`, and a note that they are estimates.
+            A fit that has a likelihood already comes back as it is.
+
+        Examples
+        --------
+        >>> images = ef.Ising.lattice((40, 40), field=0, coupling=0.2).gibbs(100, 5, rng=0).state
+        >>> fit = ef.Ising.lattice((40, 40), field=0).fit(images)
+        >>> fit.loglik is None, round(fit.with_loglik(rng=0).loglik / images.size, 1)
+        (True, -0.6)
+        """
+        if self.loglik is not None and self.statistics.annealed is None:
+            return self
+        if np.isnan(self.statistics.log_weight or 0):
+            raise TooLargeError(
+                "The rows have too many gaps to sum out, so they have no likelihood"
+            )
+        found = self.model.infer(method="annealing", rng=rng, **options)
+        twin = copy(self)
+        twin.statistics = replace(
+            self.statistics, annealed=(found.log_partition, found.log_partition_stderr)
+        )
+        del twin.loglik
+        error = (
+            f"is not to be trusted: {found.reason}"
+            if found.reason
+            else f"has a standard error of {twin.loglik_stderr:.2g}"
+        )
+        others = (note for note in self.notes if not note.startswith(ESTIMATED))
+        twin.notes = (*others, f"{ESTIMATED}, and {error}.")
+        return twin
+
+    def _advice(self) -> tuple[str, ...]:
+        if self.loglik is not None or np.isnan(self.statistics.log_weight or 0):
+            return ()
+        return ("For an estimate of the log-likelihood, use fit.with_loglik().",)
 
     def _with_own_errors(self, data: Any, options: Mapping[str, Any]) -> Self:
         if self.l1 or not issubclass(METHODS[self.method], Maximiser):

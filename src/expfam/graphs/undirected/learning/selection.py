@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expfam._types import Floats, Ints
+from expfam._types import Floats
+from expfam.core.penalties import HOPELESS, PenaltyPath, edge_price
 from expfam.graphs.undirected.learning.methods import Maximiser
 from expfam.graphs.undirected.learning.problem import Problem
 from expfam.solvers.base import Minimum
@@ -16,28 +17,6 @@ from expfam.solvers.newton import Newton
 GAMMA = 0.25  # of the extended BIC, as in R's IsingFit
 PATH = np.geomspace(1, 1e-3, 40)[1:]  # as shares of the least penalty that leaves no edge
 LEAST_RIDGE = 1e-3  # keeps the fits of the graphs along the way finite
-HOPELESS = 20  # edges' worth of EBIC above the best, at which the path stops
-
-
-class PenaltyPath(NamedTuple):
-    """The penalties that ``l1="ebic"`` tried, from the largest down.
-
-    Attributes
-    ----------
-    l1 : ndarray
-        Each penalty.
-    ebic : ndarray
-        The extended BIC of the graph that it left, when that is refitted without it.
-    n_edges : ndarray
-        The couplings that it left.
-    natural : ndarray
-        The penalised η, with a row for each penalty.
-    """
-
-    l1: Floats
-    ebic: Floats
-    n_edges: Ints
-    natural: Floats
 
 
 class Refit(NamedTuple):
@@ -56,17 +35,17 @@ class Selection(NamedTuple):
     path: PenaltyPath
 
 
-def select_graph(
-    method: Maximiser, problem: Problem, theta: Floats, gamma: float = GAMMA
-) -> Selection:
+def select_graph(final: Maximiser, problem: Problem, theta: Floats, gamma: float) -> Selection:
     """Walk down the penalties from θ.
 
     Each graph on the path is scored by its own unpenalised fit, since the penalty that finds the
     right graph also shrinks its couplings.
     """
     is_coupling = problem.coupled[problem.free]
-    edge_price = float(np.log(problem.n) + 4 * gamma * np.log(len(problem.model.nodes)))
-    best = _refit(method, problem, np.where(is_coupling, 0, theta), edge_price)
+    method, shares_seen = final.for_selection(problem, theta)
+    price = edge_price(problem.n, len(problem.model.nodes), gamma)
+    prices = problem.coupled * price / np.maximum(shares_seen, 1e-12)
+    best = _refit(method, problem, np.where(is_coupling, 0, theta), prices)
     theta = best.problem.eta(best.theta)[problem.free]
     _, gradient = method.objective(problem).evaluate(theta)
     largest = problem.n * np.abs(gradient[is_coupling]).max(initial=0)
@@ -75,7 +54,7 @@ def select_graph(
         theta = method.minimise(problem.with_penalties(l1, problem.l2), theta, LBFGS(tol=1e-5)).x
         eta, score = problem.eta(theta), scores[-1]
         if not np.array_equal(eta != 0, etas[-1] != 0):
-            refit = _refit(method, problem, theta, edge_price)
+            refit = _refit(method, problem, theta, prices)
             score = refit.ebic
             if score < best.ebic:
                 best = refit
@@ -83,19 +62,18 @@ def select_graph(
         scores.append(score)
         n_edges.append(int(np.count_nonzero(theta[is_coupling])))
         etas.append(eta)
-        if score > best.ebic + HOPELESS * edge_price:
+        if score > best.ebic + HOPELESS * price:
             break
     chosen = best.problem.with_penalties(0, problem.l2)
     path = PenaltyPath(np.array(penalties), np.array(scores), np.array(n_edges), np.array(etas))
-    return Selection(chosen, method.minimise(chosen, best.theta), path)
+    return Selection(chosen, final.minimise(chosen, best.theta), path)
 
 
-def _refit(method: Maximiser, problem: Problem, theta: Floats, edge_price: float) -> Refit:
+def _refit(method: Maximiser, problem: Problem, theta: Floats, prices: Floats) -> Refit:
     """Of the graph whose couplings are not 0 in θ."""
     eta = problem.eta(theta)
     free = problem.free & ~(problem.coupled & (eta == 0))
     own = problem.with_free(free, eta).with_penalties(0, max(problem.l2, LEAST_RIDGE))
     found = method.minimise(own, eta[free], Newton(tol=1e-5), checks=False)
     deviance = problem.n * (2 / method.times_counted) * found.value
-    n_edges = int(np.count_nonzero(free & problem.coupled))
-    return Refit(deviance + edge_price * n_edges, own, found.x)
+    return Refit(deviance + prices[free].sum(), own, found.x)

@@ -55,6 +55,7 @@ class SpinProblem(Problem[SpinModel]):
         )
         self.scale = np.sqrt(n_terms) * (high - low) / 2
         self._limits = np.where(np.isinf(self.base), self.base, 0)  # ±inf where η is, or else 0
+        self._edge_weights: Floats | None = None  # where each edge has a coupling of its own
         self._means: Floats | None = None  # of the spins, where each has a field of its own
         if not model.is_tied("field"):
             cells = _cell_weights(model, summary, rows_with_gaps)
@@ -96,13 +97,24 @@ class SpinProblem(Problem[SpinModel]):
         idle = self._touches_constant_spin()
         self.n_held_at_zero = int((self.free[couplings] & idle).sum())
         self.free[couplings] &= ~idle
-        if self.is_penalised or self.summary.n_missing:
+        self._edge_weights = edge_weights
+        if not self.summary.n_missing:
+            self.require_every_cell()
+
+    def require_every_cell(self) -> None:
+        if self.is_penalised or self._edge_weights is None:
             return
-        rarest = edge_weights.min(axis=1, initial=np.inf)
-        has_empty_cell = (rarest <= 1e-13 * self.n) & self.free[couplings]
+        rarest = self._edge_weights.min(axis=1, initial=np.inf)
+        has_empty_cell = (rarest <= 1e-13 * self.n) & self.free[self.n_fields :]
         if has_empty_cell.any() and "field" in self.model.free_parameters():
             cause = "on such an edge, one of the four pairs of spins never occurs"
             raise self.no_maximum(self.n_fields + np.flatnonzero(has_empty_cell), cause)
+
+    def shares_seen(self, rows: CodedRows) -> Floats:
+        nodes, edges = _cell_weights(self.model, self.summary, rows)
+        assert edges is not None
+        counts = self.model.tie(np.ones(len(nodes)), np.ones(len(edges)))
+        return self.model.tie(nodes.sum(axis=1), edges.sum(axis=1)) / counts / self.n
 
     @property
     def all_shared(self) -> bool:
