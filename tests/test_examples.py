@@ -55,6 +55,15 @@ def test_justices(run, shared):
     assert found["model"].coupling[0] == pytest.approx(-0.37644995, abs=1e-8)
 
 
+def test_heart(run, shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    found = run("heart.py", shared / "bn_data" / "coronary.csv")
+    pyplot.close("all")
+    assert len(found["model"].edges) >= 6 and not found["model"].parents("Family")
+    assert (tmp_path / "heart.png").stat().st_size > 10_000
+
+
 @pytest.fixture
 def analyse(run, tmp_path, monkeypatch):
     """Run a script on one of R's data sets, and see that it draws its picture."""

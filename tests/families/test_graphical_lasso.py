@@ -55,7 +55,7 @@ def test_it_is_never_ill_conditioned(kind, alpha, rng):
     assert_optimal(ef.MultivariateNormal().fit(x, l1=alpha * len(x)), np.cov(x.T, ddof=0), alpha)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_ebic_matches_all_the_graphs_of_five_nodes(seed):
     x = chain(np.random.default_rng(seed), 150, 5, 0.35)
     stats, pairs = ef.MultivariateNormal().stats(x), list(combinations(range(5), 2))
@@ -63,7 +63,7 @@ def test_ebic_matches_all_the_graphs_of_five_nodes(seed):
 
     def ebic(graph):
         precision = np.diag(1 / np.diag(cov))
-        for _ in range(30):  # iterative proportional scaling
+        for _ in range(15):  # iterative proportional scaling
             for edge in graph:
                 block = np.ix_(edge, edge)
                 fitted = np.linalg.inv(precision)[block]

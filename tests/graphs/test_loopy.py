@@ -101,8 +101,8 @@ def test_evidence_on_spins_is_that_on_tables(rng):
 
 
 def test_it_says_when_it_has_not_converged():
-    couplings = np.random.default_rng(0).normal(0, 2, 66)
-    model = ef.Ising(12, field=0.1, coupling=couplings)
+    couplings = np.random.default_rng(0).normal(0, 2, 288)
+    model = ef.Ising.lattice((12, 12), field=0.1, coupling=couplings)
     with pytest.warns(ef.ConvergenceWarning, match="had not converged after 50 sweeps"):
         found = model.infer(method="loopy", damping=0, sweeps=50)
     assert not found.converged and "Not converged" in repr(found)

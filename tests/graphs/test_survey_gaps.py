@@ -29,14 +29,14 @@ def test_it_is_the_fit_of_the_rows_that_it_expects(kind, rng):
     assert fit.loglik == pytest.approx(weights @ fit.model.logpdf(x))
 
 
-@pytest.mark.parametrize("most", [64, 4])
+@pytest.mark.parametrize("most", [64, 8])
 def test_errors_cover_where_gaps_depend_on_what_is_seen(most, monkeypatch):
-    monkeypatch.setattr(completions, "MOST", most)  # with 4, rows of three gaps are drawn
+    monkeypatch.setattr(completions, "MOST", most)  # with 8, rows of four gaps are drawn
     truth, errors = random_ising(np.random.default_rng(0), 6, scale=0.3), []
     for seed in range(12):
         rng = np.random.default_rng(seed)
         x = truth.sample(2000, rng=rng).astype(float)
-        x[:, 1:] = with_gaps(x[:, 1:], np.where(x[:, :1] > 0, 0.5, 0.1), rng)
+        x[:, 1:] = with_gaps(x[:, 1:], np.where(x[:, :1] > 0, 0.6, 0.1), rng)
         fit = truth.unset().fit(x, method="pseudolikelihood")
         errors.append((fit.model.natural - truth.natural) / np.sqrt(np.diag(fit.cov)))
     assert 0.8 < np.std(errors) < 1.2 and np.abs(np.mean(errors, axis=0)).max() < 1.2

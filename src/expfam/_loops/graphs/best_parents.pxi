@@ -3,7 +3,7 @@
 # A set has a bit for each candidate. Scores come from a Python function, so this holds the GIL.
 
 cdef enum:
-    FEW_CANDIDATES = 5  # up to which a climb also starts from them all, for those that act together
+    FEW_CANDIDATES = 4  # up to which every set is tried, since some gain only together
 
 
 cdef struct Parents:
@@ -70,6 +70,18 @@ cdef class BestParents:
             if best.members == members:
                 return best
 
+    cdef Parents best_of_all(self, uint64_t among) except *:
+        cdef Parents best = Parents(among, self.required, self.score(self.required))
+        cdef uint64_t spare = among & ~self.required, some = spare
+        cdef double score
+        while some:
+            if popcount(some | self.required) <= self.most:
+                score = self.score(some | self.required)
+                if score > best.score + self.tolerance:
+                    best = Parents(among, some | self.required, score)
+            some = (some - 1) & spare
+        return best
+
     cdef Parents better(self, Parents best, uint64_t start) except *:
         cdef Parents other = self.climbed(best.among, start)
         return other if other.score > best.score + self.tolerance else best
@@ -77,9 +89,9 @@ cdef class BestParents:
     cdef Parents afresh(self, uint64_t among, uint64_t members) except *:
         """From these parents, and from some other starts. `among` must have the required ones."""
         cdef Parents best = self.climbed(among, members | self.required, True)
+        if popcount(among) <= FEW_CANDIDATES:
+            best = self.best_of_all(among)
         best = self.better(self.better(best, self.required), self.start & among | self.required)
-        if popcount(among) <= min(FEW_CANDIDATES, self.most):
-            best = self.better(best, among)
         self.answers[among] = best.members
         return best
 
@@ -96,7 +108,9 @@ cdef class BestParents:
             if has_lost or self.score(members) > known.score:
                 best = Parents(among, members, self.score(members))
             return best
-        if has_lost:
+        if popcount(among) <= FEW_CANDIDATES:
+            best = self.best_of_all(among)
+        elif has_lost:
             best = self.climbed(among, known.members & among)
         else:
             best = self.with_one_of(best, gained, True)

@@ -53,9 +53,9 @@ class OrderSearch:
             )
         ranks = np.argsort(self._first_order())
         self._orders = kernels.Orders(self._families, ranks, scores.tolerance, streams(rng, 1))
-        self._link(
-            [(parent, child) for child in self._nodes for parent in self._candidates[child]], []
-        )
+        self._is_small = len(self._nodes) <= MOST_OFFERED + 1  # so that every pair can be tried
+        given = [(parent, child) for child in self._nodes for parent in self._candidates[child]]
+        self._link(given, list(combinations(self._nodes, 2)) if self._is_small else [])
         self._connect()
 
     def run(self) -> list[int]:
@@ -104,8 +104,9 @@ class OrderSearch:
     def _kicks(self, pivots: Iterable[int]) -> Iterator[tuple[int, list[int]]]:
         """One, two or all of a node's parents, or of its children, to go to its other side.
 
-        Two parents that act together often gain nothing until both have moved. Only an edge in a
-        triangle is kicked, since edges that point the wrong way need others to make up for it.
+        Two parents that act together often gain nothing until both have moved. In a large graph
+        only an edge in a triangle is kicked, since edges that point the wrong way need others to
+        make up for it.
         """
         parents, near = self._parents(), self._kin()
         children: list[list[int]] = [[] for _ in self._nodes]
@@ -113,11 +114,12 @@ class OrderSearch:
             for parent in own:
                 children[parent].append(child)
         for pivot in self._shuffled(pivots).tolist():
-            for side in (children[pivot], parents[pivot]):
+            strangers = set(self._candidates[pivot]) - near[pivot] if self._is_small else ()
+            for side in (children[pivot], parents[pivot], strangers):
                 kin = self._shuffled(side).tolist()[:MOST_KIN]
                 for count in sorted({1, 2, max(len(kin), 1)}):
                     for movers in combinations(kin, count):
-                        if any(near[pivot] & near[mover] for mover in movers):
+                        if self._is_small or any(near[pivot] & near[mover] for mover in movers):
                             yield pivot, list(movers)
 
     # Candidates

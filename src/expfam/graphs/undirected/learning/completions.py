@@ -13,7 +13,7 @@ from expfam.graphs.rows import CodedRows, WeightedCodes
 from expfam.graphs.undirected.log_linear import LogLinear
 
 CELLS = 2**22  # in all the completions, which sets how many a row may have
-FEWEST, MOST = 4, 64
+FEWEST, MOST = 8, 64
 SWEEPS = 10  # of the gaps of a draw, each time that it is made again
 CELLS_AT_ONCE = 2**16
 
@@ -78,6 +78,11 @@ class Completions:
         odds = np.exp(logs - np.maximum.reduceat(logs, self.starts)[self.owners])
         shares: Floats = odds / np.add.reduceat(odds, self.starts)[self.owners]
         return shares
+
+    def inflations(self, shares: Floats) -> Floats:
+        """For each, what makes a covariance within its row unbiased, as n / (n - 1) does for draws."""
+        evenness = 1 - np.add.reduceat(shares**2, self.starts)[self.owners]
+        return np.where(self._is_drawn, 1 / np.maximum(evenness, 0.1), 1)
 
     @property
     def row_weights(self) -> Floats:

@@ -109,6 +109,7 @@ class PseudolikelihoodWithGaps(Pseudolikelihood):
         conditionals = problem.conditionals(completions.under(model))
         shares, weights = completions.shares(model), completions.row_weights / problem.n
         bread, meat = conditionals.objective().hessian(theta), np.zeros((size, size))
+        inflated = weights[completions.owners] * completions.inflations(shares)
         ends = np.append(completions.starts, len(shares))
         n_pieces = min(len(weights), 1 + len(shares) * len(problem.base) // SCORES_AT_ONCE)
         for rows in np.array_split(np.arange(len(weights)), n_pieces):
@@ -122,7 +123,7 @@ class PseudolikelihoodWithGaps(Pseudolikelihood):
             features = model.features_of(codes)[:, problem.free]
             mean_scores = np.add.reduceat(scores, firsts)
             mean_features = np.add.reduceat(features * shares[own, None], firsts)
-            deviations = (features - mean_features[owners - rows[0]]) * weights[owners, None]
+            deviations = (features - mean_features[owners - rows[0]]) * inflated[own, None]
             bread += scores.T @ deviations
             meat += mean_scores.T @ (mean_scores * weights[rows, None])
         meat -= np.outer(problem.ridge * theta, problem.ridge * theta)
