@@ -12,7 +12,7 @@ import expfam as ef
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PACKAGES = "numpy scipy pandas polars pyarrow dask scikit-learn statsmodels glum hmmlearn"
-PACKAGES += " lifelines surpyval pgmpy pyAgrum mcising dwave-samplers"
+PACKAGES += " lifelines surpyval pgmpy pyAgrum pybnesian mcising dwave-samplers"
 
 
 def ratios():

@@ -36,17 +36,74 @@ def uniform(side, chains, peer_chains):
     )
 
 
-@race("Gibbs, uniform 1024² lattice, 200 sweeps, one core", "mcising (Metropolis)", 10, 50)
+@race("Gibbs, uniform 1024² lattice, 200 sweeps, one core", "mcising (Metropolis)", 10, 70)
 def test_large_lattice():
     return uniform(1024, 1, 1)
 
 
-@race("Gibbs, uniform 64² lattice, 256 chains, 200 sweeps, one core", "mcising", 30, 70)
+@race("Gibbs, uniform 64² lattice, 256 chains, 200 sweeps, one core", "mcising", 40, 70)
 def test_many_chains():
     return uniform(64, 256, 256)
 
 
-@race("Gibbs, 128² Gaussian couplings, 1000 sweeps, one core", "dwave-samplers (Gibbs)", 8, 25)
+@race("The same on a side of 16", "mcising", 40, 70)
+def test_many_small_lattices():
+    return uniform(16, 256, 256)
+
+
+@race("The same on a side of 50", "mcising", 40, 70)
+def test_many_uneven_lattices():
+    return uniform(50, 256, 256)
+
+
+@race("The same on a side of 127", "mcising, scaled from 32 chains", 40, 70)
+def test_many_odd_lattices():
+    return uniform(127, 256, 32)
+
+
+def autocorrelation_time(series):
+    """1 + 2 Σ ρ, over Sokal's window."""
+    x = series - series.mean()
+    products = np.fft.irfft(np.abs(np.fft.rfft(x, 2 * len(x))) ** 2)[: len(x)]
+    times = 2 * np.cumsum(products / products[0]) - 1
+    return times[np.argmax(np.arange(len(x)) > 4 * times)]
+
+
+@race(
+    "Effective samples of the size of the magnetisation, critical 256², one core",
+    "mcising (Wolff)",
+    1,
+    2.5,
+)
+def test_clusters():
+    """A long run of each gives its autocorrelation time, and a short one is timed."""
+    critical, long, short = np.arcsinh(1) / 2, 40_000, 1000
+    model = ef.Ising.lattice((256, 256), field=0, coupling=critical)
+    start = model.gibbs(200, clusters=True, rng=0).state
+    wolff = IsingSimulation(256, 1.0, 0.0, 0.0, 0.0, 0, "wolff")
+
+    def ours(sweeps=short):
+        chains = model.gibbs(sweeps, start=start, clusters=True, record=True, rng=1, workers=1)
+        return np.abs(chains.magnetisation[0])
+
+    def peer(flips=short):
+        wolff.set_spins(start.reshape(256, 256))
+        sizes = np.empty(flips)
+        for flip in range(flips):
+            wolff.sweep(1, temperature=1 / critical)
+            sizes[flip] = abs(wolff.magnetization())
+        return sizes
+
+    ours_long, peer_long = ours(long), peer(long)
+
+    def check(*_):
+        assert abs(ours_long.mean() - peer_long.mean()) < 0.01
+
+    work = autocorrelation_time(ours_long) / autocorrelation_time(peer_long)
+    return Race(ours, peer, check, peer_work=work)
+
+
+@race("Gibbs, 128² Gaussian couplings, 1000 sweeps, one core", "dwave-samplers (Gibbs)", 14, 25)
 def test_spin_glass():
     couplings = random().normal(0, 0.5, 2 * 128**2)
     model = ef.Ising.lattice((128, 128), field=0, coupling=couplings)

@@ -13,7 +13,7 @@ _Operand: TypeAlias = _Numbers | float
 _Edges: TypeAlias = Ints | NDArray[np.int64]  # run i lies between entries i and i + 1
 _Steps: TypeAlias = NDArray[np.int32]  # how many each root took
 _Words: TypeAlias = NDArray[np.uint64]  # packed bits, or the states of random generators
-_Flags: TypeAlias = NDArray[np.uint8]
+_Marks: TypeAlias = NDArray[np.uint8]  # 0 or 1
 _Bounds: TypeAlias = tuple[float, float, bool]  # low, high, and whether only whole numbers
 _Form: TypeAlias = tuple[int, bool, float, float, float]  # law, in logs, trials, low and high
 _Columns: TypeAlias = tuple[Floats | None, ...]  # x, low, high, entry and weights
@@ -300,7 +300,7 @@ def gibbs_factors(
     blocks: tuple[Tree, ...] = (),
 ) -> None: ...
 def gibbs_gaps(
-    graph: Factors, tables: Floats, gaps: _Flags, rows: Codes, seeds: _Words, sweeps: int
+    graph: Factors, tables: Floats, gaps: _Marks, rows: Codes, seeds: _Words, sweeps: int
 ) -> None: ...
 
 # ising_graph.pxi, ising_lattice.pxi, clusters.pxi
@@ -365,11 +365,11 @@ class Clusters:
 
 # mean_field.pxi, factor_messages.pxi, spin_messages.pxi
 def mean_field_sweeps(
-    graph: Factors, tables: Floats, moving: Codes, q: Floats, stale: _Flags, sweeps: int, tol: float
+    graph: Factors, tables: Floats, moving: Codes, q: Floats, stale: _Marks, sweeps: int, tol: float
 ) -> bool: ...
 def mean_log_weight(graph: Factors, tables: Floats, q: Floats) -> float: ...
 def spin_mean_field_sweeps(
-    packs: SpinPacks, means: Floats, stale: _Flags, sweeps: int, tol: float
+    packs: SpinPacks, means: Floats, stale: _Marks, sweeps: int, tol: float
 ) -> bool: ...
 def factors_by_breadth(graph: Factors) -> Codes: ...
 

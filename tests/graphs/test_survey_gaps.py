@@ -29,10 +29,10 @@ def test_it_is_the_fit_of_the_rows_that_it_expects(kind, rng):
     assert fit.loglik == pytest.approx(weights @ fit.model.logpdf(x))
 
 
-@pytest.mark.parametrize("most", [64, 8])
-def test_errors_cover_where_gaps_depend_on_what_is_seen(most, monkeypatch):
+@pytest.mark.parametrize(("n_spins", "most"), [(6, 64), (6, 8), (11, 8)])
+def test_errors_cover_where_gaps_depend_on_what_is_seen(n_spins, most, monkeypatch):
     monkeypatch.setattr(completions, "MOST", most)  # with 8, rows of four gaps are drawn
-    truth, errors = random_ising(np.random.default_rng(0), 6, scale=0.3), []
+    truth, errors = random_ising(np.random.default_rng(0), n_spins, scale=0.2), []
     for seed in range(12):
         rng = np.random.default_rng(seed)
         x = truth.sample(2000, rng=rng).astype(float)

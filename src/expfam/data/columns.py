@@ -331,7 +331,7 @@ class FrameSlice(FrameData):
         return FrameData, (self.names, self.columns)  # without the other rows
 
     @property
-    def places(self) -> dict[Hashable, int]:  # type: ignore[override]
+    def places(self) -> dict[Hashable, int]:
         return self._whole.places
 
     def box(self, index: Box) -> FrameData:

@@ -1,4 +1,4 @@
-# Swendsen-Wang moves for Potts models, whose log weight is Σ field[i, s_i] + Σ coupling [s_i = s_j].
+# Swendsen-Wang moves for Potts models, of log weight Σ field[i, s_i] + Σ coupling [s_i = s_j].
 #
 # An edge that has what its coupling wants is bonded with the chance 1 - exp(-|coupling|), and the
 # sites that bonds join change together. Where every coupling is positive, a cluster takes any

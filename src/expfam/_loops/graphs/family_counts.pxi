@@ -147,7 +147,8 @@ cdef class CodedColumns:
     ) noexcept nogil:
         """With copies, an increment need not wait for that of an equal row just before it."""
         cdef Py_ssize_t card = self.cards[other], n_cells = size * card, start, n, i
-        cdef uint32_t copies = 4 if n_cells <= min(<Py_ssize_t>SMALL_TABLE, self.n_rows // 16) else 1
+        cdef bint is_small = n_cells <= SMALL_TABLE and 16 * n_cells <= self.n_rows
+        cdef uint32_t copies = 4 if is_small else 1
         cdef const uint16_t* column = &self.codes[other, 0]
         cdef uint32_t[ROW_TILE] places
         memset(counts, 0, 8 * copies * n_cells)

@@ -177,7 +177,7 @@ cdef class Orders:
             self.is_waiting[v], self.n_waiting = 1, self.n_waiting + 1
 
     cdef void wait_kin(self, Py_ssize_t v, uint64_t old_parents) noexcept:
-        """It has other parents now, so it and those that it is or was joined to may want to move."""
+        """Its parents have changed, so it and those that it is or was joined to may move."""
         cdef Py_ssize_t i
         cdef const Near* near
         for i in range(self.near_edges[v], self.near_edges[v + 1] if self.wakes else 0):

@@ -44,7 +44,8 @@ class Point(NamedTuple):
     @property
     def edges(self) -> Bools:
         """Where the precision is not 0, above its diagonal."""
-        return np.triu(self.sparse.precision != 0, 1)
+        edges: Bools = np.triu(self.sparse.precision != 0, 1)
+        return edges
 
 
 class Rows(Protocol):

@@ -498,7 +498,7 @@ class BayesNet(Directed):
         with np.errstate(all="ignore"):
             table = read_table(data, nodes, states, options)
             rules = checked_rules(table, max_parents, require, forbid, start)
-            with blas_for(np.count_nonzero(~table.is_labelled)):
+            with blas_for(table.states.count(None)):
                 return Learner(
                     table, rules, score.lower(), BayesNet, settings, options, rng
                 ).learn()

@@ -45,11 +45,13 @@ def marginal(
         )
     row = as_data({each: [value] for each, value in values.items()})
     members = [_given(member, model, name, row) for member in model.named_parts[name].members()]
-    singles = [each.members_at(0) if each.batch_shape else each for each in members]
+    singles: list[BaseFamily] = [
+        each.members_at(0) if each.batch_shape else each for each in members
+    ]
     weights = joint(dag.key_places(name)).reshape(-1) if dag.keys[name] else np.ones(1)
     possible = np.flatnonzero(weights)
     if len(possible) == 1:
-        return singles[possible[0]]
+        return singles[int(possible[0])]
     return Mixture([singles[j] for j in possible], weights=weights[possible] / weights.sum())
 
 

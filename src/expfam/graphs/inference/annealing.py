@@ -152,12 +152,10 @@ class Annealed(Answers):
             # The variance falls as one over the sweeps. The last run is chosen before it is seen.
             needed = min(max(run.sweeps * run.variance / GOOD_VARIANCE, LEAST_WORK / cost), most)
             is_last = needed <= 8 * run.sweeps
-            sweeps = (
-                max(needed, min(2 * run.sweeps, most))
-                if is_last
-                else min(8 * run.sweeps, needed / 4)
-            )
-            before, run = run, cool(int(sweeps), run.better_knots())
+            length = min(8 * run.sweeps, needed / 4)
+            if is_last:
+                length = max(needed, min(2 * run.sweeps, most))
+            before, run = run, cool(int(length), run.better_knots())
             if run.sweeps >= most or (is_last and run.variance <= SOUND_VARIANCE):
                 return before, run
 

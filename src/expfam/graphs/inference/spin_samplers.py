@@ -61,7 +61,8 @@ class GraphSampler(Sampler):
         self._run(self._sweep, sweeps, workers, betas, by_lane)
         is_shared = self.packing.copies > 1
         sums: Floats = _by_chain(by_lane, self.n_chains) if is_shared else by_lane.sum(axis=-1)
-        return sums + np.array([self.constant, 0])
+        sums[..., 0] += self.constant
+        return sums
 
     def record_states(self, sweeps: int, workers: int | None) -> States:
         kept = np.empty((len(self.states), sweeps, self.states.shape[1]), np.int8)

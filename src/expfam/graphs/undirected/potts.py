@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from expfam._types import Floats, Ints, Shape, Values
+from expfam._types import Bools, Floats, Ints, Shape, Values
 from expfam.core.domains import Domain, Real, RealMatrix, RealVector
 from expfam.core.parameters import short
 from expfam.data.limits import MAX_MEMORY, require_memory
@@ -129,7 +129,8 @@ class Potts(MarkovNet):
         of_fields = self._n_fields() - len(self.nodes) if "field" in free else 0
         return of_fields + (self.natural_size - self._n_fields()) * ("coupling" in free)
 
-    def _are_entries_of(self, names: tuple[str, ...]) -> Any:
+    def _are_entries_of(self, names: tuple[str, ...]) -> Bools:
+        """For each entry of η."""
         sizes = self._n_fields(), self.natural_size - self._n_fields()
         return np.repeat(["field" in names, "coupling" in names], sizes)
 

@@ -32,12 +32,13 @@ def best_of_all(scores: Scores, rules: Rules) -> list[int]:
 
 def _best_parents_among(scores: Scores, rules: Rules, node: int) -> dict[int, tuple[float, int]]:
     """For each set of the other nodes, the best score and the parents that give it."""
-    required, allowed, best = rules.required[node], members(rules.allowed[node]), {}
+    required, allowed = rules.required[node], members(rules.allowed[node])
+    best: dict[int, tuple[float, int]] = {}
     score_of = scores.of[node].among(node, allowed)
     for among in range(1 << len(rules.allowed)):
         if among >> node & 1:
             continue
-        smaller: list[tuple[float, int]] = [best[among ^ 1 << other] for other in members(among)]
+        smaller = [best[among ^ 1 << other] for other in members(among)]
         best[among] = max(smaller, default=(-inf, 0))
         is_legal = among & required == required and not among & ~rules.allowed[node]
         if is_legal and among.bit_count() <= rules.most_parents:

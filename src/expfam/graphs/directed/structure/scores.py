@@ -88,7 +88,8 @@ class LabelScores:
         for start in range(0, len(fitting), step):
             some = fitting[start : start + step]
             scores[some] = self._coded.scores(family, self._places[others[some]], self._prior)
-        return scores - self._price * n_combinations * (n_states - 1)
+        scores -= self._price * n_combinations * (n_states - 1)
+        return scores
 
 
 class NumberScores:
@@ -130,7 +131,7 @@ class NumberScores:
         n_cells = prod(len(self._table.states[key] or ()) for key in keys)
         scatter, floors = self._whole if n_cells <= MOST_CELLS else None, self._floors
         if keys and scatter is not None:
-            wanted = np.arange(len(floors))
+            wanted: Codes = np.arange(len(floors), dtype=np.int32)
             if len(floors) > FEW_NUMBERS:
                 wanted = family if added is None else np.append(family, added)
                 renumbered = np.arange(len(wanted), dtype=np.int32)
@@ -141,7 +142,7 @@ class NumberScores:
         if scatter is None or ((parents or others is not None) and scatter.n.min() <= n_params):
             return np.full(1 if others is None else len(others), -inf)
         variances = kernels.residual_variances(scatter.cov, family, added, floors)
-        scores = -0.5 * (scatter.n @ np.log(variances)) - self._price * n_params * n_cells
+        scores: Floats = -0.5 * (scatter.n @ np.log(variances)) - self._price * n_params * n_cells
         if scores.max() < inf:
             return scores
         if not keys:

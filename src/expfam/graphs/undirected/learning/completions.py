@@ -13,9 +13,20 @@ from expfam.graphs.rows import CodedRows, WeightedCodes
 from expfam.graphs.undirected.log_linear import LogLinear
 
 CELLS = 2**22  # in all the completions, which sets how many a row may have
-FEWEST, MOST = 8, 64
+FEWEST, MOST = 8, 64  # for a row with a weight of 1
 SWEEPS = 10  # of the gaps of a draw, each time that it is made again
 CELLS_AT_ONCE = 2**16
+
+
+def _counts(n_ways: Floats, weights: Floats, budget: float) -> Ints:
+    """How many completions each row gets. A row that stands for several gets as many times more."""
+    # Weights such as a census's would ask for more draws than any memory holds.
+    unit = max(1, weights[n_ways > FEWEST].sum() / budget)
+    multiples, most = np.ceil(weights / unit), MOST
+    while most > FEWEST and np.minimum(n_ways, most * multiples).sum() > budget:
+        most //= 2
+    counts: Ints = np.minimum(n_ways, most * multiples).astype(np.intp)
+    return counts
 
 
 class Completions:
@@ -26,8 +37,7 @@ class Completions:
         codes, self._weights = rows.all_at_once(max_memory / (16 * FEWEST))
         gaps = codes < 0
         n_ways = np.exp2(np.minimum(np.einsum("ij,j->i", gaps, np.log2(cards)), 60)).round()
-        most = int(np.clip(CELLS // max(gaps.any(axis=1).sum() * len(cards), 1), FEWEST, MOST))
-        counts = np.minimum(n_ways, most).astype(np.intp)
+        counts = _counts(n_ways, self._weights, CELLS / len(cards))
         advice = "Fit a sample of the rows, or raise max_memory=."
         require_memory(12 * counts.sum() * len(cards), max_memory, "Filling these gaps", advice)
         self.starts: Ints = np.cumsum(counts) - counts
@@ -36,7 +46,7 @@ class Completions:
         self._rng = np.random.default_rng(0)
         # A completion's number within its row has a digit for each gap.
         digits = np.arange(len(self.owners)) - self.starts[self.owners]
-        self._is_drawn: Bools = (n_ways > most)[self.owners]
+        self._is_drawn: Bools = (n_ways > counts)[self.owners]
         digits[self._is_drawn] = 0
         for column, card in zip(self.codes.T, cards.tolist(), strict=True):
             if len(places := np.flatnonzero(column < 0)):
@@ -80,7 +90,7 @@ class Completions:
         return shares
 
     def inflations(self, shares: Floats) -> Floats:
-        """For each, what makes a covariance within its row unbiased, as n / (n - 1) does for draws."""
+        """For each, the like of n / (n - 1), which unbiases a covariance of its row's draws."""
         evenness = 1 - np.add.reduceat(shares**2, self.starts)[self.owners]
         return np.where(self._is_drawn, 1 / np.maximum(evenness, 0.1), 1)
 

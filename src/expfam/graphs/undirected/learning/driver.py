@@ -61,7 +61,8 @@ def _log_weight_with_gaps(model: LogLinear, method: Method) -> float:
     log_cards, of_whole = np.log2(model.variables.cards), model.exact_cost()
 
     def cost(codes: States, _: Floats) -> Floats:
-        return np.minimum(np.exp2((codes < 0) @ log_cards), of_whole).sum(keepdims=True)
+        n_ways = np.exp2((codes < 0) @ log_cards)
+        return np.array([np.minimum(n_ways, of_whole).sum()])
 
     with suppress(TooLargeError):
         if rows.total(cost)[0] <= MOST_SUMMED:

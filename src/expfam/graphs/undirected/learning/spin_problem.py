@@ -29,6 +29,8 @@ class CellWeights(NamedTuple):
 class SpinProblem(Problem[SpinModel]):
     """A spin that is constant in the data has an infinite field, and no couplings."""
 
+    summary: Totals
+
     def __init__(
         self,
         model: SpinModel,
