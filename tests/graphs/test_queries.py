@@ -103,8 +103,6 @@ def test_the_marginal_of_a_leaf():
     assert list(found) == ["a", "b"] and found["x"] == ef.PointMass(value=2)
     assert found["y"].cdf(4) == pytest.approx(found["b"] @ stats.norm.cdf(4, [2, 8], [1, 2]))
     assert model.infer({"a": 1}).marginals["x"] == ef.Normal(mean=3, sd=1)
-    with pytest.raises(ValueError, match="needs evidence on 'x'"):
-        model.infer().marginals["y"]
     with pytest.raises(KeyError):
         found["z"]
 
@@ -115,8 +113,6 @@ def test_predict():
     wanted = [model.infer({"x": 2.0}).marginals["y"].mean, 10]
     assert_allclose(model.predict(rows, "y"), wanted)
     assert model.predict({**rows, "y": nothing}, "a").tolist() == [1, 0]
-    with pytest.raises(ValueError, match="cannot be the target"):
-        model.predict(rows, "x")
 
 
 def test_the_bdeu_prior():

@@ -36,14 +36,13 @@ def family_score(frame, weights, child, parents, score):
     groups = frame.groupby(keys).ngroup().to_numpy() if keys else np.zeros(len(y), int)
     if y.dtype == float:
         total = -np.log(n) / 2 * cells * (len(inputs) + 2)
-        for group in np.unique(groups):
-            own = groups == group
-            root = np.sqrt(weights[own])
-            x = np.column_stack([np.ones(own.sum()), frame.loc[own, inputs]]) * root[:, None]
-            squares = np.linalg.lstsq(x, y[own] * root)[1]
-            if weights[own].sum() <= len(inputs) + 2 or not len(squares):
-                return -np.inf
-            total -= weights[own].sum() / 2 * np.log(squares[0] / weights[own].sum())
+        x, y = np.column_stack([np.ones(len(y)), frame[inputs]]), y.to_numpy()
+        for own in groups == np.unique(groups)[:, None]:
+            is_thin = weights[own].sum() <= len(inputs) + 2 or own.sum() < len(inputs) + 2
+            used = weights if is_thin else weights * own
+            errors = y - x @ np.linalg.lstsq(x * used[:, None] ** 0.5, y * used**0.5)[0]
+            sd = np.average(errors**2, weights=used) ** 0.5
+            total += (weights * own) @ (-np.log(sd) - (errors / sd) ** 2 / 2 + 0.5)
         return total
     if inputs:
         return -np.inf
@@ -161,10 +160,43 @@ def test_a_mixed_table_with_gaps(rng):
     x = rng.normal(group, 1)
     rows = {"group": np.array(["a", "b", "c"])[group], "x": x, "y": rng.normal(2 * x, 1)}
     frame = pd.DataFrame(rows)
-    frame[["group", "y"]] = frame[["group", "y"]].mask(rng.random((3000, 2)) < 0.2)
+    frame = frame.mask(rng.random(frame.shape) < 0.2)
     fit = ef.BayesNet.learn(frame)
-    assert fit.model.edges == [("group", "x"), ("x", "y")] and fit.n == 3000
-    assert "['y'] have gaps" in str(fit)
+    assert fit.model.edges == [("group", "x"), ("x", "y")]
+    assert fit.loglik == pytest.approx(fit.model.unset().fit(frame).loglik)
+
+
+def test_gaps_that_would_link_too_many_labels(rng):
+    labels, x = rng.integers(0, 4, (2, 3000, 5))
+    x = (labels + rng.normal(size=x.shape)).cumsum(axis=1)
+    x[rng.random(x.shape) < 0.05] = np.nan
+    fit = ef.BayesNet.learn(pd.DataFrame(labels).join(pd.DataFrame(x).add_prefix("x")))
+    assert "were allowed no children" in str(fit) and len(fit.model.edges) >= 8
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+@pytest.mark.parametrize("rare", [[0.3], [0.3, 0.4], [0.3] * 40])
+def test_a_rare_label_or_a_constant_cell_hides_no_edge(rare, missing, rng, tmp_path):
+    group = np.append(rng.integers(0, 2, 1000), [2] * len(rare))
+    x = np.append(rng.normal(3 * group[:1000], 1), rare)
+    y = rng.normal(x * (1 - group), 1)
+    frame = pd.DataFrame({"group": group, "x": x, "y": y})
+    frame = frame.mask((rng.random(frame.shape) < missing) & (group < 2)[:, None])
+    fit = ef.BayesNet.learn(frame)
+    assert len(fit.model.edges) == 3 and "too few or too alike" in str(fit)
+    assert fit.loglik == pytest.approx(fit.model.logpdf(frame).sum())
+    ef.save(fit, tmp_path / "fit.json")
+    assert str(ef.load(tmp_path / "fit.json")) == str(fit)
+
+
+@pytest.mark.parametrize("n_labelled", [0, 1, 4])
+def test_columns_that_few_rows_have_together(n_labelled, rng):
+    first, second = rng.normal(size=(2, 3000))
+    x = np.column_stack([first, first, second, second]) + 0.3 * rng.normal(size=(3000, 4))
+    x[:, :n_labelled] = x[:, :n_labelled] > 0
+    x[:1470, ::2], x[1530:, 1::2] = np.nan, np.nan
+    found = ef.BayesNet.learn(x).model.edges
+    assert {frozenset([0, 1]), frozenset([2, 3])} <= set(map(frozenset, found))
 
 
 @pytest.mark.kernels
@@ -193,6 +225,8 @@ def test_what_a_column_is_taken_for(rng):
     assert list(fit.model.states) == ["grade", "flag", "same"] and "['marks'] are taken" in str(fit)
     model = ef.BayesNet.learn(rows, nodes={"marks": ef.Categorical(), "grade": ef.Normal()}).model
     assert list(model.states) == ["marks", "flag", "same"]
+    assert "['text'] are taken as labels" in str(ef.BayesNet.learn({"text": marks.astype(str)}))
+    assert ef.BayesNet.learn(rows, start=fit).bic <= fit.bic
 
 
 def test_refusals(rng):
@@ -206,6 +240,7 @@ def test_refusals(rng):
         ({"require": [("a", "x"), ("b", "x")], "max_parents": 1}, ValueError, "more than the 1"),
         ({"forbid": [("a", "z")]}, ef.DataError, "no column 'z'"),
         ({"start": nx.Graph([("a", "b")])}, ValueError, "directed graph"),
+        ({"forbid": ("a", "b")}, ValueError, "forbid must be"),
         ({"max_parents": -1}, ValueError, "max_parents"),
         ({"states": {"a": [0]}}, ef.DataError, "needs one of its states"),
         ({"max_memory": 100}, ef.TooLargeError, "Learning a graph"),

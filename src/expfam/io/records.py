@@ -170,7 +170,11 @@ RECORDS = {
         {"at": "at", "statistics": "statistics", "tally": "tally", "loglik": "loglik"},
         {"objective": "objective", "covariance": "covariance"},
     ),
-    "counted": Record(Counted, {"tally": "tally", "counts": "counts", "fits": "fits"}),
+    "counted": Record(
+        Counted,
+        {"tally": "tally", "counts": "counts", "fits": "fits"},
+        {"pooled_loglik": "pooled_loglik"},
+    ),
     "outcome": Record(
         Outcome,
         {

@@ -310,6 +310,7 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
     def log_likelihood(self, summary: NetworkSummary) -> Floats:
         if not isinstance(summary, Counted):
             return summary.loglik_near(self)
-        # A combination that no row has holds NaN.
+        # A combination with no estimate holds NaN.
         of_others = sum(np.nansum(fit.loglik) for fit in summary.fits.values())
-        return np.asarray(self._tables_log_likelihood(summary.counts) + of_others)
+        of_tables = self._tables_log_likelihood(summary.counts)
+        return np.asarray(of_tables + of_others + summary.pooled_loglik)

@@ -266,8 +266,8 @@ class BayesNet(Directed):
     def impute(self, data: Any, *, workers: int | None = None) -> Any:
         """The data with each row's gaps filled by their jointly likeliest states.
 
-        A linear-Gaussian network fills in conditional means. Any other fills only its Categorical
-        nodes, and refuses gaps in the rest.
+        A node that is Normal, and linear in its parents, gets its mean given those states and the
+        rest of the row. A gap in a node of any other family is refused.
 
         Parameters
         ----------

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from expfam._types import Floats, Seed
 from expfam.core.reading import Reader
 from expfam.core.stats import Stats
-from expfam.errors import NOTHING, DataError
+from expfam.errors import NOTHING, DataError, NoMLEError
 from expfam.fitting.latent import em_fit
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import (
@@ -40,6 +41,7 @@ class Settings(NamedTuple):
     start: Directed | None = None
     rng: Seed = None
     equivalent_sample_size: float = 0
+    pools: bool = False  # whether a combination whose rows give no estimate takes that of all rows
 
     @classmethod
     def of_priors(cls, pseudocount: Any, equivalent_sample_size: Any) -> Settings:
@@ -96,7 +98,7 @@ def fit_network(model: Directed, data: Any, settings: Settings, reading: Mapping
     model = adopt_structure(model, reader)
     if found.needs_em(dag):
         return _fit_by_em(model, reader, found, tables.counts, settings)
-    fits = {name: fit_node(model, name, reader) for name in dag.others}
+    fits = {name: fit_node(model, name, reader, pools=settings.pools) for name in dag.others}
     return _fit_whole_rows(model, found.tally, tables.counts, fits, settings)
 
 
@@ -129,13 +131,12 @@ def _fit_whole_rows(
     free = blank.free_parameters()
     smoothed = counts + settings.prior_counts(blank) if settings.is_smoothed else counts
     values, notes = estimate_tables(blank, smoothed), uniform_row_notes(blank, smoothed)
-    for name, own in fits.items():
+    for own in fits.values():
         values |= own.values
-        if own.lacking:
-            unseen = blank.combinations_in_words(name, own.lacking)
-            notes.append(f"{name} ignores its parents where no row has them: {unseen}.")
+    notes += _pooling_notes(blank, fits)
     model = blank.with_values(values)
     summary = Counted(tally, counts, {name: own.fit for name, own in fits.items()})
+    summary.pooled_loglik = sum(own.pooled_loglik for own in fits.values())
     loglik = float(model.log_likelihood(summary))
     if loglik == -np.inf and free:
         raise DataError("Some rows are impossible under the tables that are held fixed")
@@ -153,6 +154,18 @@ def _fit_whole_rows(
     )
 
 
+def _pooling_notes(model: Directed, fits: Mapping[Hashable, NodeFit]) -> list[str]:
+    """Where a node has the fit of all the rows."""
+    notes = []
+    for name, own in fits.items():
+        if own.lacking:
+            is_unseen = (own.fit.status[own.lacking] == "no_data").all()
+            why = "no row has them" if is_unseen else "its rows are too few or too alike for a fit"
+            where = model.combinations_in_words(name, own.lacking)
+            notes.append(f"{name} ignores its parents where {why}: {where}.")
+    return notes
+
+
 def _worst_outcome(fits: Iterable[NodeFit]) -> str | None:
     """How the search for a node's parameters ended, if any did not simply converge."""
     outcomes = {outcome for own in fits for outcome in np.ravel(own.fit.status).tolist()}
@@ -167,7 +180,13 @@ def _fit_by_em(
     fits = {}
     if settings.start is None:
         fits = {name: fit_node(blank, name, reader, for_start=True) for name in dag.others}
-    ascent = NetworkAscent(blank, reader, found, settings.prior_counts(blank))
+    elif settings.pools and dag.labelled:
+        for name in filter(dag.keys.get, dag.others):
+            with suppress(DataError, NoMLEError):  # too few whole rows, so EM has it all to do
+                fits[name] = fit_node(blank, name, reader, for_start=True)
+    # Rows with gaps could never give an estimate that the whole ones lack, only a collapse.
+    pooled = {name: own for name, own in fits.items() if settings.pools and own.lacking}
+    ascent = NetworkAscent(blank, reader, found, settings.prior_counts(blank), pooled)
     if not free:
         return Fit(blank, ascent.expect(blank), (), "fixed", 0)
     if bounds := [name for name in blank.support_bounds() if name in free]:
@@ -177,12 +196,13 @@ def _fit_by_em(
         starts = RandomStarts(blank, reader, counts, fits, rng).draw(found.gapped, solver.restarts)
     else:
         starts = [_from_given_start(ascent, settings.start, settings.is_smoothed)]
-    ending = ascent.best(starts, solver, reader.progress)
+    ending = ascent.best(list(map(ascent.with_pooled, starts)), solver, reader.progress)
     fit = em_fit(ending, free)
     if dag.labelled:
         assert isinstance(ending.expected.statistics, tuple)
         expected_counts = ending.expected.statistics[0] + settings.prior_counts(blank)
         fit.notes += (*uniform_row_notes(blank, expected_counts), *settings.smoothing_notes)
+    fit.notes += tuple(_pooling_notes(blank, pooled))
     return fit
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from expfam.core.composite import prefixed
 from expfam.core.reading import Reader
 from expfam.core.stats import Part
 from expfam.data.block import Block
+from expfam.data.columns import ArrayData
 from expfam.families.vector.incomplete import expect as expect_normal
 from expfam.fitting.expected import Expected
 from expfam.fitting.latent import Ascent
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import estimate_tables
 from expfam.graphs.directed.gaussian import rows_with_moments
-from expfam.graphs.directed.node_fits import fit_node, stacked_values
+from expfam.graphs.directed.linked import Linked
+from expfam.graphs.directed.node_fits import NodeFit, fit_node, stacked_values
 from expfam.graphs.directed.row_graph import RowGraph
-from expfam.graphs.directed.rows import own_columns
+from expfam.graphs.directed.rows import own_columns, with_constants
 from expfam.graphs.directed.summaries import Statistics
 from expfam.graphs.directed.survey import Survey
 from expfam.graphs.rows import CodedRows, expected_counts
@@ -58,32 +60,80 @@ class EStep:
 def _expect_block(model: Directed, block: Block) -> Weighed:
     """Each other node's summaries; and as totals, the log-likelihood and then the cells' counts."""
     dag, weights = model.dag, block.row_weights()
-    rows = RowGraph(model, block.data, weights > 0)
+    data = with_constants(dag, block.data)
+    rows = RowGraph(model, data, weights > 0)
     log_probabilities, counts = rows.expected_counts(block.max_memory, weights)
+    # Each row's weight, shared out between the combinations of some keys
+    tables = rows.graph.split(counts)[-len(rows.likelihoods) :]
+    shares = [table.reshape(block.n_rows, -1) for table in tables]
+    blocks: dict[Hashable, Iterable[Block]] = {}
+    for name, own_shares in zip(rows.lone, shares, strict=False):
+        blocks[name] = map(block.holding(own_columns(dag, name, data)).weighing, own_shares.T)
+    for group, own_shares in zip(rows.groups, shares[len(rows.lone) :], strict=True):
+        moments = _expected_moments(group, own_shares, block.max_memory)
+        blocks |= {name: _stand_ins(model, name, group, moments, block) for name in group.names}
     summaries = []
-    for name, table in zip(dag.others, rows.graph.split(counts)[-len(dag.others) :], strict=True):
-        # Each row's weight, shared out between the combinations of the node's keys
-        responsibilities = table.reshape(block.n_rows, -1).T
-        own = block.holding(own_columns(dag, name, block.data))
+    for name in dag.others:
         members = model.named_parts[name].members()
-        each = [
-            member.summarise(own.weighing(shares))
-            for member, shares in zip(members, responsibilities, strict=True)
-        ]
+        each = [member.summarise(own) for member, own in zip(members, blocks[name], strict=True)]
         summaries.append(each[0].join(each, block.max_memory))
     loglik = weights @ np.where(weights > 0, log_probabilities, 0)
     sums = np.append(loglik, counts[: model.graph.n_cells])
     return Weighed(summaries, Totals(np.zeros((3, 1)), sums[None]))
 
 
+def _expected_moments(
+    group: Linked, shares: Floats, max_memory: float
+) -> tuple[list[int], Scatter]:
+    """The cells that have some weight, and the moments of the group's columns in those."""
+    cells, parts = [], []
+    for cell, rows, filled in group.by_cell(shares):
+        part = Scatter.of(Block.of_groups(ArrayData(filled.rows), shares[rows, cell], 1))
+        part.cov += filled.spread / part.n[0]
+        cells.append(cell)
+        parts.append(part)
+    return cells, Scatter.join(parts, max_memory)
+
+
+def _stand_ins(
+    model: Directed, name: Hashable, group: Linked, moments: tuple[list[int], Scatter], like: Block
+) -> Iterator[Block]:
+    """For each combination of a node's keys, a few whole rows with the moments that it expects."""
+    (cells, by_cell), size = moments, model.named_parts[name].size
+    by_combination = by_cell.pool(group.combinations[name][cells], size)
+    for combination in range(size):
+        data, weights = rows_with_moments(group.columns, by_combination.take(combination))
+        yield Block(own_columns(model.dag, name, data), weights, like.max_memory, int)
+
+
 class NetworkAscent(Ascent[Directed, Statistics]):
-    """With prior counts, it climbs the posterior under a Dirichlet prior on each free table."""
+    """With prior counts, it climbs the posterior under a Dirichlet prior on each free table.
+
+    The combinations that a fit in `pooled` lacks keep the values that it gave them.
+    """
 
     def __init__(
-        self, blank: Directed, reader: Reader, found: Survey, prior_counts: Floats | float
+        self,
+        blank: Directed,
+        reader: Reader,
+        found: Survey,
+        prior_counts: Floats | float,
+        pooled: Mapping[Hashable, NodeFit],
     ) -> None:
         super().__init__(blank, EStep(blank, reader, found.tally))
         self._prior_counts, self._least_sd = prior_counts, found.least_sd
+        self._pooled = pooled
+
+    def with_pooled(self, model: Directed) -> Directed:
+        """With the values that those combinations must keep."""
+        values = model.parameter_values()
+        for name, fit in self._pooled.items():
+            is_pooled = np.zeros(model.key_shape(name), bool)
+            is_pooled.flat[fit.lacking] = True
+            for key, kept in fit.values.items():
+                values[key] = np.array(values[key])
+                values[key][is_pooled] = kept[is_pooled]
+        return model.with_values(values) if self._pooled else model
 
     def expect(self, model: Directed) -> Expected[Statistics]:
         expected = self.summarise(model)
@@ -108,7 +158,7 @@ class NetworkAscent(Ascent[Directed, Statistics]):
             own_values, own_notes = self._update_node(model, name, summary, least_sd[None])
             values |= own_values
             notes += own_notes
-        return blank.with_values(values), tuple(notes)
+        return self.with_pooled(blank.with_values(values)), tuple(notes)
 
     def _linear_estimates(self, moments: Scatter) -> Values:
         data, weights = rows_with_moments(self.blank.nodes, moments)
@@ -126,8 +176,14 @@ class NetworkAscent(Ascent[Directed, Statistics]):
         current = model.named_parts[name].members()
         blanks = [member.with_values(dict.fromkeys(free)) for member in current]
         members, held = update_set(blanks, current, summary, Constraints(Floors.plain(least_sd)))
-        notes = [each.said_of(_part(model, name, j)) for j, own in enumerate(held) for each in own]
+        moving = self._moving(name, len(members))
+        notes = [each.said_of(_part(model, name, j)) for j in moving for each in held[j]]
         return prefixed(name, stacked_values(members, free, shape)), notes
+
+    def _moving(self, name: Hashable, size: int) -> list[int]:
+        """The combinations of a node that are not pooled."""
+        kept = self._pooled[name].lacking if name in self._pooled else ()
+        return sorted(set(range(size)).difference(kept))
 
     def _divergences(
         self, model: Directed, following: Directed, expected: Expected[Statistics]
@@ -138,7 +194,8 @@ class NetworkAscent(Ascent[Directed, Statistics]):
         for name, summary in zip(model.dag.others, expected.statistics[1], strict=True):
             free = self.blank.named_parts[name].free_parameters()
             before, after = (each.named_parts[name].members() for each in (model, following))
-            for j, (last, step) in enumerate(zip(before, after, strict=True)):
+            for j in self._moving(name, len(before)):
+                last, step = before[j], after[j]
                 if summary.n[j] > 0 and (held := why_unsettled(last, step, summary.take(j), free)):
                     notes.append(held.said_of(_part(model, name, j)))
         return tuple(notes)

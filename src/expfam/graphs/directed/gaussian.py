@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from expfam._types import Floats
-from expfam.core.domains import cholesky
+from expfam.core.domains import correlation_of
 from expfam.data.columns import Data, as_data
 from expfam.families.discrete.point_mass import PointMass
 from expfam.families.vector.multivariate_normal import MultivariateNormal
@@ -46,6 +46,9 @@ def joint_normal(dag: Dag, nodes: Mapping[Hashable, Node]) -> MultivariateNormal
 
 def rows_with_moments(names: Names, scatter: Scatter) -> tuple[Data, Floats]:
     """A few rows and their weights, with this mean and covariance and so the same linear fits."""
-    steps = np.sqrt(len(names)) * cholesky(scatter.cov).T
-    rows = scatter.centre + np.vstack([steps, -steps])
+    sd = np.sqrt(np.diagonal(scatter.cov))
+    # Not a Cholesky factor, since the covariance may be singular.
+    spreads, axes = np.linalg.eigh(correlation_of(scatter.cov))
+    steps = (np.sqrt(len(names) * np.maximum(spreads, 0)) * axes).T * sd
+    rows = scatter.centre + (scatter.offset + np.vstack([steps, -steps]))
     return as_data(dict(zip(names, rows.T, strict=True))), np.full(len(rows), scatter.n / len(rows))

@@ -72,12 +72,18 @@ class NodeFit(NamedTuple):
     values: Values  # its free parameters, as the network names and shapes them
     fit: Fit  # its family's, which is a batch if the node has keys
     lacking: list[int]  # the combinations with no estimate, which take that of all the rows
+    pooled_loglik: float  # of the rows in those
 
 
-def fit_node(model: Directed, name: Hashable, rows: Rows, for_start: bool = False) -> NodeFit:
-    """From the rows that have all its keys. A start for EM makes do where there is no estimate."""
+def fit_node(
+    model: Directed, name: Hashable, rows: Rows, for_start: bool = False, pools: bool = False
+) -> NodeFit:
+    """From the rows that have all its keys.
+
+    A combination whose rows give no estimate is an error, unless it `pools` or is a start for EM.
+    """
     try:
-        return _fit_node(model, name, rows, for_start)
+        return _fit_node(model, name, rows, for_start or pools)
     except (DataError, NoMLEError) as error:
         cause = str(error)
         if for_start and cause == NOTHING:
@@ -85,27 +91,38 @@ def fit_node(model: Directed, name: Hashable, rows: Rows, for_start: bool = Fals
         raise type(error)(f"Node {name!r}: {cause}") from None
 
 
-def _fit_node(model: Directed, name: Hashable, rows: Rows, for_start: bool) -> NodeFit:
+def _fit_node(model: Directed, name: Hashable, rows: Rows, pools: bool) -> NodeFit:
     node = model.named_parts[name]
     options = Options(node.free_parameters(), workers=rows.workers)
     family = node.flat if node.family.batch_shape else node.family
     with warnings.catch_warnings(action="ignore", category=GroupWarning):
         fit = family.fit_rows(NodeRows(rows, model, name, grouped=True), options)
     values = {key: np.array(fit.flat_params[key]) for key in options.free}
-    lacking = np.flatnonzero(fit.failed).tolist()
+    lacking, pooled_loglik = np.flatnonzero(fit.failed).tolist(), 0.0
     if lacking:
         pooled = _pooled_fit(
             node.first_member(), NodeRows(rows, model, name, grouped=False), options
         )
         unfitted = np.flatnonzero(fit.failed & (fit.status != "no_data")).tolist()
-        if unfitted and not for_start:
+        if unfitted and not pools:
             where = model.combinations_in_words(name, unfitted)
             raise NoMLEError(f"its rows with {where} have no finite estimate")
+        if unfitted:
+            of_block = partial(_loglik_within, pooled.model, unfitted)
+            pooled_loglik = sum(NodeRows(rows, model, name, grouped=True).collect(of_block))
         for key, value in values.items():
             value[lacking] = pooled.flat_params[key]
     if shape := model.key_shape(name):
         values = {key: _over_keys(value, shape) for key, value in values.items()}
-    return NodeFit(prefixed(name, values), fit, lacking)
+    return NodeFit(prefixed(name, values), fit, lacking, pooled_loglik)
+
+
+def _loglik_within(family: BaseFamily, combinations: list[int], block: Block) -> float:
+    """Of the whole rows that have any of these."""
+    assert block.codes is not None
+    weights = block.row_weights()
+    rows = np.flatnonzero(np.isin(block.codes, combinations) & (weights > 0))
+    return float(np.nansum(weights[rows] * family.logpdf_rows(block.data.take(rows))))
 
 
 def _pooled_fit(family: BaseFamily, rows: Rows, options: Options) -> Fit:

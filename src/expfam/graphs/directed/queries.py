@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sized
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from expfam._types import Array, Codes, Floats
+from expfam._types import Array, Floats
 from expfam.core.reading import Reader
 from expfam.data.block import Block
-from expfam.data.columns import Data, FrameData, as_data
+from expfam.data.columns import Data, FrameData
 from expfam.data.labels import Encoded
 from expfam.data.limits import MAX_MEMORY
 from expfam.errors import DataError
 from expfam.graphs.directed import leaves
 from expfam.graphs.directed.base import Directed
+from expfam.graphs.directed.dag import is_linear_gaussian
 from expfam.graphs.directed.row_graph import RowGraph
-from expfam.graphs.directed.rows import BayesRows, own_columns, require_inputs
+from expfam.graphs.directed.rows import BayesRows, evidence_row
 from expfam.graphs.factors import Factor
 
 CELLS = 2**18  # in a block of rows that is inferred
@@ -86,13 +87,9 @@ def predict_proba(model: Directed, data: Any, target: Hashable, workers: int | N
     n_states = model.variables.cards[place]
 
     def of_block(block: Block) -> Floats:
-        rows = RowGraph(model, block.data)
-        # The target and each row's number share a table, whose counts are what is wanted.
-        blank = np.zeros((block.n_rows, n_states))
-        rows.add_tables([([place], blank)])
-        totals, counts = rows.expected_counts(MAX_MEMORY)
+        totals, probabilities = RowGraph(model, block.data).probabilities([place], MAX_MEMORY)
         _require_possible(model, block, totals)
-        return counts[-blank.size :].reshape(blank.shape)
+        return probabilities
 
     without_target = replace(model.row_spec, latent=(*model.latent, target))
     return _by_block(without_target, data, of_block, workers, np.zeros((0, n_states)))
@@ -104,13 +101,6 @@ def predict(model: Directed, data: Any, target: Hashable, workers: int | None) -
     if dag.checked_node(target) in dag.place:
         likeliest = predict_proba(model, data, target, workers).argmax(axis=1)
         return model.variables.column(dag.place[target], likeliest)
-    if not dag.is_linear and (
-        children := [child for parent, child in dag.edges if parent == target]
-    ):
-        raise ValueError(
-            f"{target!r} cannot be the target: {children[0]!r} regresses on its value, and the "
-            "network is not linear and Gaussian throughout"
-        )
 
     def of_block(block: Block) -> Floats:
         if dag.is_linear:
@@ -138,18 +128,27 @@ def filled_columns(
     dag = model.dag
     if dag.is_linear:
         return dict(zip(dag.names, _with_means(model, rows).T, strict=True))
-    if dag.others and rows.select(dag.others).missing().any():
-        raise DataError("impute fills Categorical nodes, but a node of another family has gaps")
+    gapped = [name for name in dag.others if rows.column_named(name).missing().any()]
+    if refused := [name for name in gapped if not is_linear_gaussian(dag.families[name])]:
+        raise DataError(
+            f"impute fills Categorical nodes and linear Normal ones, but {refused[0]!r} has gaps"
+        )
 
-    def of_block(block: Block) -> Codes:
-        totals, codes = RowGraph(model, block.data).likeliest_states(MAX_MEMORY)
+    def of_block(block: Block) -> Floats:
+        graph = RowGraph(model, block.data, wanted=gapped)
+        totals, codes = graph.likeliest_states(MAX_MEMORY)
         _require_possible(model, block, totals)
-        return codes
+        numbers = graph.completed(codes, None)
+        return np.column_stack([codes, *(numbers[name] for name in gapped)])
 
-    empty = np.zeros((0, len(dag.labelled)), int)
-    return model.decode_columns(_by_block(model.row_spec, rows, of_block, workers, empty))
+    n_codes = len(model.variables.cards)
+    empty = np.zeros((0, n_codes + len(gapped)))
+    codes, means = np.split(_by_block(model.row_spec, rows, of_block, workers, empty), [n_codes], 1)
+    labels = model.decode_columns(codes.astype(np.int32))
+    return {**labels, **dict(zip(gapped, means.T, strict=True))}
 
 
+@np.errstate(all="ignore")
 def split_evidence(
     model: Directed, evidence: Mapping[Hashable, Any] | None
 ) -> tuple[dict[Hashable, Any], list[Factor]]:
@@ -161,23 +160,12 @@ def split_evidence(
             "linear-Gaussian network use to_multivariate_normal().condition(evidence)."
         )
     given = {dag.checked_node(name): value for name, value in dict(evidence or {}).items()}
-    # A list of states, or anything like one, is for the variables to read or to refuse.
-    several = {name for name, value in given.items() if _has_entries(value)}
-    if several.intersection(dag.others):
-        raise DataError("Evidence on a node that is not Categorical must be one number")
-    row = as_data({name: [None if name in several else given.get(name)] for name in dag.names})
-    require_inputs(dag, row)
     factors = []
-    for name in dag.others:
-        if name in given:
-            densities = model.named_parts[name].log_densities(own_columns(dag, name, row))
+    if not given.keys().isdisjoint(dag.others):
+        for keys, densities in RowGraph(model, evidence_row(dag, given)).likelihoods:
             # With no keys it is a constant, which any variable can carry.
-            scope = dag.key_places(name) or [0]
-            table = np.resize(densities, model.variables.cards[scope])
-            factors.append(Factor(scope, table.reshape(-1)))
+            scope = keys or [0]
+            if densities.any():
+                table = np.resize(densities, model.variables.cards[scope])
+                factors.append(Factor(scope, table.reshape(-1)))
     return {name: value for name, value in given.items() if name in dag.place}, factors
-
-
-def _has_entries(value: Any) -> bool:
-    is_scalar = isinstance(value, str | bytes) or getattr(value, "shape", None) == ()
-    return isinstance(value, Sized) and not is_scalar

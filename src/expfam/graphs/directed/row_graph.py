@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Hashable
+
 import numpy as np
 
 from expfam._types import Bools, Codes, Floats
 from expfam.data.columns import Data
 from expfam.graphs.directed.base import Directed
-from expfam.graphs.directed.rows import own_columns, require_inputs
+from expfam.graphs.directed.linked import Linked, linked_groups
+from expfam.graphs.directed.rows import own_columns, with_constants
 from expfam.graphs.inference.exact import Sweep, each_row
 from expfam.graphs.inference.graph import FactorGraph, Words
 from expfam.graphs.rows import clear_unknown, log_weights
@@ -18,23 +21,39 @@ class RowGraph:
 
     It has the network's own tables, and then one for each node that is not labelled. That holds the
     node's likelihoods, and is over its keys and one more, observed, variable: the row's number.
+    The nodes that are `lone` come first. The rest are in `groups` that gaps link, which have one
+    table each. A `wanted` node is in a group even if it is alone there.
     """
 
-    def __init__(self, model: Directed, data: Data, counted: Bools | bool = True) -> None:
-        dag = model.dag
+    def __init__(
+        self,
+        model: Directed,
+        data: Data,
+        counted: Bools | bool = True,
+        wanted: Collection[Hashable] = (),
+    ) -> None:
+        dag, data = model.dag, with_constants(model.dag, data)
         self.graph, self.log_tables = model.graph, model.log_tables
         self.codes = model.encode_rows(data)
         self._network_graph, self._unknown = model.graph, clear_unknown(self.codes)
-        require_inputs(dag, data, counted)
-        tables = [
+        groups = linked_groups(dag, data, counted, wanted)
+        self.groups = [Linked(model, names, data, self.codes) for names in groups]
+        linked = {name for names in groups for name in names}
+        self.lone = [name for name in dag.others if name not in linked]
+        self.likelihoods = [
             (
                 dag.key_places(name),
                 model.named_parts[name].log_densities(own_columns(dag, name, data)).T,
             )
-            for name in dag.others
+            for name in self.lone
         ]
-        if tables:
-            self.add_tables(tables)
+        self.likelihoods += [(group.keys, group.log_densities()) for group in self.groups]
+        if self.likelihoods:
+            self.add_tables(self.likelihoods)
+
+    def group_of(self, name: Hashable) -> Linked:
+        """That of a node which was wanted."""
+        return next(group for group in self.groups if name in group.names)
 
     def add_tables(self, tables: list[tuple[list[int], Floats]]) -> None:
         """More factors. Each is a log table over the row's number and some variables."""
@@ -62,6 +81,14 @@ class RowGraph:
         )
         return self._ruling_out_unknown(totals), counts
 
+    def probabilities(self, places: list[int], max_memory: float) -> tuple[Floats, Floats]:
+        """Each row's log probability, and that of each combination of some variables given it."""
+        # They share a table with the row's number, whose counts are what is wanted.
+        blank = np.zeros((len(self.codes), self._network_graph.cards[places].prod()))
+        self.add_tables([(places, blank)])
+        totals, counts = self.expected_counts(max_memory)
+        return totals, counts[-blank.size :].reshape(blank.shape)
+
     def likeliest_states(self, max_memory: float) -> tuple[Floats, Codes]:
         """The log probability of each row at its likeliest, and the states that give it."""
         codes = np.array(self.codes, order="C")  # the kernel fills in the gaps
@@ -73,6 +100,13 @@ class RowGraph:
         codes = np.array(self.codes, order="C")
         each_row(self.graph, self.log_tables, codes, Sweep.SUM, max_memory, seeds=seeds)
         return codes[:, : len(self._network_graph)]
+
+    def completed(self, states: Codes, rng: np.random.Generator | None) -> dict[Hashable, Floats]:
+        """The nodes of the groups given these states, with draws or else means in their gaps."""
+        columns: dict[Hashable, Floats] = {}
+        for group in self.groups:
+            columns |= zip(group.names, group.completed(states, rng).T, strict=True)
+        return columns
 
     def _ruling_out_unknown(self, totals: Floats) -> Floats:
         return np.where(self._unknown, -np.inf, totals)

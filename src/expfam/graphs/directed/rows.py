@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from expfam._types import Array, Bools
-from expfam.data.columns import ArrayData, CodedData, Data, FrameData
+from expfam._types import Array
+from expfam.data.columns import ArrayData, CodedData, Data, FrameData, as_data
 from expfam.data.labels import ABSENT, Encoded
 from expfam.errors import DataError
+from expfam.families.discrete.point_mass import PointMass
 from expfam.graphs.directed.dag import Dag, Names
 from expfam.graphs.network import NetworkRows
 
@@ -85,15 +87,27 @@ def own_columns(dag: Dag, name: Hashable, data: Data) -> Data:
     return FrameData(own.names, columns)
 
 
-def require_inputs(dag: Dag, data: Data, counted: Bools | bool = True) -> None:
-    """Raise DataError if any of the counted rows has a Regression's target, but lacks an input."""
+def evidence_row(dag: Dag, evidence: Mapping[Hashable, Any]) -> Data:
+    """One row, with a gap wherever the evidence is not a single value."""
+    single = {name: value for name, value in evidence.items() if not _has_entries(value)}
+    # A list of states, or anything like one, is for the variables to read or to refuse.
+    if (evidence.keys() - single.keys()).intersection(dag.others):
+        raise DataError("Evidence on a node that is not Categorical must be one number")
+    return as_data({name: [single.get(name)] for name in dag.names})
+
+
+def _has_entries(value: Any) -> bool:
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "shape", None) == ()
+    return isinstance(value, Sized) and not is_scalar
+
+
+def with_constants(dag: Dag, data: Data) -> Data:
+    """With its value in the gaps of each node that `do` has set, which its children may need."""
     frame = as_frame(data)
+    columns = dict(zip(frame.names, frame.columns, strict=True))
     for name in dag.others:
-        for parent in dag.inputs(name):
-            lacks_input = frame.column_named(parent).missing() & ~frame.column_named(name).missing()
-            if lacks_input.any(where=counted):
-                raise DataError(
-                    f"{parent!r} is missing where its child {name!r} is not. That has no exact "
-                    "answer unless the whole network is linear and Gaussian: drop or fill such "
-                    "rows."
-                )
+        family = dag.families[name]
+        if type(family) is PointMass and not dag.keys[name] and not family.free_parameters():
+            values = frame.select([name]).floats()[:, 0]
+            columns[name] = ArrayData(np.where(np.isnan(values), family.value, values))
+    return FrameData(frame.names, list(columns.values()))

@@ -47,11 +47,11 @@ def draw_columns(
     dag, codes = model.dag, draw_codes(model, n, rng, workers)
     columns: dict[Hashable, Array | Encoded] = dict(model.decode_columns(codes))
     for name in dag.others:
-        columns[name] = draw_node(model, name, codes, columns, rng)
+        columns[name] = _draw_node(model, name, codes, columns, rng)
     return {name: columns[name] for name in dag.names}
 
 
-def draw_node(
+def _draw_node(
     model: Directed,
     name: Hashable,
     codes: Codes,

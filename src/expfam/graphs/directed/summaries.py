@@ -20,6 +20,7 @@ class Counted(Tallied):
     tally: Floats
     counts: Floats
     fits: dict[Hashable, Fit]  # each a batch over the combinations of the node's keys
+    pooled_loglik: float = 0  # of a node's rows in any combination that has no fit of its own
 
 
 # The counts of the tables' cells, and a summary for each of `Dag.others`, with a batch axis over

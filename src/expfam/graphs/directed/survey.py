@@ -15,7 +15,8 @@ from expfam.data.block import Block
 from expfam.data.support import REAL
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.dag import Dag
-from expfam.graphs.directed.rows import as_frame, require_inputs
+from expfam.graphs.directed.linked import linked_groups
+from expfam.graphs.directed.rows import as_frame, with_constants
 from expfam.graphs.tables import screen
 from expfam.latent.floors import least_deviations
 from expfam.summaries.gaps import Gap, Gaps
@@ -44,7 +45,8 @@ def survey(model: Directed, rows: Rows) -> Survey:
     def of_block(block: Block) -> Part:
         frame = as_frame(block.data)
         if not dag.is_linear:
-            require_inputs(dag, frame, block.counted(np.ones(block.n_rows, bool)))
+            counted = block.counted(np.ones(block.n_rows, bool))
+            linked_groups(dag, with_constants(dag, frame), counted)  # for its refusals
         gaps = frame.missing()
         codes = -gaps[:, observed].astype(np.int8)  # ABSENT for a gap, and otherwise a state
         totals = Totals(screen(codes, block), block.sums(gaps))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from expfam.errors import DataError
 from expfam.graphs.directed.dag import Dag, checked_edges
 from expfam.graphs.directed.structure.scores import members
 from expfam.graphs.directed.structure.table import Table
+from expfam.results.fit import Fit
 
 MOST_CANDIDATES = 60  # for the parents of one node
 
@@ -26,13 +27,19 @@ class Rules(NamedTuple):
     allowed: list[int]
     start: list[int]
     most_parents: int
-    notes: tuple[str, ...]
 
     def may_be_parents(self, child: int) -> Bools:
         """A new array, with a flag for each column."""
         n_columns = len(self.allowed)
         packed = np.frombuffer(self.allowed[child].to_bytes(n_columns // 8 + 1, "little"), np.uint8)
         return np.unpackbits(packed, count=n_columns, bitorder="little").astype(bool)
+
+    def within(self, parents: Iterable[int]) -> Rules:
+        """With only these sets allowed, besides what is required."""
+        sets = zip(self.allowed, parents, self.required, strict=True)
+        allowed = [before & own | required for before, own, required in sets]
+        start = [own & may for own, may in zip(self.start, allowed, strict=True)]
+        return self._replace(allowed=allowed, start=start)
 
     @property
     def has_no_direction(self) -> bool:
@@ -51,8 +58,8 @@ def checked_rules(table: Table, max_parents: Any, require: Any, forbid: Any, sta
     if not table.is_labelled.all():
         # With more columns than rows, some parents would explain any column by chance.
         most_parents = min(most_parents, max(1, int(table.n / np.log(table.n + 2) / 2)))
-    required_edges = _edges_of(require)
-    start_edges = _edges_of(start)
+    required_edges = _edges_of(require, "require")
+    start_edges = _edges_of(start, "start")
     required, started = _as_sets(required_edges, names), _as_sets(start_edges, names)
     for edges in (required_edges, start_edges):
         Dag(edges, names, ())  # which refuses a cycle
@@ -62,10 +69,8 @@ def checked_rules(table: Table, max_parents: Any, require: Any, forbid: Any, sta
     most_parents = min(most_parents, MOST_CANDIDATES)
 
     labels = sum(1 << int(column) for column in np.flatnonzero(table.is_labelled))
-    # The gaps of a parent of numbers can be summed out only if there are no labels at all.
-    leaves = np.flatnonzero(table.has_gaps & ~table.is_labelled).tolist() if labels else []
-    anyone = (1 << len(names)) - 1 - sum(1 << leaf for leaf in leaves)
-    forbidden = _as_sets(_edges_of(forbid), names)
+    anyone = (1 << len(names)) - 1
+    forbidden = _as_sets(_edges_of(forbid, "forbid"), names)
     allowed = []
     for node, name in enumerate(names):
         possible = labels if table.is_labelled[node] else anyone
@@ -73,21 +78,28 @@ def checked_rules(table: Table, max_parents: Any, require: Any, forbid: Any, sta
         for parent in members(required[node] & ~allowed[node]):
             why = "it is forbidden too"
             if not possible >> parent & 1:
-                why = "numbers can be a parent only of numbers, and only if they have no gaps"
+                why = "numbers can be a parent only of numbers"
             raise ValueError(f"The edge {(names[parent], name)} cannot be required: {why}")
         if required[node].bit_count() > most_parents:
             raise ValueError(f"require gives {name!r} more than the {most_parents} parents allowed")
-    note = f"{shortened([names[leaf] for leaf in leaves])} have gaps in numbers, so are no parents."
     started = [own & may for own, may in zip(started, allowed, strict=True)]
-    return Rules(required, allowed, started, most_parents, (note,) if leaves else ())
+    return Rules(required, allowed, started, most_parents)
 
 
-def _edges_of(given: Any) -> list[Edge]:
+def _edges_of(given: Any, argument: str) -> list[Edge]:
+    if isinstance(given, Fit):
+        given = given.model
     if isinstance(given, HasLinks) and given.links().is_directed:
         return list(given.links().edges)
     if is_networkx(given):
         return directed_edges(given)
-    return [] if given is None else list(dict.fromkeys(checked_edges([edge])[0] for edge in given))
+    try:
+        pairs = [checked_edges([edge])[0] for edge in (() if given is None else given)]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{argument} must be a directed graph or a list of pairs, such as [('a', 'b')]"
+        ) from None
+    return list(dict.fromkeys(pairs))
 
 
 def _as_sets(edges: list[Edge], names: tuple[Hashable, ...]) -> list[int]:

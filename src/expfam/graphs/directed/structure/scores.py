@@ -1,7 +1,7 @@
 """The score of a node with some parents. That of a graph is their sum.
 
 Columns go by their numbers. A family that cannot be scored has -inf: one whose table is too large,
-or whose numbers are too few or too regular in some cell of its labels.
+or whose rows are too few for its regressions.
 """
 
 from __future__ import annotations
@@ -123,41 +123,77 @@ class NumberScores:
         return scores
 
     def _scores(self, child: int, parents: list[int], others: Ints | None) -> Floats:
+        """With these parents; or with them and each of some other columns of numbers."""
         keys = tuple(sorted(parent for parent in parents if self._is_labelled[parent]))
         inputs = [parent for parent in parents if not self._is_labelled[parent]]
         family = self._places[[child, *inputs]]
         added = None if others is None else self._places[others]
         n_params = len(inputs) + (others is not None) + 2
         n_cells = prod(len(self._table.states[key] or ()) for key in keys)
-        scatter, floors = self._whole if n_cells <= MOST_CELLS else None, self._floors
-        if keys and scatter is not None:
-            wanted: Codes = np.arange(len(floors), dtype=np.int32)
-            if len(floors) > FEW_NUMBERS:
-                wanted = family if added is None else np.append(family, added)
-                renumbered = np.arange(len(wanted), dtype=np.int32)
-                family, rest = np.split(renumbered, [len(family)])
-                added = None if added is None else rest
-            scatter, floors = self._within_cells(keys, tuple(wanted.tolist())), floors[wanted]
         # With no more rows than parameters, a close fit would be chance.
-        if scatter is None or ((parents or others is not None) and scatter.n.min() <= n_params):
+        has_parents = bool(parents) or others is not None
+        if n_cells > MOST_CELLS or (has_parents and self._whole.n[0] <= n_params):
             return np.full(1 if others is None else len(others), -inf)
-        variances = kernels.residual_variances(scatter.cov, family, added, floors)
-        scores: Floats = -0.5 * (scatter.n @ np.log(variances)) - self._price * n_params * n_cells
-        if scores.max() < inf:
-            return scores
-        if not keys:
-            last = [] if others is None else [others[scores.argmax()]]
+        variances = kernels.residual_variances(self._whole.cov, family, added, self._floors)[0]
+        if not variances.all():
+            last = [] if others is None else [others[variances.argmin()]]
             names = shortened([self._table.names[c] for c in sorted([child, *inputs, *last])])
             raise NoMLEError(
                 f"The columns {names} are collinear, so the likelihood has no maximum. Drop one."
             )
-        return np.where(scores < inf, scores, -inf)
+        if keys:
+            fitted = self._fitted_in_cells(keys, family, added, n_params)
+        else:
+            fitted = -0.5 * self._whole.n[0] * np.log(variances)
+        return fitted - self._price * n_params * n_cells
+
+    def _fitted_in_cells(
+        self, keys: tuple[int, ...], family: Codes, added: Codes | None, n_params: int
+    ) -> Floats:
+        """A cell whose rows are too few or too alike takes the regression of all the rows."""
+        wanted: Codes = np.arange(len(self._floors), dtype=np.int32)
+        if len(wanted) > FEW_NUMBERS:
+            wanted = family if added is None else np.append(family, added)
+            family, rest = np.split(np.arange(len(wanted), dtype=np.int32), [len(family)])
+            added = None if added is None else rest
+        cells = self._within_cells(keys, tuple(wanted.tolist()))
+        if cells is None:
+            return np.full(1 if added is None else len(added), -inf)
+        variances = kernels.residual_variances(cells.cov, family, added, self._floors[wanted])
+        is_thin = (variances == 0) | (cells.n <= n_params)[:, None]
+        deviances = np.log(variances)
+        if is_thin.any():
+            families = np.tile(family, (variances.shape[1], 1))
+            if added is not None:
+                families = np.column_stack([families, added])
+            thin = np.flatnonzero(is_thin.any(axis=1))
+            pooled = _pooled_deviances(self._whole, wanted[families], cells.take(thin), families)
+            deviances[thin] = np.where(is_thin[thin], pooled, deviances[thin])
+        fitted: Floats = -0.5 * (cells.n @ deviances)
+        return fitted
+
+
+def _pooled_deviances(whole: Scatter, in_whole: Codes, cells: Scatter, in_cells: Codes) -> Floats:
+    """What stands for a log variance, in each cell and under each regression of all the rows.
+
+    A row of `in_whole` or of `in_cells` has the places of a child and its inputs in that summary.
+    """
+    precisions = np.linalg.inv(whole.cov[0][in_whole[:, :, None], in_whole[:, None]])[:, 0]
+    variances = 1 / precisions[:, 0]
+    residual = precisions * variances[:, None]  # the weight of each column in it
+    shifts = np.einsum(
+        "cfi,fi->cf", cells.centre[:, in_cells] - whole.centre[0, in_whole], residual
+    )
+    covs = cells.cov[:, in_cells[:, :, None], in_cells[:, None]]
+    mean_squares = np.einsum("fi,cfij,fj->cf", residual, covs, residual) + shifts**2
+    deviances: Floats = np.log(variances) + mean_squares / variances - 1
+    return deviances
 
 
 def _within_cells(
     table: Table, numbers: Floats, keys: tuple[int, ...], places: tuple[int, ...]
 ) -> Scatter | None:
-    """Of some numbers in each cell of the keys that has rows; None if some must have too few."""
+    """Of some numbers in each cell of the keys that has rows; None if most must have too few."""
     shape = [len(table.states[key] or ()) for key in keys]
     seen, codes = ArrayData(np.ravel_multi_index([table.columns[k] for k in keys], shape)).labels()
     if 2 * len(seen) > table.n:
@@ -169,7 +205,9 @@ def _within_cells(
 class Scores:
     """Of any child. `skips_hopeless` leaves out the tables that could not pay for themselves."""
 
-    def __init__(self, table: Table, price: float, prior: float, skips_hopeless: bool) -> None:
+    def __init__(
+        self, table: Table, *, price: float = 0, prior: float = 0, skips_hopeless: bool = False
+    ) -> None:
         self.table = table
         self.tolerance = 1e-8 + 1e-11 * table.n  # of a difference, which rounding could make
         kinds: dict[bool, LabelScores | NumberScores] = {}

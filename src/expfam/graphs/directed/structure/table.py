@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,8 @@ from expfam.graphs.variables import UNKNOWN, Labels, Variables, declared_states
 
 MOST_WHOLE_STATES = 20  # distinct whole numbers in a column, past which they are not labels
 MOST_STATES = 2**16 - 1
+# A column of labels gets a note if it has many, or more than a few with few rows for each.
+FEW_STATES, MANY_STATES, ROWS_PER_STATE = 5, 100, 10
 CELL_BYTES = 24  # that a cell takes in all its copies
 
 
@@ -75,6 +77,16 @@ class Table:
         ]
         return FrameData(self.names, columns)
 
+    def part(self, places: Sequence[int], is_kept: Bools) -> Table:
+        """Some columns of some rows."""
+        return replace(
+            self,
+            names=tuple(self.names[place] for place in places),
+            states=[self.states[place] for place in places],
+            columns=[self.columns[place][is_kept] for place in places],
+            weights=None if self.weights is None else self.weights[is_kept],
+        )
+
     def repeated(self, times: int) -> Table:
         """Copies of the rows, which share the weight of each."""
         weights = None if self.weights is None else np.tile(self.weights, times)
@@ -113,18 +125,35 @@ def read_table(data: Any, nodes: Any, states: Any, reading: Mapping[str, Any]) -
         _read_column(name, block.holding(column), declared.get(name, NUMBERS_OR_LABELS))
         for name, column in zip(names, columns, strict=True)
     ]
-    whole = [
-        name
-        for name, (labels, values) in zip(names, found, strict=True)
-        if labels is None and name not in declared and not np.any(values % 1 > 0)
-    ]
-    note = (
-        f"The whole numbers of {shortened(whole)} are taken as Normal, since each has over "
-        f"{MOST_WHOLE_STATES} values. Say otherwise in nodes=."
-    )
     weights = None if block.weights is None else block.row_weights()
     table = Table(names, [each for each, _ in found], [each for _, each in found], weights)
-    return replace(_counted_rows(table), notes=(note,) if whole else ())
+    table = _counted_rows(table)
+    return replace(table, notes=_doubtful_kinds(table, declared))
+
+
+def _doubtful_kinds(table: Table, declared: Container[Hashable]) -> tuple[str, ...]:
+    """Notes on the columns that may have been taken for the wrong kind."""
+    whole, thin = [], []
+    for name, states, values in zip(table.names, table.states, table.columns, strict=True):
+        if name in declared:
+            continue
+        if states is None:
+            if not np.any(values % 1 > 0):
+                whole.append(name)
+        elif len(states) > max(FEW_STATES, min(MANY_STATES, table.n / ROWS_PER_STATE)):
+            thin.append(name)
+    notes = []
+    if whole:
+        notes.append(
+            f"The whole numbers of {shortened(whole)} are taken as Normal, since each has over "
+            f"{MOST_WHOLE_STATES} values. Say otherwise in nodes=."
+        )
+    if thin:
+        notes.append(
+            f"{shortened(thin)} are taken as labels, and have so many that an edge can seldom pay. "
+            "If they are amounts or dates, make them numbers and name them in nodes= as Normal()."
+        )
+    return tuple(notes)
 
 
 def _declared(nodes: Any, states: Any) -> dict[Hashable, Labels | None]:
@@ -206,8 +235,7 @@ def _counted_rows(table: Table) -> Table:
     if not is_counted.any():
         raise DataError(NOTHING)
     if not is_counted.all():
-        weights = None if table.weights is None else table.weights[is_counted]
-        table = Table(table.names, table.states, [c[is_counted] for c in table.columns], weights)
+        table = table.part(range(len(table.names)), is_counted)
     for name, states, column in zip(table.names, table.states, table.columns, strict=True):
         if np.isnan(column).all() if states is None else column.max() == ABSENT:
             raise DataError(f"Column {name!r} is all missing: drop it")
