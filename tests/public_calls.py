@@ -28,6 +28,7 @@ BUILT = [
         {"nodes": list("abc"), "edges": EDGES, "field": [0.1, 0, 0.2], "coupling": [0.3, 0.1]},
     ),
     (ef.Ising.lattice, {"shape": (3, 3), "field": 0.1, "coupling": 0.2}),
+    (ef.MarkovNet.potts, {"shape": (2, 3), "states": 3, "coupling": 0.2}),
     (
         ef.Regression,
         {"family": ef.Poisson(), "target": "y", "on": "x", "intercept": 1, "coef": [0.5]},
@@ -107,6 +108,9 @@ def calls_on(model):
         "node_tables": tables[0],
         "edge_tables": tables[1],
         "names": [node],
+        "settings": {node: 0},
+        "shape": (2, 2),
+        "states": 3,
         "sample()": {} if isinstance(model, ef.Regression) else {"n": 5},
         "infer()": {"sweeps": 50},
     }
@@ -144,7 +148,12 @@ def functions(folder):
         return fit, {"max_iter": 20}
 
     yield from map(solved, [ef.EM, ef.Newton, ef.LBFGS, ef.GradientDescent])
+    spins = ef.Ising.lattice((3, 3), field=0.1, coupling=0.2)
     yield from [
+        (network.infer, {"evidence": {"c": {0: 0.2, 1: 0.7}}, "method": "loopy"}),
+        (spins.infer, {"method": "annealing", "sweeps": 64}),
+        (spins.gibbs, {"sweeps": 3, "clusters": True, "beta": [0.1, 0.5, 1]}),
+        (ef.MultivariateNormal().fit, {"data": np.c_[x, x**2, np.sin(x)], "l1": "ebic"}),
         (ef.Real, {}),
         (ef.Positive, {"limit": 0}),
         (ef.Probability, {"zero": False, "one": True}),

@@ -85,6 +85,21 @@ def test_ebic_with_more_columns_than_rows_and_in_any_units(rng):
     assert ef.MultivariateNormal().fit(rescaled, l1="ebic").model.graph == graph
 
 
+def test_ebic_finds_edges_where_every_pair_is_strongly_correlated(rng):
+    x = 0.3 * rng.normal(size=(40, 30)) + rng.normal(size=(40, 1))
+    fit = ef.MultivariateNormal().fit(x, l1="ebic")
+    star = ef.MultivariateNormal(graph=[(0, j) for j in range(1, 30)]).fit(x)
+    price = np.log(40) + 2 * np.log(30)
+    assert price * len(fit.model.graph) - 2 * fit.loglik <= price * 29 - 2 * star.loglik
+
+
+def test_ebic_names_collinear_columns(rng):
+    x = chain(rng, 200, 5)
+    fit = ef.MultivariateNormal().fit(np.column_stack([x, 2 * x[:, 1]]), l1="ebic")
+    assert (1, 5) in fit.model.graph and fit.stderr["cov"] is None
+    assert "[1, 5] are collinear" in " ".join(str(fit).split())
+
+
 def test_gaps(rng):
     x = chain(rng, 600, 8)
     x[rng.random(x.shape) < 0.2] = np.nan

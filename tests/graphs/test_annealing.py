@@ -79,6 +79,19 @@ def test_a_cooling_that_is_too_quick_has_no_error():
     assert np.isnan(found.log_partition_stderr) and not found.converged
 
 
+@pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")
+@pytest.mark.parametrize("rare", [0, 1e-9])
+def test_chains_that_are_held_up_do_not_raise_the_estimate(rare):
+    """Each child is the AND of its parents, and so the log weights have a long lower tail."""
+    both = np.array([[[1, rare], [1, rare]], [[1, rare], [rare, 1]]]) / (1 + rare)
+    edges = [(parent, child) for child in range(10, 30) for parent in (child - 10, child - 9)]
+    tables = {node: both if node >= 10 else [0.2, 0.8] for node in range(30)}
+    model = ef.BayesNet(edges, states=dict.fromkeys(range(30), 2), tables=tables)
+    for seed, sweeps in enumerate([128, 256, 512, 1024] * 3):
+        found = model.infer(method="annealing", sweeps=sweeps, rng=seed)
+        assert not abs(found.log_partition) > 4 * found.log_partition_stderr
+
+
 def test_a_large_fit_reports_its_likelihood_on_request(tmp_path):
     images = ef.Ising.lattice((40, 40), field=0, coupling=0.3).gibbs(200, 6, rng=0).state
     fit = ef.Ising.lattice((40, 40), field=0).fit(images)

@@ -159,6 +159,16 @@ def test_the_picture_of_a_graph(rng):
         assert len(ax.patches) == other.model.to_networkx().number_of_edges()
 
 
+def test_the_names_in_a_picture_do_not_overlap(rng):
+    x = rng.normal(size=(500, 12)) @ rng.normal(size=(12, 12))
+    columns = {f"a long name {j}": column for j, column in enumerate(x.T)}
+    ax = ef.MultivariateNormal().fit(columns, l1=1).plot(kind="graph", ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.texts]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert ax.get_title().startswith("partial correlation")
+
+
 def peak_of(call):
     tracemalloc.start()
     try:

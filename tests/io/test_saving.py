@@ -211,6 +211,7 @@ def test_new_files_have_the_keys_of_version_1(tmp_path):
     ef.save(fresh, tmp_path / "new.json")
     written = keys_in(json.loads((tmp_path / "new.json").read_text())["content"], set())
     added = {"axes", "titles", "collapsed", "robust_covariance", "n_clusters"}
+    added |= {"annealed", "pooled_loglik"}
 
     def without_added(entries):
         return {tuple(key for key in entry if key not in added) for entry in entries}
@@ -262,4 +263,4 @@ def test_a_file_can_name_just_the_public_models_that_hold_no_code():
     models = {n: k for n, k in public.items() if isinstance(k, type) and issubclass(k, ef.Model)}
     for name in ("Model", "Family", "Custom", "Curved"):
         del models[name]
-    assert models == KINDS
+    assert models | {"Potts": type(ef.MarkovNet.potts((2, 2), 3))} == KINDS

@@ -20,6 +20,7 @@ class Links(NamedTuple):
     edges: Sequence[Edge]
     weights: Sequence[float] | None = None  # of each edge, where one number describes it
     is_directed: bool = False
+    quantity: str = "coupling"  # what a weight is
 
     @classmethod
     def weighted(cls, nodes: Sequence[Hashable], edges: Sequence[Edge], weights: Floats) -> Links:

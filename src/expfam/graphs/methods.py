@@ -113,7 +113,7 @@ def _path_to(
         return model.single_site_sampler(evidence, codes, rng)
 
     if not model.has_zeros():
-        return annealing.Path(cards, evidence, cooled, cooled, lambda x: np.ones(len(x), bool))
+        return annealing.Path(cards, evidence, cooled, cooled)
     graph, tables = model.graph, model.log_tables
     is_finite, starts = np.isfinite(tables), graph.cell_edges[:-1]
     least = np.minimum.reduceat(np.where(is_finite, tables, np.inf), starts)

@@ -300,6 +300,8 @@ class Network(Estimable[S], Factorised, HasLinks):
         (3, 16)
         """
         self.require_set("gibbs")
+        if not isinstance(clusters, bool | np.bool_):
+            raise TypeError(f"clusters must be True or False, not {clusters!r}")
         generator = np.random.default_rng(rng)
         with np.errstate(all="ignore"):
             codes, origin = self.chain_starts(chains, generator), self._origin()

@@ -261,6 +261,8 @@ def completed(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
     """A record's fields, with those that expfam 0.1.0 did not write."""
     if kind is Layout:
         return {"axes": None, **fields}
+    if kind is Counted:
+        return {"pooled_loglik": 0, **fields}
     if kind is Outcome:
         return {"annealed": None, **fields}
     if kind is Groups and "titles" not in fields:

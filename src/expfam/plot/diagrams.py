@@ -19,6 +19,8 @@ MOST_NODES, MOST_EDGES = 500, 5000
 LONGEST_NAME = 18
 POSITIVE, NEGATIVE, PLAIN = "#b2182b", "#2166ac", "0.35"  # as in the picture of the couplings
 STEPS = 200  # of a layout
+BENDS, MOST_BENT = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4]) / 10, 300
+LETTER = 0.68  # the width of one, over the size of the font
 
 
 def has_graph(subject: Subject) -> bool:
@@ -52,38 +54,83 @@ def graph(subject: Subject, ax: Axes) -> None:
     n_nodes = len(links.nodes)
     heights = -_depths(n_nodes, pairs) if links.is_directed and len(pairs) else None
     points = _spread_out(n_nodes, pairs, heights)
-    box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": PLAIN}
     size = 9 if n_nodes <= 60 else 6
+    names = [_short(name) for name in links.nodes]
+    boxes = np.array([(LETTER * len(name) + 1, 2) for name in names]) * size / 72  # in inches
+    inches = _inches_of(ax)
+    points = _pushed_apart(points, boxes / inches, heights is not None)
+    box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": PLAIN}
     labels = [
-        ax.text(x, y, text(_short(name)), ha="center", va="center", size=size, bbox=box, zorder=3)
-        for name, (x, y) in zip(links.nodes, points, strict=True)
+        ax.text(x, y, text(name), ha="center", va="center", size=size, bbox=box, zorder=3)
+        for name, (x, y) in zip(names, points, strict=True)
     ]
     weights = np.zeros(len(pairs)) if links.weights is None else np.array(links.weights)
     strongest = np.abs(weights).max(initial=0)
     for (first, second), weight in zip(pairs, weights, strict=True):
-        skips_a_layer = heights is not None and heights[first] - heights[second] > 1
+        bend = _bend(points * inches, boxes, first, second) if len(pairs) <= MOST_BENT else 0
         arrow = FancyArrowPatch(
             tuple(points[first]),
             tuple(points[second]),
             patchA=labels[first].get_bbox_patch(),
             patchB=labels[second].get_bbox_patch(),
             arrowstyle="-|>" if links.is_directed else "-",
-            connectionstyle=f"arc3,rad={0.2 * skips_a_layer}",  # round any node on its way
+            connectionstyle=f"arc3,rad={bend}",
             mutation_scale=12,
             color=(PLAIN, POSITIVE, NEGATIVE)[int(np.sign(weight))],
             linewidth=0.3 + 4 * abs(weight) / strongest if weight else 1,
             zorder=4 if links.is_directed else 2,  # a box has its size only once it is drawn
         )
         ax.add_artist(arrow)
-    low, high = points.min(axis=0) - 0.5, points.max(axis=0) + 0.5
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.set_axis_off()
     if strongest:
-        ax.set_title(f"red is positive, blue negative; the widest is {strongest:.2g}", size=9)
+        key = f"red is positive, blue negative, the widest {strongest:.2g}"
+        ax.set_title(f"{links.quantity}: {key}", size=9)
 
 
 def _short(name: object) -> str:
     return str(name) if len(str(name)) <= LONGEST_NAME else f"{str(name)[: LONGEST_NAME - 1]}…"
+
+
+def _inches_of(ax: Axes) -> Floats:
+    """Its width and height."""
+    return np.array([side / ax.figure.dpi for side in ax.bbox.size])
+
+
+def _bend(centres: Floats, boxes: Floats, first: int, second: int) -> float:
+    """That of an edge which crosses the fewest boxes. All lengths are in inches."""
+    start, end = centres[first], centres[second]
+    across = np.array([[0, 1], [-1, 0]]) @ (end - start)
+    along = np.linspace(0, 1, 100)[:, None]
+    # Matplotlib's "arc3" is a parabola.
+    curves = start + along * (end - start) + 2 * along * (1 - along) * BENDS[:, None, None] * across
+    is_inside = (np.abs(curves[:, :, None] - centres) < 0.55 * boxes).all(axis=3)
+    n_crossed = is_inside.any(axis=1).sum(axis=1)
+    is_outside = (curves < 0) | (curves > (centres + boxes / 2).max(axis=0))
+    leaves_the_page = is_outside.any(axis=(1, 2))
+    return float(BENDS[np.where(leaves_the_page, np.inf, n_crossed).argmin()])
+
+
+def _pushed_apart(points: Floats, boxes: Floats, has_layers: bool) -> Floats:
+    """The points within the unit square, moved until their boxes no longer overlap."""
+    margins, spans = np.minimum(boxes.max(axis=0) / 2 + 0.02, 0.4), np.ptp(points, axis=0)
+    shares = np.divide(
+        points - points.min(axis=0), spans, np.full(points.shape, 0.5), where=spans > 0
+    )
+    placed: Floats = margins + shares * (1 - 2 * margins)
+    needed = 1.15 * (boxes[:, None] + boxes) / 2
+    for _ in range(STEPS):
+        gaps = placed[:, None] - placed
+        overlaps = needed - np.abs(gaps)
+        is_clash = (overlaps > 0).all(axis=2) & ~np.eye(len(points), dtype=bool)
+        if not is_clash.any():
+            break
+        # A pair parts along the axis on which it has less far to go.
+        is_sideways = has_layers | (overlaps[..., 0] < overlaps[..., 1])
+        along = np.dstack([is_clash & is_sideways, is_clash & ~is_sideways])
+        pushes = 0.55 * (along * overlaps * np.sign(gaps)).sum(axis=1)
+        placed = np.clip(placed + pushes, boxes / 2, 1 - boxes / 2)
+    return placed
 
 
 def _depths(n_nodes: int, pairs: Ints) -> Floats:

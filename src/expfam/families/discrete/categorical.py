@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real as RealNumber
@@ -44,7 +44,7 @@ _UNKNOWN = -2  # the code of a label that is not a state
 
 def checked_states(states: Any) -> tuple[Hashable, ...]:
     """The user's states as plain labels; a ValueError unless they are distinct and present."""
-    if isinstance(states, str | bytes) or not isinstance(states, Iterable):
+    if isinstance(states, str | bytes) or not np.iterable(states):
         raise ValueError(f"states must be a list of labels, not {states!r}")
     labels = states.to_pylist() if hasattr(states, "to_pylist") else states
     found = tuple(as_list(narrowed(object_array(labels))))

@@ -204,7 +204,8 @@ class MultivariateNormal(
         names, partials = self.column_names or range(len(self.cov)), -correlation_of(self.precision)
         first, second = np.nonzero(np.triu(partials, 1))
         edges = [(names[i], names[j]) for i, j in zip(first.tolist(), second.tolist(), strict=True)]
-        return Links.weighted(names, edges, partials[first, second])
+        links = Links.weighted(names, edges, partials[first, second])
+        return links._replace(quantity="partial correlation")
 
     @property
     def canonical(self) -> tuple[Floats, Floats]:

@@ -29,7 +29,11 @@ LEAST_WORK, MOST_WORK = 1e8, 1e10  # nanoseconds in a last run whose length is n
 # Variances of the log weights: that which is aimed at; that up to which the mean of the weights
 # has a sound error; and that up to which they may pass for Normal.
 GOOD_VARIANCE, SOUND_VARIANCE, NORMAL_VARIANCE = 0.25, 1.5, 30.0
+MOST_SKEW = 3  # standard errors, in log weights that pass for Normal
 FEWEST_EFFECTIVE = 8  # chains
+GROWTH = 8  # the most by which a run is longer than the one before it
+PILOT_SHARE = 0.25  # of the last run's sweeps, in the run that shapes its schedule
+CHAIN_COST = 100.0  # nanoseconds for each chain in a sweep, besides its variables
 LATER_SWEEPS = 200  # at a beta of 1, over which the marginals are counted
 TOO_QUICK = "the chains were cooled too quickly for their weights to agree. Raise sweeps="
 
@@ -41,7 +45,7 @@ class Path(NamedTuple):
     evidence: Codes
     cooling: Callable[[States], Sampler]  # from these states, with any zeros as finite penalties
     cooled: Callable[[States], Sampler]  # with the zeros as they are
-    are_possible: Callable[[States], Bools]
+    are_possible: Callable[[States], Bools] | None = None  # None where there are no zeros
 
 
 class Run(NamedTuple):
@@ -63,6 +67,13 @@ class Run(NamedTuple):
         """The weights, as shares of their total."""
         shares: Floats = np.exp(self.log_weights - logsumexp(self.log_weights))
         return shares
+
+    @property
+    def is_symmetric(self) -> bool:
+        """A long lower tail adds to the log weights' variance, but nothing to their total."""
+        deviations = self.log_weights - self.log_weights.mean()
+        skew = (deviations**3).mean() / deviations.std() ** 3
+        return bool(abs(skew) < MOST_SKEW * np.sqrt(6 / len(deviations)))
 
     def by_weights(self) -> tuple[float, float]:
         """The log of the mean weight, and its error, which allows for a tail that went unseen."""
@@ -112,7 +123,7 @@ class Annealed(Answers):
                 "Annealing found no state with a weight above 0. The evidence may be impossible; "
                 'or else raise sweeps=, or use method="exact" or "loopy".'
             )
-        log_ratio, stderr = self._estimate(before, self._run)
+        log_ratio, stderr = self._estimate(before, self._run, path.are_possible is not None)
         self.log_partition = float(log_ratio + np.log(cards[evidence == ABSENT]).sum())
         self.log_partition_stderr = float(stderr)
         if np.isnan(stderr):
@@ -134,7 +145,9 @@ class Annealed(Answers):
             gains[:, stages] += np.add.reduceat(increments, firsts, axis=1)
             done += count
         codes = with_evidence(sampler.codes(), self._evidence)
-        log_weights = np.where(path.are_possible(codes), gains.sum(axis=1), -np.inf)
+        log_weights = gains.sum(axis=1)
+        if path.are_possible is not None:
+            log_weights[~path.are_possible(codes)] = -np.inf
         return Run(sweeps, knots, gains, log_weights, codes)
 
     @staticmethod
@@ -142,17 +155,17 @@ class Annealed(Answers):
         cool: Callable[[int, Floats], Run], sampler: Sampler, sweeps: int | None
     ) -> tuple[Run, Run]:
         """The one that gives the estimate, after the one before it."""
-        first = FIRST_SWEEPS if sweeps is None else sweeps // 4
+        first = FIRST_SWEEPS if sweeps is None else int(PILOT_SHARE * sweeps)
         run = cool(first, np.linspace(0, 1, STAGES + 1))
         if sweeps is not None:
             return run, cool(sweeps, run.better_knots())
-        cost = sampler.cost * len(sampler.states) + 100.0 * sampler.n_chains
+        cost = sampler.cost * len(sampler.states) + CHAIN_COST * sampler.n_chains
         most = int(np.clip(MOST_WORK / cost, 4 * FIRST_SWEEPS, MOST_SWEEPS))
         while True:
             # The variance falls as one over the sweeps. The last run is chosen before it is seen.
             needed = min(max(run.sweeps * run.variance / GOOD_VARIANCE, LEAST_WORK / cost), most)
-            is_last = needed <= 8 * run.sweeps
-            length = min(8 * run.sweeps, needed / 4)
+            is_last = needed <= GROWTH * run.sweeps
+            length = min(GROWTH * run.sweeps, PILOT_SHARE * needed)
             if is_last:
                 length = max(needed, min(2 * run.sweeps, most))
             before, run = run, cool(int(length), run.better_knots())
@@ -160,7 +173,7 @@ class Annealed(Answers):
                 return before, run
 
     @staticmethod
-    def _estimate(before: Run, run: Run) -> tuple[float, float]:
+    def _estimate(before: Run, run: Run, has_zeros: bool) -> tuple[float, float]:
         """With an error of NaN where the weights cannot vouch for one."""
         estimate, stderr = run.by_weights()
         if run.variance <= SOUND_VARIANCE:
@@ -168,7 +181,8 @@ class Annealed(Answers):
         # Chains that lag behind the temperature have weights that spread no less as it slows.
         slowing = run.sweeps / before.sweeps
         is_in_step = run.variance * slowing < 2 * before.variance
-        if run.variance <= NORMAL_VARIANCE and is_in_step and np.isfinite(run.log_weights).all():
+        # A chain that is held up on a zero pays one large penalty, not many small ones.
+        if run.variance <= NORMAL_VARIANCE and is_in_step and not has_zeros and run.is_symmetric:
             (estimate, stderr), (earlier, its_stderr) = run.as_normal(), before.as_normal()
             if abs(estimate - earlier) < 3 * np.hypot(stderr, its_stderr):
                 return estimate, np.hypot(stderr, (estimate - earlier) / slowing)

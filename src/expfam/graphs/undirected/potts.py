@@ -88,6 +88,7 @@ class Potts(MarkovNet):
             given["field"] = _by_site(field, lattice.shape, len(labels))
         self.domains = domains
         self.clique_structure = PottsStructure(self.variables, lattice, field is not None, is_tied)
+        # MarkovNet's own would lay out a table for each edge, which a lattice does without.
         super(MarkovNet, self).__init__(**given)
 
     @property
@@ -189,6 +190,7 @@ class Potts(MarkovNet):
         return cls(shape, states, periodic, coupling, field)
 
     def identity(self) -> tuple[object, ...]:
+        # The lattice stands for MarkovNet's list of cliques.
         return tuple(self.structure().values()), super(MarkovNet, self).identity()
 
     def statistic_name(self) -> str:

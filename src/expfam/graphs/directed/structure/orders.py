@@ -152,11 +152,14 @@ class OrderSearch:
 
     def _connect(self) -> None:
         """Tell the kernel of the candidates."""
-        near: list[dict[int, list[int]]] = [{} for _ in self._nodes]  # as the kernel's records
+        # For each node, a record of each neighbour: its number, its bit among the node's
+        # candidates, and the node's bit among its own.
+        near: list[dict[int, list[int]]] = [{} for _ in self._nodes]
+        its_bit, own_bit = 1, 2
         for child, own in enumerate(self._candidates):
             for place, parent in enumerate(own):
-                near[child].setdefault(parent, [parent, 0, 0])[1] = 1 << place
-                near[parent].setdefault(child, [child, 0, 0])[2] = 1 << place
+                near[child].setdefault(parent, [parent, 0, 0])[its_bit] = 1 << place
+                near[parent].setdefault(child, [child, 0, 0])[own_bit] = 1 << place
         fields = np.array([each for own in near for each in own.values()], np.uint64).reshape(-1, 3)
         self._orders.connect(np.cumsum([0, *map(len, near)]), fields)
 
