@@ -66,7 +66,7 @@ def autocorrelation_time(series):
     x = series - series.mean()
     products = np.fft.irfft(np.abs(np.fft.rfft(x, 2 * len(x))) ** 2)[: len(x)]
     times = 2 * np.cumsum(products / products[0]) - 1
-    return times[np.argmax(np.arange(len(x)) > 4 * times)]
+    return float(times[np.argmax(np.arange(len(x)) > 4 * times)])
 
 
 @race(

@@ -53,8 +53,8 @@ def test_graphical_lasso():
         assert_allclose(fit.model.precision, theirs.precision_, atol=2e-3)
 
     def peer():
-        with warnings.catch_warnings(action="ignore"):
-            return GraphicalLasso(alpha=0.03).fit(x)
+        # With the default `enet_tol` it never sees that it has converged, and is ten times slower.
+        return GraphicalLasso(alpha=0.03, enet_tol=1e-6).fit(x)
 
     return Race(lambda: ef.MultivariateNormal().fit(x, l1=30), peer, check)
 

@@ -168,7 +168,12 @@ def dispersed(cards: Codes, n_chains: int, rng: np.random.Generator) -> States:
     widest = cards.max()
     dtype = np.int8 if widest < 128 else np.int32
     bounds = widest if cards.min() == widest else cards
-    codes: States = rng.integers(0, bounds, (n_chains, len(cards)), dtype)
+    codes: States
+    if np.all(bounds == 2):  # a random byte serves eight variables
+        packed = rng.integers(0, 256, (n_chains, -(-len(cards) // 8)), np.uint8)
+        codes = np.unpackbits(packed, axis=1, count=len(cards)).view(np.int8)
+    else:
+        codes = rng.integers(0, bounds, (n_chains, len(cards)), dtype)
     if n_chains > 1:
         codes[0], codes[1] = cards - 1, 0
     return codes

@@ -34,6 +34,7 @@ from expfam.graphs.undirected.layouts import (
     layout_of,
 )
 from expfam.graphs.undirected.learning.spin_problem import SpinProblem
+from expfam.graphs.undirected.log_linear import require_summable
 from expfam.graphs.undirected.spin_model import BITS, SIGNS, SpinModel
 from expfam.graphs.variables import Variables
 from expfam.summaries.totals import Totals
@@ -196,9 +197,7 @@ class Ising(SpinModel, Undirected[Totals]):
         super().__init__(**given)
 
     def _check_together(self) -> None:
-        for name, value in self.set_values().items():
-            if np.any(np.isfinite(value) & (np.abs(value) > 1e290)):
-                raise ValueError(f"{name} is too large to sum: it must be within ±1e290")
+        require_summable(self.set_values())
         if self.free_parameters() or not np.isinf(self.field).any():
             return
         if np.any(self._couplings() * np.isinf(self.field)[self.layout.pairs].any(axis=1)):

@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from expfam._types import Floats, Values
+from expfam._types import Bools, Floats, Values
 from expfam.core.protocols import M, Summariser
 from expfam.core.reading import Reader
 from expfam.data.blas import blas_for
@@ -32,6 +32,13 @@ from expfam.solvers.newton import Newton
 MAX_SCORED = 2.0**27  # table entries, past which a fit has no likelihood
 MAX_COVARIED = 5000  # parameters, past which it has no standard errors
 STEP = 1e-4  # in η, for the differences that give the Fisher information
+
+
+def require_summable(log_weights: Values) -> None:
+    """A ValueError if a sum of these over a state could overflow."""
+    for name, value in log_weights.items():
+        if np.any(np.isfinite(value) & (np.abs(value) > 1e290)):
+            raise ValueError(f"{name} is too large to sum: it must be within ±1e290")
 
 
 class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[Outcome[M]]):
@@ -92,6 +99,9 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
     def at_natural(self, eta: Floats) -> Self:
         """`from_natural`, unchecked."""
         return self.with_values(self.values_from_natural(eta))
+
+    def unchecked_in_domain(self, eta: Floats) -> Bools | np.bool_ | bool:
+        return ~np.isposinf(eta).any(axis=-1)
 
     def finite_natural(self) -> Floats:
         """η, with anything at a limit brought to a finite value."""

@@ -22,6 +22,7 @@ from expfam.graphs.undirected.clique_model import CliqueStructure
 from expfam.graphs.undirected.codings import Chosen, Coding
 from expfam.graphs.undirected.layouts import Lattice
 from expfam.graphs.undirected.learning.clique_problem import CliqueProblem
+from expfam.graphs.undirected.log_linear import require_summable
 from expfam.graphs.undirected.markov import MarkovNet
 from expfam.graphs.undirected.spin_model import ImageRows
 from expfam.graphs.variables import Variables, declared_states
@@ -90,6 +91,9 @@ class Potts(MarkovNet):
         self.clique_structure = PottsStructure(self.variables, lattice, field is not None, is_tied)
         # MarkovNet's own would lay out a table for each edge, which a lattice does without.
         super(MarkovNet, self).__init__(**given)
+
+    def _check_together(self) -> None:
+        require_summable(self.set_values())
 
     @property
     def shape(self) -> Shape:
