@@ -168,6 +168,15 @@ class Reader(Rows):
         with self.spec.blas_limit():
             return self._cutter.fold(self._source, work, join, self.workers, progress)
 
+    def for_few_columns(self, n_columns: int) -> Reader:
+        """The same rows, cut into blocks for work that reads only so many columns of a frame."""
+        if self._chunks or self.keyed or self.shape or self.spec.in_sequences:
+            return self
+        narrow = object.__new__(Reader)  # a copy would leave the data behind, as a pickle does
+        vars(narrow).update(vars(self))
+        narrow._source = self._source.with_longer_blocks(max(1, self.width // n_columns))
+        return narrow
+
     def by_row(self, function: Callable[[Block], Array], empty: Array) -> Any:
         """A result for each row, with a DataArray's coordinates. `empty` is that for no rows."""
         parts = self.collect(function) or [empty]

@@ -6,6 +6,7 @@ The blocks depend on the input alone, never on the number of workers.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from copy import copy
 from math import prod
 from typing import Any
 
@@ -146,6 +147,14 @@ class Source:
                 "Fit fewer groups at a time, or raise max_memory=.",
             )
         return block
+
+    def with_longer_blocks(self, factor: int) -> Source:
+        """Of the same rows, with no keys or axes, for work that reads only some of each row."""
+        longer = copy(self)
+        longer.count = -(-self.count // factor)
+        if longer.count > 1:
+            longer.count += longer.count % 2
+        return longer
 
     def affordable(self, workers: int | None, in_place: bool) -> int:
         """The workers whose copies of their blocks stay within a fixed amount of memory."""
