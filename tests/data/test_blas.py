@@ -55,6 +55,7 @@ def test_fits_and_their_figures(threaded, model, columns, options):
     assert not threaded
 
 
+@pytest.mark.filterwarnings("ignore:The estimate is not to be trusted")  # of forty sweeps
 @pytest.mark.parametrize(("kind", "arguments"), BUILT, ids=[kind.__name__ for kind, _ in BUILT])
 def test_every_public_call(threaded, kind, arguments):
     answered = 0

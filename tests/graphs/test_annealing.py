@@ -189,7 +189,7 @@ def test_an_estimate_is_of_the_sweeps_at_the_last_temperature():
     chains = model.gibbs(3000, 4, beta=np.linspace(1, 0.2, 3000), record=True, rng=0)
     with pytest.raises(ValueError, match="at one beta"):
         chains.estimate()
-    found = chains.run(2000).estimate()
+    found = chains.run(4000).estimate()
     exact = -ef.Ising.lattice((4, 4), field=0, coupling=0.2).moments[1]
     assert abs(found.mean - exact) < 4.5 * found.stderr < 0.6
     for beta in (-1, np.nan, [1, 2], "hot"):

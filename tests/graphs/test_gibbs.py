@@ -89,7 +89,7 @@ def test_onsager(kernel, coupling, correlation, rng, monkeypatch):
         monkeypatch.setattr(GraphSampler, "TILE", 500)
     if kernel == "general":
         model = ef.MarkovNet(model.edges, [-1, 1], np.exp(model.overcomplete[1]))
-    chains = model.gibbs(2400, 2, start=1, record=True, rng=4)
+    chains = model.gibbs(3200, 2, start=1, record=True, rng=4)
     energy = chains.estimate(chains.energy / (-2 * coupling * side**2))
     assert abs(energy.mean - correlation) < 4.5 * energy.stderr < 0.5 / side
     if coupling == 0.5 and kernel != "general":

@@ -75,7 +75,7 @@ class UndirectedFit(Fit):
 
         Examples
         --------
-        >>> images = ef.Ising.lattice((40, 40), field=0, coupling=0.2).gibbs(100, 5, rng=0).state
+        >>> images = ef.Ising.lattice((40, 40), field=0, coupling=0.3).gibbs(100, 5, rng=0).state
         >>> fit = ef.Ising.lattice((40, 40), field=0).fit(images)
         >>> fit.loglik is None, round(fit.with_loglik(rng=0).loglik / images.size, 1)
         (True, -0.6)
