@@ -117,8 +117,8 @@ class LatticeSampler(Sampler):
             codes = np.resize(codes, (n_units * copies, codes.shape[1]))
         grid = codes.reshape(n_units, copies, n_rows, -1)
         for parity, half in enumerate(self._halves()):
-            # 2 * code - 1, with no temporary array.
-            np.add(grid[..., parity::2], grid[..., parity::2], out=half, casting="unsafe")
+            half[...] = grid[..., parity::2]
+            half += half  # to 2 * code - 1, with no temporary array
             half -= 1
         self.cost = 0.15 * self.kernel.size
         self.phases = self._stripes(len(rows), n_rows)

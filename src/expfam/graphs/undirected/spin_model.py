@@ -159,8 +159,11 @@ class SpinModel(LogLinear[Totals]):
         return ImageRows(variables=self.variables, width=len(self.variables), image=self.shape)
 
     def decode_rows(self, codes: States) -> States:
-        low, high = self.spins
-        return codes.astype(np.int8) * np.int8(high - low) + np.int8(low)
+        spins = codes.astype(np.int8)
+        if self.spins == SIGNS:
+            spins += spins  # NumPy adds bytes far faster than it multiplies them
+            spins -= 1
+        return spins
 
     def first_fault(self, block: Block) -> Fault | None:
         fault = super().first_fault(block)
