@@ -30,10 +30,23 @@ ROWS = table()
 
 @pytest.mark.parametrize(
     "terms",
-    ["a:b", "a + a:b", "a*b*c", "a:b:c", "0 + a + b", "a:x - 1", "a/x",
-     "(a + b + x)**2", "a:b + b:c",
-     "a*b - b", "x:z + a:x:z", "C(k)*b", "np.log(x):a + I(z**2 + x/2)", "1"],
-)  # fmt: skip
+    [
+        "a:b",
+        "a + a:b",
+        "a*b*c",
+        "a:b:c",
+        "0 + a + b",
+        "a:x - 1",
+        "a/x",
+        "(a + b + x)**2",
+        "a:b + b:c",
+        "a*b - b",
+        "x:z + a:x:z",
+        "C(k)*b",
+        "np.log(x):a + I(z**2 + x/2)",
+        "1",
+    ],
+)
 def test_terms_span_what_patsy_does(terms):
     fit = ef.Regression(ef.Normal(), f"y ~ {terms}").fit(ROWS)
     design = np.asarray(patsy.dmatrix(terms, ROWS))

@@ -76,6 +76,12 @@ def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
         ) from None
 
 
+def _count_blocks(total: int, longest: int) -> int:
+    """The fewest that hold the total and, if there are several, give two workers even shares."""
+    count = -(-total // longest)
+    return count + count % 2 if count > 1 else count
+
+
 class Source:
     """Data in memory, cut into blocks of consecutive rows, with or without keys."""
 
@@ -110,9 +116,7 @@ class Source:
             weights = None if self.weights is None else self.weights.read((sample,)).numbers()
             groups, _, _ = self._keyed(self.keys, sample, weights)
             rows = max(rows // 8, min(64 * len(groups), GROUPED_CELLS // width), FEWEST_ROWS)
-        self.count = -(-n_rows // rows)
-        if self.count > 1:
-            self.count += self.count % 2  # an even share for two workers
+        self.count = _count_blocks(n_rows, rows)
         self.cells = min(rows, n_rows) * width
 
     def _keyed(
@@ -151,9 +155,7 @@ class Source:
     def with_longer_blocks(self, factor: int) -> Source:
         """Of the same rows, with no keys or axes, for work that reads only some of each row."""
         longer = copy(self)
-        longer.count = -(-self.count // factor)
-        if longer.count > 1:
-            longer.count += longer.count % 2
+        longer.count = _count_blocks(self.count, factor)
         return longer
 
     def affordable(self, workers: int | None, in_place: bool) -> int:

@@ -172,8 +172,7 @@ RECORDS = {
     ),
     "counted": Record(
         Counted,
-        {"tally": "tally", "counts": "counts", "fits": "fits"},
-        {"pooled_loglik": "pooled_loglik"},
+        {"tally": "tally", "counts": "counts", "fits": "fits", "pooled_loglik": "pooled_loglik"},
     ),
     "outcome": Record(
         Outcome,

@@ -19,7 +19,8 @@ MOST_NODES, MOST_EDGES = 500, 5000
 LONGEST_NAME = 18
 POSITIVE, NEGATIVE, PLAIN = "#b2182b", "#2166ac", "0.35"  # as in the picture of the couplings
 STEPS = 200  # of a layout
-BENDS, MOST_BENT = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4]) / 10, 300
+BENDS = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4]) / 10  # to try for an edge, the least first
+MOST_BENT = 300  # edges, past which all are straight
 LETTER = 0.68  # the width of one, over the size of the font
 
 

@@ -138,8 +138,8 @@ def _fit_whole_rows(
         values |= own.values
     notes += _pooling_notes(blank, fits)
     model = blank.with_values(values)
-    summary = Counted(tally, counts, {name: own.fit for name, own in fits.items()})
-    summary.pooled_loglik = sum(own.pooled_loglik for own in fits.values())
+    pooled_loglik = sum(own.pooled_loglik for own in fits.values())
+    summary = Counted(tally, counts, {name: own.fit for name, own in fits.items()}, pooled_loglik)
     loglik = float(model.log_likelihood(summary))
     if loglik == -np.inf and free:
         raise DataError("Some rows are impossible under the tables that are held fixed")

@@ -21,7 +21,7 @@ from expfam.graphs.directed.gaussian import rows_with_moments
 from expfam.graphs.directed.linked import Linked
 from expfam.graphs.directed.node_fits import NodeFit, fit_node, stacked_values
 from expfam.graphs.directed.row_graph import RowGraph
-from expfam.graphs.directed.rows import own_columns, with_constants
+from expfam.graphs.directed.rows import own_columns
 from expfam.graphs.directed.summaries import Statistics
 from expfam.graphs.directed.survey import Survey
 from expfam.graphs.rows import CodedRows, expected_counts
@@ -60,15 +60,15 @@ class EStep:
 def _expect_block(model: Directed, block: Block) -> Weighed:
     """Each other node's summaries; and as totals, the log-likelihood and then the cells' counts."""
     dag, weights = model.dag, block.row_weights()
-    data = with_constants(dag, block.data)
-    rows = RowGraph(model, data, weights > 0)
+    rows = RowGraph(model, block.data, weights > 0)
     log_probabilities, counts = rows.expected_counts(block.max_memory, weights)
     # Each row's weight, shared out between the combinations of some keys
     tables = rows.graph.split(counts)[-len(rows.likelihoods) :]
     shares = [table.reshape(block.n_rows, -1) for table in tables]
     blocks: dict[Hashable, Iterable[Block]] = {}
     for name, own_shares in zip(rows.lone, shares, strict=False):
-        blocks[name] = map(block.holding(own_columns(dag, name, data)).weighing, own_shares.T)
+        own_rows = block.holding(own_columns(dag, name, rows.data))
+        blocks[name] = map(own_rows.weighing, own_shares.T)
     for group, own_shares in zip(rows.groups, shares[len(rows.lone) :], strict=True):
         moments = _expected_moments(group, own_shares, block.max_memory)
         blocks |= {name: _stand_ins(model, name, group, moments, block) for name in group.names}

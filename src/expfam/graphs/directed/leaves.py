@@ -85,12 +85,12 @@ def _given(member: BaseFamily, model: Directed, name: Hashable, rows: Data) -> B
 def means(model: Directed, name: Hashable, rows: Data) -> tuple[Floats, Floats]:
     """Each row's log probability, and the node's mean given the row, which must lack it."""
     dag, node = model.dag, model.named_parts[name]
-    rows = with_constants(dag, rows)
     if is_linear_gaussian(dag.families[name]):
         graph = RowGraph(model, rows, wanted=[name])
         group = graph.group_of(name)
         totals, shares = graph.probabilities(group.keys, MAX_MEMORY)
         return totals, group.means(shares)[:, group.names.index(name)]
+    rows = with_constants(dag, rows)
     _require_inputs(model, name, rows)
     totals, shares = RowGraph(model, rows).probabilities(dag.key_places(name), MAX_MEMORY)
     each = [_given(member, model, name, rows).mean for member in node.members()]

@@ -32,7 +32,8 @@ class RowGraph:
         counted: Bools | bool = True,
         wanted: Collection[Hashable] = (),
     ) -> None:
-        dag, data = model.dag, with_constants(model.dag, data)
+        dag = model.dag
+        self.data = data = with_constants(dag, data)
         self.graph, self.log_tables = model.graph, model.log_tables
         self.codes = model.encode_rows(data)
         self._network_graph, self._unknown = model.graph, clear_unknown(self.codes)

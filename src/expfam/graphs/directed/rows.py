@@ -103,11 +103,13 @@ def _has_entries(value: Any) -> bool:
 
 def with_constants(dag: Dag, data: Data) -> Data:
     """With its value in the gaps of each node that `do` has set, which its children may need."""
-    frame = as_frame(data)
-    columns = dict(zip(frame.names, frame.columns, strict=True))
+    frame, filled = as_frame(data), {}
     for name in dag.others:
         family = dag.families[name]
         if type(family) is PointMass and not dag.keys[name] and not family.free_parameters():
             values = frame.select([name]).floats()[:, 0]
-            columns[name] = ArrayData(np.where(np.isnan(values), family.value, values))
+            filled[name] = ArrayData(np.where(np.isnan(values), family.value, values))
+    if not filled:
+        return frame
+    columns = dict(zip(frame.names, frame.columns, strict=True)) | filled
     return FrameData(frame.names, list(columns.values()))
