@@ -2,14 +2,17 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find src -name '*.py' -o -name '*.p[xy][ix]' -o -name '*.h')
 
-.PHONY: demo test lint bench sanitize clean
+.PHONY: demo test sweeps lint bench sanitize clean
 .SECONDARY:
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv-test/installed
-	.venv-test/bin/python -m pytest $(ARGS)
+	.venv-test/bin/python -m pytest -n logical --dist worksteal -m "not sweep" $(ARGS)
+
+sweeps: .venv-test/installed
+	.venv-test/bin/python -m pytest -n logical --dist worksteal -m sweep $(ARGS)
 
 lint: export PATH := $(CURDIR)/.venv-lint/bin:$(PATH)
 lint: .venv-lint/installed
@@ -26,8 +29,8 @@ SANITIZED = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC
 	PYTHONPATH=$(CURDIR)/build/checked/site .venv-test/bin/python -m pytest --capture=sys
 
 sanitize: .venv-test/installed build/checked/installed
-	$(SANITIZED) -m "not memory" $(ARGS)
-	EXPFAM_ISA=baseline $(SANITIZED) -m kernels $(ARGS)
+	$(SANITIZED) -m "not memory and not sweep" $(ARGS)
+	EXPFAM_ISA=baseline $(SANITIZED) -m "kernels and not sweep" $(ARGS)
 
 build/checked/installed: $(SOURCES) .venv-test/installed
 	rm -rf build/checked

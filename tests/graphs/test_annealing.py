@@ -37,6 +37,7 @@ def test_kaufmans_formula():
         assert kaufman(4, coupling) == pytest.approx(exact)
 
 
+@pytest.mark.sweep
 def test_the_critical_lattice_over_twenty_seeds():
     model = ef.Ising.lattice((32, 32), field=0, coupling=CRITICAL)
     found = [model.infer(method="annealing", rng=seed) for seed in range(20)]
@@ -46,6 +47,7 @@ def test_the_critical_lattice_over_twenty_seeds():
     assert max(each.log_partition_stderr for each in found) < 0.15
 
 
+@pytest.mark.sweep
 def test_weights_that_spread_widely_over_twenty_seeds():
     model = ef.Ising.lattice((48, 48), field=0, coupling=0.3)
     found = [model.infer(method="annealing", sweeps=128, rng=seed) for seed in range(20)]
@@ -136,6 +138,7 @@ def test_cluster_moves_reach_the_exact_distribution(model):
     assert_array_equal(again.state, chains.state)
 
 
+@pytest.mark.sweep
 def test_clusters_at_the_critical_point_over_twenty_seeds():
     model, step = ef.Ising.lattice((32, 32), field=0, coupling=CRITICAL), 1e-5
     slope = (kaufman(32, CRITICAL + step) - kaufman(32, CRITICAL - step)) / (2 * step)

@@ -293,6 +293,7 @@ def published(shared, name):
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.sweep
 def test_published_optima_from_twenty_seeds(shared, name):
     model, data = published(shared, name)
     fits = [model.fit(data, rng=seed) for seed in range(20)]
