@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(shell find src -name '*.py' -o -name '*.p[xy][ix]' -o -name '*.h')
 
-.PHONY: demo test sweeps lint bench sanitize clean
+.PHONY: demo test sweeps docs lint bench sanitize clean
 .SECONDARY:
 
 demo: .venv-demo/installed
@@ -13,6 +13,9 @@ test: .venv-test/installed
 
 sweeps: .venv-test/installed
 	.venv-test/bin/python -m pytest -n logical --dist worksteal -m sweep $(ARGS)
+
+docs: .venv-docs/installed
+	.venv-docs/bin/python -m mkdocs build --strict
 
 lint: export PATH := $(CURDIR)/.venv-lint/bin:$(PATH)
 lint: .venv-lint/installed
