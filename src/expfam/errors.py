@@ -59,12 +59,16 @@ class DataError(ValueError):
     ...     ef.Gamma().fit([1.0, 2.0, -3.0])
     ... except ef.DataError as error:
     ...     print(error)
-    Gamma needs finite numbers above 0, but 1 value is not: -3.0, at index 2.
+    Gamma needs finite numbers above 0, but 1 value is not: -3.0, at index 2. If it stands ...
     """
 
 
 class IncompleteRows(DataError):
     """Rows that are partly missing, where whole ones are needed."""
+
+
+class WrongShape(DataError):
+    """Data whose axes are not those of a model's rows."""
 
 
 class NoMLEError(ValueError):

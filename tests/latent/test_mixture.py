@@ -190,7 +190,7 @@ def test_fixed_parameters_mixed_families_and_choosing_k(rng):
         )
         == 2
     )
-    with pytest.raises(ef.DataError, match="-3, at index 1"):
+    with pytest.raises(ef.DataError, match=r"-3\.0, at index 1"):
         ef.Mixture(ef.Gamma(), 2).fit([1, -3, 2, 5, 7], rng=0)
     with pytest.raises(ValueError, match="bound of the support"):
         ef.Mixture(ef.Uniform(), 2).fit(x)

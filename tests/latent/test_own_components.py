@@ -220,7 +220,7 @@ def test_errors_follow_the_units(unit, rng):
 
 
 def test_a_row_that_no_component_can_have_is_named():
-    with pytest.raises(ef.DataError, match="-3, at index 1"):
+    with pytest.raises(ef.DataError, match=r"-3\.0, at index 1"):
         ef.Mixture(Weibull(), 2).fit([1, -3, 2, 5, 7, 8], rng=0)
 
 

@@ -19,6 +19,7 @@ from expfam.data.columns import Data
 from expfam.data.limits import MAX_MEMORY, checked_count, require_memory
 from expfam.data.pointwise import map_rows
 from expfam.data.row_spec import RowSpec
+from expfam.errors import DataError, WrongShape
 from expfam.solvers.objective import Term
 from expfam.summaries.base import Summary, Tallied
 
@@ -72,7 +73,10 @@ class Model(Parameterised, ABC, Generic[S]):
             advice = ". Pass it to the solver=" * (unknown in ("restarts", "tol", "max_iter"))
             advice += ". For frequencies, pass sample_weight=" * (unknown in ("weight", "weights"))
             raise TypeError(f"{self.model_name} has no option {unknown!r}{advice}")
-        return Reader(self.row_spec, data, **options)
+        try:
+            return Reader(self.row_spec, data, **options)
+        except WrongShape as error:
+            raise DataError(f"{self.model_name} cannot take these data. {error}") from None
 
     def _lined_up(self, data: Any) -> Data:
         """Rows in memory, with their columns matched by any labels that they have."""

@@ -25,20 +25,21 @@ class Fault(NamedTuple):
     rule: str  # what the family needs
     column: Hashable = None
     incomplete: bool = False  # whether the fault is that a vector has gaps
+    remedy: str = ""  # a way out that suits this value
 
     def describe(self, count: int) -> str:
         """The message of an error, where `count` rows are at fault in all."""
+        return f"{self._complaint(count)} {self.remedy}".rstrip()
+
+    def _complaint(self, count: int) -> str:
         where = f"index {self.position}"
         if self.column is not None:
             where += f" of column {self.column!r}"
         if count == 1:
             return f"{self.rule}, but 1 value is not: {self.value!r}, at {where}."
-        if self.column is not None:
-            return (
-                f"{count} values are outside their columns' supports. The first, at {where}, "
-                f"is {self.value!r}: {self.rule}."
-            )
-        return f"{self.rule}, but {count} values are not. The first, at {where}, is {self.value!r}."
+        # The others may be in other columns, which have other rules.
+        are = "are not" if self.column is None else "are outside the support"
+        return f"{self.rule}, but {count} values {are}. The first, at {where}, is {self.value!r}."
 
 
 class Layout(NamedTuple):

@@ -21,9 +21,10 @@ from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import require_memory
 from expfam.data.partly_known import spread_over
+from expfam.data.remedies import remedy_for_shape
 from expfam.data.support import Support
 from expfam.data.threads import default_workers
-from expfam.errors import DataError
+from expfam.errors import DataError, WrongShape
 
 SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
 COPIES = 6  # of its block, as float64, that a worker may hold at once
@@ -272,9 +273,5 @@ def open_source(
     expected = (
         "one value a row, shape (n,)" if event_ndim == 0 else "one vector a row, shape (n, d)"
     )
-    advice = ""
-    if len(data.shape) > event_ndim + 1:
-        advice = ". Pass axis= to name the axes to fit along"
-        if data.names:
-            advice += f", or pick one of the columns {list(data.names[:20])}"
-    raise DataError(f"Expected {expected}, but the data have shape {data.shape}{advice}")
+    remedy = remedy_for_shape(data, event_ndim)
+    raise WrongShape(f"Expected {expected}, but the data have shape {data.shape}. {remedy}")

@@ -1,5 +1,8 @@
 """The values that a univariate family can take, in the form that the kernels check."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from expfam._types import Array, Bools
@@ -10,7 +13,12 @@ BELOW_ONE = 1 - 2.0**-53
 
 
 class Support:
-    """The finite numbers from `low` to `high`, both included, which `text` describes in errors."""
+    """The finite numbers from `low` to `high`, both included, which `text` describes in errors.
+
+    Where the user chose a bound, `if_below` or `if_above` tells them how to move it.
+    """
+
+    if_below = if_above = ""
 
     def __init__(
         self, text: str, low: float = -LARGEST, high: float = LARGEST, whole: bool = False
@@ -20,6 +28,16 @@ class Support:
         self.high = high
         self.whole = whole  # whether it holds only whole numbers
         self.bounds = (low, high, whole)  # as the kernels take it
+
+    def advising(self, *, if_below: str = "", if_above: str = "") -> Self:
+        """A copy with these ways out, for a value beyond either bound."""
+        advised = copy(self)
+        advised.if_below, advised.if_above = if_below, if_above
+        return advised
+
+    @property
+    def is_bounded_above(self) -> bool:
+        return self.high < LARGEST
 
     def contains(self, x: Array) -> Bools:
         """Which values lie in it. NaN does not."""

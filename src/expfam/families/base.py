@@ -292,6 +292,10 @@ class Screened(Model[S]):
     def screen(self, data: Data) -> tuple[Array, Bools, Bools]:
         """The rows as the formulas take them, which are in the support, and which are missing."""
 
+    @abstractmethod
+    def remedy_for(self, row: Data) -> str:
+        """What the user can do about one row that is outside the support."""
+
 
 class SimpleFamily(BaseFamily[M], Screened[M]):
     """A family with formulas of its own, and no parts."""
@@ -304,10 +308,10 @@ class SimpleFamily(BaseFamily[M], Screened[M]):
             return None
         row = int(bad.argmax())
         value = block.data.box((slice(row, row + 1),))
-        rule = f"{self.model_name} needs {self.support_text}"
-        if self.row_spec.has_labels:
-            return Fault(block.position(row), as_list(value.labels().labels)[0], rule)
-        return Fault(block.position(row), value.floats()[0].tolist(), rule)
+        has_labels = self.row_spec.has_labels
+        shown = as_list(value.labels().labels)[0] if has_labels else value.floats()[0].tolist()
+        rule = f"{self.full_name} needs {self.support_text}"
+        return Fault(block.position(row), shown, rule, remedy=self.remedy_for(value))
 
     def _unit_stderr(self, summary: M, free: tuple[str, ...]) -> Values | None:
         """The standard errors for one row, where they are simpler than the whole covariance."""

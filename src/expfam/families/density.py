@@ -12,6 +12,7 @@ from expfam._types import Array, Bools, Floats, Shape
 from expfam.core.protocols import M, Smooth
 from expfam.core.rows import Rows
 from expfam.data.columns import Data
+from expfam.data.remedies import remedy_for_value
 from expfam.data.support import LARGEST, ends_of
 from expfam.families.base import SimpleFamily
 from expfam.families.bisection import bisect
@@ -27,6 +28,9 @@ class Density(Univariate[M], SimpleFamily[M], Smooth[M]):
     @property
     def support_text(self) -> str:
         return self.limits.text
+
+    def remedy_for(self, row: Data) -> str:
+        return remedy_for_value(row.floats().item(), self.limits, repr(self.unset()))
 
     def screen(self, data: Data) -> tuple[Floats, Bools, Bools]:
         x = data.floats()

@@ -18,6 +18,7 @@ from expfam.core.wrapping import Wrapping
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, Data
 from expfam.data.partly_known import bounded
+from expfam.data.remedies import remedy_for_value
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import Support
 from expfam.fitting.smooth import local
@@ -85,8 +86,10 @@ class Seen(Wrapping[Derivatives]):
         is_bad = block.counted(~(self.limits.contains(typical) | np.isnan(typical)))
         if not is_bad.any():
             return None
-        row, rule = int(is_bad.argmax()), f"{self.model_name} needs {self.limits.text}"
-        return Fault(block.position(row), float(typical[row]), rule)
+        row, rule = int(is_bad.argmax()), f"{self.family.full_name} needs {self.limits.text}"
+        value = float(typical[row])
+        remedy = remedy_for_value(value, self.limits, repr(self.family.unset()))
+        return Fault(block.position(row), value, rule, remedy=remedy)
 
     def summarise(self, block: Block) -> Derivatives:
         block, form = bounded(block, self.row_spec, self.limits), self.as_form()

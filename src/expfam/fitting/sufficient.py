@@ -68,8 +68,11 @@ def gather(
 
     part = rows.reduce(part_of)
     if part and part.fault and part.groups is None:
-        error = IncompleteRows if part.fault.incomplete else DataError
-        raise error(part.fault.describe(int(part.summary.n_bad[0])))
+        fault = part.fault
+        if fault.column is None and rows.head is not None:
+            fault = fault._replace(column=rows.head.name)
+        error = IncompleteRows if fault.incomplete else DataError
+        raise error(fault.describe(int(part.summary.n_bad[0])))
     return Stats(layout, part and part.sorted())
 
 

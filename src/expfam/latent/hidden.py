@@ -14,6 +14,7 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Bools, Floats, Ints, Values
+from expfam.core.components import Atom
 from expfam.core.draws import Sample, each_column
 from expfam.core.model import Model
 from expfam.core.parameters import short
@@ -254,15 +255,19 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], H
         return Part(Weighed(sets, Totals(tally, sums[None])), None, fault)
 
     def _fault_at(self, block: Block, row: int) -> Fault:
-        """An impossible row, in the words of the components' family if they have only one."""
+        """An impossible row, in the words of a component if it is outside all their supports."""
         alone = block.part(slice(row, row + 1))
+        faults = [part.first_fault(alone) for part in _families_in(self)]
+        if all(faults) and (first := faults[0]) and not first.incomplete:
+            spec = self.components[0].row_spec
+            if not (spec.ndim or spec.has_labels) and first.value in (0, 1):
+                remedy = f"Add PointMass(value={first.value:g}) to the components."
+                first = first._replace(remedy=remedy)
+            return first._replace(position=block.position(row))
+        value = alone.data.array().values.tolist()[0]
         rule = f"{self.model_name} needs rows that are possible"
-        first = self.named_parts[0]
-        if len(self.component_sets) == 1 and not isinstance(first, Hidden):
-            outside = first.first_fault(alone)
-            if outside and not outside.incomplete:
-                rule = outside.rule
-        return Fault(block.position(row), alone.data.array().values.tolist()[0], rule)
+        remedy = "It has no probability under the values that were given, or those of start=."
+        return Fault(block.position(row), value, rule, remedy=remedy)
 
     def _empty_rows(self, gaps: Bools) -> Bools:
         """The rows that say nothing. A model of a target needs every one of its columns."""
@@ -306,3 +311,11 @@ def as_mixture(component: Model) -> Hidden | None:
 def as_component(mixture: Hidden) -> BaseFamily:
     """A mixture is a family in all but how it is fitted, so `as_mixture` is asked before that."""
     return cast(BaseFamily, mixture)
+
+
+def _families_in(model: Hidden) -> list[BaseFamily]:
+    """Its components, and those of any mixtures among them, with point masses last."""
+    families: list[BaseFamily] = []
+    for part in model.components:
+        families += _families_in(part) if isinstance(part, Hidden) else [part]
+    return sorted(families, key=lambda family: isinstance(family, Atom))

@@ -67,7 +67,8 @@ class GeneralizedPareto(LocationScaleFamily):
 
     @cached_property
     def limits(self) -> Support:
-        return Support(f"finite numbers from its threshold, {self.threshold}", self.threshold)
+        tail = Support(f"finite numbers from its threshold, {self.threshold}", self.threshold)
+        return tail.advising(if_below="Fit only the values above threshold=, or lower it.")
 
     def statistic_name(self) -> str:
         return f"GeneralizedPareto(threshold={self.threshold})"

@@ -80,7 +80,8 @@ class Pareto(ClosedFormFamily[Joint], SimpleExponentialFamily[Joint], MatchesMom
     def limits(self) -> Support:
         if self.scale is None or np.ndim(self.scale) or np.isnan(self.scale):
             return POSITIVE
-        return Support(f"finite numbers from its scale, {self.scale}", float(self.scale))
+        tail = Support(f"finite numbers from its scale, {self.scale}", float(self.scale))
+        return tail.advising(if_below="Fit only the values from scale= up, or lower it.")
 
     # Distribution
 

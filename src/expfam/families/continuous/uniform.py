@@ -69,7 +69,10 @@ class Uniform(ClosedFormFamily[Extremes], MatchesMoments[Extremes]):
             text, low = f"{text} from {self.low}", float(self.low)
         if self.high is not None:
             text, high = f"{text} up to {self.high}", float(self.high)
-        return Support(text, low, high)
+        return Support(text, low, high).advising(
+            if_below="Lower low=, or leave it out to estimate it.",
+            if_above="Raise high=, or leave it out to estimate it.",
+        )
 
     # Distribution
 

@@ -123,7 +123,14 @@ class Truncated(Wrapping, Family):
             low, high = float(np.ceil(low)), float(np.floor(high))
         ends = ((" from", self.low), (" up to", self.high))
         bounds = "".join(f"{word} {end:.15g}" for word, end in ends if end is not None)
-        return Support(f"{own.text}, and only those{bounds}", low, high, own.whole)
+        return Support(f"{own.text}, and only those{bounds}", low, high, own.whole).advising(
+            if_below="Fit only the values from low=, or lower it."
+            if low > own.low
+            else own.if_below,
+            if_above="Fit only the values up to high=, or raise it."
+            if high < own.high
+            else own.if_above,
+        )
 
     @property
     def support(self) -> Interval:  # type: ignore[override]  # only a user's class assigns it

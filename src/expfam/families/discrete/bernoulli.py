@@ -20,7 +20,10 @@ from expfam.summaries.base import collapsing
 from expfam.summaries.gaps import Gap, Gaps
 from expfam.summaries.joint import Joint
 
-_BINARY = Support("0 or 1", 0.0, 1.0, whole=True)
+_RECODE = "Recode two outcomes as 0 and 1, or use Categorical() for any labels."
+_BINARY = Support("0 or 1", 0.0, 1.0, whole=True).advising(
+    if_below=_RECODE, if_above=f"{_RECODE} For counts of successes, use Binomial(trials=...)."
+)
 
 
 class Bernoulli(Binomial, FlatLabels):

@@ -169,6 +169,9 @@ class Categorical(Univariate[Counts], Proportions[Counts], Sufficient[Counts], F
         states = self.known_states()
         return f"one of its states {list(states[:10])}{' ...' if len(states) > 10 else ''}"
 
+    def remedy_for(self, row: Data) -> str:
+        return "Add it to states=, or leave states= and probs= out to take the labels of the data."
+
     def _n_trials(self) -> int:
         return 1
 

@@ -17,6 +17,9 @@ from expfam.summaries.gaps import Gaps
 
 F = TypeVar("F", bound=ClosedFormFamily)
 
+MORE_THAN_TRIALS = (
+    'Raise trials=. If each row has its own, name their column in a Regression: trials="n".'
+)
 EXACT_TERMS = 4096  # those that a long sum adds one by one
 PANELS = 256  # in each of two spacings, for the integral that stands for the rest
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
@@ -35,7 +38,8 @@ def checked_trials(trials: object) -> int:
 
 def counts_up_to(trials: int) -> Support:
     """The support of a number of successes."""
-    return Support(f"whole numbers from 0 to {trials}", 0.0, float(trials), whole=True)
+    counts = Support(f"whole numbers from 0 to {trials}", 0.0, float(trials), whole=True)
+    return counts.advising(if_above=MORE_THAN_TRIALS)
 
 
 def poisson_log_mass(x: Floats, rate: Floats) -> Floats:

@@ -56,7 +56,9 @@ class PointMass(ClosedFormFamily[Extremes], Atom):
     def limits(self) -> Support:
         if self.value is None or np.ndim(self.value) or np.isnan(self.value):
             return REAL
-        return Support(f"the value {self.value}", float(self.value), float(self.value))
+        point = Support(f"the value {self.value}", float(self.value), float(self.value))
+        remedy = "Put it in a Mixture, beside a family that takes the other values."
+        return point.advising(if_below=remedy, if_above=remedy)
 
     # Distribution
 

@@ -86,6 +86,10 @@ class Vector(SimpleFamily[M], Sufficient[M]):
     def _scipy(self) -> tuple[str, Mapping[str, Floats | float]]:
         """The name in scipy.stats, and the arguments."""
 
+    def _remedy_for_finite(self, row: Floats) -> str:
+        """`remedy_for`, where every entry is finite."""
+        return ""
+
     def marginal_log_density(self, x: Floats, observed: Bools) -> Floats:
         """The log density of the observed columns alone."""
         raise DataError(f"{self.model_name} cannot score a row that is only partly missing")
@@ -139,6 +143,14 @@ class Vector(SimpleFamily[M], Sufficient[M]):
 
     def _column_gaps(self, kind: int, block: Block) -> Gaps:
         return Gaps.of_columns(kind, block, REAL, self._screened_columns(block))
+
+    def remedy_for(self, row: Data) -> str:
+        x = row.floats()[0]
+        if np.isinf(x).any():
+            return "To leave such rows out, make all their entries NaN."
+        if np.isnan(x).any():
+            return "Drop the rows that have gaps, or fill those in."
+        return self._remedy_for_finite(x)
 
     def first_fault(self, block: Block) -> Fault | None:
         fault = super().first_fault(block)

@@ -74,6 +74,16 @@ class Dirichlet(Vector[Gaps], SimpleExponentialFamily[Gaps], MatchesMoments[Gaps
         inside = (np.abs(total - 1) <= ROW_TOLERANCE) & (x.min(axis=-1) > 0) & (x.shape[-1] > 1)
         return x / total[..., None], inside
 
+    def _remedy_for_finite(self, row: Floats) -> str:
+        if len(row) == 1:
+            return "For a single proportion, use Beta()."
+        if row.min() < 0:
+            return "For values of either sign, use MultivariateNormal()."
+        for_counts = "For counts, use Multinomial()."
+        if row.min() == 0:
+            return f"Merge the columns that have zeros with others, or drop such rows. {for_counts}"
+        return f"Divide each row by its sum, which here is {row.sum():.6g}. {for_counts}"
+
     def log_density(self, x: Floats) -> Floats:
         return dirichlet.log_density(self.alpha, x)
 

@@ -18,6 +18,7 @@ from expfam.core.reading import Reader
 from expfam.core.rows import Rows
 from expfam.core.stats import Fault, Part, merge
 from expfam.data.block import Block
+from expfam.data.remedies import LEAVE_OUT
 from expfam.data.support import REAL
 from expfam.errors import DataError, NoMLEError
 from expfam.families.vector.base import Vector
@@ -117,7 +118,7 @@ def _survey(family: NormalWithGaps, rows: Rows) -> Survey:
         if any(column.n_bad[0] for column in columns):
             row = int(block.counted(np.isinf(x).any(axis=1)).argmax())
             rule = f"MultivariateNormal needs {family.support_text}"
-            fault = Fault(block.position(row), x[row].tolist(), rule)
+            fault = Fault(block.position(row), x[row].tolist(), rule, remedy=LEAVE_OUT)
         return Part(Joint([pairs, *columns]), None, fault)
 
     part = rows.reduce(of_block)

@@ -104,6 +104,13 @@ class Multinomial(Vector[Joint], Proportions[Joint]):
         inside = np.asarray(COUNTS.contains(x).all(axis=-1))
         return x, inside if self.trials is None else inside & (x.sum(axis=-1) == self.trials)
 
+    def _remedy_for_finite(self, row: Floats) -> str:
+        if row.min() < 0:
+            return "For values of either sign, use MultivariateNormal()."
+        if not COUNTS.contains(row).all():
+            return "For proportions, fit the counts behind them, or use Dirichlet()."
+        return "Leave trials= out, and each row has its own total."
+
     def log_density(self, x: Floats) -> Floats:
         return _log_mass(x, x.sum(axis=-1), self.probs)
 

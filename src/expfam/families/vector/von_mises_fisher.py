@@ -88,6 +88,13 @@ class VonMisesFisher(Vector[Gaps], SimpleExponentialFamily[Gaps]):
         length = np.sqrt((x * x).sum(axis=-1))
         return x / length[..., None], (np.abs(length - 1) <= ROW_TOLERANCE) & (x.shape[-1] > 1)
 
+    def _remedy_for_finite(self, row: Floats) -> str:
+        if len(row) == 1:
+            return "For angles, use VonMises()."
+        if not row.any():
+            return "A row of zeros has no direction: drop it."
+        return f"Divide each row by its length, which here is {np.linalg.norm(row):.6g}."
+
     def log_density(self, x: Floats) -> Floats:
         # Half the squared distance is 1 - cos, without the cancellation.
         versine: Floats = 0.5 * ((x - self.direction) ** 2).sum(axis=-1)

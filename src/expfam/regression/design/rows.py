@@ -18,6 +18,7 @@ from expfam.data.block import Block, Position
 from expfam.data.columns import Data, FrameData
 from expfam.data.labels import ABSENT, as_list, positions, shortened
 from expfam.data.partly_known import PartlyKnown
+from expfam.data.remedies import LEAVE_OUT, remedy_for_value
 from expfam.data.row_spec import COMPILED_CELLS, NUMBERS_OR_LABELS, RowSpec
 from expfam.data.support import COUNTS, POSITIVE, REAL, Support
 from expfam.errors import DataError
@@ -40,6 +41,7 @@ class RegressionRows(RowSpec):
     inputs: tuple[Variable, ...]
     response: Variable  # the target's column, or an expression of it
     family_name: str
+    family_code: str  # that makes the family, for an error's advice
     of_target: RowSpec  # as its family takes it
     limits: Support  # of the target, beside any `atoms`
     levels: Levels
@@ -109,6 +111,7 @@ class Flaw(NamedTuple):
     variable: Variable
     values: Array
     rule: str
+    support: Support | None  # None where the fault is more successes than trials
 
 
 class Reading:
@@ -142,7 +145,7 @@ class Reading:
         if variable == self.spec.response:
             is_fine |= np.isin(values, self.spec.atoms)
         self._gaps.append(is_gap)
-        self._flaws.append(Flaw(~is_fine, variable, values, support.text))
+        self._flaws.append(Flaw(~is_fine, variable, values, support.text, support))
         return values
 
     def numbers(self, variable: Variable, support: Support = REAL) -> Array:
@@ -227,7 +230,7 @@ class Reading:
             self._screened(spec.target, typical, spec.limits)
         if trials is not None and spec.trials is not None:
             rule = f"no more successes than the trials in {spec.trials!r}"
-            self._flaws.append(Flaw(typical > trials, spec.target, typical, rule))
+            self._flaws.append(Flaw(typical > trials, spec.target, typical, rule, None))
             self._gaps.append(trials == 0)  # such a row says nothing
         return Targets(low, high, entry, trials, typical)
 
@@ -277,4 +280,13 @@ class Reading:
         is_target = flaw.variable in (self.spec.response, self.spec.target)
         needer = f"{self.spec.family_name} regression" if is_target else "Regression"
         value, rule = float(flaw.values[row]), f"{needer} needs {flaw.rule}"
-        return Fault(block.position(row), value, rule, name_of(flaw.variable))
+        if flaw.support is None:
+            remedy = "The trials must count the successes and the failures together."
+        elif isinstance(flaw.variable, Expression) and not np.isfinite(value):
+            remedy = "Drop such rows, or write an expression that is finite in them."
+        elif is_target:
+            model = f"Regression({self.spec.family_code}, ...)"
+            remedy = remedy_for_value(value, flaw.support, model)
+        else:
+            remedy = LEAVE_OUT
+        return Fault(block.position(row), value, rule, name_of(flaw.variable), remedy=remedy)

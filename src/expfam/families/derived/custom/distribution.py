@@ -13,6 +13,7 @@ from expfam.core.domains import RealVector
 from expfam.data.blas import serial_blas
 from expfam.data.columns import Data
 from expfam.data.labels import distinct
+from expfam.data.remedies import remedy_for_value, with_mass_at
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import Support
 from expfam.families.density import Density
@@ -125,6 +126,12 @@ class CustomDistribution(Density[Joint]):
     @property
     def support_text(self) -> str:
         return f"{self.limits.text}, at which the statistic and log_base are finite"
+
+    def remedy_for(self, row: Data) -> str:
+        value = row.floats().item()
+        if not self.form.support.contains(np.array(value)):
+            return remedy_for_value(value, self.limits, "Custom(...)")
+        return f"Give that value a mass of its own, with {with_mass_at(value, 'Custom(...)')}."
 
     def screen(self, data: Data) -> tuple[Floats, Bools, Bools]:
         x = data.floats()
