@@ -15,7 +15,7 @@ from expfam.data.limits import MAX_MEMORY
 from expfam.graphs.inference.graph import FactorGraph, States
 from expfam.graphs.tables import Scopes, Tables, graph_of
 from expfam.graphs.undirected.codings import Chosen, Coding, Minimal
-from expfam.graphs.undirected.log_linear import MAX_COVARIED, LogLinear
+from expfam.graphs.undirected.log_linear import MAX_COVARIED, LogLinear, require_summable
 from expfam.graphs.variables import Variables
 
 Pattern: TypeAlias = tuple[tuple[Hashable, Hashable], ...]  # (variable, state) pairs that all hold
@@ -116,6 +116,10 @@ class CliqueModel(LogLinear[Tables]):
         names = list(self.clique_structure.features or ())
         return [names[i] for i in entries]
 
+    def _check_together(self) -> None:
+        if self.has_features:
+            require_summable(self.set_values())
+
     # The tables
 
     @property
@@ -163,7 +167,10 @@ class CliqueModel(LogLinear[Tables]):
         if self.weights is not None:
             return self.weights
         if np.isinf(self.log_tables).any():
-            raise ValueError("A potential of 0 is a limit of the family, and has no finite η")
+            raise ValueError(
+                "This MarkovNet has a potential of 0, which is a limit of the family and has no "
+                "finite η. For the log of its total weight, use infer().log_partition."
+            )
         return self.clique_structure.minimal.natural(self.log_tables)
 
     def finite_natural(self) -> Floats:

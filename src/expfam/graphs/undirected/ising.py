@@ -61,7 +61,8 @@ class Ising(SpinModel, Undirected[Totals]):
     edges : list of pairs, or SciPy sparse matrix, optional
         The pairs that interact. By default, all; or those of a `coupling` that is a sparse matrix.
     field : float, array or mapping, optional
-        One number, or one for each node. An infinite field holds its spin at one value.
+        One number, or one for each node. An infinite field holds its spin at one value. Such a
+        spin has no couplings, and `infer().log_partition` leaves its field out of the weights.
     coupling : float, array or matrix, optional
         One number, one for each edge, or a symmetric matrix.
     spins : {(-1, 1), (0, 1)}
@@ -200,8 +201,12 @@ class Ising(SpinModel, Undirected[Totals]):
         require_summable(self.set_values())
         if self.free_parameters() or not np.isinf(self.field).any():
             return
-        if np.any(self._couplings() * np.isinf(self.field)[self.layout.pairs].any(axis=1)):
-            raise ValueError("A node with an infinite field can have no couplings")
+        coupled_ends = self.layout.pairs[self._couplings() != 0].reshape(-1)
+        if len(held := coupled_ends[np.isinf(self.field)[coupled_ends]]):
+            raise ValueError(
+                f"The Ising node {self.nodes[held[0]]!r} has an infinite field, so it can have no "
+                "couplings. Give it a finite field, and hold its spin by the evidence of infer."
+            )
 
     def fitting_problem(
         self, summary: Totals, l1: float, l2: float, rows_with_gaps: CodedRows | None
@@ -367,6 +372,11 @@ class Ising(SpinModel, Undirected[Totals]):
         nodes, edges = np.asarray(node_tables, np.float64), np.asarray(edge_tables, np.float64)
         if nodes.shape != (n, 2) or edges.shape != (layout.n_edges, 2, 2):
             raise ValueError(f"The tables need shapes ({n}, 2) and ({layout.n_edges}, 2, 2)")
+        if not np.isfinite(edges).all():
+            raise ValueError(
+                "edge_tables must be finite, as an Ising model's couplings are. To rule out a pair "
+                "of spins, use a MarkovNet with a potential of 0."
+            )
         coupling = edges[:, 1, 1] - edges[:, 1, 0] - edges[:, 0, 1] + edges[:, 0, 0]
         # What each edge gains where just one of its two spins is high.
         gains = np.column_stack([edges[:, 1, 0], edges[:, 0, 1]]) - edges[:, :1, 0]
@@ -508,6 +518,8 @@ class Ising(SpinModel, Undirected[Totals]):
         return bool(np.isfinite(self.field).all()) or super()._all_possible(codes)
 
     def _mirror_gain(self, codes: States) -> Floats:
+        if self.has_zeros():
+            return np.full(len(codes), -np.inf)  # the mirror image goes against an infinite field
         field = self.field if self.spins == SIGNS else self._as_signs().field
         gain: Floats = -2 * np.sum(field * (2.0 * codes - 1), axis=1)
         return gain

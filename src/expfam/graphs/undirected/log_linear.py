@@ -107,6 +107,10 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
         """η, with anything at a limit brought to a finite value."""
         return np.nan_to_num(self._natural(), posinf=0, neginf=0)
 
+    def starting_natural(self) -> Floats:
+        """The same, in the form that a fit which starts from this model takes."""
+        return self.finite_natural()
+
     def _one_vector(self, given: Any, name: str) -> Floats:
         vector = self._checked_vector(given, name)
         if vector.ndim > 1 or not np.isfinite(vector).all():
@@ -131,6 +135,7 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
         array([0.5])
         """
         eta = self._one_vector(eta, "eta")
+        require_summable({"eta": eta})
         with np.errstate(all="ignore"):
             return self.at_natural(np.array(eta))
 
@@ -190,11 +195,24 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
         return self._log_total
 
     def unchecked_log_partition(self, eta: Floats) -> Floats:
-        totals = [
-            self.at_natural(one).log_total() if np.isfinite(one).all() else np.nan
-            for one in eta.reshape(-1, eta.shape[-1])
-        ]
+        require_summable({"eta": eta})
+        totals = list(map(self._log_partition_at, eta.reshape(-1, eta.shape[-1])))
         return np.reshape(totals, eta.shape[:-1])
+
+    def _log_partition_at(self, eta: Floats) -> float:
+        """A(η) of one vector; or its limit, where some entries are -inf."""
+        if np.isfinite(eta).all():
+            return self.at_natural(eta).log_total()
+        is_limit = np.isneginf(eta)
+        if not np.isfinite(eta[~is_limit]).all():
+            return np.nan  # the caller tells +inf from NaN
+        # Each cell's total of the features whose weight is -inf
+        totals = self.at_natural(is_limit.astype(np.float64)).log_tables
+        if totals.min() < 0:
+            return np.inf  # a spin of -1 turns that weight into +inf
+        finite_tables = self.at_natural(np.where(is_limit, 0, eta)).log_tables
+        tables = np.where(totals > 0, -np.inf, finite_tables)
+        return Exact(self.graph, tables, self.graph.nothing_seen(), MAX_MEMORY).log_partition
 
     def moments_of(self, inferred: ExactAnswers) -> Floats:
         """E T, from what `exact_inference` gave with no evidence."""

@@ -142,6 +142,7 @@ class MarkovNet(CliqueModel, Undirected[Tables]):
             One number, or one for each of the model's `edges`. If left out, `fit` estimates it.
         field : array, optional
             A log weight for each state, or for each state of each site. By default there is none.
+            After `unset`, `fit` estimates one for each site, with that of its first state at 0.
         periodic : bool, or one for each axis
             Whether the ends are joined.
 

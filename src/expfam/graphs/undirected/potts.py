@@ -22,7 +22,6 @@ from expfam.graphs.undirected.clique_model import CliqueStructure
 from expfam.graphs.undirected.codings import Chosen, Coding
 from expfam.graphs.undirected.layouts import Lattice
 from expfam.graphs.undirected.learning.clique_problem import CliqueProblem
-from expfam.graphs.undirected.log_linear import require_summable
 from expfam.graphs.undirected.markov import MarkovNet
 from expfam.graphs.undirected.spin_model import ImageRows
 from expfam.graphs.variables import Variables, declared_states
@@ -92,9 +91,6 @@ class Potts(MarkovNet):
         # MarkovNet's own would lay out a table for each edge, which a lattice does without.
         super(MarkovNet, self).__init__(**given)
 
-    def _check_together(self) -> None:
-        require_summable(self.set_values())
-
     @property
     def shape(self) -> Shape:
         """The sides of the lattice."""
@@ -149,7 +145,15 @@ class Potts(MarkovNet):
         free = self.free_parameters()
         zeros = self.values_from_natural(np.zeros(self.natural_size))
         held = self.with_values({name: zeros[name] for name in free}).finite_natural()
-        return CliqueProblem(self, summary, l1, l2).with_free(self._are_entries_of(free), held)
+        is_estimated = self._are_entries_of(free)
+        # A constant can be added to the fields of a site, so that of its first state stays at 0.
+        is_estimated[: self._n_fields() : self.clique_structure.n_states] = False
+        return CliqueProblem(self, summary, l1, l2).with_free(is_estimated, held)
+
+    def starting_natural(self) -> Floats:
+        field, coupling = np.split(self.finite_natural(), [self._n_fields()])
+        by_site = field.reshape(-1, self.clique_structure.n_states)
+        return np.append(by_site - by_site[:, :1], coupling)
 
     def weight_names(self, entries: Ints) -> list[object]:
         return list(dict.fromkeys("field" if i < self._n_fields() else "coupling" for i in entries))

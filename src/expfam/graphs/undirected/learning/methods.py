@@ -102,7 +102,7 @@ class Method(ABC):
             if not (same_structure and start.natural_size == len(problem.base)):
                 raise ValueError(f"start must have the structure of {problem.model!r}")
             problem.keep_limits_of(start)
-            return start.finite_natural()[problem.free]
+            return start.starting_natural()[problem.free]
         theta = problem.base[problem.free] if solver is None else np.zeros(problem.size)
         if self.data.has_gaps:
             # With a hidden variable, no coupling at all is a saddle point.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints
+from expfam.errors import DataError, NoMLEError
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.undirected.learning.mean_field import LinearResponse
 from expfam.graphs.undirected.learning.problem import Problem
@@ -61,6 +62,8 @@ class SpinProblem(Problem[SpinModel]):
         self._means: Floats | None = None  # of the spins, where each has a field of its own
         if not model.is_tied("field"):
             cells = _cell_weights(model, summary, rows_with_gaps)
+            self._require_possible(cells.nodes)
+            self._require_uncoupled()
             deviations = self._start_fields(cells.nodes)
             if cells.edges is not None and not model.is_tied("coupling"):
                 self._start_couplings(cells.edges, deviations)
@@ -73,6 +76,38 @@ class SpinProblem(Problem[SpinModel]):
         touches: Bools = np.any(is_constant[self.model.layout.pairs], axis=1)
         return touches
 
+    def _require_possible(self, node_weights: Floats) -> None:
+        """Raise DataError if some rows go against an infinite field that was given."""
+        limits = self._limits[: self.n_fields]
+        against = np.where(limits > 0, node_weights[:, 0], node_weights[:, 1])
+        if len(broken := np.flatnonzero((limits != 0) & (against > 1e-13 * self.n))):
+            raise DataError(
+                f"Some rows are impossible: they go against the infinite field of the Ising node "
+                f'{self.model.nodes[broken[0]]!r}. Drop those rows, or unset("field").'
+            )
+
+    def _require_uncoupled(self) -> None:
+        """Raise if a spin with an infinite field has a coupling that cannot be held at 0."""
+        model, is_constant = self.model, np.isinf(self._limits[: self.n_fields])
+        if not is_constant.any():
+            return
+        if "coupling" in model.free_parameters():
+            is_coupled = model.is_tied("coupling") & self._touches_constant_spin()
+        else:
+            is_coupled = (self.base[self.n_fields :] != 0) & self._touches_constant_spin()
+        if not is_coupled.any():
+            return
+        nodes = self.in_words(np.flatnonzero(is_constant))
+        if "field" in model.free_parameters():
+            raise NoMLEError(
+                f"Ising has no finite estimate of {nodes}: such a column is constant, and its "
+                "couplings cannot be 0. Hold the field fixed."
+            )
+        raise ValueError(
+            f"Ising cannot fit one coupling for the whole lattice, since {nodes} is infinite and "
+            "such a spin has no couplings. Pass tied=False."
+        )
+
     def _start_fields(self, node_weights: Floats) -> Floats:
         """Begin at the fields of independent spins. Gives the spins' standard deviations."""
         (low, high), fields = self.model.spins, slice(self.n_fields)
@@ -81,8 +116,8 @@ class SpinProblem(Problem[SpinModel]):
         constant = (share * (1 - share) < 1e-13) & field_is_free
         if constant.any():
             self._limits[fields][constant] = np.where(share[constant] > 0.5, np.inf, -np.inf)
-            held_couplings = self.base[self.n_fields :] * self._touches_constant_spin()
-            if not self.is_penalised or held_couplings.any():
+            self._require_uncoupled()
+            if not self.is_penalised:
                 raise self.no_maximum(np.flatnonzero(constant), "such a column is constant")
         share = np.clip(np.nan_to_num(share, nan=0.5), 1e-9, 1 - 1e-9)
         self._means = low + (high - low) * share
