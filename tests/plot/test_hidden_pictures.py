@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -12,13 +11,6 @@ from expfam.plot.profiles import BAND
 
 ZERO = ef.PointMass(value=0)
 STICKY = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]]}
-
-
-@pytest.fixture(autouse=True)
-def closed():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
 
 
 def held(model, data, **options):

@@ -15,14 +15,7 @@ import expfam as ef
 from expfam.plot import KINDS
 from expfam.plot.subject import Subject
 
-pyplot.switch_backend("agg")
 ROWS = frame()
-
-
-@pytest.fixture(autouse=True)
-def closed():
-    yield
-    pyplot.close("all")
 
 
 def render(ax):

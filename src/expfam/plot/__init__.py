@@ -10,8 +10,20 @@ import numpy as np
 from expfam.core.model import Model
 from expfam.core.parameters import listed
 from expfam.errors import needs
-from expfam.plot import densities, diagrams, networks, points, profiles, searches, sequences, tails
-from expfam.plot.subject import PANEL, Subject
+from expfam.plot import (
+    densities,
+    diagrams,
+    networks,
+    points,
+    predictions,
+    profiles,
+    searches,
+    sequences,
+    tails,
+)
+from expfam.plot.names import keep_names_apart
+from expfam.plot.style import PANEL, simplify_log_ticks
+from expfam.plot.subject import Subject
 from expfam.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -38,9 +50,9 @@ KINDS = {
         profiles.size_of_profiles,
     ),
     "lattice": Kind(networks.lattice, networks.has_lattice),
-    "couplings": Kind(networks.couplings, networks.has_couplings),
-    "marginals": Kind(networks.marginals, networks.has_marginals),
-    "predictions": Kind(points.predictions, points.has_predictions),
+    "couplings": Kind(networks.couplings, networks.has_couplings, size=networks.size_of_couplings),
+    "marginals": Kind(networks.marginals, networks.has_marginals, size=networks.size_of_marginals),
+    "predictions": Kind(predictions.predictions, predictions.has_predictions),
     "survival": Kind(tails.survival, tails.has_tail, tails.prefers_survival),
     "density": Kind(densities.density, densities.has_density, densities.prefers_density),
     "qq": Kind(densities.quantiles, densities.has_quantiles),
@@ -76,7 +88,8 @@ def draw(
     subject = Subject(fit, data, options, rivals)
     if rivals and not tails.has_tail(subject):
         raise ValueError(
-            "Only models of single numbers can be overlaid. Plot each of fits instead."
+            f"Only models of single numbers can be overlaid, and a {fit.model.model_name} is not "
+            "one. Plot the fits one at a time, as by best.plot(data) or fits[1].plot(data)."
         )
     with np.errstate(all="ignore"):
         if kind is None:
@@ -90,9 +103,11 @@ def draw(
         if ax is None:
             ax = _new_axes([KINDS[name].size(subject) for name in kinds])
         if np.size(ax) != len(kinds):
-            raise ValueError(f"ax must hold one Axes for each of {kinds}")
+            raise ValueError(f"ax must hold one Axes for each of {kinds}, but has {np.size(ax)}")
         for name, panel in zip(kinds, np.ravel(ax), strict=True):
             KINDS[name].draw(subject, panel)
+            simplify_log_ticks(panel)
+        keep_names_apart(list(np.ravel(ax)))
     return ax
 
 
@@ -120,12 +135,14 @@ def _default_kinds(subject: Subject, has_room_for_two: bool) -> list[str]:
 
 def _refusal(subject: Subject, kinds: list[str]) -> ValueError:
     possible = _possible_kinds(subject)
-    have = listed(map(repr, possible)) if possible else "none"
-    message = f"The kinds of plot for this fit are {have}, not {kinds}"
+    name = "comparison" if subject.is_comparison else subject.fit.model.model_name
+    message = f"The kinds of plot for this {name} are {listed(map(repr, possible))}, not {kinds}"
+    if not possible:
+        message = f"This {name} has no picture"
     if "contours" in kinds and subject.fit.has_local_summary:
         message += ". Contours need sufficient statistics: sum logpdf(data) over a grid instead"
     elif "images" in kinds and "profiles" in possible and "images" not in possible:
         message += ". Images need columns of numbers, and shape=(height, width)"
-    elif subject.data is None:
-        message += ". Others need data="
+    elif subject.data is None and set(kinds) <= KINDS.keys():
+        message += ". Others need data=" if possible else " without data="
     return ValueError(message)

@@ -14,15 +14,18 @@ from expfam.data.labels import as_list, positions
 from expfam.families.discrete.point_mass import PointMass
 from expfam.latent.hmm import HMM
 from expfam.plot.bins import bin_edges, rounding_step
+from expfam.plot.names import name_ticks
 from expfam.plot.pieces import Piece, is_discrete, states_of
-from expfam.plot.subject import (
-    DATA_COLOUR,
+from expfam.plot.style import (
+    BAR_COLOUR,
     MAX_NAMED,
-    Empirical,
-    Subject,
+    POINT_COLOUR,
+    add_legend,
     component_colour,
-    name_ticks,
+    marker_size,
+    rival_style,
 )
+from expfam.plot.subject import Empirical, Subject
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,11 +92,10 @@ def _curves(
     if subject.is_comparison:
         marker, width = ("o", 0.6) if as_dots else ("", 1.5)
         for number, (name, model) in enumerate(subject.curves):
-            ax.plot(
-                places, model.pdf(places), f"C{number}", label=name, marker=marker, ms=4, lw=width
-            )
+            (line,) = ax.plot(places, model.pdf(places), label=name, **rival_style(number))
+            line.set(marker=marker, ms=4, lw=width)
         ax.set_ylim(bottom=0)
-        ax.legend(frameon=False, fontsize="small")
+        add_legend(ax)
         return
     n_components = len(subject.components)
     total = np.zeros(np.shape(places))
@@ -110,11 +112,11 @@ def _curves(
     if as_dots:
         whole.set(marker="o", markersize=4, linestyle="", zorder=2)
     ax.set_ylim(bottom=0)
-    if is_stacked and n_components > 1:
+    if is_stacked:
         ax.set_ylim(top=1.3 * ax.get_ylim()[1])  # room for the legend
         ax.legend(frameon=False, fontsize="small", ncols=2, loc="upper center")
     else:
-        ax.legend(frameon=False, fontsize="small" if n_components > 1 else None)
+        add_legend(ax)
 
 
 def _masses(
@@ -128,7 +130,7 @@ def _masses(
     """A bar for each value's share of the data, and a dot for its probability."""
     if shares is not None:
         least_gap = np.diff(places).min(initial=np.ptp(places) or 1)
-        ax.bar(places, shares, 0.8 * least_gap, color=DATA_COLOUR, label="data")
+        ax.bar(places, shares, 0.8 * least_gap, color=BAR_COLOUR, label="data")
     _curves(subject, ax, places, _heights(pieces, values), as_dots=True)
     ax.set_ylabel("probability")
 
@@ -182,7 +184,7 @@ def _histogram(subject: Subject, ax: Axes, pieces: list[Piece], typical: Floats)
     inside = data.values if subject.bins is None else np.nextafter(data.values, -np.inf)
     heights = np.histogram(inside, edges, weights=shares)[0] / np.diff(edges)
     if has_data:
-        ax.stairs(heights, edges, fill=True, color=DATA_COLOUR, label="data")
+        ax.stairs(heights, edges, fill=True, color=BAR_COLOUR, label="data")
     _curves(subject, ax, grid, _heights(pieces, grid), as_dots=False)
     if is_logarithmic:
         ax.set_xscale("log")
@@ -191,7 +193,7 @@ def _histogram(subject: Subject, ax: Axes, pieces: list[Piece], typical: Floats)
         shown = shown[(shown > 0) & (shown < np.inf)]
         ax.set_ylim(shown.min() / 10, 3 * shown.max())
         ax.set_yscale("log")
-    elif has_data:
+    elif has_data and not has_masses:
         # A density that is infinite at an end would flatten everything else.
         ax.set_ylim(top=min(ax.get_ylim()[1], 2 * heights.max() or np.inf))
     ax.set_ylabel("probability" if has_masses else "density")
@@ -237,8 +239,12 @@ def quantiles(subject: Subject, ax: Axes) -> None:
         expected = model.ppf(levels[kept])
         if turn := subject.binned_turn:
             expected = turn.holding(expected)
-        colour = f"C{number}" if subject.is_comparison else "0.4"
-        ax.plot(expected, values[kept], "o", ms=3, color=colour, mew=0, label=name)
+        style = rival_style(number)
+        if not subject.is_comparison:
+            style["color"] = POINT_COLOUR
+        ax.plot(
+            expected, values[kept], "o", ms=marker_size(len(values)), mew=0, label=name, **style
+        )
     if subject.has_log_values:
         ax.set(xscale="log", yscale="log")
     median = values[len(values) // 2]
@@ -246,5 +252,5 @@ def quantiles(subject: Subject, ax: Axes) -> None:
     line_colour = "0.4" if subject.is_comparison else "C0"
     ax.axline((median, median), (further, further), color=line_colour, lw=1)
     if subject.is_comparison:
-        ax.legend(frameon=False, fontsize="small")
+        add_legend(ax)
     ax.set(xlabel="quantile of the model", ylabel="quantile of the data")

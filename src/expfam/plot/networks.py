@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping, Sequence
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -13,18 +14,30 @@ from expfam.errors import DataError
 from expfam.graphs.inference.chains import Chains
 from expfam.graphs.network import Network
 from expfam.graphs.undirected.ising import Ising
-from expfam.plot.subject import DATA_COLOUR, MAX_BINNED, Subject, name_ticks, text
+from expfam.plot.names import inches_for, name_ticks
+from expfam.plot.style import BAR_COLOUR, MAX_BINNED, PANEL
+from expfam.plot.subject import Subject
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_PIXELS = 1024  # along a side, past which couplings share one
 MAX_BARS = 40
+MAX_NAMES = 40  # along a side of the couplings
+PER_NAME = 0.18  # inches
 SWEEPS = 200
 
 
 def has_couplings(subject: Subject) -> bool:
     return isinstance(subject.model, Ising)
+
+
+def size_of_couplings(subject: Subject) -> tuple[float, float]:
+    assert isinstance(subject.model, Ising)
+    nodes = subject.model.nodes
+    n_named = len(nodes) if len(nodes) <= MAX_NAMES else MAX_NAMES // 2
+    side = max(3, PER_NAME * n_named) + inches_for(nodes[:MAX_NAMES])
+    return side + 1.4, side + 0.4  # with the key, and the margins
 
 
 def couplings(subject: Subject, ax: Axes) -> None:
@@ -39,9 +52,9 @@ def couplings(subject: Subject, ax: Axes) -> None:
     image[matrix.row[order] // per_pixel, matrix.col[order] // per_pixel] = matrix.data[order]
     reach, end = np.abs(image).max() or 1, side * per_pixel - 0.5
     shown = ax.imshow(image, "RdBu_r", vmin=-reach, vmax=reach, extent=(-0.5, end, end, -0.5))
-    ax.figure.colorbar(shown, ax=ax, label="coupling")
-    name_ticks(ax.xaxis, nodes, most=30)
-    name_ticks(ax.yaxis, nodes, most=30)
+    ax.figure.colorbar(shown, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label="coupling")
+    name_ticks(ax.xaxis, nodes, MAX_NAMES)
+    name_ticks(ax.yaxis, nodes, MAX_NAMES)
 
 
 def has_lattice(subject: Subject) -> bool:
@@ -75,28 +88,40 @@ def has_marginals(subject: Subject) -> bool:
     return isinstance(subject.model, Network) and bool(subject.model.states)
 
 
+def _bars(subject: Subject) -> dict[Hashable, Sequence[Hashable]]:
+    """The states of as many of the first variables as there is room for."""
+    assert isinstance(subject.model, Network)
+    shown: dict[Hashable, Sequence[Hashable]] = {}
+    for name, states in subject.model.states.items():
+        assert states is not None  # the fit has found them
+        if shown and sum(map(len, shown.values())) + len(states) > MAX_BARS:
+            break
+        shown[name] = states
+    return shown
+
+
+def _bar_labels(bars: Mapping[Hashable, Sequence[Hashable]]) -> list[str]:
+    return [f"{name} = {state}" for name, states in bars.items() for state in states][:MAX_BARS]
+
+
+def size_of_marginals(subject: Subject) -> tuple[float, float]:
+    labels = _bar_labels(_bars(subject))
+    return max(PANEL[0], 3.8 + inches_for(labels)), max(PANEL[1], 0.8 + PER_NAME * len(labels))
+
+
 def marginals(subject: Subject, ax: Axes) -> None:
     """The probabilities of the first variables' states, beside their shares of the data."""
-    model = subject.model
+    model, bars = subject.model, _bars(subject)
     assert isinstance(model, Network)
-    by_variable = model.infer().marginals
-    labels: list[str] = []
-    probabilities: list[float] = []
-    n_states: list[int] = []
-    for name, states in model.states.items():
-        assert states is not None  # the fit has found them
-        if labels and len(labels) + len(states) > MAX_BARS:
-            break
-        labels += [text(f"{name} = {state}") for state in states]
-        probabilities += list(by_variable[name])
-        n_states.append(len(states))
-    n_bars = min(len(labels), MAX_BARS)
+    by_variable, labels = model.infer().marginals, _bar_labels(bars)
+    probabilities = np.concatenate([by_variable[name] for name in bars])
+    n_bars = len(labels)
     places = np.arange(n_bars)
     if subject.data is not None:
-        shares = _shares_of_states(subject, model, n_states)
-        ax.barh(places, shares[:n_bars], color=DATA_COLOUR, label="data")
-    ax.plot(probabilities[:n_bars], places, "o", ms=4, label=model.model_name)
-    ax.set_yticks(places, labels[:n_bars], size=min(10, 220 / n_bars))
+        shares = _shares_of_states(subject, model, [len(states) for states in bars.values()])
+        ax.barh(places, shares[:n_bars], color=BAR_COLOUR, label="data")
+    ax.plot(probabilities[:n_bars], places, "o", ms=5, label=model.model_name)
+    name_ticks(ax.yaxis, labels)
     top = -0.6 - 0.1 * n_bars  # with room for the legend
     ax.set(xlabel="probability", xlim=(0, None), ylim=(n_bars - 0.4, top))
     ax.legend(frameon=False, ncols=2, loc="upper left")

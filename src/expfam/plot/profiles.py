@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from math import ceil, isqrt, prod, sqrt
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,8 +13,10 @@ from expfam.comparison.comparable import target_of
 from expfam.errors import needs
 from expfam.latent.hidden import Hidden
 from expfam.plot.expectations import Chances, Spread
+from expfam.plot.names import name_ticks, short_text, text
 from expfam.plot.pieces import is_discrete
-from expfam.plot.subject import PANEL, Subject, component_colour, name_ticks, text
+from expfam.plot.style import PANEL, component_colour
+from expfam.plot.subject import Subject
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 MAX_CLASSES = 24  # the heaviest are shown
 MAX_APART = 60  # columns that have gaps between them
 MAX_WRITTEN = 14  # columns whose numbers are written out
+LONGEST_STATE = 12  # characters
 BAND = 0.86  # of the height that a class has
 SMALLEST_IMAGE = 6  # along a side, of one whose shape is guessed
 
@@ -77,25 +80,13 @@ def profiles(subject: Subject, ax: Axes) -> None:
     if len(bands) > 10:
         titles = [title.replace("\n", " ") for title in titles]
     ax.set_yticks([band.floor + BAND / 2 for band in bands], titles)
-    _name_columns(ax, subject)
+    name_ticks(ax.xaxis, [subject.column_name(place) for place in subject.places])
+    if not subject.model.column_names:
+        ax.set_xlabel("column")
     ax.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-0.04, len(bands) - 1 + BAND + 0.04))
     ax.set_title("; ".join(filter(None, notes)), size=9, loc="left")
     ax.spines[:].set_visible(False)
     ax.tick_params(left=False)
-
-
-def _name_columns(ax: Axes, subject: Subject) -> None:
-    """Every one, or evenly spaced ones where there are many."""
-    names = [subject.column_name(place) for place in subject.places]
-    if len(names) <= 40:
-        name_ticks(ax.xaxis, names)
-    else:
-        stride = ceil(len(names) / 20)
-        rotation = 90 if subject.model.column_names else 0
-        at = range(0, len(names), stride)
-        ax.set_xticks(at, [text(names[x]) for x in at], rotation=rotation)
-    if not subject.model.column_names:
-        ax.set_xlabel("column")
 
 
 def _tints(colour: str, depths: Floats) -> Floats:
@@ -134,11 +125,13 @@ def _stacks(
             lines = heights[number] / max(0.12, 0.04 * len(bands))  # of text, that each can hold
             for j in np.flatnonzero(lines > 1):
                 chance = f"\n{heights[number, j]:.2f}" if lines[j] > 2 else ""
-                _write(ax, x[j], high[j] - height[j] / 2, _clipped(labels[j]) + chance, size=7)
+                words = short_text(labels[j], LONGEST_STATE) + chance
+                _write(ax, x[j], high[j] - height[j] / 2, words, size=7)
     if is_binary:
         return f"bars: probability of the value {text(labels[0])}"
     if len(kinds) == 1:
-        return "bars, from the bottom: " + ", ".join(map(_clipped, kinds.pop()[::-1]))
+        upwards = (short_text(state, LONGEST_STATE) for state in kinds.pop()[::-1])
+        return "bars, from the bottom: " + ", ".join(upwards)
     return "bars: probabilities, with the last state lowest"
 
 
@@ -170,11 +163,6 @@ def _spreads(
                     f"{mean:.0f}" if 1e3 <= abs(mean) < 1e5 else f"{mean:.3g}",
                 )
     return "dots: mean ± sd"
-
-
-def _clipped(label: Hashable) -> str:
-    spelled = str(label)
-    return text(spelled if len(spelled) <= 12 else spelled[:11] + "…")
 
 
 def _write(ax: Axes, x: float, y: float, words: str, size: float = 8) -> None:

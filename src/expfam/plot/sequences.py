@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from expfam.latent.hmm import HMM
+from expfam.plot.names import name_ticks
 from expfam.plot.steps import Steps
-from expfam.plot.subject import DATA_COLOUR, MAX_NAMED, Subject, component_colour, name_ticks
+from expfam.plot.style import BAR_COLOUR, MAX_NAMED, component_colour, marker_size
+from expfam.plot.subject import Subject
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,16 +32,16 @@ def states(subject: Subject, ax: Axes) -> None:
     if len(y) == steps.edges[-1]:
         # A gap between sequences, since nothing leads from one to the next.
         x, breaks = steps.numbers.astype(np.float64), steps.edges[1:-1]
-        ax.plot(np.insert(x, breaks, np.nan), np.insert(y, breaks, np.nan), DATA_COLOUR, lw=0.6)
+        ax.plot(np.insert(x, breaks, np.nan), np.insert(y, breaks, np.nan), BAR_COLOUR, lw=0.6)
     visited = np.unique(steps.path)
     for state in visited:
         own, colour = steps.path == state, component_colour(state)
-        size, label = 3.5 if len(y) < 500 else 2.2, subject.component_title(state)
+        size, label = 0.85 * marker_size(len(y)), subject.component_title(state)
         ax.plot(steps.numbers[own], y[own], "o", ms=size, mew=0, color=colour, label=label)
     legend_rows = -(-len(visited) // PER_ROW) if visited[-1] < MAX_NAMED else 0
     if legend_rows:
         spacing = {"columnspacing": 0.5, "handletextpad": 0, "borderaxespad": 0.1}
-        ax.legend(frameon=False, ncols=PER_ROW, loc="upper left", markerscale=2, **spacing)
+        ax.legend(frameon=False, ncols=PER_ROW, loc="upper left", markerscale=7 / size, **spacing)
     _make_room(ax, below=STRIP + 0.01, above=LEGEND_ROW * legend_rows)
     strip = ax.inset_axes((0, 0, 1, STRIP), sharex=ax)
     _probabilities(strip, steps)

@@ -1,4 +1,4 @@
-"""What a picture is of, a fit and a sample of its data; and the style that all pictures share."""
+"""What a picture is of: a fit, and a sample of its data."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from expfam._types import Floats, Shape
+from expfam._types import Floats, Ints, Shape
 from expfam.comparison.comparable import as_distribution_of_numbers, components_of, target_of
 from expfam.core.model import Model
-from expfam.core.reading import Reader
+from expfam.core.parameters import listed
+from expfam.core.reading import READING_OPTIONS, Reader
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT, as_list, positions, shortened
@@ -20,11 +21,14 @@ from expfam.data.partly_known import Ends, ends_of_rows, given_ends
 from expfam.errors import DataError
 from expfam.families.derived.truncated import Truncated
 from expfam.families.univariate import Univariate
+from expfam.latent.gated.classes import GatedClasses
 from expfam.latent.hmm import HMM
 from expfam.latent.mixture import Mixture
 from expfam.plot.expectations import Chances, Spread, expectations
+from expfam.plot.names import name_ticks, text
 from expfam.plot.pieces import Piece, period_of, pieces_of, states_of, unmixed
 from expfam.plot.steps import Steps, expected_shares, steps_of
+from expfam.plot.style import MAX_BINNED, MAX_NAMED, MAX_POINTS
 from expfam.plot.turns import Turn
 from expfam.results.fit import Fit
 from expfam.results.goodness.cells import as_bins
@@ -35,31 +39,8 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=Model)
 
-PANEL = 5.2, 3.9  # inches, unless a picture needs more
-MAX_BINNED = 200_000  # rows in a histogram
-MAX_POINTS = 4000  # markers
-MAX_NAMED = 10  # components in a legend
-DATA_COLOUR = "0.72"
-PICTURE_OPTIONS = {"columns", "shape", "log", "rate"}
+PICTURE_OPTIONS = ("columns", "shape", "log", "rate")
 HEAVY = 10  # times as far from the median to the 99.9th percentile as to the 90th; 4 for exp(-x)
-
-
-def component_colour(number: int) -> str:
-    """One of matplotlib's cycle of ten."""
-    return f"C{number % 10}"
-
-
-def text(label: object) -> str:
-    """A label as it is spelled. Between dollar signs, matplotlib would read a formula."""
-    return str(label).replace("$", r"\$")
-
-
-def name_ticks(axis: XAxis | YAxis, names: Sequence[object], most: int = 40) -> None:
-    """Put the names at 0, 1, 2 and so on, unless there are too many to read."""
-    if len(names) <= most:
-        labels = [text(name) for name in names]
-        crowded = axis is axis.axes.xaxis and len(labels) * max(map(len, labels)) > 50
-        axis.set_ticks(range(len(labels)), labels, rotation=90 if crowded else 0)
 
 
 class Empirical(NamedTuple):
@@ -87,6 +68,18 @@ def _checked_rate(rate: object) -> float:
     return float(rate)
 
 
+def _reading_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that say how to read the data."""
+    reading = {name: value for name, value in options.items() if name not in PICTURE_OPTIONS}
+    if unknown := reading.keys() - READING_OPTIONS:
+        raise TypeError(
+            f"plot has no option {min(unknown)!r}. It takes {listed(PICTURE_OPTIONS)}, and those "
+            "of fit that describe the rows, such as sample_weight. To change the style, use the "
+            "Axes that it returns."
+        )
+    return reading
+
+
 class Subject:
     """A fit, with the data and the options that the user gave."""
 
@@ -98,12 +91,16 @@ class Subject:
         rivals: Sequence[tuple[str, Model]] = (),
     ) -> None:
         self.fit, self.data, self._rivals = fit, data, rivals[:MAX_NAMED]
-        self.options = {name: options[name] for name in options.keys() - PICTURE_OPTIONS}
+        self.options = _reading_options(options)
         self.is_comparison = bool(rivals)
         self.is_partly_known = data is not None and bool(given_ends(self.options))
         if fit.is_partly_known and data is not None and not self.is_partly_known:
-            raise ValueError("Pass the event=, upper= or entry= of the fit, to plot its rows")
-        self.model: Model = self.seen(fit.model)
+            raise ValueError(
+                f"This {fit.model.model_name} was fitted to censored or truncated rows. Pass the "
+                "event=, upper= or entry= of the fit, to plot them."
+            )
+        self._plain = self._with_mean_weights(fit.model)
+        self.model: Model = self.seen(self._plain)
         self.components = components_of(self.model)
         self._log, self.rate = options.get("log"), _checked_rate(options.get("rate", 1))
         self.shape = _checked_shape(options.get("shape"))  # of an image that a row holds
@@ -117,11 +114,40 @@ class Subject:
         reader: Reader = self.fit.model.open_rows(self.data, **self.options)
         reader.require_passes("A plot")
         if reader.keyed or reader.shape:
-            raise ValueError("plot takes the rows of one group, and neither by= nor axis=")
+            raise ValueError(
+                "plot takes neither by= nor axis=. Pass the rows of one group, to fit[key].plot."
+            )
         return reader
 
+    def _with_mean_weights(self, model: Model) -> Model:
+        """A mixture whose weights follow columns is drawn with their means over the rows."""
+        if not isinstance(model, GatedClasses) or self.data is None:
+            return model
+        block = self._sample(MAX_BINNED)
+        weights, own = model.row_weights(block)
+        means = np.average(weights, axis=0, weights=own.row_weights())
+        return model.plain.with_values({"weights": means})
+
     def rows(self, most: int) -> Block:
-        """All of them, or a sample; with weights, all of them positive."""
+        """All of them, or a sample, in the columns of `model`. Their weights are positive."""
+        block = self._sample(most)
+        return block.holding(self._own_columns(block.data))
+
+    def classified(self) -> tuple[Data, Ints]:
+        """As many rows as can be points, and the likeliest component of each, or else -1."""
+        model = self.fit.model
+        if isinstance(model, HMM):
+            return self.steps.rows, self.steps.path
+        rows = self._sample(MAX_POINTS).data
+        if isinstance(model, Mixture | GatedClasses):
+            return self._own_columns(rows), model.predict(rows)
+        return rows, np.zeros(rows.shape[0], np.intp)
+
+    def _own_columns(self, rows: Data) -> Data:
+        model = self.fit.model
+        return model.own_columns(rows) if isinstance(model, GatedClasses) else rows
+
+    def _sample(self, most: int) -> Block:
         block, _ = self.reader.sample(most, np.random.default_rng(0))
         if block is None or not (kept := block.counted(np.ones(block.n_rows, bool))).any():
             raise DataError("There are no rows to plot")
@@ -163,7 +189,7 @@ class Subject:
 
     @cached_property
     def _observed(self) -> tuple[Ends, Floats]:
-        ends, weights = ends_of_rows(self.rows(MAX_BINNED), self.fit.model.row_spec)
+        ends, weights = ends_of_rows(self.rows(MAX_BINNED), self._plain.row_spec)
         if not len(weights):
             raise DataError("There are no values to plot")
         return ends, weights
@@ -211,7 +237,7 @@ class Subject:
     @cached_property
     def curves(self) -> list[tuple[str, Univariate]]:
         """The models of single values to draw, with their names."""
-        named = self._rivals or [(self.fit.model.full_name, self.fit.model)]
+        named = self._rivals or [(self.fit.model.full_name, self._plain)]
         seen = [(text(name), self.seen(model)) for name, model in named]
         return [(name, model) for name, model in seen if isinstance(model, Univariate)]
 
@@ -245,7 +271,10 @@ class Subject:
         if columns is None:
             return None
         if not self.model.row_spec.ndim:
-            raise ValueError(f"columns= needs rows of several columns, but {self.model!r} has one")
+            raise ValueError(
+                f"columns= picks among several columns, but this {self.model.model_name} has one. "
+                "Leave it out, and pass that column as the data."
+            )
         is_one = not np.iterable(columns) or isinstance(columns, str)
         is_one = is_one or (isinstance(columns, tuple) and columns in self._names)
         wanted = [columns] if is_one else list(columns)

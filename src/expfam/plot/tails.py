@@ -9,6 +9,7 @@ import numpy as np
 
 from expfam._types import Floats, Ints
 from expfam.families.univariate import Univariate
+from expfam.plot.style import POINT_COLOUR, add_legend, marker_size, rival_style
 from expfam.plot.subject import Subject
 from expfam.results.survival import Survival, is_right_censored
 
@@ -52,7 +53,7 @@ def survival(subject: Subject, ax: Axes) -> None:
     is_discrete = subject.model.row_spec.measure == "mass"
     for number, (name, model) in enumerate(subject.curves):
         style = "steps-post" if is_discrete else "default"
-        ax.plot(grid, model.sf(grid), f"C{number}", label=name, drawstyle=style)
+        ax.plot(grid, model.sf(grid), label=name, drawstyle=style, **rival_style(number))
     given = "" if subject.entry is None else f", given over {subject.entry:g}"
     ax.set(xlabel=subject.column_title(0), ylabel=f"chance of more{given}")
     if is_logarithmic:
@@ -61,7 +62,7 @@ def survival(subject: Subject, ax: Axes) -> None:
         ax.set(yscale="log", ylim=(least / 5, 1.5))
     else:
         ax.set_ylim(top=1.02, bottom=max(ax.get_ylim()[0], 0))
-    ax.legend(frameon=False, fontsize="small")
+    add_legend(ax)
 
 
 def _draw_estimate(subject: Subject, ax: Axes) -> tuple[float, float, float]:
@@ -96,9 +97,10 @@ def return_levels(subject: Subject, ax: Axes) -> None:
         values, own_chances = _plotting_positions(subject.survival, subject.n_shown)
         kept = _thinned(len(values))
         own_periods = 1 / (own_chances[kept] * subject.rate)
-        ax.plot(own_periods, values[kept], "o", ms=3.5, color="0.3", mew=0, label="data", zorder=3)
+        (dots,) = ax.plot(own_periods, values[kept], "o", color=POINT_COLOUR, label="data")
+        dots.set(ms=marker_size(len(values)), mew=0, zorder=2.2)
     for number, (name, model) in enumerate(subject.curves):
-        ax.plot(periods, model.isf(chances), f"C{number}", label=name)
+        ax.plot(periods, model.isf(chances), label=name, **rival_style(number))
     ax.set(xscale="log", xlabel="return period", ylabel=subject.column_title(0))
     ax.xaxis.set_major_formatter("{x:g}")
     if subject.has_log_values:
