@@ -1,6 +1,11 @@
-"""Builds the kernels: once for any processor and, on x86-64, again for AVX2 with FMA."""
+"""Builds the kernels: once for any processor and, on x86-64, again for AVX2 with FMA.
+
+They need the vector extensions of GCC or Clang. On Windows that is clang-cl, with the headers and
+the linker of Visual Studio.
+"""
 
 import os
+import shutil
 import sys
 import sysconfig
 from glob import glob
@@ -8,6 +13,8 @@ from glob import glob
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
 
 # Neither maths flag changes a result: NaN and infinity stay intact.
 FLAGS = [
@@ -18,14 +25,43 @@ FLAGS = [
     "-fno-wrapv",
     "-Wno-unused-function",
 ]
-# The vector maths must be inlined into its loops, which a compiler's usual budgets do not allow.
-FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+    # The vector maths must be inlined into its loops, which a compiler's budgets do not allow.
+    ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
+]
 # For `make sanitize`. Signed overflow and the like stop the run, as a bad address does.
 CHECKED = bool(os.environ.get("EXPFAM_SANITIZE"))
 LINKED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
 FLAGS += ["-O1", "-g1", *LINKED] if CHECKED else []
 BUILD = "build/checked" if CHECKED else "build"
-X86_64 = sysconfig.get_platform().endswith("x86_64") and sys.maxsize > 2**32
+# The platform is the one built for, which _PYTHON_HOST_PLATFORM names in a cross build.
+# macOS's universal2 has Arm code in the same file, and so gets the baseline alone.
+X86_64 = sysconfig.get_platform().endswith(("x86_64", "amd64")) and sys.maxsize > 2**32
+
+
+class BuildKernels(build_ext):
+    """Puts clang-cl in the place of Microsoft's compiler, for which setuptools has no setting."""
+
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            self.use_clang_cl()
+        super().build_extensions()
+
+    def use_clang_cl(self) -> None:
+        clang_cl = shutil.which("clang-cl")
+        if clang_cl is None:
+            raise PlatformError(
+                "expfam needs clang-cl on the PATH: install LLVM, or use the developer prompt of "
+                "a Visual Studio that has the C++ Clang tools"
+            )
+        # This finds Visual Studio. Left until the first compilation, it would set `cc` again.
+        if not self.compiler.initialized:
+            self.compiler.initialize()
+        self.compiler.cc = clang_cl
+        for extension in self.extensions:
+            flags = extension.extra_compile_args
+            extension.extra_compile_args = [f"/clang:{flag}" for flag in flags]
 
 
 def kernels(name: str, flags: list[str]) -> Extension:
@@ -34,7 +70,7 @@ def kernels(name: str, flags: list[str]) -> Extension:
         [f"src/expfam/{name}.pyx"],
         depends=glob("src/expfam/_loops/*/*"),
         include_dirs=["src/expfam", numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        define_macros=MACROS,
         extra_compile_args=FLAGS + flags,
         extra_link_args=LINKED,
     )
@@ -45,6 +81,7 @@ if X86_64:
     extensions.append(kernels("_kernels_avx2", ["-mavx2", "-mfma"]))
 
 setup(
+    cmdclass={"build_ext": BuildKernels},
     ext_modules=cythonize(
         extensions,
         build_dir=BUILD,

@@ -19,13 +19,19 @@ PACKED void store_bytes(int8_t *out, Bytes b) { memcpy(out, &b, sizeof b); }
 /* The table repeats its 16 entries across the register, and each index is from 2 to 14. */
 #if WIDTH == 4
 #define look_up(table, index) ((Bytes)_mm256_shuffle_epi8((__m256i)(table), (__m256i)(index)))
-#define any_byte(mask) (_mm256_movemask_epi8((__m256i)(mask)) != 0)
+#elif defined(__aarch64__)
+#define look_up(table, index) ((Bytes)vqtbl1q_s8((int8x16_t)(table), (uint8x16_t)(index)))
 #else
 PACKED Bytes look_up(Bytes table, Bytes index) {
     Bytes found = {0};
     for (int8_t j = 2; j < 15; j++) found |= bytes_equal(index, splat_byte(j)) & splat_byte(table[j]);
     return found;
 }
+#endif
+
+#if WIDTH == 4
+#define any_byte(mask) (_mm256_movemask_epi8((__m256i)(mask)) != 0)
+#else
 #define any_byte(mask) any_lane((Bits)(mask))
 #endif
 

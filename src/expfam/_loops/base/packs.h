@@ -7,8 +7,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifndef __GNUC__
-#error "expfam needs the vector extensions of GCC or Clang"
+/* clang-cl has the extensions, though it does not define __GNUC__. */
+#if !defined(__GNUC__) && !defined(__clang__)
+#error "expfam needs the vector extensions of GCC or Clang; on Windows, use clang-cl"
 #endif
 
 #ifdef __AVX2__
@@ -16,6 +17,10 @@
 #define WIDTH 4
 #else
 #define WIDTH 2
+#endif
+
+#ifdef __aarch64__
+#include <arm_neon.h>
 #endif
 
 #define PACKED static inline __attribute__((always_inline))
@@ -79,12 +84,6 @@ PACKED int lane_flags(Bits mask) { return (mask[0] & 1) | (mask[1] & 2); }
 PACKED Pack least_of(Pack a, Pack b) { return choose(is_below(a, b), a, b); }
 PACKED Pack greatest_of(Pack a, Pack b) { return choose(is_below(b, a), a, b); }
 #endif
-#endif
-
-#ifdef __x86_64__
-#define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-#else
-#define cpu_has_avx2() 0
 #endif
 
 #endif

@@ -23,6 +23,8 @@ cdef extern from "_loops/base/packs.h" nogil:
     bint any_lane(Bits mask)
     int lane_flags(Bits mask)  # a bit for each lane
     void prefetch(const void* base, Py_ssize_t bytes)
+
+cdef extern from "_loops/base/cpu.h" nogil:
     bint cpu_has_avx2()
 
 cdef enum:

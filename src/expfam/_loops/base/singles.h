@@ -23,10 +23,14 @@ PACKED Singles singles_at(const float *x, const int32_t *places) {
 
 /* WIDTH floats as a pack. */
 PACKED Pack widened(const float *x) {
+#ifdef __aarch64__
+    return vcvt_f64_f32(vld1_f32(x)); /* GCC would convert them one at a time */
+#else
     typedef float Half __attribute__((vector_size(4 * WIDTH)));
     Half half;
     memcpy(&half, x, sizeof half);
     return __builtin_convertvector(half, Pack);
+#endif
 }
 
 PACKED Singles single_sizes(Singles x) { return (Singles)((SingleBits)x & 0x7fffffffu); }
@@ -44,6 +48,8 @@ PACKED Singles single_fractions(Bits random) {
 PACKED Singles clamped_singles(Singles x, float limit) {
 #if WIDTH == 4
     return _mm256_max_ps(_mm256_min_ps(x, splat_single(limit)), splat_single(-limit));
+#elif defined(__aarch64__)
+    return vmaxnmq_f32(vminnmq_f32(x, splat_single(limit)), splat_single(-limit));
 #else
     SingleBits inside = (SingleBits)(single_sizes(x) < limit);
     SingleBits edge = (SingleBits)(opposite_signs(x) * -limit);
