@@ -40,6 +40,8 @@ build/checked/installed: $(SOURCES) .venv-test/installed
 	EXPFAM_SANITIZE=1 .venv-test/bin/python -m pip install --quiet --no-deps --target build/checked/site .
 	touch $@
 
+include .ci/aarch64.mk
+
 build/wheel/built: $(SOURCES)
 	rm -rf build/wheel build/lib.*
 	$(PYTHON) -m venv .venv-build
