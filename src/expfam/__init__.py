@@ -73,7 +73,7 @@ from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.minimize import minimize
 from expfam.solvers.newton import Newton
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "EM",
