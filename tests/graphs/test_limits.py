@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from brute import all_rows
 from numpy.testing import assert_allclose
 from scipy import special
 
 import expfam as ef
-from brute import all_rows
 
 EDGES = [(0, 1), (1, 2)]
 

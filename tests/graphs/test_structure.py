@@ -12,6 +12,11 @@ from scipy import special
 
 import expfam as ef
 from expfam.graphs.directed.structure import learner
+from expfam.graphs.directed.structure.pair_counts import PairCounts
+from expfam.graphs.directed.structure.rules import checked_rules
+from expfam.graphs.directed.structure.scores import Scores
+from expfam.graphs.directed.structure.sets import members
+from expfam.graphs.directed.structure.table import read_table
 
 
 @cache
@@ -255,3 +260,37 @@ def test_refusals(rng):
     ]:
         with pytest.raises(error, match=message):
             ef.BayesNet.learn({**rows, "z": column})
+
+
+@pytest.mark.parametrize("score", ["bic", "bdeu"])
+def test_a_weighted_tree_is_the_best_spanning_forest(score, rng):
+    cards, weights = rng.integers(1, 6, 60), rng.uniform(0, 2, 1100)
+    x = rng.integers(0, cards, (1100, 60))
+    for child in range(1, 60):
+        is_copy = rng.random(1100) < 0.15
+        x[is_copy, child] = x[is_copy, rng.integers(child)] % cards[child]
+    table = read_table(x, None, None, {"sample_weight": weights})
+    assert PairCounts.suits(table)
+    scores = Scores(table, **({"prior": 1} if score == "bdeu" else {"price": np.log(table.n) / 2}))
+    gains = nx.Graph()
+    for i, j in combinations(range(60), 2):  # by an increment for each row
+        gains.add_edge(i, j, weight=max(scores.family(i, [j]) - scores.family(i, []), 0))
+    found = ef.BayesNet.learn(x, score, max_parents=1, sample_weight=weights).model.edges
+    best = nx.maximum_spanning_tree(gains).size("weight")
+    assert sum(gains.edges[edge]["weight"] for edge in found) == pytest.approx(best, abs=1e-6)
+
+
+@pytest.mark.parametrize("n_labelled", [0, 2, 3, 5])
+def test_the_scores_of_all_the_families_at_once(n_labelled, rng):
+    """The rows are few, so that many cells take the regression of them all."""
+    frame = random_frame(rng, n_labelled, n_rows=60)
+    table = read_table(frame, None, None, {})
+    rules = checked_rules(table, None, (), (), None)
+    sets = np.arange(32)
+    is_wanted = np.array([sets & ~allowed == 0 for allowed in rules.allowed])
+    with np.errstate(all="ignore"):
+        scores = Scores(table, price=np.log(60) / 2)
+        found = scores.of_every_family(is_wanted)
+        for child, parents in np.argwhere(is_wanted).tolist():
+            assert found[child, parents] == pytest.approx(scores.family(child, members(parents)))
+    assert np.isneginf(found[~is_wanted]).all()

@@ -329,6 +329,6 @@ def _looks_like_weights(listed: list[Hashable], states: Labels) -> bool:
 def recode(found: Encoded, states: Labels | Places) -> Codes:
     """Each row's number among the states, ABSENT for a gap, or UNKNOWN."""
     places = positions(as_list(found.labels), states)
-    if np.array_equal(places, np.arange(len(places))):
+    if places.tolist() == list(range(len(places))):
         return found.codes
     return found.recoded(np.where(places == ABSENT, UNKNOWN, places))

@@ -18,6 +18,7 @@ from expfam.regression.design.terms import levels_of
 from expfam.regression.regression import Regression
 
 Names: TypeAlias = tuple[Hashable, ...]
+DEFAULT_FAMILY = Categorical()  # one for all nodes, so that what it derives is worked out once
 
 
 class Dag:
@@ -55,7 +56,7 @@ class Dag:
             parents[child].append(parent)
         self.parents = {name: tuple(own) for name, own in parents.items()}
         self.order = _parents_first(self.parents)
-        self.families = {name: given.get(name) or Categorical() for name in self.names}
+        self.families = {name: given.get(name) or DEFAULT_FAMILY for name in self.names}
         self.labelled = tuple(n for n, f in self.families.items() if isinstance(f, Categorical))
         self.place = {name: i for i, name in enumerate(self.labelled)}
         self.others = tuple(name for name in self.order if name not in self.place)

@@ -100,8 +100,7 @@ def fit_network(model: Directed, data: Any, settings: Settings, reading: Mapping
         return _fit_by_em(model, reader, found, tables.counts, settings)
     fits = {}
     for name in dag.others:
-        own_rows = reader.for_few_columns(1 + len(dag.parents[name]))
-        fits[name] = fit_node(model, name, own_rows, pools=settings.pools)
+        fits[name] = fit_node(model, name, reader, pools=settings.pools)
     return _fit_whole_rows(model, found.tally, tables.counts, fits, settings)
 
 

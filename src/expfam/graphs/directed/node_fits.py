@@ -14,6 +14,7 @@ import numpy as np
 from expfam._types import Floats, Shape, Values
 from expfam.core.composite import prefixed
 from expfam.core.options import Options
+from expfam.core.reading import Reader
 from expfam.core.rows import Rows, RowsView
 from expfam.data.block import Block
 from expfam.data.groups import Groups
@@ -37,7 +38,8 @@ class NodeRows(RowsView):
     has no weight.
     """
 
-    def __init__(self, rows: Rows, model: Directed, name: Hashable, grouped: bool) -> None:
+    def __init__(self, rows: Reader, model: Directed, name: Hashable, grouped: bool) -> None:
+        rows = rows.for_few_columns(1 + len(model.dag.parents[name]))
         key_shape = model.key_shape(name)
         self._shape = (prod(key_shape),) if grouped and key_shape else None
         change = partial(_by_combination if self._shape else _ungrouped, model, name)
@@ -76,7 +78,7 @@ class NodeFit(NamedTuple):
 
 
 def fit_node(
-    model: Directed, name: Hashable, rows: Rows, for_start: bool = False, pools: bool = False
+    model: Directed, name: Hashable, rows: Reader, for_start: bool = False, pools: bool = False
 ) -> NodeFit:
     """From the rows that have all its keys.
 
@@ -91,7 +93,7 @@ def fit_node(
         raise type(error)(f"Node {name!r}: {cause}") from None
 
 
-def _fit_node(model: Directed, name: Hashable, rows: Rows, pools: bool) -> NodeFit:
+def _fit_node(model: Directed, name: Hashable, rows: Reader, pools: bool) -> NodeFit:
     node = model.named_parts[name]
     options = Options(node.free_parameters(), workers=rows.workers)
     family = node.flat if node.family.batch_shape else node.family
@@ -149,7 +151,7 @@ def _over_keys(value: Floats, key_shape: Shape) -> Floats:
     return value.reshape(key_shape + value.shape[1:])
 
 
-def adopt_structure(model: D, rows: Rows) -> D:
+def adopt_structure(model: D, rows: Reader) -> D:
     """With what only the data can tell a node's family, such as where a statistic has steps."""
     nodes = dict(model.named_parts)
     for name in model.dag.others:

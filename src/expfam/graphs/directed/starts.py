@@ -8,7 +8,7 @@ import numpy as np
 
 from expfam._types import Bools, Floats, Values
 from expfam.core.composite import prefixed
-from expfam.core.rows import Rows
+from expfam.core.reading import Reader
 from expfam.graphs.directed.bands import Bands
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.counting import estimate_tables
@@ -29,7 +29,7 @@ class RandomStarts:
     def __init__(
         self,
         blank: Directed,
-        rows: Rows,
+        rows: Reader,
         counts: Floats,
         fits: Mapping[Hashable, NodeFit],
         rng: np.random.Generator,

@@ -17,8 +17,9 @@ from expfam.graphs.directed.structure.table import Table
 from expfam.graphs.inference.exact import streams
 
 ROWS = 100_000  # that the copies of a small table come to
+CELLS = 2**23  # or fewer, if it is wide: the copies only lessen the noise of the draws
 MOST_COPIES = 50
-ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE = 4096
 
 
 def completed(
@@ -29,15 +30,17 @@ def completed(
         rows = model.open_rows(table.frame(), sample_weight=table.row_weights, workers=workers)
         frame, weights = rows_with_moments(table.names, expect(model.joint_normal, rows).statistics)
         return replace(table, columns=list(frame.floats().T), weights=weights, unit=1)
-    copies = table.repeated(int(np.clip(ROWS // table.n_rows, 1, MOST_COPIES)))
+    n_rows = min(ROWS, CELLS // len(table.names))
+    copies = table.repeated(int(np.clip(n_rows // table.n_rows, 1, MOST_COPIES)))
     frame, places = copies.frame(), {name: place for place, name in enumerate(table.names)}
     gapped = list(compress(table.names, table.has_gaps & ~table.is_labelled))
     columns = [column.copy() for column in copies.columns]
-    seeds = streams(rng, -(-copies.n_rows // ROWS_AT_ONCE), 1)
+    incomplete = np.flatnonzero(np.resize(table.frame().missing().any(axis=1), copies.n_rows))
+    seeds = streams(rng, -(-len(incomplete) // ROWS_AT_ONCE), 1)
     generators = rng.spawn(len(seeds))
 
     def fill(number: int) -> None:
-        rows = slice(number * ROWS_AT_ONCE, (number + 1) * ROWS_AT_ONCE)
+        rows = incomplete[number * ROWS_AT_ONCE : (number + 1) * ROWS_AT_ONCE]
         graph = RowGraph(model, frame.box((rows,)), wanted=gapped)
         codes = graph.drawn_states(MAX_MEMORY, seeds[number])
         for name, place in model.dag.place.items():

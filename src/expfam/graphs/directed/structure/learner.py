@@ -14,8 +14,8 @@ from expfam.data.labels import shortened
 from expfam.errors import ConvergenceWarning, DataError
 from expfam.families.base import BaseFamily
 from expfam.families.continuous.normal import Normal
-from expfam.families.discrete.categorical import Categorical
 from expfam.graphs.directed.base import Directed
+from expfam.graphs.directed.dag import DEFAULT_FAMILY
 from expfam.graphs.directed.driver import Settings, fit_network
 from expfam.graphs.directed.linked import group_keys, linked_groups
 from expfam.graphs.directed.structure.completion import completed
@@ -23,9 +23,11 @@ from expfam.graphs.directed.structure.exact import best_forest, best_of_all
 from expfam.graphs.directed.structure.orders import OrderSearch
 from expfam.graphs.directed.structure.proposals import proposed_parents
 from expfam.graphs.directed.structure.rules import Rules
-from expfam.graphs.directed.structure.scores import Scores, members
+from expfam.graphs.directed.structure.scores import Scores
+from expfam.graphs.directed.structure.sets import members
 from expfam.graphs.directed.structure.table import Table
 from expfam.regression.regression import Regression
+from expfam.results.figures import UNFINISHED
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
@@ -114,7 +116,7 @@ class Learner:
         for name, states, own in zip(names, table.states, map(members, parents), strict=True):
             edges += [(names[parent], name) for parent in own]
             inputs = [names[parent] for parent in own if not table.is_labelled[parent]]
-            nodes[name] = Categorical() if states else _normal_on(name, inputs)
+            nodes[name] = DEFAULT_FAMILY if states else _normal_on(name, inputs)
         declared = {name: own for name, own in zip(names, table.states, strict=True) if own}
         return self._network(edges, nodes, declared)
 
@@ -130,6 +132,7 @@ class Learner:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = self._fit([0] * len(table.names), table, ROUGH).model
             best, best_score, idle = (rules.required, model), -inf, 0
+            settled = None  # the last graph, if its fit has nothing more to gain
             for round_number in range(MOST_EM_ROUNDS):
                 whole = completed(table, model, self._rng, self._workers)
                 scores, unpriced = self._scores(whole), Scores(whole)
@@ -137,8 +140,10 @@ class Learner:
                     parents = self._tractable_search(scores, rules)
                 else:
                     parents = self._tractable_search(unpriced, self._first_rules(unpriced))
-                start = self._fit(parents, whole, ROUGH).model
-                fit = self._fit(parents, table, ROUGH._replace(start=start))
+                if parents != settled:
+                    start = self._fit(parents, whole, ROUGH).model
+                    fit = self._fit(parents, table, ROUGH._replace(start=start))
+                    settled = None if fit.status in UNFINISHED else parents
                 model, penalty = fit.model, unpriced.total(parents) - scores.total(parents)
                 score = fit.loglik - penalty
                 idle = 0 if score > best_score + 0.5 else idle + 1

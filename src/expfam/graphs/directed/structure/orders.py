@@ -18,8 +18,9 @@ from expfam._build import kernels
 from expfam._types import Codes
 from expfam.data.threads import run_all
 from expfam.graphs.directed.structure.rules import MOST_CANDIDATES, Rules
-from expfam.graphs.directed.structure.scores import Scores, members
+from expfam.graphs.directed.structure.scores import Scores
 from expfam.graphs.directed.structure.screening import Screen
+from expfam.graphs.directed.structure.sets import members
 from expfam.graphs.inference.exact import streams
 
 Pair = tuple[int, int]  # a parent and its child

@@ -29,14 +29,13 @@ def proposed_parents(
     is_present = ~table.frame().missing()
     present = is_present.astype(np.float32)
     n_together, proposed = present.T @ present, [0] * len(table.names)
-    for child, scores in enumerate(unpriced.of):
+    gains_of = unpriced.pair_gains()
+    for child in range(len(table.names)):
         others = np.flatnonzero(rules.may_be_parents(child) & (n_together[child] > 0))
         if not len(others):
             continue
         # A filled gain goes as the square of the rows that have both, and a real one as those rows.
-        gains = (scores.with_each(child, [], others) - scores.alone(child)) / n_together[
-            child, others
-        ]
+        gains = gains_of(child, others) / n_together[child, others]
         for parent in others[np.argsort(-gains, kind="stable")[:TRIED]].tolist():
             pair = table.part([child, parent], is_present[:, child] & is_present[:, parent])
             if _gain(pair, scores_of) > 0:

@@ -13,7 +13,7 @@ from expfam.data.labels import shortened
 from expfam.data.networkx_graphs import Edge, HasLinks, directed_edges, is_networkx
 from expfam.errors import DataError
 from expfam.graphs.directed.dag import Dag, checked_edges
-from expfam.graphs.directed.structure.scores import members
+from expfam.graphs.directed.structure.sets import members
 from expfam.graphs.directed.structure.table import Table
 from expfam.results.fit import Fit
 
@@ -61,7 +61,7 @@ def checked_rules(table: Table, max_parents: Any, require: Any, forbid: Any, sta
     required_edges = _edges_of(require, "require")
     start_edges = _edges_of(start, "start")
     required, started = _as_sets(required_edges, names), _as_sets(start_edges, names)
-    for edges in (required_edges, start_edges):
+    for edges in filter(None, (required_edges, start_edges)):
         Dag(edges, names, ())  # which refuses a cycle
     if max_parents is None:
         most_parents = max(most_parents, *(own.bit_count() for own in required))

@@ -25,6 +25,7 @@ from expfam.graphs.variables import UNKNOWN, Labels, Variables, declared_states
 
 MOST_WHOLE_STATES = 20  # distinct whole numbers in a column, past which they are not labels
 MOST_STATES = 2**16 - 1
+MOST_CELLS = 2**22  # in the table of one family
 # A column of labels gets a note if it has many, or more than a few with few rows for each.
 FEW_STATES, MANY_STATES, ROWS_PER_STATE = 5, 100, 10
 CELL_BYTES = 24  # that a cell takes in all its copies
