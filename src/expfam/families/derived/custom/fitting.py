@@ -5,6 +5,7 @@ Its summary has two parts: the extremes of x, and the means of the columns x, lo
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -26,7 +27,7 @@ from expfam.families.derived.custom.landmarks import (
     find_landmarks,
     landmarks_of,
 )
-from expfam.families.derived.custom.matching import UNREACHABLE, Region, match
+from expfam.families.derived.custom.matching import UNREACHABLE, Match, Region, match, match_nearby
 from expfam.families.derived.custom.panels import Focus
 from expfam.families.derived.custom.points import Points
 from expfam.families.derived.custom.probing import constant_columns, hidden_features, unforeseen
@@ -159,15 +160,29 @@ class CustomFitting(CustomDistribution, Sufficient[Joint]):
         start = None if options.start is None else options.start.parameter_values()["natural"]
         try:
             region = self._region(summary)
-            # A part of a composite may not have been shown the data.
-            form = self._with_landmarks(summary, region.focus)
-            member, path, trace = match(form, target, region, start)
+            found = None if start is None else self._match_nearby(summary, target, start)
+            member, path, trace = found or self._match_anew(summary, target, region, start)
         except NoMLEError as error:
             raise NoMLEError(f"Custom has no maximum-likelihood estimate: {error}.") from None
-        self._require_same_total(member)
         history = Recorded(summary.n * (means.centre[BASE] - trace), {"natural": path})
         natural = member.eta if options.max_steps else path[0]
         return Solution({"natural": natural}, len(trace) - 1, "converged", history)
+
+    def _match_nearby(self, summary: Joint, target: Target, start: Floats) -> Match | None:
+        """None where the search must begin anew, which also explains any failure."""
+        with suppress(ValueError), np.errstate(all="ignore"):
+            found = match_nearby(self._member, target, self._span, start)
+            if found and not len(unforeseen(found.member.grid, landmarks_of(summary)[X])):
+                return found
+        return None
+
+    def _match_anew(
+        self, summary: Joint, target: Target, region: Region, start: Floats | None
+    ) -> Match:
+        # A part of a composite may not have been shown the data.
+        found = match(self._with_landmarks(summary, region.focus), target, region, start)
+        self._require_same_total(found.member)
+        return found
 
     def step_unit(self, name: str) -> Floats:
         member = self._member(self.natural)

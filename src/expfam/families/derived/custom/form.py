@@ -68,7 +68,9 @@ class Form:
     def agrees(self, x: Floats, terms: Terms, tolerance: float = 1e-12) -> bool:
         """Whether T and log h have these values at x, to a relative tolerance."""
         return all(
-            np.allclose(own, given, rtol=tolerance, atol=0, equal_nan=True)
+            # They are nearly always equal, which is much quicker to test.
+            np.array_equal(own, given)
+            or np.allclose(own, given, rtol=tolerance, atol=0, equal_nan=True)
             for own, given in zip(self.at(x), terms, strict=True)
         )
 

@@ -7,7 +7,7 @@ answer has peaks too narrow for the window's nodes, the grid is refined at every
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,6 +35,9 @@ UNREACHABLE = (
     "no member was found with this mean statistic, which lies beyond or very near the edge of what "
     "the family can reach. Use fewer statistics, a narrower support, or more varied data"
 )
+# Distances of a member's mean statistic from the target, in standard deviations.
+NEARBY = 1.0
+MATCHED = 1e-11
 
 
 class Region(NamedTuple):
@@ -53,6 +56,28 @@ class Match(NamedTuple):
     trace: Floats  # of A(η) − η·target
 
 
+class _Route:
+    """The runs of Newton's method so far, each of which starts where the last one ended."""
+
+    def __init__(self) -> None:
+        self._paths: list[Floats] = []
+        self._traces: list[Floats] = []
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._paths)
+
+    def extended(self, eta: Floats, basis: Floats, run: Minimum) -> Floats:
+        """Add a run that moved from η in this basis, and give the η at which it ended."""
+        first_new = 1 if self.has_begun else 0
+        self._paths.append(eta + run.path[first_new:] @ basis.T)
+        self._traces.append(run.trace[first_new:])
+        return eta + basis @ run.x
+
+    def ending_at(self, member: Normalised) -> Match:
+        return Match(member, np.vstack(self._paths), np.concatenate(self._traces))
+
+
 @np.errstate(all="ignore")
 def match(form: Form, target: Target, region: Region, start: Floats | None = None) -> Match:
     """The member whose mean statistic is the target; a NoMLEError if none is found."""
@@ -66,6 +91,32 @@ def match(form: Form, target: Target, region: Region, start: Floats | None = Non
     if start is not None and (found := search.polish(grid, start)):
         return found
     return search.by_windows()
+
+
+@np.errstate(all="ignore")
+def match_nearby(
+    member_at: Callable[[Floats], Normalised | None], target: Target, span: Floats, start: Floats
+) -> Match | None:
+    """`match` on a model's own members, or None unless the start is near the answer.
+
+    A step of EM has just used the first of them, and the next will use the last. So it costs one
+    new grid, where a search from nothing costs three.
+    """
+    eta, route = start, _Route()
+    for _ in range(3):
+        if (member := member_at(eta)) is None:
+            return None
+        basis, spread = whitening(member.weighed.t, member.weighed.mass, span)
+        miss = target.missed_by(member.reference) + member.weighed.mean()
+        distance = np.linalg.norm(miss @ basis)  # in standard deviations of T
+        if not (spread and distance < NEARBY):
+            return None
+        if route.has_begun and distance < MATCHED:
+            return route.ending_at(member) if _is_solution(member, target, span) else None
+        if (solved := _solved_on(member.grid, eta, basis, target)) is None:
+            return None
+        eta = route.extended(eta, basis, solved)
+    return None
 
 
 @np.errstate(all="ignore")
@@ -210,17 +261,15 @@ class _Search:
 
     def polish(self, grid: Grid, eta: Floats) -> Match | None:
         """Solve on the whole support from a valid η, until the grid suits the solution too."""
-        paths: list[Floats] = []
-        traces: list[Floats] = []
-        span, target = self.span, self.target
+        span, target, route = self.span, self.target, _Route()
         for _ in range(12):
-            member = normalise(grid, eta, probe=bool(paths))
+            member = normalise(grid, eta, probe=route.has_begun)
             if member is None:
                 return None
-            if paths and member.grid is grid:
-                if not self._is_solution(member, span):
+            if route.has_begun and member.grid is grid:
+                if not _is_solution(member, target, span):
                     return None
-                return Match(member.checked(), np.vstack(paths), np.concatenate(traces))
+                return route.ending_at(member.checked())
             grid = member.grid
             if span.shape[1] < len(span):
                 # Refinement may have found where a column that seemed constant is not.
@@ -228,38 +277,41 @@ class _Search:
             basis, spread = whitening(member.weighed.t, member.weighed.mass, span)
             if not spread:
                 return None
-            # About the present η, so that its digits are not lost in the change of basis.
-            integrand = grid.integrand(target.centre).less(target.offset).tilted(eta)
-            solved = Dual(integrand.in_basis(basis)).solve(np.zeros(basis.shape[1]))
+            solved = _solved_on(grid, eta, basis, target)
             if solved is None:
                 return None
-            first_new = 1 if paths else 0  # each run starts where the last one ended
-            paths.append(eta + solved.path[first_new:] @ basis.T)
-            traces.append(solved.trace[first_new:])
-            eta = eta + basis @ solved.x
+            eta = route.extended(eta, basis, solved)
         return None
 
-    def _is_solution(self, member: Normalised, span: Floats) -> bool:
-        """Whether one more step would leave the density much as it is, everywhere.
 
-        It would not on the way to infinity, as where a window holds no data, however small the
-        gain. Raises NoMLEError if the target is missed in a direction outside the span.
-        """
-        weighed, centre = member.weighed, self.target.centre
-        mean, cov = weighed.moments()
-        allowed = 1e-6 * (np.sqrt(np.diag(cov)) + np.abs(centre))
-        if (np.abs(member.reference + mean - centre) > allowed).any():
-            raise NoMLEError(
-                "its columns are redundant on the support, but these means are not. "
-                + NAME_BREAKS.rstrip(".")
-            )
-        gradient = self.target.missed_by(member.reference) + mean
-        basis = whitening(weighed.t, weighed.mass, span).basis
-        z_scores = weighed.t[weighed.mass > 1e-60] @ basis
-        # The gradient may have sunk into the rounding of the mean statistic.
-        rounding = EPSILON * np.abs(member.reference + weighed.mass @ weighed.t) @ np.abs(basis)
-        change = np.ptp(z_scores @ (gradient @ basis)) + (np.abs(z_scores) @ rounding).max()
-        return not change > 0.5 + 1000 * member.blur()
+def _solved_on(grid: Grid, eta: Floats, basis: Floats, target: Target) -> Minimum | None:
+    """The solution on these very nodes, as a move from η in this basis."""
+    # About the present η, so that its digits are not lost in the change of basis.
+    integrand = grid.integrand(target.centre).less(target.offset).tilted(eta)
+    return Dual(integrand.in_basis(basis)).solve(np.zeros(basis.shape[1]))
+
+
+def _is_solution(member: Normalised, target: Target, span: Floats) -> bool:
+    """Whether one more step would leave the density much as it is, everywhere.
+
+    It would not on the way to infinity, as where a window holds no data, however small the
+    gain. Raises NoMLEError if the target is missed in a direction outside the span.
+    """
+    weighed, centre = member.weighed, target.centre
+    mean, cov = weighed.moments()
+    allowed = 1e-6 * (np.sqrt(np.diag(cov)) + np.abs(centre))
+    if (np.abs(member.reference + mean - centre) > allowed).any():
+        raise NoMLEError(
+            "its columns are redundant on the support, but these means are not. "
+            + NAME_BREAKS.rstrip(".")
+        )
+    gradient = target.missed_by(member.reference) + mean
+    basis = whitening(weighed.t, weighed.mass, span).basis
+    z_scores = weighed.t[weighed.mass > 1e-60] @ basis
+    # The gradient may have sunk into the rounding of the mean statistic.
+    rounding = EPSILON * np.abs(member.reference + weighed.mass @ weighed.t) @ np.abs(basis)
+    change = np.ptp(z_scores @ (gradient @ basis)) + (np.abs(z_scores) @ rounding).max()
+    return not change > 0.5 + 1000 * member.blur()
 
 
 def _least_squares(design: Floats, values: Floats) -> Floats:

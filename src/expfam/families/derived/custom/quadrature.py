@@ -10,6 +10,7 @@ import numpy as np
 
 from expfam._types import Bools, Floats, Ints
 from expfam.data.blas import serial_blas
+from expfam.data.support import LARGEST
 from expfam.families.derived.custom.form import Form, Terms, not_finite
 from expfam.families.derived.custom.panels import MAX_TERMS, NODES, Focus, Panels
 from expfam.families.derived.custom.points import Points
@@ -163,6 +164,14 @@ class Grid:
     def errors(self, eta: Floats, reference: Floats, weighed: Weighed) -> Errors:
         """Those of the mass and the standardised moments together."""
         mass = weighed.mass[: self.x.size].reshape(self.x.shape)
+        # Most panels of an endless support have no mass, and so no error.
+        has_mass = mass.any(axis=1)
+        errors = np.zeros((2, len(mass)))
+        errors[:, has_mass] = self.only(has_mass).errors_at(eta, reference, weighed, mass[has_mass])
+        return Errors(*errors)
+
+    def errors_at(self, eta: Floats, reference: Floats, weighed: Weighed, mass: Floats) -> Errors:
+        """The same where these are only some of the panels, whose nodes have this mass."""
         mean, cov = weighed.moments()
         sd = np.sqrt(np.diag(cov))
         deviations = np.where(mass[..., None] > 0, self.t - reference - mean, 0)
@@ -193,9 +202,10 @@ class Grid:
 
         It matters by comparison with a total of h exp(η·(T - reference)), or one for each panel.
         """
-        heights = np.nan_to_num((self.t - reference) @ eta + self.base, nan=-1e300, neginf=-1e300)
+        exponents = (self.t.reshape(-1, len(eta)) - reference) @ eta
+        heights = np.fmin(np.fmax(exponents.reshape(self.x.shape) + self.base, -1e300), LARGEST)
         # Neighbouring panels share a node, so the neighbour of that node is one further in.
-        padded = np.pad(heights, ((0, 0), (1, 1)), "edge")
+        padded = np.concatenate([heights[:, :1], heights, heights[:, -1:]], axis=1)
         padded[1:, 0], padded[:-1, -1] = heights[:-1, -2], heights[1:, 1]
         left, right = heights - padded[:, :-2], heights - padded[:, 2:]
         drop = np.maximum(left, right)

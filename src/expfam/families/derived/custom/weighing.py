@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Bools, Floats
-from expfam.data.logsumexp import logsumexp
 
+UNDERFLOW = -746  # below it, exp gives 0
 TAIL_SIZE = 2  # the nodes that stand in for each tail
 _TAIL_NODES, _TAIL_WEIGHTS = np.polynomial.laguerre.laggauss(TAIL_SIZE)
 
@@ -68,15 +68,19 @@ class Weighed(NamedTuple):
     mass: Floats
     t: Floats  # less the reference
 
+    def _with_mass(self) -> tuple[Floats, Floats]:
+        """The mass and T of the nodes that have any."""
+        counted = np.flatnonzero(self.mass > 0)
+        return self.mass[counted], self.t.take(counted, axis=0)
+
     def mean(self) -> Floats:
         """That of T, less the reference."""
-        counted = self.mass > 0
-        return self.mass[counted] @ self.t[counted]
+        mass, t = self._with_mass()
+        return mass @ t
 
     def moments(self) -> tuple[Floats, Floats]:
         """The same mean, and the covariance of T."""
-        counted = self.mass > 0
-        mass, t = self.mass[counted], self.t[counted]
+        mass, t = self._with_mass()
         mean = mass @ t
         root = np.sqrt(mass)[:, None] * (t - mean)
         return mean, root.T @ root
@@ -123,10 +127,14 @@ class Integrand(NamedTuple):
             log_weights.append(
                 tail.base + np.log(_TAIL_WEIGHTS / decay) - depths * (tail.rise @ eta)
             )
-        t = np.concatenate(rows)
+        t = np.concatenate(rows) if self.tails else self.t
         log_mass = t @ eta + np.concatenate(log_weights)
-        log_mass[np.isnan(log_mass)] = -np.inf
-        log_total = float(logsumexp(log_mass, workers=1))
-        if not np.isfinite(log_total):
+        heaviest = np.fmax.reduce(log_mass, initial=-np.inf)  # NaN is no mass
+        if not np.isfinite(heaviest):
             return None
-        return Weighed(log_total, np.exp(log_mass - log_total), t)
+        # Most nodes of an endless support have no mass, and exp is slow where it underflows.
+        counted = np.flatnonzero(log_mass - heaviest > UNDERFLOW)
+        shares = np.exp(log_mass[counted] - heaviest)
+        total, mass = shares.sum(), np.zeros(len(t))
+        mass[counted] = shares / total
+        return Weighed(float(heaviest + np.log(total)), mass, t)
