@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from expfam.core.model import Model
+from expfam.data.row_spec import measure_with_atoms
 from expfam.errors import DataError
 from expfam.families.derived.independent import Independent
 from expfam.families.univariate import Univariate
@@ -102,7 +103,8 @@ def require_comparable(named: Sequence[tuple[str, Model]]) -> None:
         if measure_of(model) != measure_of(first):
             raise ValueError(
                 f"Cannot compare {first_name} with {name}: the likelihood of one is a "
-                f"{measure_of(first)} and of the other a {measure_of(model)}"
+                f"{measure_of(first)} and of the other a {measure_of(model)}. "
+                + _way_to_compare(first, model)
             )
     known = [(name, own) for name, model in named if (own := scored_columns(model)) is not None]
     # Those that only count their columns come last, so that names meet names.
@@ -116,6 +118,16 @@ def require_comparable(named: Sequence[tuple[str, Model]]) -> None:
                 f"of {theirs}: fewer columns always look likelier. Give every model the same "
                 "columns; in a network, those that it lacks can be nodes with no edges."
             )
+
+
+def _way_to_compare(first: Model, second: Model) -> str:
+    """For two models whose measures differ."""
+    if takes_totals_as_given(first) != takes_totals_as_given(second):
+        return "Give every Multinomial its trials=."
+    measures = {first.row_spec.measure, second.row_spec.measure}
+    if measures == {"density", measure_with_atoms([0.0])}:
+        return "Give the density a mass at 0 too: Mixture([PointMass(value=0), ...])."
+    return "Compare models of one kind at a time."
 
 
 def _same_columns(first: Sequence[Hashable], second: Sequence[Hashable]) -> bool:

@@ -141,6 +141,8 @@ def _checked_models(
     models: Iterable[Model] | Mapping[str, Model], data: object
 ) -> list[tuple[str, Estimable]]:
     """Each model with its name."""
+    if not isinstance(models, Iterable):
+        raise TypeError(f"compare needs a list of models, such as [Gamma()], not {models!r}")
     if isinstance(models, Mapping):
         given = [(str(name), model) for name, model in models.items()]
     else:
@@ -154,7 +156,9 @@ def _checked_models(
     named = []
     for name, model in given:
         if not isinstance(model, Estimable):
-            raise TypeError(f"compare needs models such as Gamma(), not {model!r}")
+            raise TypeError(
+                f"compare needs models such as Gamma(), and then the data, not {model!r}"
+            )
         named.append((name, model))
     require_comparable(named)
     return named

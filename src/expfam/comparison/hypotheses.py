@@ -13,6 +13,7 @@ from expfam.families.natural import ExponentialFamily
 from expfam.families.vector.multivariate_normal import MultivariateNormal
 
 ROUNDING = 1e-6  # in a log density, or in a parameter that was solved for from those
+BY_COMPARE = "Rank the two by compare()."
 NUMBER_OF_STATES = (
     "The chi-squared distribution does not hold for a number of components or hidden states. "
     "Choose that by compare()."
@@ -22,8 +23,8 @@ NUMBER_OF_STATES = (
 class NotNested(ValueError):
     """The null is no special case of the full model. A reason calls the null "it"."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"The null is not nested in the other model: {reason}")
+    def __init__(self, reason: str, remedy: str = BY_COMPARE) -> None:
+        super().__init__(f"The null is not nested in the other model: {reason}. {remedy}")
 
 
 class Hypothesis(NamedTuple):

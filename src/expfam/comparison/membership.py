@@ -64,7 +64,7 @@ def _linear_exponent(small: Model, large: ExponentialFamily, n_draws: int) -> _E
     log_base, statistic = large.log_base(draws), large.statistic(draws)
     if not np.isfinite(log_base).all():
         raise NotNested(
-            "it has values that the other cannot take. If those are labels, declare the states."
+            "it has values that the other cannot take", "If those are labels, declare the states."
         )
     means, sds = statistic.mean(axis=0), statistic.std(axis=0)
     is_mostly_rounding = (sds > 0) & (sds < LEAST_SPREAD * np.abs(means))

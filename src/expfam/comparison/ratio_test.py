@@ -9,7 +9,7 @@ from scipy import special
 
 from expfam._types import Floats
 from expfam.comparison.comparable import require_comparable
-from expfam.comparison.hypotheses import Hypothesis, Nesting, NotNested
+from expfam.comparison.hypotheses import BY_COMPARE, Hypothesis, Nesting, NotNested
 from expfam.comparison.nesting import nesting
 from expfam.core.model import Model
 from expfam.data.blas import serial_blas
@@ -79,14 +79,15 @@ def lr_test(null: Fit, full: Fit, *, assume_nested: bool = False) -> LikelihoodR
     """
     for fit in (null, full):
         if not isinstance(fit, Fit):
-            raise TypeError(f"lr_test needs two fits, not {fit!r}")
+            raise TypeError(f"lr_test needs two fits, from model.fit(data), not {fit!r}")
         fit.require_maximum("lr_test")
     require_comparable([("the null", null.model), ("the other model", full.model)])
     _require_same_rows(null, full)
     df, statistic = full.n_params - null.n_params, 2 * (full.loglik - null.loglik)
     if df <= 0:
         raise ValueError(
-            f"The null comes first and has fewer parameters, not {null.n_params} to {full.n_params}"
+            f"The null comes first and has fewer parameters, not {null.n_params} to "
+            f"{full.n_params}. {'Swap the two fits.' if df else BY_COMPARE}"
         )
     how = Nesting() if assume_nested else _nesting(null, full)
     if np.any(statistic < -1e-9 * (np.abs(full.loglik) + full.n)):

@@ -45,16 +45,16 @@ def require_predictors_within(small: Regression, large: Regression) -> None:
         ]
         if extra:
             raise NotNested(
-                f"that lacks its columns {extra[:12]}. Add them to it, or rank the two by "
-                f"compare(). {OTHERWISE}"
+                f"that lacks its columns {extra[:12]}",
+                f"Add them to it, or rank the two by compare(). {OTHERWISE}",
             )
     became_column = large.offset is None and small.offset in large.on
     for name, is_excused in (("offset", became_column), ("exposure", False)):
         own, other = (each.fixed_settings().get(name) for each in (small, large))
         if own != other and not is_excused:
             raise NotNested(
-                f"its {name} is {own!r}, and the other's {other!r}. If they differ by multiples "
-                "of the other's columns, pass assume_nested=True."
+                f"its {name} is {own!r}, and the other's {other!r}",
+                "If they differ by multiples of the other's columns, pass assume_nested=True.",
             )
 
 

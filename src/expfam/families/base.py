@@ -259,7 +259,7 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
 
     def fit_samples(self, samples: Block, like: Figures, options: Mapping[str, Any]) -> Fit:
         if unknown := options.keys() - {"ddof"}:
-            raise TypeError(f"{self.model_name} has no option {min(unknown)!r}")
+            raise TypeError(f"Resamples of {self.model_name} take no {min(unknown)}=: leave it out")
         self._check_ddof(ddof := options.get("ddof", 0))
         start = self if like.status == "converged" else None
         own = Options(like.free, like.method, ddof, start=start)

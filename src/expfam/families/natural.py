@@ -308,7 +308,8 @@ class ExponentialFamily(Model[S]):
         values = self.parameter_values()
         if missing := [name for name in self.must_be_fixed if values[name] is None]:
             raise ValueError(
-                f"{self.model_name} is an exponential family only for a fixed {listed(missing)}"
+                f"{self.model_name} is an exponential family only for a fixed {listed(missing)}: "
+                f"give it one, as in {self.model_name}({missing[0]}=1)"
             )
 
     def _extended_log_partition(self, eta: Floats) -> Floats:

@@ -7,7 +7,7 @@ members, which are always NumPy's.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from copy import copy
 from functools import cached_property
@@ -151,10 +151,27 @@ class Figures(Generic[M_co]):
             raise ValueError(
                 f"{purpose} cannot use a collapsed fit: its likelihood rests on a floor"
             )
-        fell_short = np.isin(self.status, UNFINISHED).any()
-        if fell_short or not self.is_maximum or self.loglik is None:
+        needs = f"{purpose} needs a converged fit by maximum likelihood"
+        if short := [status for status in UNFINISHED if np.any(self.status == status)]:
             raise ValueError(
-                f"{purpose} needs a converged fit by maximum likelihood, with no ddof or penalty"
+                f"{needs}, but this one's status is {short[0]!r}. Fit it again, with a greater "
+                "max_iter in solver= or with another start=."
+            )
+        if not self.is_maximum:
+            if self.method not in ("mle", "em", "exact"):
+                raise ValueError(f"{needs}, but this one has method={self.method!r}")
+            raise ValueError(
+                f"{needs}, with no ddof or penalty. Fit it again without ddof=, l1=, l2= or "
+                "pseudocount=."
+            )
+        if self.loglik is None:
+            raise ValueError(f"{needs}, but this one's likelihood is too costly to compute")
+
+    def require_repeatable(self, purpose: str, options: Collection[str]) -> None:
+        """Raise ValueError unless a fit of other rows, with these options, would be like this."""
+        if not (self.is_maximum or self.method == "moments" or options):
+            raise ValueError(
+                f"{purpose} repeats the fit, so pass its ddof=, l1=, l2= or pseudocount= again"
             )
 
     def blas_limit(self) -> AbstractContextManager[None]:
@@ -528,7 +545,7 @@ class Figures(Generic[M_co]):
 def normal_quantile(level: float) -> float:
     """How many standard errors an interval at this confidence level reaches to each side."""
     if not 0 < level < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, not {level!r}")
+        raise ValueError(f"level must lie strictly between 0 and 1, as 0.95 does, not {level!r}")
     return -float(special.ndtri((1 - level) / 2))
 
 

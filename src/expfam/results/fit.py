@@ -182,6 +182,8 @@ class Fit(Figures[M_co]):
         quantile = normal_quantile(level)
         self.require_single("profile_confint")
         self.require_maximum("profile_confint")
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("profile_confint takes the names of parameters. Pass rows as data=.")
         if unknown := [name for name in names if name not in self.free]:
             raise ValueError(f"Only {listed(self.free)} can be profiled, not {listed(unknown)}")
         with self.blas_limit():
@@ -285,7 +287,7 @@ class Fit(Figures[M_co]):
         >>> fits.params["scale"].shape, fits.params["scale"].std().round(1).item()
         ((999,), 0.5)
         """
-        reading, estimating = _split_options(options)
+        reading, estimating = _split_options(self, options)
         model = resamples.refittable(self, "bootstrap", estimating)
         reader = self.own_rows(data, reading)
         if not self.free:
@@ -334,7 +336,7 @@ class Fit(Figures[M_co]):
         >>> ef.Gamma().fit(x).goodness(x, rng=0)["ad"].pvalue
         0.001
         """
-        reading, estimating = _split_options(options)
+        reading, estimating = _split_options(self, options)
         self.require_single("goodness")
         return goodness_of(self, self.own_rows(data, reading), n_resamples, rng, estimating)
 
@@ -561,7 +563,10 @@ class Fit(Figures[M_co]):
         return self._report(0.95).html()
 
 
-def _split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_options(fit: Fit, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of `fit` that say how to read the rows, and those that say how to estimate."""
     reading = {name: value for name, value in options.items() if name in READING_OPTIONS}
-    return reading, {name: value for name, value in options.items() if name not in reading}
+    estimating = {name: value for name, value in options.items() if name not in reading}
+    if estimating.get("method") == fit.method:
+        del estimating["method"]  # which a fit remembers
+    return reading, estimating

@@ -9,10 +9,10 @@ import numpy as np
 
 from expfam._types import Bools, Floats
 from expfam.core.chart import Chart
-from expfam.core.domains import correlation_of
 from expfam.core.model import Model
 from expfam.core.reading import Reader
 from expfam.data.indexed import is_data_array
+from expfam.results.error_axes import ErrorAxes
 from expfam.results.figures import Figures
 from expfam.results.function_profiles import FunctionProfile
 
@@ -78,38 +78,33 @@ class Quantity:
 def by_delta(fit: Figures[Model], quantity: Quantity, quantile: Floats | float) -> Estimate:
     """From the function's slopes along the axes of the estimates' covariance."""
     if (cov := fit.cov) is None:
-        raise ValueError(
-            "This fit has no standard errors, which the delta method needs. Pass data= for a "
-            'large mixture or HMM; otherwise use method="profile" or "bootstrap".'
-        )
-    errors = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
-    has_all_errors = len(fit.flat_stderr) == len(fit.free) and not np.isnan(errors).any()
-    errors = np.nan_to_num(errors)
-    sizes, axes = np.linalg.eigh(np.nan_to_num(correlation_of(cov)))
-    moves = errors[..., None] * axes * np.sqrt(np.maximum(sizes, 0))[..., None, :]
-    moves = np.moveaxis(moves, -1, 0)
-    values = {name: fit.flat_params[name] for name in fit.flat_stderr}
-    entries = np.concatenate([np.reshape(v, (*fit.batch_shape, -1)) for v in values.values()], -1)
-    ends = np.cumsum(fit.model.count_entries(tuple(values)))[:-1]
-
-    def at(move: Floats) -> Floats:
-        pieces = zip(values.items(), np.split(entries + move, ends, axis=-1), strict=True)
-        moved = {name: piece.reshape(np.shape(value)) for (name, value), piece in pieces}
-        return quantity(fit.model.with_values(moved))
-
+        remedy = _instead_of_delta(fit)
+        raise ValueError(f"This fit has no standard errors, which the delta method needs. {remedy}")
+    axes = ErrorAxes(fit, cov)
+    errors, has_gaps = axes.errors, np.isnan(np.diagonal(cov, axis1=-2, axis2=-1)).any()
+    has_all_errors = len(fit.flat_stderr) == len(fit.free) and not has_gaps
     # A parameter far from 0 needs a longer step, to keep the digits of the difference.
-    relative = np.divide(np.abs(entries), errors, out=np.zeros(errors.shape), where=errors > 0)
+    relative = np.divide(np.abs(axes.entries), errors, out=np.zeros(errors.shape), where=errors > 0)
     step = float(np.clip(1e-10 * relative.max(), LEAST_STEP, 1))
     # This one leaves a positive parameter in its range, unless its error is very large.
     far = min(FAR_STEP, 0.9 * relative[relative > 0.1].min(initial=np.inf))
 
     def around(length: float) -> Floats:
         """With axes for the side and for the move."""
-        values = [[at(side * length * move) for move in moves if move.any()] for side in (1, -1)]
-        return np.reshape(values, (2, len(values[0]), *quantity.estimate.shape))
+        moves = [length * move for move in axes.moves if move.any()]
+        values = [[quantity(axes.model_at(side * move)) for move in moves] for side in (1, -1)]
+        return np.reshape(values, (2, len(moves), *quantity.estimate.shape))
 
     margin = quantile * _stderr_of(quantity, around, (step, far), has_all_errors)
     return quantity.between(quantity.estimate - margin, quantity.estimate + margin)
+
+
+def _instead_of_delta(fit: Figures[Model]) -> str:
+    if not fit.is_maximum or set(fit.free) & set(fit.model.support_bounds()):
+        return 'Use method="bootstrap", with data=.'
+    if not fit.has_stderr:
+        return 'Pass data=, from which to work them out, or use method="bootstrap".'
+    return 'Use method="profile" or "bootstrap", with data=.'
 
 
 @np.errstate(invalid="ignore")
@@ -187,7 +182,7 @@ def by_percentiles(resamples: Figures[Model], quantity: Quantity, level: float) 
     if len(fitted) * (1 - level) < 2:
         raise ValueError(
             f"An interval at the level {level} needs over {2 / (1 - level):.0f} resamples that "
-            f"have a fit, and there are {len(fitted)}"
+            f"have a fit, and there are {len(fitted)}. Raise n_resamples=."
         )
     values = np.array([quantity(resamples.model.members_at(int(number))) for number in fitted])
     # Order statistics, since a value may be infinite, as a heavy tail's mean is.

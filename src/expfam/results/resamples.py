@@ -41,8 +41,7 @@ def refittable(fit: Figures, purpose: str, options: Mapping[str, Any]) -> Refitt
         raise TypeError(f"{purpose} needs a family, a regression or a mixture, not {fit.model!r}")
     if fit.failed:
         raise ValueError(f"{purpose} needs an estimate, but this group's status is {fit.status!r}")
-    if not (fit.is_maximum or fit.method == "moments" or options):
-        raise ValueError(f"{purpose} repeats the fit, so pass its ddof= or pseudocount= again")
+    fit.require_repeatable(purpose, options)
     return fit.model
 
 

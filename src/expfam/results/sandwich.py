@@ -10,7 +10,6 @@ import numpy as np
 
 from expfam._types import Floats
 from expfam.core.chances import log_chances
-from expfam.core.domains import correlation_of
 from expfam.core.model import Model
 from expfam.core.protocols import Ordered
 from expfam.core.rows import Rows
@@ -19,6 +18,7 @@ from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.limits import require_memory
 from expfam.errors import DataError
+from expfam.results.error_axes import ErrorAxes
 from expfam.results.figures import Figures
 from expfam.summaries.totals import Totals
 
@@ -44,7 +44,10 @@ def require_applicable(fit: Figures[Model]) -> None:
         )
     fit.require_maximum("A robust error")
     if bounds := [name for name in fit.model.support_bounds() if name in fit.free]:
-        raise ValueError(f"{bounds[0]} is a bound of the support, so the fit has no robust errors")
+        raise ValueError(
+            f"{bounds[0]} is a bound of the support, so the fit has no robust errors. Hold it "
+            "fixed, or use bootstrap()."
+        )
 
 
 @contextmanager
@@ -62,7 +65,7 @@ def made_robust(fit: F, sandwich: Sandwich) -> F:
     note = "The standard errors are robust."
     if n_clusters is not None:
         if n_clusters < 2:
-            raise DataError("Clustered errors need two clusters or more")
+            raise DataError("Clustered errors need two clusters or more, but cluster= has one key")
         covariance = covariance * n_clusters / (n_clusters - 1)
         note = f"The standard errors are robust, and allow for {n_clusters} clusters."
     twin = fit.with_summary(fit.statistics)
@@ -82,24 +85,14 @@ def by_differences(fit: Figures[Model], rows: Rows) -> Sandwich:
     """
     cov, model = fit.cov, fit.model
     assert cov is not None
-    errors = np.nan_to_num(np.sqrt(np.diag(cov)))
-    sizes, axes = np.linalg.eigh(np.nan_to_num(correlation_of(cov)))
-    moves = (errors[:, None] * axes * np.sqrt(np.maximum(sizes, 0))).T[sizes > 1e-12]
-    values = {name: fit.flat_params[name] for name in fit.flat_stderr}
-    entries = np.concatenate([np.ravel(value) for value in values.values()])
-    ends = np.cumsum(model.count_entries(tuple(values)))[:-1]
+    axes = ErrorAxes(fit, cov)
+    moves = axes.moves[axes.variances > 1e-12]
     step = min(STEP * np.sqrt(float(fit.statistics.n)), LONGEST_STEP)
-
-    def at(move: Floats) -> Model:
-        pieces = zip(values.items(), np.split(entries + move, ends), strict=True)
-        return model.with_values(
-            {name: own.reshape(np.shape(value)) for (name, value), own in pieces}
-        )
-
-    pairs = [(at(step * move), at(-step * move)) for move in moves]
+    pairs = [(axes.model_at(step * move), axes.model_at(-step * move)) for move in moves]
 
     def of_block(block: Block) -> Part:
-        require_memory(8 * block.n_rows * len(moves), block.max_memory, "The rows' scores", "")
+        size = 8 * block.n_rows * len(moves)
+        require_memory(size, block.max_memory, "The rows' scores", "Raise max_memory=.")
         data = block.data.prepared()
         rises = np.array(
             [_log_densities(up, data) - _log_densities(down, data) for up, down in pairs]
@@ -116,7 +109,8 @@ def by_differences(fit: Figures[Model], rows: Rows) -> Sandwich:
     sums = part.summary.sums[part.summary.n > 0]
     products = sums.T @ sums if rows.keyed else sums.reshape(len(moves), len(moves))
     inner = np.where(np.isnan(cov), np.nan, moves.T @ products @ moves)
-    has_errors = np.repeat([name in values for name in fit.free], model.count_entries(fit.free))
+    is_known = [name in fit.flat_stderr for name in fit.free]
+    has_errors = np.repeat(is_known, model.count_entries(fit.free))
     whole = np.full((len(has_errors), len(has_errors)), np.nan)
     whole[np.ix_(has_errors, has_errors)] = inner
     return Sandwich(whole, len(sums) if rows.keyed else None)

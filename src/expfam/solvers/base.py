@@ -17,6 +17,11 @@ _COMPLAINTS = {
     "diverged": "diverged: its step is too long, or there is no minimum",
     "stalled": "stopped short of an optimum. Try another start or solver, and check any gradient",
 }
+# For a solver whose settings the user can reach.
+_REMEDIES = {
+    "max_iter": " Raise max_iter=, unless there is no minimum.",
+    "diverged": " Shorten any step=, or leave it out.",
+}
 
 
 @dataclass(eq=False)
@@ -71,7 +76,8 @@ def complain(status: str, who: object, groups: int | None = None) -> None:
     """Warn if `status` is a failure of the solver `who`, in this many groups of a batch."""
     if status in _COMPLAINTS:
         where = "" if groups is None else f"In {groups} groups, "
-        warn(f"{where}{who} {_COMPLAINTS[status]}.", ConvergenceWarning)
+        remedy = _REMEDIES.get(status, "") if isinstance(who, Limits) else ""
+        warn(f"{where}{who} {_COMPLAINTS[status]}.{remedy}", ConvergenceWarning)
 
 
 @dataclass(frozen=True, kw_only=True)

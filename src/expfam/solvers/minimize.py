@@ -49,6 +49,8 @@ def minimize(
     (array([ 1., -2.]), 'converged')
     """
     solver = checked_solver(LBFGS() if solver is None else solver)
+    if not (callable(f) and callable(gradient)):
+        raise TypeError("minimize needs two functions, f and its gradient, and then the start")
     first = as_data(start).floats().copy()
     if not (first.size and np.isfinite(first).all()):
         raise ValueError(f"start must hold finite numbers, not {start!r}")

@@ -74,7 +74,10 @@ class StudentT(CompiledFamily):
         return self.scale if name == "location" else 1.0
 
     def advice_without_maximum(self) -> str:
-        return "It has no bound where many values are equal. Hold df fixed."
+        return (
+            "It has no bound where many values are equal. Hold df fixed, above the count of those "
+            "divided by the count of the others."
+        )
 
     # Distribution
 

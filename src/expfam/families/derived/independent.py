@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,10 @@ class Independent(FittedByColumn, NaturalByColumn):
     """
 
     def __init__(self, parts: Sequence[BaseFamily] | Mapping[Any, BaseFamily]) -> None:
+        if not isinstance(parts, Iterable):
+            raise TypeError(
+                f"Independent needs a family for each column, in a list or a dict, not {parts!r}"
+            )
         named: dict[Hashable, BaseFamily] = dict(
             parts.items() if isinstance(parts, Mapping) else enumerate(parts)
         )

@@ -92,7 +92,10 @@ class Vector(SimpleFamily[M], Sufficient[M]):
 
     def marginal_log_density(self, x: Floats, observed: Bools) -> Floats:
         """The log density of the observed columns alone."""
-        raise DataError(f"{self.model_name} cannot score a row that is only partly missing")
+        raise DataError(
+            f"{self.model_name} cannot score a row that is only partly missing. Make all its "
+            "entries NaN, or drop it."
+        )
 
     # Derived
 

@@ -133,10 +133,10 @@ def _require_estimable(family: NormalWithGaps, survey: Survey, names: Sequence[H
     cov_is_free = "cov" in family.free_parameters()
     for name, column in zip(names, survey.columns, strict=True):
         if not column.n:
-            raise DataError(f"Column {name!r} is all missing")
+            raise DataError(f"Column {name!r} is all missing. Drop it.")
         if cov_is_free and not column.gap > 0:
             raise NoMLEError(
-                f"MultivariateNormal has no estimate of cov: column {name!r} is constant."
+                f"MultivariateNormal has no estimate of cov: column {name!r} is constant. Drop it."
             )
     if (
         cov_is_free
@@ -168,7 +168,8 @@ def fit_incomplete(family: NormalWithGaps, reader: Reader, options: Options) -> 
     """By default, EM starts from independent columns."""
     if options.ddof or options.method != "mle":
         raise DataError(
-            "Rows that are partly missing are fitted by maximum likelihood, with no ddof"
+            "Rows that are partly missing are fitted by maximum likelihood, with no ddof= or "
+            "method=. Leave that out, or drop those rows."
         )
     family, start = independent_start(family, reader)
     if options.start is not None:

@@ -123,7 +123,9 @@ class MultivariateNormal(
             partial_correlations = correlation_of(inverse(self.cov))
             off_graph = ~self.allowed_precision(self.cov.shape[-1])
             if (np.abs(partial_correlations[..., off_graph]) > 1e-6).any():
-                raise ValueError("The inverse of cov is not 0 off the graph")
+                raise ValueError(
+                    "The inverse of cov is not 0 off the graph. Leave out cov=, or graph=."
+                )
         if not self.free_parameters() and self.mean.shape[-1] != self.cov.shape[-1]:
             raise ValueError(
                 f"mean has shape {self.mean.shape}, but cov has shape {self.cov.shape}"
@@ -170,8 +172,10 @@ class MultivariateNormal(
             raise DataError(f"There is no column {unknown[0]!r}, only {names}")
         row = as_data([evidence.get(name, np.nan) for name in names]).floats()
         rest = np.isnan(row)
-        if self.batch_shape or not rest.any() or np.isinf(row).any():
-            raise ValueError("condition needs one model, finite values, and a column left over")
+        if self.batch_shape:
+            raise ValueError("condition needs one model, not a batch. Pick one by fit[key].model.")
+        if not rest.any() or np.isinf(row).any():
+            raise ValueError(f"condition needs finite values, and a column left over: {evidence}")
         if rest.all():
             return self
         with self.blas_limit():
@@ -357,7 +361,9 @@ class MultivariateNormal(
             with suppress(IncompleteRows):
                 return super().fit_data(data, options, **reading)
         if reading.get("by") is not None or reading.get("axis") is not None:
-            raise ValueError("EM fits one group at a time")
+            raise ValueError(
+                "EM fits one group at a time, with no by= or axis=. Fit each group's rows alone."
+            )
         with np.errstate(all="ignore"):
             reader = self.open_rows(data, **reading)
             if not options.free:
@@ -383,7 +389,7 @@ class MultivariateNormal(
         cov = self._about_mean(summary) * factor[..., None, None]
         if self.graph is not None and self.cov is None:
             if isinstance(options.solver, Solver):
-                raise ValueError("A MultivariateNormal with a graph takes no solver")
+                raise ValueError("A MultivariateNormal with a graph takes no solver=: leave it out")
             mask = self.allowed_precision(cov.shape[-1])
             each = [completed(matrix, mask) for matrix in cov.reshape(-1, *mask.shape)]
             cov = np.reshape(each, cov.shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -48,6 +48,13 @@ class SparseFit(Fit):
 
     l1: float = 0
     penalties: PenaltyPath | None = None
+
+    def require_repeatable(self, purpose: str, options: Collection[str]) -> None:
+        if not self.is_maximum:
+            raise ValueError(
+                f"{purpose} cannot repeat a fit with l1, since each sample would have its own "
+                "graph. Use the fit of MultivariateNormal(graph=fit.model.graph)."
+            )
 
 
 def fit_sparse(

@@ -16,6 +16,7 @@ from expfam.errors import DataError
 
 Edges: TypeAlias = tuple[tuple[Hashable, Hashable], ...]
 MAX_SWEEPS = 5000
+NOT_A_GRAPH = "graph must list edges or cliques of distinct columns, or be a boolean matrix"
 
 
 def checked_graph(graph: Any) -> Edges:
@@ -23,9 +24,7 @@ def checked_graph(graph: Any) -> Edges:
     edges: dict[frozenset[Hashable], tuple[Hashable, Hashable]] = {}
     for clique in _cliques(graph):
         if isinstance(clique, str) or len(set(clique)) < len(clique):
-            raise ValueError(
-                "graph must list edges or cliques of distinct columns, or be a boolean matrix"
-            )
+            raise ValueError(NOT_A_GRAPH)
         for edge in combinations(map(plain, clique), 2):
             edges[frozenset(edge)] = edge
     return tuple(edges.values())
@@ -39,7 +38,10 @@ def _cliques(graph: Any) -> Sequence[Sequence[Hashable]]:
         return [(names[i], names[j]) for i, j in np.argwhere(linked) if i != j]
     if hasattr(graph, "tocoo"):  # a sparse matrix
         return [(i, j) for i, j in np.transpose(graph.nonzero()) if i != j]
-    rows = [each if isinstance(each, str) else list(each) for each in graph]
+    try:
+        rows = [each if isinstance(each, str) else list(each) for each in graph]
+    except TypeError:
+        raise TypeError(f"{NOT_A_GRAPH}: [(0, 1), (1, 2)], say, and not {graph!r}") from None
     return [(i, j) for i, j in np.argwhere(rows) if i != j] if _is_adjacency(rows) else rows
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -45,7 +45,14 @@ class Curve:
             raise ValueError(f"start must map each parameter's name to a value, not {start!r}")
         bounds = bounds or {}
         if unknown := [name for name in (*bounds, *fixed) if name not in start]:
-            raise ValueError(f"start does not name {listed(unknown)}")
+            raise ValueError(
+                f"Curved's start does not name {listed(unknown)}: it has only {listed(start)}"
+            )
+        if odd := [name for name, ends in bounds.items() if not _is_pair(ends)]:
+            raise TypeError(
+                f"The bounds of {odd[0]} must be (low, high), with None for no bound, not "
+                f"{bounds[odd[0]]!r}"
+            )
         self.function = function
         self.domains = {name: _domain(bounds.get(name), value) for name, value in start.items()}
         self.start: Values = {}
@@ -69,7 +76,10 @@ class Curve:
     def _first_member(self) -> BaseFamily:
         member = self.function(**self.start)
         if not isinstance(member, Model) or member.free_parameters() or member.batch_shape:
-            raise TypeError(f"The function must give one family with all set, not {member!r}")
+            raise TypeError(
+                f"Curved's function must give one family with all set, not {member!r}. Give each "
+                "of its parameters one value."
+            )
         can_be_fitted = member.as_sufficient() is not None or isinstance(member, Smooth)
         if not (can_be_fitted and isinstance(member, BaseFamily)):
             raise TypeError(
@@ -106,6 +116,10 @@ class OnCurve:
     @property
     @abstractmethod
     def member(self) -> BaseFamily: ...
+
+
+def _is_pair(bounds: object) -> bool:
+    return bounds is None or (isinstance(bounds, Sized) and len(bounds) in (0, 2))
 
 
 def _domain(bounds: tuple[float | None, float | None] | None, start: Any) -> Between:

@@ -25,6 +25,7 @@ from expfam.families.derived.custom.cumulative import (
 from expfam.families.derived.custom.form import NAME_BREAKS, Form, Terms
 from expfam.families.derived.custom.normalising import Normalised, member_at
 from expfam.families.derived.custom.panels import Focus
+from expfam.families.derived.custom.points import Points
 from expfam.families.derived.custom.quadrature import Grid, first_grid
 from expfam.summaries.joint import Joint
 
@@ -129,7 +130,11 @@ class CustomDistribution(Density[Joint]):
 
     def remedy_for(self, row: Data) -> str:
         value = row.floats().item()
-        if not self.form.support.contains(np.array(value)):
+        support = self.form.support
+        if not support.contains(np.array(value)):
+            if isinstance(support, Points) and support.low < value < support.high:
+                ends = f"{support.low:g}, {support.high:g}"
+                return f"For the numbers between its points, write Interval({ends}) or Integers."
             return remedy_for_value(value, self.limits, "Custom(...)")
         return f"Give that value a mass of its own, with {with_mass_at(value, 'Custom(...)')}."
 

@@ -147,7 +147,8 @@ class CustomFitting(CustomDistribution, Sufficient[Joint]):
             warn(
                 f"The statistic is redundant: its {self.natural_size} columns hold only "
                 f"{self._rank} independent ones. The distribution is unique, but "
-                f"`natural` is one of many, and has no standard errors. {NAME_BREAKS}",
+                f"`natural` is one of many, and has no standard errors. Drop the columns that "
+                f"follow from the others. {NAME_BREAKS}",
                 RedundancyWarning,
             )
         like: dict[str, Floats] = {"natural": np.zeros(self.natural_size)}

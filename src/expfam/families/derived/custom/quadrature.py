@@ -165,7 +165,7 @@ class Grid:
         """Those of the mass and the standardised moments together."""
         mass = weighed.mass[: self.x.size].reshape(self.x.shape)
         # Most panels of an endless support have no mass, and so no error.
-        has_mass = mass.any(axis=1)
+        has_mass = np.flatnonzero(mass.any(axis=1))
         errors = np.zeros((2, len(mass)))
         errors[:, has_mass] = self.only(has_mass).errors_at(eta, reference, weighed, mass[has_mass])
         return Errors(*errors)
