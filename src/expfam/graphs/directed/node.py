@@ -79,6 +79,11 @@ class Node(Model[Summary]):
             return self.family.members_at(None)
         return self.family.members_at(np.unravel_index(np.arange(self.size), batch))
 
+    @cached_property
+    def _in_a_column(self) -> BaseFamily:
+        """The same with a second axis, along which rows broadcast."""
+        return self.flat.members_at((slice(None), None))
+
     def members(self) -> list[BaseFamily]:
         """A single model for each combination."""
         return [self.flat.members_at(j) for j in range(self.size)]
@@ -89,7 +94,7 @@ class Node(Model[Summary]):
 
     def log_densities(self, data: Data) -> Floats:
         """Of the rows under each combination, in the shape (combinations, rows)."""
-        return self.flat.members_at((slice(None), None)).logpdf_rows(data)
+        return self._in_a_column.logpdf_rows(data)
 
     def log_likelihood(self, summary: Summary) -> Floats:
         """The total over the combinations, for which the summary has one batch axis."""

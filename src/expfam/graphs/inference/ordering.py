@@ -67,6 +67,9 @@ def elimination_order(graph: Structure, hidden: Bools, hopeless: float = HOPELES
 
     # A sweep by breadth suits grids and chains, where greedy orders do badly or take long.
     best = reverse_cuthill_mckee(matrix, symmetric_mode=True).astype(np.int32)
+    n_hidden = np.count_nonzero(hidden)
+    if matrix.nnz == n_hidden * (n_hidden - 1):
+        return best  # every order of a complete graph has the same largest clique
     least, rng = cost(best), np.random.default_rng(0)
     cards_differ = len(set(graph.cards[hidden])) > 1
     large_and_loopy = n > MAX_SEARCHED and matrix.nnz > 3 * n

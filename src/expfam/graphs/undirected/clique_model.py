@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property
+from math import prod
 from typing import Self, TypeAlias
 
 import numpy as np
 
-from expfam._types import Floats, Ints, Values
+from expfam._types import Codes, Floats, Ints, Values
 from expfam.core.parameters import frozen
 from expfam.data.block import Block
 from expfam.data.limits import MAX_MEMORY
@@ -22,6 +23,8 @@ Pattern: TypeAlias = tuple[tuple[Hashable, Hashable], ...]  # (variable, state) 
 Features: TypeAlias = dict[Hashable, tuple[Pattern, ...]]  # the patterns that share each weight
 
 MAX_RANKED = 2000  # features, past which none is taken to be redundant
+# Up to these a list of every state is kept: variables, features, and states times cells.
+MAX_LISTED_VARIABLES, MAX_LISTED_FEATURES, MAX_LISTED_CELLS = 20, 300, 2**20
 MAX_LOG = 600  # of a table's largest potential, past which the table is rescaled
 
 
@@ -49,6 +52,22 @@ class CliqueStructure:
     def coding(self) -> Coding:
         """The features that η weighs."""
         return self.minimal if self.features is None else self._chosen(self.features)
+
+    @cached_property
+    def can_list_states(self) -> bool:
+        """Whether the states are so few that a sum over them all is the quick way to Cov T."""
+        if len(self.variables) > MAX_LISTED_VARIABLES:
+            return False
+        n_states, size = prod(self.variables.cards.tolist()), self.coding.size
+        return n_states * self.graph.n_cells <= MAX_LISTED_CELLS and size <= MAX_LISTED_FEATURES
+
+    @cached_property
+    def listed(self) -> tuple[Codes, Floats]:
+        """Every state of the variables together, and its features."""
+        cards = self.variables.cards
+        states = np.indices(cards.tolist(), np.int32).reshape(len(cards), -1).T
+        of_cells = self.coding.log_tables(np.eye(self.coding.size)).T
+        return states, _cell_indicators(self.graph, states) @ of_cells
 
     def _chosen(self, features: Features) -> Chosen:
         from scipy import sparse
@@ -82,6 +101,13 @@ class CliqueStructure:
         matrix = sparse.csc_array((np.ones(len(cells)), cells, starts), shape)
         orders = np.array([max(map(len, patterns)) for patterns in features.values()])
         return Chosen(matrix.tocsr(), orders)
+
+
+def _cell_indicators(graph: FactorGraph, codes: States) -> Floats:
+    """For each complete row, 1 in its cell of each table."""
+    indicators = np.zeros((len(codes), graph.n_cells))
+    np.put_along_axis(indicators, graph.cells_of(codes), 1, axis=1)
+    return indicators
 
 
 class CliqueModel(LogLinear[Tables]):
@@ -151,6 +177,8 @@ class CliqueModel(LogLinear[Tables]):
 
     def _potentials_from(self, logs: Floats) -> Floats:
         """A table that would overflow is scaled down, which leaves the distribution as it is."""
+        if np.abs(logs).max() <= MAX_LOG:
+            return np.exp(logs)
         edges = self.graph.cell_edges
         tops = np.maximum.reduceat(logs, edges[:-1])
         shifts = np.where(np.isfinite(tops) & (np.abs(tops) > MAX_LOG), tops, 0)
@@ -194,6 +222,21 @@ class CliqueModel(LogLinear[Tables]):
         # By the tables, since with a potential of 0 there is no η.
         return self.at_log_tables(self.log_tables + self.clique_structure.coding.log_tables(step))
 
+    def has_quick_fisher(self, max_memory: float) -> bool:
+        return self.clique_structure.can_list_states
+
+    def unchecked_fisher(self) -> Floats:
+        if not self.clique_structure.can_list_states:
+            return super().unchecked_fisher()
+        states, features = self.clique_structure.listed
+        probabilities = np.exp(
+            self.graph.compiled.score(self.log_tables, states) - self.log_total()
+        )
+        deviations = features - probabilities @ features
+        deviations *= np.sqrt(probabilities)[:, None]
+        fisher: Floats = deviations.T @ deviations
+        return fisher
+
     def count_parameters(self, free: tuple[str, ...]) -> int:
         structure = self.clique_structure
         size = structure.coding.size
@@ -223,9 +266,7 @@ class CliqueModel(LogLinear[Tables]):
         graph, step = self.graph, max(1, 2**21 // self.graph.n_cells)
         features = np.empty((len(codes), self.natural_size))
         for start in range(0, len(codes), step):
-            cells = graph.cells_of(codes[start : start + step])
-            indicators = np.zeros((len(cells), graph.n_cells))
-            np.put_along_axis(indicators, cells, 1, axis=1)
+            indicators = _cell_indicators(graph, codes[start : start + step])
             features[start : start + step] = self.feature_sums(indicators)
         return features
 

@@ -64,7 +64,7 @@ class Minimal(Coding):
         for shape, places in self._cells_by_shape.items():
             tables = cells[..., places].reshape(*batch, -1, *shape)
             for axis in range(len(shape)):
-                yield np.moveaxis(tables, -1 - axis, 0)
+                yield tables.swapaxes(-1 - axis, 0)
             cells[..., places] = tables.reshape(*batch, *places.shape)
 
     def log_tables(self, eta: Floats) -> Floats:

@@ -440,11 +440,13 @@ class Ising(SpinModel, Undirected[Totals]):
             return self._from_sign_moments(inferred.mean(), 1)
         return super().moments_of(inferred)
 
+    def has_quick_fisher(self, max_memory: float) -> bool:
+        return self._enumerates(self.variables.nothing_seen(), max_memory)
+
     def unchecked_fisher(self) -> Floats:
-        no_evidence = self.variables.nothing_seen()
-        if not self._enumerates(no_evidence, MAX_MEMORY):
+        if not self.has_quick_fisher(MAX_MEMORY):
             return super().unchecked_fisher()
-        of_signs = Enumerated(self._as_signs(), no_evidence).covariance()
+        of_signs = Enumerated(self._as_signs(), self.variables.nothing_seen()).covariance()
         return self._from_sign_moments(self._from_sign_moments(of_signs, 0).T, 0)
 
     # Gibbs chains

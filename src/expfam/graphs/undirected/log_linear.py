@@ -227,6 +227,10 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
         """The model at η + step."""
         return self.at_natural(self._natural() + step)
 
+    @abstractmethod
+    def has_quick_fisher(self, max_memory: float) -> bool:
+        """Whether `fisher` comes from a list of every state, and not by differences."""
+
     def unchecked_fisher(self) -> Floats:
         """`fisher`, with no check of its size."""
         self.log_total()

@@ -13,6 +13,7 @@ from expfam.graphs.directed.structure.pair_counts import PairCounts
 from expfam.graphs.directed.structure.table import MOST_CELLS, Table
 
 CELLS_AT_ONCE = 2**26  # of the data that one compiled call reads, so that Ctrl-C works
+FEWEST_COLLAPSED = 3000  # rows
 COLLAPSE = 6  # times fewer rows, for which a node and its candidates get a table of their own
 
 
@@ -34,11 +35,17 @@ class LabelScores:
             widest = max(cards.max(), 2)
             self._most_cells = min(MOST_CELLS, 2 * widest + 2 * table.n * log(widest) / price)
 
+    def _collapsed(self, columns: list[int]) -> kernels.CodedColumns | None:
+        """These columns with their equal rows merged; None unless that saves much."""
+        if self._n_rows < FEWEST_COLLAPSED:
+            return None
+        return self._coded.collapsed(self._places[columns], self._n_rows // COLLAPSE)
+
     def among(self, child: int, candidates: Sequence[int]) -> Callable[[list[int]], float]:
         """The child's score with some of these parents, which go by their places in the list."""
         columns = [child, *candidates]
         coded, places = self._coded, self._places[columns].tolist()
-        if (few := coded.collapsed(self._places[columns], self._n_rows // COLLAPSE)) is not None:
+        if (few := self._collapsed(columns)) is not None:
             coded, places = few, list(range(len(columns)))
         n_states, *cards = (self._card_list[column] for column in columns)
         own, *others = places
@@ -102,7 +109,7 @@ class LabelScores:
     def _of_sets(self, n_sets: int, most_members: int) -> tuple[Floats, Floats]:
         """For each set of columns, its unpriced score by the chain rule, and its table's cells."""
         columns = np.flatnonzero(self._table.is_labelled)
-        coded = self._coded.collapsed(self._places[columns], self._n_rows // COLLAPSE)
+        coded = self._collapsed(columns.tolist())
         score = (self._coded if coded is None else coded).score
         joint, n_cells = [0.0] + [-inf] * (n_sets - 1), [1] * n_sets
         places_in: dict[int, list[int]] = {0: []}  # each set that has been scored

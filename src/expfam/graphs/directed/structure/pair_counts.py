@@ -78,5 +78,4 @@ def _terms(counts: Floats, priors: Floats) -> Floats:
     counts = np.maximum(counts, 0)  # a difference may round to below 0
     if priors.any():
         return special.gammaln(counts + priors) - special.gammaln(priors)
-    terms: Floats = special.xlogy(counts, counts)
-    return terms
+    return np.asarray(special.xlogy(counts, counts), np.float64)

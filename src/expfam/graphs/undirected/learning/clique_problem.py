@@ -23,6 +23,7 @@ class CliqueProblem(Problem[CliqueModel]):
     """A cell that is empty in the data is held at a potential of 0, whatever η says."""
 
     score_overhead = 100
+    least_curvature = 1e-10  # empty cells and redundant features leave directions that have none
 
     def __init__(self, model: CliqueModel, summary: Tables, l1: float, l2: float) -> None:
         super().__init__(model, summary, l1, l2)

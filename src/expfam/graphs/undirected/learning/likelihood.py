@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from expfam._types import Floats
-from expfam.graphs.inference.spins import Enumerated
 from expfam.graphs.rows import CodedRows, expected_counts
 from expfam.graphs.undirected.learning.space import Space
 from expfam.solvers.convex import Convex
@@ -26,11 +27,14 @@ def exact_objective(space: Space, rows_with_gaps: CodedRows | None, max_memory: 
         return inferred.log_partition - log_weight, model.moments_of(inferred) - target
 
     def hessian(theta: Floats) -> Floats:
-        return space.model_at(theta).unchecked_fisher()
+        floor = np.diag(space.least_curvature * space.scale**2)
+        return space.model_at(theta).unchecked_fisher() + floor
 
-    # This also refuses a model that is too large, before any step is taken.
-    first = space.model_at(space.base[space.free]).exact_inference(no_evidence, max_memory)
+    first = space.model_at(space.base[space.free])
+    first.exact_inference(no_evidence, max_memory)  # refuses a model that is too large
     has_cheap_hessian = (
-        rows_with_gaps is None and isinstance(first, Enumerated) and space.size <= MAX_DENSE_FISHER
+        rows_with_gaps is None
+        and first.has_quick_fisher(max_memory)
+        and space.size <= MAX_DENSE_FISHER
     )
     return space.with_ridge(loss, hessian if has_cheap_hessian else None)

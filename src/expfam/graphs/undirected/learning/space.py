@@ -41,6 +41,7 @@ class Space(ABC, Generic[L]):
     target: Floats  # the data's mean of T, where no cell is missing
 
     shares_weights = False  # whether some free entry acts at many sites
+    least_curvature = 0.0  # in units of `scale`, that Newton's steps assume in any direction
 
     def __init__(self, model: L, summary: Summary, l1: float, l2: float) -> None:
         self.model, self.summary = model, summary
