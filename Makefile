@@ -15,6 +15,7 @@ sweeps: .venv-test/installed
 	.venv-test/bin/python -m pytest -n logical --dist worksteal -m sweep $(ARGS)
 
 docs: .venv-docs/installed
+	.venv-docs/bin/python docs/site/pictures.py
 	.venv-docs/bin/python -m mkdocs build --strict
 
 lint: export PATH := $(CURDIR)/.venv-lint/bin:$(PATH)

@@ -1,5 +1,6 @@
 """Clean a noisy binary image with an Ising lattice that has a field for each pixel."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 
 import expfam as ef
@@ -16,6 +17,8 @@ model = ef.Ising.lattice(clean.shape, periodic=False, field=field, coupling=0.7)
 chains = model.gibbs(200, chains=32, start=noisy, rng=0)
 restored = np.where(chains.state.mean(axis=0) > 0, 1, -1).reshape(clean.shape)
 
-for image in (noisy, restored):
-    print("\n".join("".join(line) for line in np.where(image[::2] > 0, "#", ".")))
-    print(f"{np.mean(image != clean):.1%} of the pixels are wrong\n")
+figure, axes = plt.subplots(1, 2, figsize=(8, 2.4), layout="constrained")
+for ax, image in zip(axes, (noisy, restored), strict=True):
+    ax.imshow(image, "gray")
+    ax.set(title=f"{np.mean(image != clean):.1%} of the pixels are wrong", xticks=[], yticks=[])
+figure.savefig("denoise.png")

@@ -1,31 +1,60 @@
-"""The examples in the README and the manual run, and print what the pages say."""
+"""The code in the README and the manual runs and prints what they say, and nothing is left out."""
 
+import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 import expfam as ef
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+steps_of = runpy.run_path(str(DOCS / "site" / "pictures.py"))["steps_of"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, capsys, tmp_path, monkeypatch):
+def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, namespace = page.read_text(encoding="utf-8"), {}
-    for code, printed in EXAMPLE.findall(text):
-        exec(compile(code, page.name, "exec"), namespace)
-        output = capsys.readouterr().out
-        assert not printed or output == printed
-    for link in re.findall(r"\]\(([\w./-]+)[#)]", text):
+    pyplot.switch_backend("agg")
+    namespace = {}
+    for step in steps_of(page):
+        if step.code:  # test_examples.py runs the scripts
+            output = step.run(namespace)
+            assert not step.printed or output == step.printed
+            assert not step.picture or pyplot.get_fignums()
+    pyplot.close("all")
+    for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists(), link
 
 
-def test_the_reference_is_current():
-    page = runpy.run_path(str(ROOT / "docs" / "api.py"))["page"]()
-    assert page == (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), "run docs/api.py"
-    assert all(re.search(rf"`{name}\b", page) for name in ef.__all__)
+def test_each_picture_has_its_code_and_each_example_its_picture():
+    steps = [step for page in PAGES for step in steps_of(page) if step.picture]
+    assert sorted(DOCS / step.picture for step in steps) == sorted(DOCS.glob("pictures/*"))
+    shown = {Path(step.script).name for step in steps if step.script}
+    assert shown == {script.name for script in ROOT.glob("examples/*.py")} - {"demo.py"}
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(
+        r"^\| \[[^\]]+\]\(docs/([\w-]+\.md)\) \|", PAGES[0].read_text("utf-8"), re.M
+    )
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
+def test_the_reference_has_every_name_and_each_member_once():
+    expand = runpy.run_path(str(DOCS / "site" / "reference.py"))["on_page_markdown"]
+    page = expand((DOCS / "api.md").read_text(encoding="utf-8"))
+    assert sorted(re.findall(r"^### `ef\.(\w+)`", page, re.MULTILINE)) == sorted(ef.__all__)
+    sources = re.findall(r"^::: (\S+)$", page, re.MULTILINE)
+    assert len(sources) == len(set(sources))
+    members = set(re.findall(r"^#### `(\w+)\.(\w+)`", page, re.MULTILINE))
+    assert {("Model", "fit"), ("Ising", "fit"), ("Fit", "stderr"), ("Model", "mean")} <= members
+    assert not {("Gamma", "fit"), ("Gamma", "shape"), ("Model", "summarise")} & members
+    shown = {member for _, member in members}
+    for kind in filter(inspect.isclass, map(vars(ef).get, ef.__all__)):
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
+            assert name in shown or name[0] == "_" or ">>>" not in (inspect.getdoc(method) or "")

@@ -171,7 +171,9 @@ def test_labels_and_vectors_as_emissions():
 # Angles
 
 
-@pytest.mark.parametrize("low", [-np.pi, 0, 2.9, -40, None])
+@pytest.mark.parametrize(
+    "low", [2.9, *(pytest.param(low, marks=pytest.mark.sweep) for low in (-np.pi, 0, -40, None))]
+)
 def test_every_angle_is_drawn(low, rng):
     parts = [ef.VonMises(direction=3, kappa=6), ef.VonMises(direction=-2, kappa=0.5)]
     mixture = ef.Mixture(parts, weights=[0.5, 0.5])

@@ -4,12 +4,12 @@ import io
 
 import numpy as np
 import pytest
-from catalogue import MODELS, each
+from catalogue import MODELS
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from own_families import GeneralisedPoisson, Lomax
 from scipy import stats
-from workloads import every_workload, frame
+from workloads import WORKLOADS, frame
 
 import expfam as ef
 from expfam.plot import KINDS
@@ -22,8 +22,15 @@ def render(ax):
     np.ravel(ax)[0].figure.savefig(io.BytesIO(), format="raw", dpi=30)
 
 
-@every_workload
-def test_every_kind_of_every_model(model, columns, options):
+def each_of(cases, quick):
+    """Drawing is slow, so all but a few are left to the sweeps."""
+    marks = {name: () if name in quick else pytest.mark.sweep for name in cases}
+    return [pytest.param(case, id=name, marks=marks[name]) for name, case in cases.items()]
+
+
+@pytest.mark.parametrize("workload", each_of(WORKLOADS, {"grouped", "labels", "gaps", "ising"}))
+def test_every_kind_of_every_model(workload):
+    model, columns, options = workload
     data = ROWS[columns or ROWS.columns]
     fit = model.fit(data, **options)
     reading = {k: options[k] for k in options.keys() & {"lengths", "sample_weight"}}
@@ -37,7 +44,7 @@ def test_every_kind_of_every_model(model, columns, options):
     render(axes)
 
 
-@each(MODELS)
+@pytest.mark.parametrize("model", each_of({repr(m): m for m in MODELS}, {repr(MODELS[0])}))
 def test_every_family(model):
     x = model.sample(300, rng=0)
     axes = model.unset().fit(x).plot(x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -112,8 +113,10 @@ def _curves(
     if as_dots:
         whole.set(marker="o", markersize=4, linestyle="", zorder=2)
     ax.set_ylim(bottom=0)
-    if is_stacked:
-        ax.set_ylim(top=1.3 * ax.get_ylim()[1])  # room for the legend
+    if is_stacked or n_components > 1:
+        # These tend to fill the whole width, so the legend gets room of its own.
+        n_rows = 1 + ceil(n_components / 2) * (n_components <= MAX_NAMED)
+        ax.set_ylim(top=(1 + 0.1 * n_rows) * ax.get_ylim()[1])
         ax.legend(frameon=False, fontsize="small", ncols=2, loc="upper center")
     else:
         add_legend(ax)
