@@ -75,7 +75,7 @@ class FlatAscent(HiddenProblem[Floats, Sums]):
         block = self._passes.only_block
         self._resident = None if block is None else kernel_rows(block)
         # The rows with none collapsed, and the point about which a start takes their moments.
-        self._for_starts: tuple[Block, Floats] | None = None
+        self._for_starts: tuple[kernels.FlatRows, Floats] | None = None
 
     def on_sample(self, block: Block) -> Self:
         if block is self._rows:
@@ -132,16 +132,17 @@ class FlatAscent(HiddenProblem[Floats, Sums]):
         kept: Kept[Floats] | None = None,
     ) -> Floats:
         if self._for_starts is None:
-            self._for_starts = self._form.encoded(sample.block), self._point_amid(sample)
-        block, point = self._for_starts
-        over_rows = self._form.over(block)
+            rows = kernel_rows(self._form.encoded(sample.block))
+            self._for_starts = rows, self._point_amid(sample)
+        rows, point = self._for_starts
+        over_rows = kernels.FlatPass(self._form.kernel, rows)
         state_counts = self.settings.blank.rough_counts(shares)
         for _ in range(2):
             sums = over_rows.weigh(point, shares)
             sums[1 : 1 + len(state_counts)] = state_counts
             point, flags = self._form.kernel.maximise(point, sums)
             # Moments about a distant centre may have cancelled, which would show at a floor.
-            if not flags.any():
+            if not np.count_nonzero(flags):
                 break
         return point
 
@@ -162,8 +163,8 @@ class FlatAscent(HiddenProblem[Floats, Sums]):
 
     def sums_at(self, point: Floats, values: Floats) -> Sums:
         """The E-step whose sums these are."""
-        objective = float(values[0]) + self._form.kernel.log_prior(point)
-        return Sums(values, objective, float(self._passes.tally[0]))
+        prior = self._form.kernel.log_prior(point) if self.settings.pseudocount else 0
+        return Sums(values, values.item(0) + prior, self._passes.tally.item(0))
 
     def maximise(self, point: Floats, sums: Sums, /) -> tuple[Floats, tuple[Held, ...]]:
         following, flags = self._form.kernel.maximise(point, sums.values)
@@ -199,7 +200,7 @@ class FlatAscent(HiddenProblem[Floats, Sums]):
         return sums[first : first + self._layout.k]
 
     def outcome(self, sums: Sums) -> Outcome:
-        return Outcome(self._passes.tally, float(sums.values[0]), self._counts(sums.values))
+        return Outcome(self._passes.tally, sums.values.item(0), self._counts(sums.values))
 
     def heights(self, point: Floats, sums: Sums) -> Floats:
         heights: Floats = -np.log(point[self._layout.diagonals]).sum(axis=1)

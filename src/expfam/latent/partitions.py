@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import log
 
 import numpy as np
 
 from expfam._build import kernels
-from expfam._types import Floats, Ints
+from expfam._types import Codes, Floats, Ints
 from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
 from expfam.latent.scales import Scales, column_of, numbers_in
@@ -23,7 +24,7 @@ LEAST_UNIT = 2  # steps of a rounded column, so that a rare step is no outlier
 
 # The kinds of partition take turns.
 KINDS = ("settled", "whitened", "seeds", "settled", "random", "whitened seeds", "scales", "random")
-KINDS_ON_A_LINE = ("settled", "ranks", "random", "seeds", "scales")
+KINDS_ON_A_LINE = ("settled", "ranks", "seeds", "random", "scales")
 
 
 def _indicators(data: Data, places: Sequence[int], room: int) -> Floats:
@@ -42,11 +43,18 @@ def _indicators(data: Data, places: Sequence[int], room: int) -> Floats:
     return np.reshape(rows, (len(rows), data.shape[0]))
 
 
+def principal_axes(residuals: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The weighted squares of some points about 0, ascending, and the axis of each as a column."""
+    scatter = (residuals * weights) @ residuals.T
+    scatter[~np.isfinite(scatter)] = 0
+    squares, axes = np.linalg.eigh(scatter)
+    return squares, axes
+
+
 def whitener_of(residuals: Floats, weights: Floats) -> Floats:
     """The matrix that takes away the covariance of some points about 0, one in each column."""
-    scatter = (residuals * weights) @ residuals.T / weights.sum()
-    variances, axes = np.linalg.eigh(scatter)
-    ridge = 1e-5 * variances.mean() + 1e-300
+    variances, axes = principal_axes(residuals, weights / weights.sum())
+    ridge = 1e-5 * variances.sum() / len(variances) + 1e-300
     whitener: Floats = axes.T / np.sqrt(np.maximum(variances, 0) + ridge)[:, None]
     return whitener
 
@@ -84,7 +92,8 @@ class Features:
         z = numbers_in(data, numeric)
         z -= scales.centres[numeric, None]
         z /= np.where(units > 0, units, 1)[:, None]
-        z = np.clip(np.nan_to_num(z, copy=False, posinf=0, neginf=0), -1e50, 1e50, out=z)
+        z[~np.isfinite(z)] = 0
+        z.clip(-1e50, 1e50, out=z)
         labelled = sorted(set(range(len(scales.centres))) - set(numeric))
         room = max(MOST_CELLS // len(weights), MAX_INDICATORS)
         points = np.vstack([z, _indicators(data, labelled, room)]) if labelled else z
@@ -153,23 +162,27 @@ class Features:
     ) -> Floats:
         weights = np.zeros(len(chunks) * kernels.CHUNK_ROWS)
         weights[: len(self.weights)] = self.weights * among
-        draws = rng.random((k, 2 + int(2 * np.log(k))))
+        draws = rng.random((k, 2 + int(2 * log(k))))
         members, inertia = kernels.k_means(chunks, weights, draws, steps)
         members, leak = members[: len(self.weights)], self.leak
         if leak == LEAK:
             # Even that would blur clusters that are narrow beside the distances between them.
             leak = min(leak, max(0.1 * inertia / weights.sum() / chunks.shape[1], 1e-6))
+        return self.leaky_shares(members, k, leak)
+
+    def leaky_shares(self, members: Codes | Ints, k: int, leak: float) -> Floats:
+        """Each row goes to its own component, but for a `leak` that all of them share."""
         leaks = leak * self.is_near
-        shares: Floats = np.where(members == np.arange(k)[:, None], 1 - leaks, 0)
+        shares: Floats = (members == np.arange(k)[:, None]) * (1 - leaks)
         shares += leaks / k
         return shares
 
     def _random_shares(self, k: int, rng: np.random.Generator) -> Floats:
         """Each component leans towards the rows in a random direction, as suits an overlap."""
         width, n_rows = self.points.shape
-        tilts = rng.normal(size=(k, width)) @ self.points / np.sqrt(width)
-        chances = rng.normal(size=(k, n_rows)) ** 2 * np.exp(np.tanh(tilts))
-        shares: Floats = LEAK / k + (1 - LEAK) * chances / chances.sum(axis=0)
+        tilts = rng.normal(0, width**-0.5, (k, width)) @ self.points
+        chances = rng.standard_normal((k, n_rows)) ** 2 * np.exp(np.tanh(tilts))
+        shares: Floats = chances * ((1 - LEAK) / chances.sum(axis=0)) + LEAK / k
         return shares
 
     def means(self, responsibilities: Floats) -> Floats:

@@ -45,7 +45,7 @@ class Sample:
         """The rows as points."""
         return Features(self.block.data, self.weights, self.numeric, self.scales)
 
-    @property
+    @cached_property
     def unit_weight(self) -> float:
         """What a nat is worth. Weights that sum to little, such as 1, do not make the rows few."""
         return min(float(self.weights.mean()), 1)
@@ -66,10 +66,7 @@ class Sample:
     def stretches(self, k: int, rng: np.random.Generator | None) -> Floats:
         """Shares that cut each sequence into k parts in turn: equal ones, or else at random."""
         cuts = np.arange(1, k) / k if rng is None else np.sort(rng.random(k - 1))
-        members = np.searchsorted(cuts, self._times) == np.arange(k)[:, None]
-        leaks = self.features.leak * self.features.is_near
-        shares: Floats = leaks / k + (1 - leaks) * members
-        return shares
+        return self.features.leaky_shares(np.searchsorted(cuts, self._times), k, self.features.leak)
 
     def order_in_time(self, shares: Floats) -> Ints:
         """The components, from that whose rows come earliest in their sequences."""

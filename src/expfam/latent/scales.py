@@ -70,7 +70,8 @@ def scales_in(block: Block, numeric: Sequence[int]) -> Scales:
     for start in range(0, len(numeric), step):
         places = numeric[start : start + step]
         found[:, places] = _scales_of(numbers_in(block.data, places), weights)
-    return Scales(*np.nan_to_num(found))
+    found[np.isnan(found)] = 0
+    return Scales(*np.minimum(found, np.finfo(float).max))
 
 
 def _scales_of(x: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -80,8 +81,9 @@ def _scales_of(x: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floa
     ordered = np.sort(x, axis=1)  # with NaN last
     middles = ordered[np.arange(len(x)), is_seen.sum(axis=1) // 2]
     shifts, deviations = _moments(np.where(is_seen, x - middles[:, None], 0), weights * is_seen)
+    gaps = ordered[:, 1:] - ordered[:, :-1]
     # A row of a table of frequencies stands for several that are equal.
-    return middles + shifts, deviations, *_rounding(np.diff(ordered, axis=1), weights.max() >= 2)
+    return middles + shifts, deviations, *_rounding(gaps, weights.max() >= 2)
 
 
 def _moments(offsets: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -89,7 +91,8 @@ def _moments(offsets: Floats, weights: Floats) -> tuple[Floats, Floats]:
     distances = np.abs(offsets)
     reach = distances.max(axis=1)
     z, weights = offsets / reach[:, None], weights / weights.sum(axis=1, keepdims=True)
-    shifts = np.nan_to_num((z * weights).sum(axis=1))
+    shifts = (z * weights).sum(axis=1)
+    shifts[np.isnan(shifts)] = 0
     deviations = reach * np.sqrt(((z - shifts[:, None]) ** 2 * weights).sum(axis=1))
     # The median is slow, and matters only if half the distances are this small.
     n_near = ((distances > 0) & (ROBUST * distances < deviations[:, None])).sum(axis=1)

@@ -99,7 +99,7 @@ class Layout:
             places[:, kind_of_entry == kind] = section
         return places
 
-    @property
+    @cached_property
     def diagonals(self) -> Ints:
         """The places of each component's standard deviations, or of its factor's diagonal."""
         places: Ints = self.roots[:, :: 1 if self.is_diagonal else self.n_gaussian + 1]

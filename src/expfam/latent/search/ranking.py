@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import sqrt
+from math import isfinite, sqrt
 from typing import Generic
 from weakref import WeakKeyDictionary
 
@@ -54,7 +54,7 @@ class Ranking(Generic[M, E]):
         """Whether a component with this many rows may be a chance cluster."""
         return n_rows < 10 * self._joint_columns + 2 * sqrt(self._size) + 20
 
-    def _optimism(self, run: Run[M, E], counts: list[float]) -> float:
+    def _optimism(self, run: Run[M, E], expected: E, counts: list[float]) -> float:
         """What components with barely enough rows have gained by being narrower than the rest.
 
         On n rows of d columns, a Gaussian's likelihood overstates its fit to new rows by its
@@ -65,7 +65,8 @@ class Ranking(Generic[M, E]):
         excess = {j: least / max(counts[j] * to_rows - least, 1) - 0.5 for j in self._spread}
         if not (thin := [j for j in excess if excess[j] > 0 and counts[j] > 0]):
             return 0
-        heights = np.nan_to_num(self.problem.heights(run.model, run.expected), neginf=0, posinf=0)
+        found = self.problem.heights(run.model, expected).tolist()
+        heights = [height if isfinite(height) else 0 for height in found]
         others = [j for j in excess if j not in thin and counts[j] > 0] or thin
         usual = sum(counts[j] * heights[j] for j in others) / sum(counts[j] for j in others)
         gains = {j: counts[j] * to_rows * (heights[j] - usual) - self._size / 2 for j in thin}
@@ -80,7 +81,8 @@ class Ranking(Generic[M, E]):
         return rank
 
     def _rank_of(self, run: Run[M, E]) -> Rank:
-        counts, defects, handicap = self.problem.outcome(run.expected).counts.tolist(), 0, 0.0
+        expected, defects, handicap = run.expected, 0, 0.0
+        counts = self.problem.outcome(expected).counts.tolist()
         for held in (notes := run.notes):
             if held.windfall is None or held.component is None:
                 defects += 1
@@ -88,7 +90,7 @@ class Ranking(Generic[M, E]):
                 handicap += held.windfall * counts[held.component]
         if any(held.collapsed for held in notes):
             handicap += COLLAPSE_HANDICAP * sum(counts)
-        return defects, handicap + self._optimism(run, counts) - run.objective
+        return defects, handicap + self._optimism(run, expected, counts) - run.objective
 
     def beats(self, run: Run[M, E], other: Run[M, E], margin: float) -> bool:
         """Whether a run is better than another by more than this many nats."""

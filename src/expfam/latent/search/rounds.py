@@ -4,7 +4,8 @@ Starts of several kinds race on a small sample of the rows. The winner then meet
 which frees one component and uses it to split another, or seeds it where rows are fitted worst or
 crowd most, until none gains. Moves are made on all the rows if those are few. Otherwise they are
 made on a large sample that includes the worst-fitted rows of all, and any close call is settled on
-all the rows. Throughout, a regular optimum beats a collapsed one.
+all the rows. Throughout, a regular optimum beats a collapsed one. Where the first starts agree on
+clusters that stand apart, there are no more starts or moves on that sample.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
+from math import isfinite
 from typing import Generic
 
 import numpy as np
@@ -82,6 +84,8 @@ class Search(Generic[M, E]):
     def _best_on(self, sample: Sample) -> Run[M, E] | None:
         """Of the starts; and of the moves too, if these are all the rows. It may be impossible."""
         stage = self._stage(sample)
+        if (obvious := stage.obvious_optimum(self._race.tick)) is not None:
+            return obvious
         starts = stage.starts()
         if not (possible := [runs for runs in map(_possible, starts) if runs]):
             return next(chain(*starts), None)
@@ -171,7 +175,7 @@ class Search(Generic[M, E]):
 
 
 def _possible(runs: Sequence[Run[M, E]]) -> list[Run[M, E]]:
-    return [run for run in runs if np.isfinite(run.objective)]
+    return [run for run in runs if isfinite(run.objective)]
 
 
 def _close_calls(
