@@ -181,3 +181,22 @@ def test_metadata_is_routed(rng):
 def test_a_function_of_y_is_no_target():
     with pytest.raises(ValueError, match="TransformedTargetRegressor"):
         Estimator(ef.Regression(ef.Normal(), "log(amount) ~ x")).fit(ROWS[["x"]], ROWS.amount)
+
+
+@pytest.mark.parametrize(
+    "chain", [{"allowed": [[1, 1], [0, 1]], "initial": [1, 0]}, {"initial": "stationary"}], ids=str
+)
+def test_a_chain_keeps_its_constraints_in_every_column(chain, rng):
+    X = rng.normal(np.repeat([0, 5, 0], 30)[:, None], size=(90, 2))
+    fit = Estimator(ef.HMM(ef.Normal(), 2, **chain), random_state=0).fit(X).fit_
+    direct = ef.HMM(ef.Independent([ef.Normal()] * 2), 2, **chain).fit(X, rng=0)
+    assert (fit.model, fit.n_params) == (direct.model, direct.n_params)
+
+
+def test_nested_mixtures_and_a_column_of_labels(rng):
+    X = pd.DataFrame(rng.normal(np.repeat([9, 0], 30)[:, None], size=(60, 2)), columns=["a", "b"])
+    labelled = X.assign(state=np.repeat([0, -1, 1, -1], 15))
+    clusters = Estimator(ef.Mixture([ef.Mixture(ef.Normal(sd=1), 2), ef.Normal()]), random_state=0)
+    assert clusters.fit(labelled, labels="state").predict(labelled).tolist() == [0] * 30 + [1] * 30
+    with pytest.raises(TypeError, match=r"a model such as Normal\(\)"):
+        Estimator(ef.Normal).fit(X)

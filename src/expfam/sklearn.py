@@ -83,14 +83,15 @@ def _in_every_column(model: Estimable, columns: Sequence[Hashable]) -> Estimable
     if isinstance(model, BaseFamily):  # as a zero-inflated density is, having no hidden state
         return repeated(model)
     assert isinstance(model, Mixture | HMM)
-    components = [repeated(component) for component in model.components]
-    # Independent columns have a diagonal covariance already.
-    covariance = "full" if model.covariance == "diag" else model.covariance
-    if isinstance(model, Mixture):
-        return Mixture(components, weights=model.weights, covariance=covariance)
-    return HMM(
-        components, initial=model.initial, transition=model.transition, covariance=covariance
-    )
+    structure = model.structure()
+    structure["emissions" if isinstance(model, HMM) else "components"] = [
+        _in_every_column(component, columns) for component in model.components
+    ]
+    if model.covariance == "diag":  # as independent columns have already
+        structure["covariance"] = "full"
+    probabilities = {name: getattr(model, name) for name in type(model).domains}
+    kind: Callable[..., Estimable] = HMM if isinstance(model, HMM) else Mixture
+    return kind(**structure, **probabilities)
 
 
 def _require_same_index(X: Any, name: str, value: Any) -> None:
@@ -163,7 +164,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
     fit_: Fit
     classes_: Array
     _fitted_columns: tuple[Hashable, ...] | None = None  # of the fitted frame, for later arrays
-    _option_columns: Sequence[Hashable] = ()  # those that sample_weight= and lengths= named
+    _option_columns: Sequence[Hashable] = ()  # those that options such as sample_weight= named
 
     def __init__(
         self,
@@ -288,6 +289,8 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         >>> Estimator(ef.Poisson()).fit([[1, 10], [3, 20]]).model_
         Independent([Poisson(rate=2.0), Poisson(rate=15.0)])
         """
+        if not isinstance(self.model, Estimable):
+            raise TypeError(f"model must be a model such as Normal(), not {self.model!r}")
         _require_plain_target(self.model)
         rows, model = self._rows(X, y, fitting=True), self.model
         beside = {"sample_weight": sample_weight, "event": event, "upper": upper, "entry": entry}
@@ -298,7 +301,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
         options = {"rng": seed, **(self.options or {}), **options}
-        by_row = [options.get("sample_weight"), options.get("lengths")]
+        by_row = [options.get(name) for name in ("sample_weight", "lengths", "labels")]
         self._option_columns = [value for value in by_row if isinstance(value, str)]
         if not model.row_spec.ndim and rows.shape[1] > 1:
             names = [name for name in rows.names or () if name not in self._option_columns]
@@ -509,6 +512,7 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
     def _hidden_model(self) -> Mixture | HMM | GatedClasses:
         if not isinstance(self.model_, Mixture | HMM | GatedClasses):
             raise TypeError(
-                "The mixture was fitted to each column alone, so a row has no one component"
+                "The mixture was fitted to each column alone, so a row has no one component. Fit "
+                "and predict one column at a time."
             )
         return self.model_

@@ -210,3 +210,19 @@ def test_residuals_beside_a_point_mass(family, rng):
     assert_allclose(model.residuals(rows, "response"), rows["y"] - 0.7 * np.exp(1 + rows["x"] / 2))
     with pytest.raises(ef.DataError, match=r"given\(data\).mean"):
         model.predict({"x": [1]})
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1000, -39_500), (1e-6, 0), (1, 2000)])
+def test_a_separated_gate_says_so_in_any_units(unit, origin, rng):
+    steps, x = np.arange(80.0), rng.normal(np.repeat([0, 12], 40))
+    overlapping = steps.copy()
+    overlapping[[39, 40]] = 40, 39
+    model = ef.Mixture(ef.Normal(), 2, weights_on="z")
+    whole, partial, steep = (
+        model.fit({"x": x, "z": origin + unit * z}, rng=0)
+        for z in (steps, 1.0 * (steps >= 60), overlapping)
+    )
+    assert (whole.status, partial.status, steep.status) == ("boundary", "boundary", "converged")
+    assert "no finite estimate of weights.intercept and weights.coef" in whole.notes[0]
+    assert ("weights.intercept" in partial.notes[0]) == bool(origin)
+    assert whole.params["1.mean"] == pytest.approx(x[40:].mean())

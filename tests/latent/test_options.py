@@ -146,7 +146,7 @@ def test_bad_options():
     x = [1.0, 2, 8, 9]
     for family, options, message in [
         (ef.Normal(), {"min_sd": -1}, "min_sd must be"),
-        (ef.Normal(), {"min_sd": [1, 2]}, "each of the 1 columns"),
+        (ef.Normal(), {"min_sd": [1, 2]}, r"a finite number from 0, not \[1, 2\]"),
         (ef.Normal(), {"min_sd": {"x": 1}}, "not a column"),
         (ef.Gamma(), {"min_sd": 1}, "applies to Normal"),
         (ef.Poisson(), {"pseudocount": np.nan}, "pseudocount must be"),

@@ -78,7 +78,11 @@ PAIRS = {
 }
 
 
-@pytest.mark.parametrize("is_weighted", [False, True], ids=["plain", "gaps and weights"])
+@pytest.mark.parametrize(
+    "is_weighted",
+    [pytest.param(False, marks=pytest.mark.sweep), True],
+    ids=["plain", "gaps and weights"],
+)
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_mixture_reaches_the_optimum(name, is_weighted, rng):
     (first, f, u), (second, g, v) = PAIRS[name]
@@ -224,7 +228,11 @@ def test_a_row_that_no_component_can_have_is_named():
         ef.Mixture(Weibull(), 2).fit([1, -3, 2, 5, 7, 8], rng=0)
 
 
-@pytest.mark.parametrize("family", [OwnNormal(), Weibull(), OwnGamma()], ids=repr)
+@pytest.mark.parametrize(
+    "family",
+    [OwnNormal(), *(pytest.param(f, marks=pytest.mark.sweep) for f in (Weibull(), OwnGamma()))],
+    ids=repr,
+)
 def test_a_collapse_is_held_and_loses_to_a_regular_optimum(family, rng):
     fit = ef.Mixture(family, 2).fit([1, 1, 1, 5, 6, 7], rng=0, solver=FEW)
     assert fit.collapsed and fit.notes == ("Component 0 has collapsed, and is held.",)

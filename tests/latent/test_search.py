@@ -14,7 +14,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import expfam as ef
 
-seeds = pytest.mark.parametrize("seed", range(4))
+seeds = pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in (1, 2, 3))]
+)
 THREE = [ef.Normal(mean=mean, sd=1) for mean in (0, 6, 50)]
 
 
@@ -88,6 +90,17 @@ def test_pixels_are_not_resolved_below_their_rounding(seed):
     assert adjusted_rand_score(digits.target, fit.model.predict(digits.data)) > 0.5
     variances = np.array([part.var for part in fit.model.components])
     assert_allclose(variances[:, digits.data.std(axis=0) > 1].min(), 1 / (2 * np.pi))
+
+
+@seeds
+def test_clusters_that_stand_apart_end_where_a_long_search_does(seed):
+    rng = np.random.default_rng(seed)
+    for n_clusters, k in [(2, 2), (3, 3), (4, 3), (3, 2)]:
+        x = rng.normal(0, 12, (n_clusters, 2)).repeat(80, axis=0)
+        x += rng.normal(size=x.shape) * rng.uniform(0.5, 2, (n_clusters, 2)).repeat(80, axis=0)
+        mixture = ef.Mixture(ef.MultivariateNormal(), k)
+        thorough = mixture.fit(x, rng=seed, solver=ef.EM(restarts=40))
+        assert mixture.fit(x, rng=seed).loglik > thorough.loglik - 0.01
 
 
 def test_iris_has_no_spurious_optimum():

@@ -280,7 +280,7 @@ class ChainQueries(Hidden):
 
         with serial_blas, np.errstate(all="ignore"):
             if by is not None:
-                rows = GroupRows(self.row_spec, data, by, lengths=lengths, **reading)
+                rows = GroupRows(self.spec_without_axis, data, by, lengths=lengths, **reading)
                 return map_groups(of_group, self, rows, row)
             self._require_single(f"Without by=, {purpose}", "Pass by=, or use fit[key].model.")
             return of_rows(self, data, lengths=lengths, **reading)
@@ -355,5 +355,9 @@ def _last_filtered(model: ChainQueries, block: Block) -> Floats:
 
 
 def _impossible(model: ChainQueries, block: Block) -> DataError:
-    row = block.position(int(np.argmax(model.smoother.step_logliks(block) == -np.inf)))
-    return DataError(f"The row at index {row} is impossible, given those before it")
+    row = int(model.smoother.impossible_rows(block).argmax())
+    return DataError(
+        f"The row at index {block.position(row)} is impossible, given those before it. Make it "
+        "missing to pass over it. Where a fitted probability of 0 rules it out, fit again with "
+        "pseudocount=."
+    )

@@ -14,6 +14,7 @@ from expfam.core.model import Model
 from expfam.core.parameters import listed
 from expfam.data.columns import Data
 from expfam.data.row_spec import NUMPY_CELLS, RowSpec, measure_with_atoms
+from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.families.univariate import Univariate
 from expfam.latent.covariances import check_covariance
@@ -21,27 +22,44 @@ from expfam.latent.emissions import HasComponents
 from expfam.latent.flat.layout import is_flat
 
 MAX_COMPONENTS = 10_000
+MOST_NAMED = 6  # columns in an error
 
 
 def checked_components(given: object, k: object, covariance: str) -> list[BaseFamily]:
     """From a family and a count, or from a list of families."""
-    if isinstance(given, Sequence) and k in (None, len(given)):
-        components = list(given)
-    elif isinstance(given, Model) and isinstance(k, Integral) and 0 < int(k) <= MAX_COMPONENTS:
-        components = [given] * int(k)
-    else:
-        raise TypeError(
-            f"Give a family and a count from 1 to {MAX_COMPONENTS}, or a list of families"
-        )
-    for each in components or [None]:
-        is_model = isinstance(each, Model) and not each.row_spec.in_sequences
-        if not (is_model and isinstance(each, BaseFamily | HasComponents)):
-            raise TypeError(
-                f"A component must be a family such as Normal(), or a Mixture, not {each!r}"
-            )
+    components = listed_components(given, k)
     _require_same_rows(components)
     check_covariance(covariance, components)
     return components
+
+
+def listed_components(given: object, k: object) -> list[BaseFamily]:
+    """The same, with each checked only by itself."""
+    if isinstance(given, Sequence) and not isinstance(given, str | bytes):
+        if not given:
+            raise TypeError("The list of components is empty. Give one family or more.")
+        if not (k is None or (isinstance(k, Integral) and k == len(given))):
+            raise TypeError(f"The list has {len(given)} components, but k={k!r}. Leave k out.")
+        return [_checked_component(each) for each in given]
+    family = _checked_component(given)
+    if not (isinstance(k, Integral) and 0 < int(k) <= MAX_COMPONENTS):
+        raise TypeError(
+            f"With one family, k must be a whole number of components from 1 to {MAX_COMPONENTS}, "
+            f"not {k!r}. Give that, or a list of families."
+        )
+    return [family] * int(k)
+
+
+def _checked_component(given: Any) -> BaseFamily:
+    is_family_or_mixture = isinstance(given, BaseFamily | HasComponents)
+    if is_family_or_mixture and not given.row_spec.in_sequences:
+        component: BaseFamily = given
+        return component
+    if isinstance(given, type) and issubclass(given, BaseFamily):
+        shown = f"the class itself. Call it: {given.__name__}()"
+    else:
+        shown = f"this {given.model_name}" if isinstance(given, Model) else repr(given)
+    raise TypeError(f"A component must be a family such as Normal(), or a Mixture, not {shown}")
 
 
 def _typical(components: Sequence[BaseFamily]) -> BaseFamily:
@@ -49,12 +67,21 @@ def _typical(components: Sequence[BaseFamily]) -> BaseFamily:
     return next((each for each in components if not isinstance(each, Atom)), components[0])
 
 
+def _kind_of_rows(component: BaseFamily) -> str:
+    spec = component.row_spec
+    return f"a {spec.measure} for {'vectors' if spec.ndim else 'single values'}"
+
+
 def _require_same_rows(components: Sequence[BaseFamily]) -> None:
     typical = _typical(components)
     for each in components:
         same_measure = isinstance(each, Atom) or each.row_spec.measure == typical.row_spec.measure
         if each.row_spec.ndim != typical.row_spec.ndim or not same_measure:
-            raise ValueError(f"{each!r} and {typical!r} do not describe the same kind of rows")
+            raise ValueError(
+                f"{each!r} and {typical!r} do not describe the same kind of rows: one has "
+                f"{_kind_of_rows(each)}, and the other {_kind_of_rows(typical)}. Use components "
+                "of one kind. Only a PointMass goes with any single values."
+            )
     # Models of a target may each have inputs of their own.
     columns = {
         each.column_names
@@ -63,7 +90,8 @@ def _require_same_rows(components: Sequence[BaseFamily]) -> None:
     }
     if len(columns) > 1:
         raise ValueError(
-            f"The components need the same columns in the same order, not {listed(columns)}"
+            "The components need the same columns in the same order, not "
+            f"{listed(sorted(map(str, columns)))}"
         )
 
 
@@ -79,6 +107,8 @@ class HiddenRows(RowSpec):
     """The rows of a model with hidden states. They are read as its first component reads them."""
 
     first: RowSpec
+    # Where a row must be one value: the model's name and a component, for the error if it is not.
+    named_in_refusal: tuple[str, str] | None = None
 
     @classmethod
     def of(
@@ -113,6 +143,24 @@ class HiddenRows(RowSpec):
 
     def read(self, data: Any) -> Data:
         return self.first.read(data)
+
+    def as_batch_of_rows(self, data: Data) -> Data:
+        if self.named_in_refusal is None or len(data.shape) < 2 or data.shape[1:] == (1,):
+            return data
+        model, component = self.named_in_refusal
+        refusal = f"This {model} takes one value a row, but the data have shape {data.shape}."
+        if len(data.shape) > 2 or not data.shape[1]:
+            raise DataError(f"{refusal} Lay the values end to end.")
+        if data.names and len(data.names) <= MOST_NAMED:
+            columns = ", ".join(f"{name!r}: {component}" for name in data.names)
+            together = f"Independent({{{columns}}})"
+        else:
+            together = f"Independent([{component}] * {data.shape[1]})"
+        alone = f"data[{data.names[0]!r}]" if data.names else "data[:, 0]"
+        raise DataError(
+            f"{refusal} To model the columns together, make each component {together}, or "
+            f"MultivariateNormal() if they are correlated. For one column, pass {alone}."
+        )
 
     def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
         return self.first.states_in(name, place)

@@ -10,6 +10,7 @@ from expfam._types import Floats
 from expfam.core.components import COVARIANCES, as_gaussian
 from expfam.core.composite import Composite
 from expfam.core.model import Model
+from expfam.core.parameters import listed
 from expfam.families.base import BaseFamily
 from expfam.latent.emissions import stackable_sets
 
@@ -22,15 +23,17 @@ def spread_names(component: Model) -> tuple[str, ...]:
 
 def check_covariance(covariance: str, components: Sequence[BaseFamily]) -> None:
     """Raise ValueError unless the components can take this form."""
-    if covariance not in COVARIANCES:
+    if not isinstance(covariance, str) or covariance not in COVARIANCES:
         raise ValueError(f"covariance must be one of {COVARIANCES}, not {covariance!r}")
     if covariance == "full":
         return
     form = as_gaussian(components[0]) if len(stackable_sets(components)) == 1 else None
     if form is None or covariance not in form.covariance_forms():
         raise ValueError(
-            f"covariance={covariance!r} needs every component to be a Normal, or every one a "
-            'MultivariateNormal with no graph. Independent Normals can be "tied" too.'
+            f"covariance={covariance!r} does not suit components of "
+            f"{listed(dict.fromkeys(each.model_name for each in components))}. It needs every one "
+            "to be a Normal, or every one a MultivariateNormal with no graph. Independent Normals "
+            'can be "tied" too. Use those, or leave covariance= out.'
         )
 
 

@@ -26,14 +26,14 @@ from expfam.latent.covariances import obeys, spread_names
 from expfam.latent.flat.rows import NotFlat
 from expfam.latent.flat_ascent import FlatAscent
 from expfam.latent.floors import Floors, checked_min_sd
-from expfam.latent.hidden import Hidden
+from expfam.latent.hidden import Hidden, families_in
 from expfam.latent.known import KnownReader, naming_note
 from expfam.latent.order import arranged
 from expfam.latent.problem import HiddenProblem, Settings
 from expfam.latent.sample import Sample, rows_for_starts
 from expfam.latent.scales import completed, numeric_columns, scales_in
 from expfam.latent.search.rounds import Search
-from expfam.latent.structure import checked_hidden_start, families_in, with_structure
+from expfam.latent.structure import checked_hidden_start, with_structure
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM, E, Ending, M, Run
 
@@ -92,17 +92,33 @@ def require_fittable(model: Hidden, pseudocount: object, min_sd: object) -> None
     """Raise ValueError unless EM can fit the model, with these options."""
     free, bounds = model.require_free(), model.support_bounds()
     if free_bounds := [name for name in bounds if name in free]:
+        family = next(
+            leaf
+            for each in families_in(model)
+            for leaf in leaves_of(each)
+            if set(leaf.support_bounds()) & set(leaf.free_parameters())
+        )
+        own = [name for name in family.support_bounds() if name in family.free_parameters()]
+        example = f"{family.model_name}({', '.join(f'{name}=...' for name in own)})"
         raise ValueError(
-            f"EM cannot move a bound of the support: give a value for {listed(free_bounds)}"
+            f"EM cannot move a bound of the support: give a value for {listed(free_bounds)}, "
+            f"as in {example}"
         )
     if model.batch_shape:
-        raise ValueError("Fixed parameters that are arrays over groups need by=")
+        raise ValueError(
+            "Fixed parameters that are arrays over groups need by=. For a value in each component, "
+            "give a list of families, as in [Normal(sd=1), Normal(sd=2)]."
+        )
     _require_free_spreads(model)
     if not (isinstance(pseudocount, Real) and 0 <= float(pseudocount) < 1e100):
         raise ValueError(f"pseudocount must be a finite number from 0, not {pseudocount!r}")
     leaves = (leaf for family in families_in(model) for leaf in leaves_of(family))
     if min_sd is not None and not any(isinstance(leaf, HasFloor) for leaf in leaves):
-        raise ValueError("min_sd applies to Normal and MultivariateNormal components")
+        names = listed(dict.fromkeys(family.model_name for family in families_in(model)))
+        raise ValueError(
+            f"min_sd applies to Normal and MultivariateNormal components, and not to {names}. "
+            "Leave it out, or hold the parameter that sets their spread fixed."
+        )
 
 
 def _require_free_spreads(model: Hidden) -> None:
@@ -110,9 +126,12 @@ def _require_free_spreads(model: Hidden) -> None:
     for component in model.components:
         if isinstance(component, Hidden):
             _require_free_spreads(component)
-        elif is_constrained and component.set_values().keys() & spread_names(component):
+        elif is_constrained and (
+            held := [name for name in spread_names(component) if name in component.set_values()]
+        ):
             raise ValueError(
-                f"covariance={model.covariance!r} needs the components' spreads to be free"
+                f"covariance={model.covariance!r} needs the components' spreads to be free, but "
+                f"{component.model_name} was given its {listed(held)}. Leave out one or the other."
             )
 
 

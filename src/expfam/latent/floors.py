@@ -11,6 +11,7 @@ import numpy as np
 from expfam._types import Bools, Floats
 from expfam.core.components import FLAT, FLOOR, Flags, Gaussian, HasFloor, Product
 from expfam.core.model import Model
+from expfam.core.parameters import short
 from expfam.latent.scales import Scales
 from expfam.solvers.em import Held
 
@@ -97,13 +98,14 @@ def checked_min_sd(given: Any, width: int, names: Sequence[object] | None) -> Fl
     if hasattr(given, "keys"):
         by_name = dict(given)
         if unknown := [name for name in by_name if name not in (names or range(width))]:
-            raise ValueError(f"min_sd names {unknown[0]!r}, which is not a column of the model")
+            raise ValueError(
+                f"min_sd names {unknown[0]!r}, which is not a column of the model. Those are "
+                f"{short(list(names or range(width)))}."
+            )
         given = [by_name.get(name, 0) for name in names or range(width)]
     values = np.asarray(given)
     is_numbers = values.dtype.kind in "fiu" and values.shape in ((), (width,))
     if not (is_numbers and np.all((values >= 0) & (values < np.inf))):
-        raise ValueError(
-            f"min_sd must be a finite number from 0, or one for each of the {width} columns, "
-            f"not {given!r}"
-        )
+        for_each = f", or one for each of the {width} columns" * (width > 1)
+        raise ValueError(f"min_sd must be a finite number from 0{for_each}, not {given!r}")
     return np.full(width, values, np.float64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
@@ -18,7 +18,7 @@ from expfam.core.components import Atom
 from expfam.core.draws import Sample, each_column
 from expfam.core.model import Model
 from expfam.core.parameters import short
-from expfam.core.reading import Reader
+from expfam.core.reading import READING_OPTIONS, Reader
 from expfam.core.rows import Rows
 from expfam.core.stats import Fault, Part
 from expfam.data.blas import serial_blas
@@ -65,6 +65,16 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], H
         first = self.named_parts[0].row_spec
         return replace(self._rows_like, first=first, columns=self.column_names)
 
+    @cached_property
+    def spec_without_axis(self) -> RowSpec:
+        """The `row_spec` where `axis=` is no way out, if the data have too many columns."""
+        spec = self.row_spec
+        assert isinstance(spec, HiddenRows)
+        if spec.ndim or isinstance(self, BaseFamily):
+            return spec
+        family = next((each for each in families_in(self) if not isinstance(each, Atom)), None)
+        return replace(spec, named_in_refusal=(self.model_name, repr(family or self.components[0])))
+
     @property
     def components(self) -> list[BaseFamily]:
         """The family of each hidden state.
@@ -101,8 +111,13 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], H
         )
 
     def open_rows(self, data: Any, labels: Any = None, **options: Any) -> Reader:
-        rows = None if labels is not None else super().open_rows(data, **options)
-        return rows or KnownReader(self.row_spec, len(self.named_parts), data, labels, **options)
+        spec = self.row_spec if options.get("axis") is not None else self.spec_without_axis
+        is_usual = labels is None and spec is self.row_spec
+        if is_usual or not READING_OPTIONS.issuperset(options):
+            return super().open_rows(data, **options)  # which names any unknown option
+        if labels is None:
+            return Reader(spec, data, **options)
+        return KnownReader(spec, len(self.named_parts), data, labels, **options)
 
     def count_parameters(self, free: tuple[str, ...]) -> int:
         removed = count_removed(self.covariance, self.components, free)
@@ -257,12 +272,15 @@ class Hidden(WithUncertainty[Expected[Weighed]], Estimable[Expected[Weighed]], H
     def _fault_at(self, block: Block, row: int) -> Fault:
         """An impossible row, in the words of a component if it is outside all their supports."""
         alone = block.part(slice(row, row + 1))
-        faults = [part.first_fault(alone) for part in _families_in(self)]
+        families = sorted(families_in(self), key=lambda family: isinstance(family, Atom))
+        faults = [family.first_fault(alone) for family in families]
         if all(faults) and (first := faults[0]) and not first.incomplete:
             spec = self.components[0].row_spec
             if not (spec.ndim or spec.has_labels) and first.value in (0, 1):
                 remedy = f"Add PointMass(value={first.value:g}) to the components."
                 first = first._replace(remedy=remedy)
+            elif families[0].support_bounds():  # which a family alone could estimate
+                first = first._replace(remedy="Widen its bounds, or add a component for such rows.")
             return first._replace(position=block.position(row))
         value = alone.data.array().values.tolist()[0]
         rule = f"{self.model_name} needs rows that are possible"
@@ -313,9 +331,11 @@ def as_component(mixture: Hidden) -> BaseFamily:
     return cast(BaseFamily, mixture)
 
 
-def _families_in(model: Hidden) -> list[BaseFamily]:
-    """Its components, and those of any mixtures among them, with point masses last."""
-    families: list[BaseFamily] = []
-    for part in model.components:
-        families += _families_in(part) if isinstance(part, Hidden) else [part]
-    return sorted(families, key=lambda family: isinstance(family, Atom))
+def families_in(model: Model) -> Iterator[BaseFamily]:
+    """The components, with those of any that is a mixture in its place."""
+    for component in model.components if isinstance(model, Hidden) else [model]:
+        if isinstance(component, Hidden):
+            yield from families_in(component)
+        else:
+            assert isinstance(component, BaseFamily)
+            yield component

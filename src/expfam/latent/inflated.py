@@ -53,7 +53,9 @@ def _summary(counts: Floats, of_density: Summary) -> Joint:
 
 def _require_likelihood(options: Options) -> None:
     if options.method not in ("mle", "fixed"):
-        raise ValueError("A Mixture is fitted by maximum likelihood only")
+        raise ValueError(
+            f"A Mixture is fitted by maximum likelihood only. Leave out method={options.method!r}."
+        )
 
 
 class Inflated(InflatedValues):

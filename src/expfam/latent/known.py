@@ -112,6 +112,9 @@ def states_of(column: Data, k: int) -> tuple[Codes, tuple[Hashable, ...] | None]
     in_order = column.categories or as_list(found.labels[sort_order(found.labels)])
     names = tuple(name for name in in_order if name != ABSENT)
     if len(names) > k:
-        raise DataError(f"labels has {len(names)} different values, but there are {k} components")
+        raise DataError(
+            f"labels has {len(names)} different values, but there are {k} components. Use "
+            f"{len(names)}, or make the label missing where the state is unknown."
+        )
     states = [ABSENT if label == ABSENT else names.index(label) for label in labels]
     return np.array([*states, ABSENT], np.int32)[found.codes], names

@@ -30,7 +30,8 @@ from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import checked_em
 from expfam.fitting.partly_known import fit_partly_known
 from expfam.latent.angles import circular_moments
-from expfam.latent.components import checked_components, on_a_line
+from expfam.latent.components import checked_components, listed_components, on_a_line
+from expfam.latent.covariances import check_covariance
 from expfam.latent.direct_starts import by_median, starts_of
 from expfam.latent.fitting import fit_hidden
 from expfam.latent.gated.base import gate_for
@@ -107,9 +108,9 @@ class Mixture(Hidden, WithMoments, Refittable):
     ) -> Any:
         """A mixture whose weights follow columns has no `weights`, so it is of another class."""
         if isinstance(components, Sequence) and is_inflated_regression(components):
-            return InflatedRegression(
-                gate_for(weights_on, len(components), weights), components, Mixture
-            )
+            parts = listed_components(components, k)
+            check_covariance(covariance, parts)
+            return InflatedRegression(gate_for(weights_on, len(parts), weights), parts, Mixture)
         if weights_on is None:
             return super().__new__(cls)
         plain = Mixture(checked_components(components, k, covariance), covariance=covariance)
@@ -205,7 +206,7 @@ class Mixture(Hidden, WithMoments, Refittable):
         if for_em:
             raise ValueError(
                 "Rows with event=, upper= or entry= are fitted by Newton's method and not by EM, "
-                f"so they take no {min(for_em)}="
+                f"so they take no {min(for_em)}=. Leave it out."
             )
         rows = self.open_rows(data, **options)
         begin = None if start is None else checked_start(self, start)
@@ -435,7 +436,10 @@ class UnivariateMixture(Mixture, Univariate, model_name="Mixture"):
 
     def offered_starts(self, sample: Block) -> list[Values]:
         if self.covariance == "tied":
-            raise ValueError('covariance="tied" needs EM, which takes no censoring or truncation')
+            raise ValueError(
+                'covariance="tied" needs EM, which takes no censoring or truncation. Leave it out, '
+                "or give every component the same fixed sd=."
+            )
         if free_atoms := [
             p for p in self.components if isinstance(p, Atom) and p.free_parameters()
         ]:
@@ -513,7 +517,8 @@ class InflatedMixture(Inflated, UnivariateMixture, model_name="Mixture"):  # typ
         checked_em(solver)
         if for_em := options.keys() & EM_OPTIONS:
             raise ValueError(
-                f"Point masses beside one density have a closed form, which takes no {min(for_em)}="
+                "Point masses beside one density have a closed form, which takes no "
+                f"{min(for_em)}=. Leave it out."
             )
         return BaseFamily.fit(self, data, start=start, **options)
 

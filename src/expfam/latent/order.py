@@ -6,11 +6,9 @@ import numpy as np
 
 from expfam._types import Floats, Ints
 from expfam.core.model import Model
-from expfam.families.base import BaseFamily
 from expfam.latent.emissions import mixed
-from expfam.latent.hidden import Hidden, as_component, as_mixture
+from expfam.latent.hidden import Hidden, as_component, as_mixture, families_in
 from expfam.latent.sample import Sample
-from expfam.latent.structure import families_in
 
 
 def arranged(model: Hidden, blank: Hidden, sample: Sample) -> tuple[Hidden, Ints]:
@@ -58,6 +56,4 @@ def _needs_integral(component: Model) -> bool:
 
 def _lacks_structure(component: Model) -> bool:
     """As a Multinomial does whose rows have different totals. It then has no mean."""
-    return any(
-        isinstance(each, BaseFamily) and each.lacks_structure() for each in families_in(component)
-    )
+    return any(each.lacks_structure() for each in families_in(component))

@@ -86,6 +86,12 @@ class Smoother:
         self.forward_backward(self.scores(block), block, None, steps)
         return steps
 
+    def impossible_rows(self, block: Block) -> Bools:
+        """The first in each sequence, and any later one that no state could emit."""
+        has_no_state = self.scores(block)[:, : len(self.initial)].max(axis=1) == -np.inf
+        impossible: Bools = has_no_state | (self.step_logliks(block) == -np.inf)
+        return impossible
+
     def weigh(self, block: Block, summarise: Summarise[T], join: Callable[[list[T]], T]) -> T:
         """The block's part of an E-step, worked out in pieces on its threads."""
         self._table_width(block)
@@ -153,7 +159,7 @@ class Smoother:
         logliks, transitions = self.forward_backward(table, block, weights)
         loglik = logliks[weights > 0] @ weights[weights > 0]
         sums = np.r_[loglik, table[edges_in(block)[:-1], :k].sum(axis=0), transitions.flat]
-        impossible = self.step_logliks(block) == -np.inf if (logliks == -np.inf).any() else None
+        impossible = self.impossible_rows(block) if (logliks == -np.inf).any() else None
 
         def weigh(number: int) -> T:
             rows = pieces[number]

@@ -42,7 +42,7 @@ def require_unique(possible: Bools, name: str) -> None:
     second = (is_closed & ~reach[first]).argmax()
     raise ValueError(
         f"{name} gives no unique stationary distribution: neither of the states {first} and "
-        f"{second} ever leads to the other"
+        f"{second} ever leads to the other. It needs a way from one to the other."
     )
 
 

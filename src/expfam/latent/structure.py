@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from expfam.core.model import Model
 from expfam.core.rows import Rows
 from expfam.core.stats import Part
 from expfam.data.block import Block
 from expfam.families.base import BaseFamily
 from expfam.fitting.iterative import checked_start
-from expfam.latent.hidden import Hidden, as_component, as_mixture
-
-
-def families_in(model: Model) -> Iterator[Model]:
-    """The components, with those of any that is a mixture in its place."""
-    if not isinstance(model, Hidden):
-        yield model
-        return
-    for component in model.components:
-        yield from families_in(component)
+from expfam.latent.hidden import Hidden, as_component, as_mixture, families_in
 
 
 def checked_hidden_start(model: Hidden, given: object) -> Hidden:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.data.columns import Data
 from expfam.data.pointwise import map_rows
+from expfam.errors import DataError
 from expfam.families.base import BaseFamily
 from expfam.families.discrete.categorical import Categorical
 from expfam.fitting.estimable import Estimable
@@ -31,7 +33,7 @@ def gate_for(weights_on: Any, n_components: int, weights: Any) -> Regression:
     """From the user's columns, or from a regression of the components' numbers on them."""
     states = tuple(range(n_components))
     if n_components < 2:
-        raise ValueError("Weights that follow columns need two components or more")
+        raise ValueError("weights_on= needs two components or more. With one, leave it out.")
     if isinstance(weights_on, Regression):
         if weights_on.specification.states != states:
             raise ValueError(f"A Regression as weights_on= must be of Categorical(states={states})")
@@ -179,6 +181,11 @@ class Gated(Composite[BaseFamily, Tallied], Estimable[Tallied], model_name="Mixt
         >>> ef.Mixture(parts, weights_on="z").fit(rows).model.sample(rows, rng=0).shape
         (6,)
         """
+        if isinstance(data, Integral):
+            raise DataError(
+                f"This mixture draws one row for each row of the columns {list(self.covariates)}, "
+                "so pass a frame or a dict of those, and not a count"
+            )
         draws = self.given(data, by=by).sample(1, rng=rng, workers=workers)
         return (
             {name: own[0] for name, own in draws.items()} if isinstance(draws, dict) else draws[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,8 +23,9 @@ from expfam.errors import NOTHING, DataError
 from expfam.fitting.expected import Expected, Informative, Uncertainty
 from expfam.latent.emissions import Weighed
 from expfam.latent.gated.base import GATE, Combine, Gated
-from expfam.latent.gated.information import uncertainty_of
+from expfam.latent.gated.information import GatedLikelihood
 from expfam.latent.hidden import Hidden
+from expfam.latent.uncertainty import uncertainty_from
 from expfam.regression.design.rows import Reading, RegressionRows, as_frame
 from expfam.regression.engine.expansion import Expansion
 from expfam.regression.regression import Regression
@@ -39,6 +40,15 @@ class GatedRows(RowSpec):
 
     own: RowSpec
     gate: RegressionRows
+
+    def aligned(self, data: Data) -> Data:
+        if not isinstance(data, FrameData) and len(data.shape) < 2:
+            covariates = [name for name in self.gate.columns or () if name != self.gate.target]
+            raise DataError(
+                f"The weights follow the columns {covariates}, so pass a frame or a dict that has "
+                "those beside the values"
+            )
+        return super().aligned(data)
 
     def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
         spec = self.gate if name in (self.gate.columns or ()) else self.own
@@ -61,7 +71,10 @@ class GatedClasses(Gated, Informative, model_name="Mixture"):
         spec = plain.named_parts[0].row_spec
         modelled = (plain.column_names or ()) if spec.target is None else [spec.target]
         if both := [name for name in covariates if name in modelled]:
-            raise ValueError(f"The weights cannot follow {both[0]!r}, which the components model")
+            raise ValueError(
+                f"The weights cannot follow {both[0]!r}, which the components model. Take it out "
+                "of weights_on=, or of the components."
+            )
         return plain.column_names and tuple(dict.fromkeys((*plain.column_names, *covariates)))
 
     @cached_property
@@ -180,4 +193,5 @@ class GatedClasses(Gated, Informative, model_name="Mixture"):
         return None
 
     def uncertainty(self, fit: Fit[Model], rows: Rows, if_cheap: bool) -> Uncertainty | None:
-        return uncertainty_of(fit, self.gate, self.plain, self.row_weights, rows, if_cheap)
+        likelihood_of = partial(GatedLikelihood, self.gate, self.plain, self.row_weights, fit.free)
+        return uncertainty_from(fit, likelihood_of, rows, if_cheap)

@@ -12,6 +12,7 @@ from expfam._types import Seed
 from expfam.core.composite import names_in_part
 from expfam.core.model import Model
 from expfam.core.options import Options
+from expfam.core.parameters import listed
 from expfam.core.reading import Reader
 from expfam.core.rows import RowsView
 from expfam.data.block import Block
@@ -25,9 +26,11 @@ from expfam.latent.fitting import require_fittable
 from expfam.latent.floors import Floors, checked_min_sd
 from expfam.latent.gated.base import GATE
 from expfam.latent.gated.classes import GatedClasses
+from expfam.latent.gated.separation import separated_parameters
+from expfam.latent.hidden import families_in
 from expfam.latent.problem import Settings
 from expfam.latent.scales import numeric_columns, scales_in
-from expfam.latent.structure import families_in, with_structure
+from expfam.latent.structure import with_structure
 from expfam.regression.engine.expansion import Expansion
 from expfam.regression.responses.softmax import log_odds
 from expfam.results.fit import Fit
@@ -38,13 +41,36 @@ SAMPLED_ROWS = 20_000  # that the starts are fitted to
 OTHER_STARTS = 4  # each from one run, beside the best of a whole search
 SOFTENING = 0.02  # of the starts' probabilities, since EM cannot leave a 0
 
+# The options of a plain mixture's fit that this one lacks.
+REFUSED = {
+    "by": (ValueError, "Fit the rows of each group in turn, or add the key to weights_on=."),
+    "axis": (ValueError, "Pass a frame."),
+    "labels": (TypeError, "Fit with them and no weights_on=, and give the fitted components."),
+    "pseudocount": (TypeError, "Fit with it and no weights_on=, and give the fitted components."),
+}
+
 
 class GatedAscent(Ascent[GatedClasses, Joint]):
     """The components take the M-step of a plain mixture, and the gate one Newton step."""
 
-    def __init__(self, blank: GatedClasses, rows: Reader, of_components: HiddenAscent) -> None:
+    def __init__(
+        self, blank: GatedClasses, rows: Reader, sample: Block, of_components: HiddenAscent
+    ) -> None:
         super().__init__(blank, lambda model: model.summarise_all(rows))
-        self._of_components = of_components
+        self._sample, self._of_components = sample, of_components
+
+    def unsettled(self, model: GatedClasses, expected: Expected[Joint], /) -> tuple[Held, ...]:
+        following = self.maximise(model, expected)[0]
+        of_components = model.plain.diverging_parameters(following.plain)
+        notes = [f"{name} grows without limit: its rows are separated." for name in of_components]
+        free = names_in_part(GATE, model.gate, self.free)
+        if names := separated_parameters(model.gate, free, self._sample, float(expected.n)):
+            notes.append(
+                f"There is no finite estimate of {listed(f'{GATE}.{name}' for name in names)}: "
+                "the columns of weights_on= rule a component out in some rows. The other estimates "
+                "still hold."
+            )
+        return tuple(map(Held, notes))
 
     def maximise(
         self, model: GatedClasses, expected: Expected[Joint], /
@@ -94,14 +120,15 @@ class FittedClasses(GatedClasses, model_name="Mixture"):
         >>> fit.params["weights.coef"].round(2)
         array([[1.21]])
         """
-        if refused := [name for name in ("by", "axis") if options.get(name) is not None]:
-            raise ValueError(
-                f"Weights that follow columns take no {refused[0]}=, but beside point masses"
-            )
+        for name, (error, advice) in REFUSED.items():
+            if options.get(name) is not None:
+                raise error(
+                    f"A Mixture with weights_on= that is fitted by EM takes no {name}=. {advice}"
+                )
         self.require_free()
         em, generator = checked_em(solver), np.random.default_rng(rng)
         begin = None if start is None else checked_start(self, start)
-        reader = self.open_rows(data, **options)
+        reader = self.open_rows(data, **{n: v for n, v in options.items() if n not in REFUSED})
         reader.require_passes("EM")
         with np.errstate(all="ignore"), self.blas_limit():
             return _fitted(self, reader, em, begin, generator, min_sd)
@@ -142,7 +169,9 @@ def _fitted(
     if min_sd is not None:
         min_sd = checked_min_sd(min_sd, of_sample.width, plain.column_names)
     floors = Floors.of(scales, min_sd, len(families), plain.covariance == "spherical")
-    ascent = GatedAscent(blank, reader, HiddenAscent(Settings(plain, floors), of_sample))
+    ascent = GatedAscent(
+        blank, reader, whole_sample, HiddenAscent(Settings(plain, floors), of_sample)
+    )
     if start is None:
         options = {"sample_weight": sample.weights, "rng": rng, "min_sd": min_sd}
         starts = [ascent.softened(each, SOFTENING) for each in _starts(blank, sample, em, options)]

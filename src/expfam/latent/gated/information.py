@@ -8,19 +8,13 @@ import numpy as np
 
 from expfam._types import Floats
 from expfam.core.composite import names_in_part
-from expfam.core.model import Model
-from expfam.core.rows import Rows
 from expfam.data.block import Block
-from expfam.fitting.expected import Uncertainty
 from expfam.latent.gated.base import GATE
+from expfam.latent.gated.design import design_of
 from expfam.latent.hidden import Hidden
 from expfam.latent.information.mixtures import States
 from expfam.latent.information.terms import Sums, in_turn
-from expfam.latent.uncertainty import uncertainty_from
-from expfam.regression.design.predictors import columns_of_design
-from expfam.regression.design.rows import Reading
 from expfam.regression.regression import Regression
-from expfam.results.fit import Fit
 
 RowWeights = Callable[[Block], tuple[Floats, Block]]  # each row's weights, and its own columns
 
@@ -54,9 +48,7 @@ class GatedLikelihood:
         of_components = states.add_sums(
             total, own.data, posteriors * weights, np.arange(block.n_rows)
         )
-        design = self._gate.layout.predictors[0].design
-        slopes = columns_of_design(design, Reading(self._gate.row_spec, block.data))
-        columns = np.where(weights > 0, np.vstack([np.ones(block.n_rows), slopes]), 0)
+        columns = np.where(weights > 0, design_of(self._gate, block.data), 0)
         # The score of the log of each component's weight.
         of_gate = [
             ((state - priors).T[1:, None] * columns).reshape(-1, block.n_rows)[self._entries]
@@ -74,17 +66,3 @@ class GatedLikelihood:
         places = [np.concatenate([first, each]) for each in states.places]
         scores = [np.vstack(pair) for pair in zip(of_gate, of_components, strict=True)]
         total.hidden()[...] += states.mean_and_variance(places, scores, posteriors, weights)[1]
-
-
-def uncertainty_of(
-    fit: Fit[Model],
-    gate: Regression,
-    plain: Hidden,
-    row_weights: RowWeights,
-    rows: Rows,
-    if_cheap: bool,
-) -> Uncertainty | None:
-    """That of the fit of a model with these parts."""
-    return uncertainty_from(
-        fit, lambda: GatedLikelihood(gate, plain, row_weights, fit.free), rows, if_cheap
-    )

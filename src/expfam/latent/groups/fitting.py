@@ -54,7 +54,7 @@ def fit_by(
     begin = None if start is None else checked_hidden_start(model, start)
     if begin is not None and not model.column_names:
         model = model.with_columns(begin.column_names)
-    rows = GroupRows(model.row_spec, data, by, **options)
+    rows = GroupRows(model.spec_without_axis, data, by, **options)
     names = rows.number_labels(len(model.named_parts))
     model = _with_shared_structure(model, rows, begin)
     blanks = members_for(model, rows.groups, "The fixed parameters have")
@@ -74,7 +74,7 @@ def fit_by(
 
 def score_by(model: Hidden, data: Any, by: Any, **reading: Any) -> Fit:
     """`score_fixed` of each group."""
-    rows = GroupRows(model.row_spec, data, by, **reading)
+    rows = GroupRows(model.spec_without_axis, data, by, **reading)
     members = members_for(model, rows.groups, "The model has")
 
     def score(number: int, group: Group) -> Fit:

@@ -34,7 +34,10 @@ from expfam.data.threads import check_workers, default_workers
 from expfam.errors import DataError
 from expfam.latent.known import states_of
 
-NO_AXIS = "axis= needs point masses beside one density. Lay the rows end to end, and pass by=."
+NO_AXIS = (
+    "axis= needs point masses beside one density. For a fit of each column, lay the columns end to "
+    "end, and pass their numbers as by=."
+)
 
 
 class Table(NamedTuple):
@@ -272,12 +275,15 @@ def _with_sequences(table: Table, lengths: Any, weights: Any) -> Table:
         if (within := changes_group & (np.diff(numbers) == 0)).any():
             raise DataError(
                 "Each sequence must lie in one group, but by= changes within one, at index "
-                f"{within.argmax() + 1}"
+                f"{within.argmax() + 1}. Leave lengths= out to make each group one sequence."
             )
         beside["lengths"] = ArrayData(numbers)
     if weights is not None and not isinstance(weights, str):
         if counts is None:
-            raise DataError("With by= and no lengths=, an HMM's sample_weight= must name a column")
+            raise DataError(
+                "An HMM has one weight for each sequence. With by=, give their lengths= too, or "
+                "let sample_weight= name a column that is constant within each."
+            )
         if as_data(weights).shape != counts.shape:
             raise DataError(
                 f"sample_weight needs one weight for each of the {len(counts)} sequences"

@@ -147,7 +147,9 @@ class Stage(Generic[M, E]):
         """
         are_alike = self.k > 1 and len(set(self._blank.components)) == 1
         is_plain = are_alike and self.sample.block.edges is None and self.sample.block.known is None
-        if self.solver.restarts or not is_plain or self.problem.seconds > COSTLY:
+        # Where threads share the starts, it is quicker to make them all at once.
+        are_quick = self._effort * self.problem.seconds < WORTH_THREADS
+        if self.solver.restarts or not (is_plain and are_quick):
             return None
         self._add_starts(FEWEST_STARTS)
         runs = [run for run in self._starts.values() if isfinite(run.objective)]
