@@ -37,7 +37,8 @@ def test_several_columns_for_components_of_one(kind, name):
     data, options = WIDE[name]
     with pytest.raises(ef.DataError, match=rf"This {kind.__name__} takes one value") as refusal:
         kind(Normal(), 2).fit(data, **options)
-    assert "axis" not in (message := str(refusal.value))
+    message = str(refusal.value)
+    assert "axis" not in message
     pattern = r"each component (Independent\(.*\)), or (MultivariateNormal\(\)) if.* pass (.*)\.$"
     *components, column = re.search(pattern, message).groups()
     for code in components:
