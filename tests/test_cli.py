@@ -5,14 +5,16 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from workloads import assert_same, frame
 
 import expfam as ef
 from expfam.cli import main
+from expfam.cli.messages import respelled
 
-ROWS = frame().assign(region=lambda rows: "r" + (rows.index % 15).astype(str))
+ROWS = frame(450).assign(region=lambda rows: "r" + (rows.index % 15).astype(str), most=3)
 
 
 @pytest.fixture
@@ -80,6 +82,78 @@ def test_compare(run):
 def test_errors_take_one_line(run, line, cause):
     code, out, err = run(line)
     assert code and not out and err.count("\n") == 1 and cause in err
+
+
+@pytest.mark.parametrize(
+    ("line", "advice", "followed"),
+    [
+        (
+            "compare claims.csv -c a --families binomial",
+            "`expfam fit` with --fix trials=",
+            "fit binomial claims.csv -c weight --fix trials=3",
+        ),
+        (
+            "compare claims.csv -f amount~x --link nope",
+            "'log'",
+            "compare claims.csv -f amount~x --link log --families gamma",
+        ),
+        (
+            "fit binomial claims.csv -c weight --fix trials=most",
+            '--formula "weight ~ 1"',
+            "fit binomial claims.csv -f weight~1 --fix trials=most",
+        ),
+        (
+            "fit gamma claims.csv -c amount --fix shape=1 --fix scale=1",
+            "Leave one out",
+            "fit gamma claims.csv -c amount --fix shape=1",
+        ),
+        (
+            "fit gamma claims.csv -c amount --by a -q .5 --interval profile",
+            "Leave out --interval",
+            "fit gamma claims.csv -c amount --by a -q .5",
+        ),
+        (
+            "fit gamma claims.csv -c amount --save new/fit.json",
+            "no such folder",
+            "fit gamma claims.csv -c amount --save fit.json",
+        ),
+        (
+            "fit gamma claims.csv -c amount --components 0",
+            "--components: expected a whole number from 1",
+            "fit gamma claims.csv -c amount --components 1",
+        ),
+        ("fit gamma matrix.npy", "Pass --column", "fit gamma matrix.npy -c 1"),
+        (
+            "fit categorical levels.parquet",
+            "--fix states=[...]",
+            "fit categorical levels.parquet --fix states=[1,2,3]",
+        ),
+    ],
+)
+def test_advice_can_be_followed(run, line, advice, followed):
+    np.save("matrix.npy", ROWS[["x", "amount"]])
+    pd.DataFrame({"level": pd.Categorical([1, 3], [1, 2, 3])}).to_parquet("levels.parquet")
+    code, _, err = run(line)
+    assert code and advice in err
+    assert run(followed)[::2] == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Pass by= or start=.", "Pass --by or start=. (Only the Python library has start=.)"),
+        (r"C:\by=1\a.csv, /by=1/a.csv, 'by=' and Gamma(shape=1)", None),
+    ],
+)
+def test_keywords_become_flags(message, expected):
+    assert respelled(message) == (expected or message)
+
+
+def test_compare_by_groups(run):
+    line = "compare claims.csv -c amount --by label --families normal,gamma --json"
+    best = json.loads(run(line)[1])["fits"][0]
+    expected = ef.Gamma().fit(ROWS["amount"], by=ROWS["label"])
+    assert_allclose([group["loglik"] for group in best["groups"]], expected.loglik)
 
 
 def test_a_missing_extra_names_its_install_command(run, monkeypatch):

@@ -1,8 +1,10 @@
 """The compiled functions against mpmath and SciPy, and their own checks on arguments."""
 
 import os
+import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import mpmath as mp
 import numpy as np
@@ -28,6 +30,14 @@ def ulps(found, function, *arguments):
 def test_the_requested_build_is_running():
     info = ef.build_info()
     assert info["isa"] == os.environ.get("EXPFAM_ISA", info["available"][-1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_processor_is_read_as_linux_reads_it():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    # An emulator may show the flags of the machine that it runs on.
+    expected = platform.machine() == "x86_64" and {"avx2", "fma"} <= flags
+    assert ("avx2" in ef.build_info()["available"]) == expected
 
 
 def test_an_unknown_build_is_refused():
@@ -112,7 +122,11 @@ def test_newton_solves_converge_quickly_over_the_whole_range():
 
 
 @pytest.mark.parametrize(
-    "shape", [(1,), (5000,), (70, 16), (3, 1), (130, 65), (9, 5, 1100), (2, 700_000)]
+    "shape",
+    [
+        *[(1,), (5000,), (70, 16), (3, 1), (130, 65), (9, 5, 1100)],
+        pytest.param((2, 700_000), marks=pytest.mark.sweep),
+    ],
 )
 def test_logsumexp_agrees_with_scipy(shape, rng):
     a = 30 * rng.normal(size=shape)

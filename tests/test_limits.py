@@ -30,10 +30,12 @@ for call in sys.argv[1:]:
 WITHIN = [
     "ef.Gamma().fit(x, workers=2)",
     "ef.Normal().fit(x, by=x[::-1], sample_weight=x, workers=2)",
+    "chain.unset().fit(x[:8_000_000], start=chain, solver=once, workers=2)",
+]
+SLOWER_WITHIN = [
     "ef.MultivariateNormal().fit(x.reshape(10, -1).T, workers=2)",
     "ef.Regression(ef.Normal(), 'y', 'x').fit({'x': x, 'y': x[::-1]}, workers=2)",
     "mixture.unset().fit(x, start=mixture, solver=once, workers=2)",
-    "chain.unset().fit(x[:8_000_000], start=chain, solver=once, workers=2)",
     "ef.BayesNet([(0, 1)]).fit(x.reshape(-1, 2), workers=2)",
 ]
 BEYOND = [
@@ -42,7 +44,7 @@ BEYOND = [
     "ef.Categorical().fit(np.arange(10**5), by=np.arange(10**5))",
     "ef.Gamma().fit(x[:99]).loglik_grid(shape=x[:10**5], scale=x[:10**5])",
     "chain.decode(endless(1.0, 10**10))",
-    "chain.unset().fit(endless(1.0, 10**10), start=chain)",
+    "chain.unset().fit(endless(1.0, 2 * 10**8), start=chain)",
     "ef.BayesNet([(j, 40) for j in range(40)]).fit(x[:4100].reshape(-1, 41) % 2)",
     "ef.MarkovNet([range(40)]).fit(x[:4000].reshape(-1, 40) % 2)",
     "ef.Ising(10**6).fit(endless(np.ones(10**6), 2))",
@@ -53,7 +55,14 @@ BEYOND = [
 ]
 
 
-@pytest.mark.parametrize(("calls", "outcome"), [(WITHIN, "Fit"), (BEYOND, "TooLargeError")])
+@pytest.mark.parametrize(
+    ("calls", "outcome"),
+    [
+        (WITHIN, "Fit"),
+        pytest.param(SLOWER_WITHIN, "Fit", marks=pytest.mark.sweep),
+        (BEYOND, "TooLargeError"),
+    ],
+)
 def test_under_a_cap(calls, outcome):
     command = [sys.executable, "-W", "ignore", "-c", CAPPED, *calls]
     found = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()

@@ -9,10 +9,9 @@ from numpy.testing import assert_allclose
 
 import expfam as ef
 
-NETWORKS = (
-    "alarm andes asia cancer child earthquake hailfinder hepar2 insurance pigs sachs survey water "
-    "win95pts"
-)
+NETWORKS = "alarm asia cancer child earthquake insurance sachs survey"
+LARGE_NETWORKS = "andes hailfinder hepar2 pigs water win95pts"
+SMALL_FILE = 20_000  # bytes
 TEXT = """network x { property a; }
 variable season { type discrete [ 3 ] { été, hiver, "mid term" }; }
 variable wet { type discrete [ 2 ] { yes, no }; }  // a comment
@@ -50,9 +49,12 @@ def test_rows_go_by_label_and_round_trip(tmp_path):
             ef.read_bif(path)
 
 
-def test_every_shared_file_reads(shared, tmp_path):
+@pytest.mark.parametrize("small", [True, pytest.param(False, marks=pytest.mark.sweep)])
+def test_every_shared_file_reads(shared, tmp_path, small):
     paths = [*(shared / "bif").iterdir(), *(shared / "bif_dialects").glob("*/*")]
     for path in paths:
+        if (path.stat().st_size <= SMALL_FILE) != small:
+            continue
         if path.name == "carpo.bif":
             with pytest.raises(ef.DataError, match=r"line \d+: the table of 'N\d+' has"):
                 ef.read_bif(path)
@@ -64,7 +66,13 @@ def test_every_shared_file_reads(shared, tmp_path):
     assert dog.table("dog_out")[..., 0].tolist() == [[0.99, 0.97], [0.9, 0.3]]
 
 
-@pytest.mark.parametrize("name", NETWORKS.split())
+@pytest.mark.parametrize(
+    "name",
+    [
+        *NETWORKS.split(),
+        *(pytest.param(name, marks=pytest.mark.sweep) for name in LARGE_NETWORKS.split()),
+    ],
+)
 def test_marginals_match_pyagrum(shared, gum, name, tmp_path):
     model = ef.read_bif(shared / "bif" / f"{name}.bif")
     # Plain state names, since pyAgrum reads no others.

@@ -19,13 +19,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from workloads import assert_same, every_workload, frame
+from workloads import WORKLOADS, assert_same, frame
 
 import expfam as ef
 from expfam.cli import main
 from expfam.io import text_blocks
 
 ROWS = frame(300)
+QUICK = ("weighted", "grouped", "gaps", "columns", "hmm")  # the workloads that read in unlike ways
 BOTH = ef.MultivariateNormal(cov=np.eye(2))
 
 
@@ -68,7 +69,9 @@ def test_no_file_vanishes(write, first, second, column):
     assert (fit.n, fit.params["mean"]) == (4, 31)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=pytest.mark.sweep if seed >= 4 else ()) for seed in range(12)]
+)
 def test_rows_and_lines_across_blocks(write, seed, monkeypatch):
     """Whatever pandas writes comes back, wherever the blocks are cut."""
     rng = np.random.default_rng(seed)
@@ -252,12 +255,16 @@ def test_compression(tmp_path, suffix):
     assert mean(path) == 3
 
 
-def test_standard_input_and_pipes(tmp_path, monkeypatch, capsys):
+def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"x;g\n1.000;a\n3.000;b\nend\n")))
     assert (
         main(["fit", "normal", "-", "-c", "x", "--thousands", ".", "--footer", "1", "--json"]) == 0
     )
     assert json.loads(capsys.readouterr().out)["params"]["mean"] == 2000
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
+def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     writer = threading.Thread(target=pipe.write_text, args=["x\n1\n3\n"])
     writer.start()
@@ -310,8 +317,12 @@ def test_an_option_works_or_is_refused(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["feather", "jsonl", "xlsx"])
-@every_workload
-def test_every_model(tmp_path_factory, suffix, model, columns, options):
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in QUICK else pytest.mark.sweep) for name in WORKLOADS],
+)
+def test_every_model(tmp_path_factory, suffix, name):
+    model, columns, options = WORKLOADS[name]
     if not (path := tmp_path_factory.getbasetemp() / f"rows.{suffix}").exists():
         WRITERS[suffix](ROWS, path)
     options = options | ({"solver": ef.EM(restarts=1)} if "rng" in options else {})
@@ -364,6 +375,7 @@ def test_keys_in_the_names_of_folders(write, tmp_path):
     assert ef.Categorical().fit(ef.scan(tmp_path, "id")).n == 4
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows lets few users make links")
 def test_links_and_versions(write, tmp_path):
     write("x\n1\n", "table/a/1.csv"), write("x\n5\n", "elsewhere/2.csv")
     (tmp_path / "table/b").symlink_to(tmp_path / "elsewhere")

@@ -262,8 +262,9 @@ def test_parquet_keeps_declared_categories(tmp_path):
 
 def test_names_are_never_code(scan):
     name = "x\"); DROP TABLE t; --'"
+    star = "" if sys.platform == "win32" else "*"  # which Windows allows in no name
     data = scan(
-        pd.DataFrame({name: [1, 2], "y": 0}).to_csv(index=False), name, name="a'); --[1]*.csv"
+        pd.DataFrame({name: [1, 2], "y": 0}).to_csv(index=False), name, name=f"a'); --[1]{star}.csv"
     )
     assert ef.Normal().fit(data).params["mean"] == 1.5
 

@@ -7,13 +7,17 @@ from numpy.testing import assert_allclose
 
 import expfam as ef
 
-INSTANCES = (
-    "Alchemy_11 CSP_12 DBN_11 Grids_11 Grids_12 Grids_14 Grids_15 Grids_18 Pedigree_11 Promedus_11 "
-    "Promedus_24 Promedus_26 Segmentation_11 Segmentation_13"
+INSTANCES = "CSP_12 Grids_12 Pedigree_11 Promedus_24 Promedus_26 Segmentation_11 Segmentation_13"
+SLOW_INSTANCES = "Alchemy_11 DBN_11 Grids_11 Grids_14 Grids_15 Grids_18 Promedus_11"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *INSTANCES.split(),
+        *(pytest.param(name, marks=pytest.mark.sweep) for name in SLOW_INSTANCES.split()),
+    ],
 )
-
-
-@pytest.mark.parametrize("name", INSTANCES.split())
 def test_competition(shared, name):
     path = shared / "uai" / f"{name}.uai"
     posterior = ef.read_uai(path).infer(ef.read_uai_evidence(f"{path}.evid"))

@@ -10,9 +10,9 @@ from typing import NoReturn, TypeAlias
 
 from expfam import __version__
 from expfam.families.base import BaseFamily
+from expfam.io.formats import FORMATS
 from expfam.io.models import PLAIN_FAMILIES
 from expfam.io.options import OPTION_NAMES
-from expfam.io.scan import FORMATS
 
 FamilyClass: TypeAlias = type[BaseFamily]
 
@@ -84,6 +84,12 @@ def _chances(text: str) -> list[float]:
     )
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+    return int(text)
+
+
 def _delimiter(text: str) -> str:
     return text.replace(r"\t", "\t")
 
@@ -99,7 +105,7 @@ def _add_fit_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="hold a parameter, or give trials; can be repeated",
     )
-    add("--components", type=int, metavar="K", help="fit a mixture of K of the family")
+    add("--components", type=_count, metavar="K", help="fit a mixture of K of the family")
     add(
         "--robust",
         action="store_true",
@@ -115,6 +121,7 @@ def _add_fit_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     defaults = f"(default for counts: {FOR_COUNTS}; otherwise: {FOR_REALS})"
     parser.add_argument("--families", type=_families, metavar="A,B", help=defaults)
+    parser.set_defaults(fix=[], components=None, robust=False, cluster=None)  # those of `fit` alone
 
 
 def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
@@ -139,7 +146,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--save", metavar="PATH", help="write the (best) fit, for expfam.load")
-    add("--workers", type=int, metavar="N", help="threads (default: every core)")
+    add("--workers", type=_count, metavar="N", help="threads (default: every core)")
 
     add = parser.add_argument_group("regression").add_argument
     add(
@@ -155,7 +162,8 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("reading files, where the defaults do not do").add_argument
     add("--format", choices=list(FORMATS), help="(default: by the files' names)")
-    add("--delimiter", type=_delimiter, metavar="CHAR", help='between cells; " " for any spaces')
+    about = r'between cells; "\t" for a tab, and " " for any spaces'
+    add("--delimiter", type=_delimiter, metavar="CHAR", help=about)
     add("--decimal", metavar="CHAR", help='the decimal mark, "." or ","')
     add("--thousands", metavar="CHAR", help="the mark between thousands")
     add("--comment", metavar="TEXT", help="starts a line that is no data")

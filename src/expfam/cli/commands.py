@@ -6,7 +6,6 @@ import argparse
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from operator import methodcaller
 from typing import TypedDict
 
@@ -20,6 +19,7 @@ from expfam.cli.arguments import (
     SCAN_OPTIONS,
     FamilyClass,
 )
+from expfam.cli.conflicts import check_together
 from expfam.cli.records import as_json, fit_record, ranking_record
 from expfam.comparison.compare import compare
 from expfam.comparison.ranking import Comparison
@@ -58,7 +58,7 @@ def _with_fixed(family: FamilyClass, fixed: Mapping[str, object]) -> BaseFamily:
         raise ValueError(f"{family.model_name} has no {min(unknown)!r}, only {listed(arguments)}")
     for name, argument in arguments.items():
         if argument.default is argument.empty and name not in fixed:
-            raise ValueError(f"{family.model_name} needs --fix {name}=VALUE")
+            raise ValueError(f"{family.model_name} needs `expfam fit` with --fix {name}=VALUE")
     return family(**fixed)
 
 
@@ -69,22 +69,10 @@ def _model_of(given: argparse.Namespace, family: BaseFamily) -> BaseFamily:
     return Regression(family, given.formula, link=given.link, exposure=given.exposure)
 
 
-def _check_regression(given: argparse.Namespace) -> None:
-    if given.formula is not None and (given.column or given.quantile):
-        raise ValueError("--formula takes neither --column nor --quantile")
-    if given.formula is not None and read_formula(given.formula).target is None:
-        raise ValueError('--formula needs a target, as in "y ~ x"')
-    of_regression = [name for name in ("link", "exposure", "l1", "l2") if getattr(given, name)]
-    if of_regression and given.formula is None:
-        raise ValueError(f"--{of_regression[0]} needs --formula")
-    if given.by and (given.robust or given.cluster):
-        raise ValueError("--robust and --cluster are for one fit, so take no --by")
-    if (given.l1 or given.l2) and (given.command == "compare" or given.components):
-        raise ValueError("--l1 and --l2 are for the fit of one regression")
-
-
 def _fit(given: argparse.Namespace, data: Scan, reading: _Reading) -> Fit:
     model = _model_of(given, _with_fixed(given.family, dict(given.fix)))
+    if given.components is None and not model.free_parameters():
+        raise ValueError(f"--fix leaves {model.model_name} nothing to fit. Leave one out.")
     if given.components is not None:
         fit = Mixture(model, given.components).fit(data, rng=0, **reading)
     elif isinstance(model, Regression):
@@ -110,6 +98,21 @@ def _holds_only_counts(formula: str | None, data: Scan, reading: _Reading) -> bo
     return part is not None and not part.summary.n_bad.any()
 
 
+def _candidates(
+    given: argparse.Namespace, families: Sequence[FamilyClass]
+) -> dict[str, BaseFamily]:
+    """Of the usual families, those that the formula and its link do not suit are left out."""
+    models, refusals = {}, []
+    for family in families:
+        try:
+            models[family.model_name] = _model_of(given, _with_fixed(family, {}))
+        except ValueError as refusal:
+            refusals.append(refusal)
+    if refusals and (given.families or not models):
+        raise refusals[0]
+    return models
+
+
 def _rank(given: argparse.Namespace, data: Scan, reading: _Reading) -> Comparison:
     families: Sequence[FamilyClass] | None = given.families
     taken_for_counts = not families and _holds_only_counts(given.formula, data, reading)
@@ -118,12 +121,7 @@ def _rank(given: argparse.Namespace, data: Scan, reading: _Reading) -> Compariso
         if taken_for_counts and given.formula is not None:
             names += " bernoulli"
         families = [FAMILIES[name] for name in names.split()]
-    models = {}
-    for family in families:
-        # Of the usual families, those that the formula and its link do not suit are left out.
-        with suppress(*(() if given.families else (ValueError,))):
-            models[family.model_name] = _model_of(given, family())
-    ranking = compare(models, data, **reading)
+    ranking = compare(_candidates(given, families), data, **reading)
     if taken_for_counts:
         ranking.notes.append(
             "Every value is a whole number, so these are the families for counts. If the values "
@@ -141,8 +139,6 @@ def _quantiles(
         return []
     if not isinstance(fit.model, Univariate):
         raise ValueError(f"--quantile needs a family of single values, not {fit.model.model_name}")
-    if fit.batch_shape and method != "delta":
-        raise ValueError("With --by, the intervals are by the delta method")
     keys = [{}] if fit.groups is None else [{"group": key} for key in as_list(fit.groups)]
     levels = np.reshape(chances, (-1, *[1] * len(fit.batch_shape)))
     # Called directly, since `ppf` would match an array of chances with the groups.
@@ -167,15 +163,12 @@ def _open_files(given: argparse.Namespace) -> Scan:
     would_replace = given.save and os.path.exists(given.save)
     if would_replace and any(path.samefile(given.save) for path in data.paths):
         raise ValueError(f"--save would overwrite the data in {given.save}")
-    beside = {*(given.by or ()), given.weight, given.event, given.upper, given.entry}
-    if twice := beside.intersection(given.column or ()):
-        raise ValueError(f"{min(twice)!r} cannot be both the column to fit and another option")
     return data
 
 
 def run(given: argparse.Namespace) -> str:
     """Carry out the command, and return what to print."""
-    _check_regression(given)
+    check_together(given)
     data = _open_files(given)
     reading = _Reading(
         by=given.by,

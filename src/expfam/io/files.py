@@ -69,6 +69,9 @@ class Files(ABC):
         self.wanted = wanted
         # The columns of every chunk. The first file settles them, and the others must match.
         self.names: list[Hashable] = []
+        # The header's other names, where it lacks one that the model wants. They are not read, but
+        # go with the chunks, so that the model's error can list all that there are.
+        self._unread: list[Hashable] = []
 
     @abstractmethod
     def read(self, path: Path) -> Iterator[Data]:
@@ -134,6 +137,8 @@ class Files(ABC):
             return available + [name for name in absent if name in required]
         if absent == names:
             return absent
+        others = [name for name in available if not places_of(name, names)]
+        self._unread = list(dict.fromkeys(others)) if absent else []
         return [name for name in names if name in required or name not in absent]
 
     def _places_by_number(self, name: Hashable, header: Names) -> list[int]:
@@ -181,7 +186,10 @@ class Files(ABC):
             stored[name] if name in stored else self._key_column(path, name, n_rows)
             for name in self.names
         ]
-        return FrameData(self.names, columns)
+        for name in self._unread:
+            unchosen = DataError(f"{path}: to read column {name!r}, list it in columns=")
+            columns.append(Unreadable(n_rows, unchosen))
+        return FrameData([*self.names, *self._unread], columns)
 
     # The keys in the folders' names
 

@@ -30,6 +30,11 @@ def _parsed(lines: Lines) -> pa.Table:
             return json.read_json(data, in_one_piece, as_text).select(table.column_names)
         return table
     except arrow.ArrowException as error:
+        if lines.text.lstrip().startswith("["):
+            raise DataError(
+                f"{lines.source} holds an array, not an object on each line. Read it with "
+                "pandas.read_json, or save it with one object a line."
+            ) from None
         where = f"{lines.source}, where row 0 is line {lines.first_line()}"
         raise DataError(f"{where}: {error}") from None
 

@@ -37,7 +37,8 @@ class Options:
 
     def __post_init__(self) -> None:
         decimal, thousands, sheet = self.decimal, self.thousands, self.sheet
-        _require("delimiter", self.delimiter, self.delimiter in _DELIMITERS, "one character")
+        one_character = r'one character, such as ";" or "\t"'
+        _require("delimiter", self.delimiter, self.delimiter in _DELIMITERS, one_character)
         _require("decimal", decimal, decimal in (".", ","), '"." or ","')
         listed_marks = 'one of "," "." "\'" " " "_"'
         _require("thousands", thousands, thousands in _THOUSANDS_MARKS, listed_marks)
@@ -51,7 +52,9 @@ class Options:
         try:
             "a".encode(codecs.lookup(self.encoding).name)
         except (LookupError, TypeError):
-            raise ValueError(f"encoding must name a text codec, not {self.encoding!r}") from None
+            raise ValueError(
+                f'encoding must name a text codec, such as "cp1252", not {self.encoding!r}'
+            ) from None
 
     def given(self) -> set[str]:
         """The names of the options that are not at their defaults."""

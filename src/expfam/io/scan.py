@@ -4,31 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from math import prod
-from pathlib import Path
 
 from expfam.data.chunks import Beside, Chunks, ChunkSource, Need, named_columns
 from expfam.data.columns import Data
 from expfam.data.streams import Sequential, Stretches
 from expfam.data.threads import ahead
 from expfam.errors import DataError
-from expfam.io.arrow_files import Feather, Parquet
-from expfam.io.csv_files import Csv
 from expfam.io.files import KEPT_CELLS, Files, Wanted
-from expfam.io.json_lines import JsonLines
-from expfam.io.npy import Npy
+from expfam.io.formats import format_of, reader_of
 from expfam.io.options import Options
-from expfam.io.paths import Scratch, find_files, suffix_of
-from expfam.io.sheets import Workbooks
+from expfam.io.paths import Scratch, find_files
 from expfam.io.text import FilePath
-
-FORMATS: dict[str, type[Files]] = {
-    **dict.fromkeys(["csv", "tsv", "txt"], Csv),
-    **dict.fromkeys(["parquet", "pq"], Parquet),
-    **dict.fromkeys(["feather", "arrow", "ipc"], Feather),
-    **dict.fromkeys(["jsonl", "ndjson"], JsonLines),
-    "xlsx": Workbooks,
-    "npy": Npy,
-}
 
 
 class Scan(ChunkSource):
@@ -45,23 +31,13 @@ class Scan(ChunkSource):
         self._columns = columns
         self._options = options
         self.paths = find_files(given, self._scratch)
-        formats = {format or self._format_of(path) for path in self.paths}
-        readers = {FORMATS.get(name) for name in formats}
-        if len(readers) != 1 or (reader := readers.pop()) is None:
-            raise DataError(
-                f"scan reads files of one kind at a time, among {list(FORMATS)}; not "
-                f"{sorted(formats)}. Narrow the pattern, or pass format=."
-            )
-        if unused := options.given() - reader.option_names:
-            raise ValueError(f"{min(unused)}= does not apply to {min(formats)} files")
-        self._reader = reader
-
-    def _format_of(self, path: Path) -> str:
-        suffix = suffix_of(path)
-        # What comes through a pipe may have no name to go by.
-        if not suffix and path.parent in self._scratch.folders:
-            return "csv"
-        return suffix
+        if not self.paths:
+            raise DataError("scan needs a file, but its list of paths is empty")
+        if not format:
+            format = format_of(self.paths, self._scratch)
+        self._reader = reader_of(format)
+        if unused := options.given() - self._reader.option_names:
+            raise ValueError(f"{min(unused)}= does not apply to {format} files")
 
     def open(self, need: Need, beside: Beside) -> Chunks:
         chosen = self._columns if self._columns is not None else need.columns

@@ -44,8 +44,9 @@ def decoded(path: Path, encoding: str) -> Iterator[TextIO]:
     except UnicodeError as error:
         reason = error.reason if isinstance(error, UnicodeDecodeError) else error
         raise DataError(
-            f"{path} is not {encoding} text: {reason}. Name its codec. "
-            'In the West, Excel writes CSV with encoding="cp1252", and "Unicode text" in "utf-16".'
+            f"{path} is not {encoding} text: {reason}. If it is no text, pass format=, or unpack "
+            'it. Otherwise name its codec: in the West, Excel writes CSV with encoding="cp1252", '
+            'and "Unicode text" in "utf-16".'
         ) from None
     except OSError as error:
         raise DataError(f"{path} cannot be read, is cut short or fails its CRC: {error}") from None

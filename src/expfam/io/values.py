@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from expfam._types import Array
+from expfam.errors import needs
 
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 Encoder: TypeAlias = Callable[[object], Json]
@@ -116,13 +117,9 @@ def decode_value(fields: dict[str, Any]) -> object:
         case "timedelta":
             return datetime.timedelta(*items)
         case "interval":
-            import pandas
-
-            return pandas.Interval(*items)
+            return needs("pandas", "pandas").Interval(*items)
         case "period":
-            import pandas
-
-            return pandas.Period(ordinal=items[0], freq=items[1])
+            return needs("pandas", "pandas").Period(ordinal=items[0], freq=items[1])
     raise KeyError(name)
 
 
