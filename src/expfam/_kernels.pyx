@@ -3,11 +3,13 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc cimport math
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN
 from libc.math cimport INFINITY, M_PI, NAN, fabs, isfinite, isnan, sqrt
 from libc.stdint cimport (
     INT32_MAX,
+    UINT32_MAX,
     int8_t,
     int16_t,
     int32_t,
@@ -37,6 +39,7 @@ include "_loops/statistics/extremes.pxi"
 include "_loops/statistics/scatter.pxi"
 include "_loops/statistics/counts.pxi"
 include "_loops/base/encode.pxi"
+include "_loops/base/encode_text.pxi"
 include "_loops/statistics/roots.pxi"
 include "_loops/base/logsumexp.pxi"
 include "_loops/statistics/losses.pxi"

@@ -439,6 +439,18 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
     return _from_other_library(data)
 
 
+def plain_column(data: Any) -> Array | None:
+    """The values of an array, a list or a series, if they are numbers that the kernels can read."""
+    if type(data) is not np.ndarray:
+        if is_pandas(data):
+            data = data.values if data.ndim == 1 else None  # which is quicker than to_numpy
+        elif type(data) is list and set(map(type, data)) <= {int, float}:
+            data = np.array(data)
+        if type(data) is not np.ndarray:
+            return None
+    return data if data.ndim == 1 and kernels.readable(data) else None
+
+
 def only_columns(data: Any, names: Collection[Hashable]) -> Any:
     """A frame as these of its columns, since each takes time to wrap."""
     if isinstance(data, Data | Mapping | np.ndarray):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from expfam.data.alignment import Given, line_up
@@ -16,6 +17,8 @@ from expfam.data.sequences import SequenceSource, runs_of, weights_of_sequences
 from expfam.data.shared_rows import Complete
 from expfam.data.source import Source, checked_axes, open_source, split_named
 from expfam.data.threads import reduce_all
+
+MANY_BLOCKS = 8  # of which half as many would still be enough to share between threads
 
 
 @dataclass(slots=True)
@@ -53,9 +56,7 @@ class Cutter:
         if ends:
             rows = self._partly_known(rows, ends)
         if not spec.in_sequences:
-            cells = (
-                min(spec.block_cells, NUMPY_CELLS) if ends and not spec.ndim else spec.block_cells
-            )
+            cells = self._block_cells(rows, is_keyed=keys is not None)
             if spec.shared_columns and self.axis is None:
                 return Source(rows, weights, keys, cells, max_memory, drops_gaps=True)
             return open_source(rows, spec.ndim, weights, keys, self.axis, cells, max_memory)
@@ -66,6 +67,16 @@ class Cutter:
         if isinstance(sample_weight, str) and rows.shape[0]:
             weights = weights_of_sequences(weights, lengths)
         return SequenceSource(rows, weights, lengths, max_memory)
+
+    def _block_cells(self, rows: Data, is_keyed: bool) -> int:
+        spec = self.spec
+        if isinstance(rows, PartlyKnown):
+            return min(spec.block_cells, NUMPY_CELLS)
+        # A kernel reads a block in so short a time that the Python between two of them shows.
+        is_read_in_place = spec.in_place and rows.in_place and not (is_keyed or spec.ndim)
+        if is_read_in_place and prod(rows.shape) >= MANY_BLOCKS * spec.block_cells:
+            return 2 * spec.block_cells
+        return spec.block_cells
 
     def _partly_known(self, rows: Data, ends: Mapping[str, object]) -> Data:
         if self.spec.target is not None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -25,6 +25,10 @@ from expfam.data.labels import (
     without_missing,
 )
 from expfam.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
 
 Series: TypeAlias = AnySeries[Any]  # around the user's own column, of any library
 
@@ -72,7 +76,7 @@ def labels_of(series: Series, dtype: DType) -> Encoded:
         in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return _labels_by_proxy(series, in_utc)
     if dtype in _TEXT:
-        return _labels_of_text(series)
+        return _labels_of_text(series, dtype)
     values, mask = values_of(series, dtype)
     return encode(values.reshape(-1), mask)
 
@@ -88,32 +92,37 @@ def _has_time_zone(dtype: DType) -> bool:
     return isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
 
 
-def _labels_of_text(series: Series) -> Encoded:
-    """The frame's own library numbers its strings, with no Python object for each row."""
+def _arrow_column_of(native: pd.Series) -> pa.ChunkedArray | None:
+    """The one in which pandas keeps these values, if it does."""
+    is_arrow = getattr(native.dtype, "storage", None) == "pyarrow"
+    return native.array.__arrow_array__() if is_arrow else None
+
+
+def _labels_of_text(series: Series, dtype: DType) -> Encoded:
+    """Strings or categories are numbered with no Python object for each row."""
     native = series.to_native()
+    arrow = native
+    if series.implementation.is_pandas():
+        arrow = _arrow_column_of(native)
+    if dtype == nw.String and arrow is not None and (found := kernels.encode_text(arrow)):
+        return Encoded(*found)
     if series.implementation.is_pandas():
         codes, labels = native.factorize()
         return Encoded(narrowed(object_array(labels.tolist())), codes.astype(np.int32))
     if series.implementation.is_polars():
-        return _labels_of_polars_text(series)
+        return _labels_of_polars_categories(series)
     indices = native.combine_chunks().dictionary_encode().indices
     return _labels_by_proxy(series, as_narwhals(indices))
 
 
-def _labels_of_polars_text(series: Series) -> Encoded:
-    """Strings or categories, by their hashes, which is quicker than Polars' own numbering."""
-    text = series.to_native()
-    is_string = str(text.dtype) == "String"
-    seed = 0
-    while True:
-        numbers = text.hash(seed) if is_string else text.to_physical()
-        first_rows, codes = kernels.encode_records(numbers.to_numpy())
-        if len(first_rows) < 50 and not is_string:  # a gather has the fixed cost of a query
-            return without_missing(object_array(map(text.item, first_rows.tolist())), codes)
-        labels = text.gather(first_rows.view(np.uint32))
-        if not is_string or labels.gather(codes.view(np.uint32)).equals(text):
-            return without_missing(object_array(labels.to_list()), codes)
-        seed += 1  # two different strings had the same hash
+def _labels_of_polars_categories(series: Series) -> Encoded:
+    """By the numbers that Polars keeps for them."""
+    categories = series.to_native()
+    first_rows, codes = kernels.encode_records(categories.to_physical().to_numpy())
+    if len(first_rows) < 50:  # a gather has the fixed cost of a query
+        return without_missing(object_array(map(categories.item, first_rows.tolist())), codes)
+    labels = categories.gather(first_rows.view(np.uint32))
+    return without_missing(object_array(labels.to_list()), codes)
 
 
 def _labels_of_wide_numbers(series: Series, dtype: DType) -> Encoded:

@@ -194,10 +194,14 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         {'scale': array([1.5, 6. ])}
         """
         are_exact = event is upper is entry is None
+        options = self.checked_options(method, ddof, solver, start, workers)
+        is_plain = are_exact and sample_weight is by is axis is workers is max_memory is None
+        if is_plain and not progress and (fit := self.fit_at_once(data, options)) is not None:
+            return fit
         ends = {} if are_exact else {"event": event, "upper": upper, "entry": entry}
         return self.fit_data(
             data,
-            self.checked_options(method, ddof, solver, start, workers),
+            options,
             sample_weight=sample_weight,
             by=by,
             axis=axis,
@@ -238,6 +242,10 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
     def _require_sufficient(self) -> None:
         if self.as_sufficient() is None:
             raise ValueError(f"{self!r} has no sufficient statistics: fit it to the data")
+
+    def fit_at_once(self, data: Any, options: Options) -> Fit | None:
+        """A short cut past the reader, for data that come alone. None where there is none."""
+        return None
 
     def fit_data(self, data: Any, options: Options, **reading: Any) -> Fit:
         """`fit`, once its options are checked. `reading` has those of `open_rows`."""

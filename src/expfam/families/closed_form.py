@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from expfam.core.options import Options
 from expfam.core.protocols import CONSTANT, M, Sufficient
 from expfam.data.block import Block
+from expfam.data.columns import plain_column
 from expfam.families.built_in import BuiltInFamily
+from expfam.fitting.sufficient import fit_few_values
+from expfam.results.fit import Fit
 from expfam.summaries.base import Summary
 from expfam.summaries.gaps import Gap, Gaps
 
@@ -13,6 +19,10 @@ class ClosedFormFamily(BuiltInFamily[M], Sufficient[M]):
     """One pass gives its statistics, and it solves for its parameters from those."""
 
     no_mle_reason = CONSTANT
+
+    def fit_at_once(self, data: Any, options: Options) -> Fit | None:
+        values = plain_column(data) if self.row_spec.in_place else None
+        return None if values is None else fit_few_values(self, values, options)
 
     def summarise_spread(self, block: Block) -> Summary:
         """The mean and the standard deviation, for a family that can match moments."""

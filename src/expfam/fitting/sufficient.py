@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from expfam._types import Values
+from expfam._types import Array, Values
 from expfam.core.options import METHODS, Options, Solution
 from expfam.core.parameters import listed
 from expfam.core.protocols import M, Summarised, Summariser, solve, solve_each_group
@@ -16,7 +16,8 @@ from expfam.core.rows import Rows
 from expfam.core.stats import Layout, Part, Stats
 from expfam.data.blas import blas_for
 from expfam.data.block import Block
-from expfam.data.limits import checked_limit
+from expfam.data.columns import ArrayData
+from expfam.data.limits import MAX_MEMORY, checked_limit
 from expfam.data.partly_known import given_ends
 from expfam.data.threads import check_workers
 from expfam.errors import DataError, IncompleteRows, NoMLEError
@@ -26,6 +27,8 @@ from expfam.results.fit import Fit
 from expfam.results.history import Replay
 from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
+
+FEW_VALUES = 2**17  # which the reader would not cut into blocks
 
 
 def needs_spread(family: Summariser, method: str) -> bool:
@@ -125,6 +128,24 @@ def fit_statistics(family: Summarised, stats: Stats, options: Options) -> Fit:
         return _fit(family, stats, options)  # by formulas, with no matrices
     with blas_for(width):
         return _fit(family, stats, options)
+
+
+@np.errstate(all="ignore")
+def fit_few_values(family: Summarised, values: Array, options: Options) -> Fit | None:
+    """The same from one block of numbers, on which the reader would take longer than the fit.
+
+    None unless the fit is of the plainest kind, and every value is in the support.
+    """
+    is_usual = options.method == "mle" and options.solver is options.start is None
+    if not (is_usual and 0 < len(values) <= FEW_VALUES):
+        return None
+    if len(options.free) < len(family.domains) and family.batch_shape:
+        return None
+    summary = family.summarise(Block(ArrayData(values), None, MAX_MEMORY, int)).take(0)
+    n, _, n_bad = summary.tally.tolist()
+    if n_bad or not n:
+        return None
+    return _fit_one(*family.adopt(summary), None, options)
 
 
 def _fit(family: Summarised, stats: Stats, options: Options) -> Fit:

@@ -8,6 +8,10 @@ cdef extern from *:
     const uint64_t GOLDEN_RATIO_BITS
 
 
+cdef enum:
+    REMEMBERED_BITS = 10
+
+
 cdef struct Slot:
     uint64_t hash
     int64_t code_plus_one  # 0 while the slot is free
@@ -134,11 +138,21 @@ def encode_objects(cnp.ndarray values not None):
     cdef dict seen = {}
     cdef Py_ssize_t i, found = 0
     cdef list items = values.tolist()
+    # Rows often share their objects, so the latest at each of a few addresses is remembered.
+    cdef Slot[1 << REMEMBERED_BITS] latest
+    cdef Slot* slot
+    cdef uint64_t address
+    memset(latest, 0, sizeof(latest))
     for i in range(len(items)):
-        code = seen.get(items[i])
-        if code is None:
-            code = seen[items[i]] = found
-            firsts[found] = i
-            found += 1
-        out[i] = code
+        item = items[i]
+        address = <size_t><void*>item
+        slot = &latest[(address * GOLDEN_RATIO_BITS) >> (64 - REMEMBERED_BITS)]
+        if slot.hash != address:
+            code = seen.get(item)
+            if code is None:
+                code = seen[item] = found
+                firsts[found] = i
+                found += 1
+            slot[0] = Slot(address, <int64_t>code + 1)
+        out[i] = slot.code_plus_one - 1
     return first_rows[:found], codes

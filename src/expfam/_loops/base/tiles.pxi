@@ -83,6 +83,22 @@ cdef inline bint all_inside(const double* x, Py_ssize_t n, Support support) noex
     return every_lane(mask)
 
 
+cdef inline bint keep_whole_pack(
+    Tile* tile, Support support, Py_ssize_t start, Py_ssize_t kept
+) noexcept nogil:
+    """Move a pack of rows to follow those that are kept, unless one of them is to be dropped."""
+    cdef Pack x = load_pack(tile.x + start)
+    cdef Pack w = splat(1) if tile.w == NULL else load_pack(tile.w + start)
+    if any_lane(~(inside(x, support) & is_below(splat(0), w))):
+        return False
+    store_pack(&tile.x_buffer[kept], x)
+    if tile.w != NULL:
+        store_pack(&tile.w_buffer[kept], w)
+    if tile.g != NULL:
+        memmove(&tile.g_buffer[kept], tile.g + start, WIDTH * sizeof(int32_t))
+    return True
+
+
 cdef bint screen_tile(
     Tile* tile, Support support, double* tallies, Py_ssize_t group_step
 ) noexcept nogil:
@@ -90,26 +106,30 @@ cdef bint screen_tile(
 
     Group g's counts are at tallies[g * group_step + MISSING] and + BAD.
     """
-    cdef Py_ssize_t i, kept = 0
+    cdef Py_ssize_t start, i, kept = 0
     cdef Py_ssize_t group = 0
     cdef double x
     if all_inside(tile.x, tile.size, support) and (
         tile.w == NULL or all_inside(tile.w, tile.size, Support(DBL_MIN, DBL_MAX, False))
     ):
         return False
-    for i in range(tile.size):
-        x = tile.x[i]
-        if tile.w != NULL:
-            if not tile.w[i] > 0:
-                continue
-            tile.w_buffer[kept] = tile.w[i]
-        if tile.g != NULL:
-            group = tile.g_buffer[kept] = tile.g[i]
-        if bits_lane(inside(splat(x), support), 0):
-            tile.x_buffer[kept] = x
-            kept += 1
-        else:
-            tallies[group * group_step + (MISSING if isnan(x) else BAD)] += 1
+    for start from 0 <= start < tile.size by WIDTH:
+        if start + WIDTH <= tile.size and keep_whole_pack(tile, support, start, kept):
+            kept += WIDTH
+            continue
+        for i in range(start, min(start + WIDTH, tile.size)):
+            x = tile.x[i]
+            if tile.w != NULL:
+                if not tile.w[i] > 0:
+                    continue
+                tile.w_buffer[kept] = tile.w[i]
+            if tile.g != NULL:
+                group = tile.g_buffer[kept] = tile.g[i]
+            if bits_lane(inside(splat(x), support), 0):
+                tile.x_buffer[kept] = x
+                kept += 1
+            else:
+                tallies[group * group_step + (MISSING if isnan(x) else BAD)] += 1
     tile.size = kept
     tile.x = tile.x_buffer
     if tile.w != NULL:

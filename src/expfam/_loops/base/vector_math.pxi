@@ -108,6 +108,34 @@ cdef inline Pack pack_log1p(Pack x) noexcept nogil:
     return pack_log_ratio(1.0 + x, splat(1), x).log
 
 
+# log(x / c) in a third of the steps, where both are normal numbers above 0. It comes in two halves,
+# since a processor overlaps the turns of two short loops better than those of one long one.
+
+cdef struct Reduced:
+    Pack octaves, s  # x / c = 2^octaves (1 + s) / (1 - s), with |s| below 0.172
+
+
+cdef inline Reduced reduced_ratio(Pack x, double c) noexcept nogil:
+    cdef Bits lowest = bits_of(splat(c * math.M_SQRT1_2))
+    cdef Bits above = bits_of(x) + ((<uint64_t>2048 << 52) - lowest)  # 2048 keeps it positive
+    cdef Pack near = from_bits(lowest + (above & MANTISSA_BITS))
+    cdef Reduced ratio
+    ratio.octaves = from_bits((above >> 52) | bits_of(splat(TWO_TO_52))) - (TWO_TO_52 + 2048.0)
+    ratio.s = (near - c) / (near + c)
+    return ratio
+
+
+cdef inline Pack half_log_of(Reduced ratio) noexcept nogil:
+    """By Chebyshev's fit to atanh(s) / s, which errs by 7e-16."""
+    cdef Pack q = ratio.s * ratio.s
+    cdef Pack p = q * q
+    cdef Pack series = (1.0 + q * 0.3333333333333104) + p * (
+        (0.200000000056061 + q * 0.14285712068258175)
+        + p * ((0.11111431238424771 + q * 0.09070092601246624) + p * 0.083109735450887)
+    )
+    return ratio.octaves * (0.5 * math.M_LN2) + ratio.s * series
+
+
 cdef double log_ratio_of(double x, double c) noexcept nogil:
     return lane(pack_log_ratio(splat(x), splat(c), splat((x - c) / c)).log, 0)
 
@@ -144,8 +172,8 @@ cdef inline Turned turned(Pack angle) noexcept nogil:
 
 
 def vector_math(const double[::1] x not None):
-    """Rows of exp, log, sine and versine of x, through which the tests measure their errors."""
-    out = np.empty((4, x.shape[0]))
+    """Rows of exp, log, sine, versine and the quick log, by which the tests measure errors."""
+    out = np.empty((5, x.shape[0]))
     cdef double[:, ::1] rows = out
     cdef Py_ssize_t i
     for i in range(x.shape[0]):
@@ -153,4 +181,5 @@ def vector_math(const double[::1] x not None):
         rows[1, i] = lane(pack_log(splat(x[i])), 0)
         rows[2, i] = lane(turned(splat(x[i])).sine, 0)
         rows[3, i] = lane(turned(splat(x[i])).versine, 0)
+        rows[4, i] = 2 * lane(half_log_of(reduced_ratio(splat(x[i]), 1)), 0)
     return out

@@ -4,24 +4,40 @@ cdef enum:
     BINS = 2048
     # Neighbouring values count into different copies, so a repeated value waits for no store.
     COPIES = 4
+    # Floats are binned and counted in short turns, so that memory is read during both.
+    BINNED = 128
 
 
 cdef bint bin_floats(const double* x, Py_ssize_t n, int64_t* bins) noexcept nogil:
     """Write each value's bin, BINS for a NaN. Fail on anything else."""
-    cdef Bits fits = is_equal(splat(0), splat(0)), present
-    cdef Pack value
+    cdef Bits are_whole = is_equal(splat(0), splat(0))
+    cdef Pack value, rounded, greatest = splat(0)
     cdef Py_ssize_t i
     for i in range(packs_in(n)):
-        prefetch(x + i * WIDTH, TILE * sizeof(double))
+        prefetch(x + i * WIDTH, LOOK_AHEAD)
         value = load_upto(x + i * WIDTH, n - i * WIDTH)
-        present = is_equal(value, value)
-        fits &= inside(value, Support(0, BINS - 1, True)) | ~present
-        value = choose(present, value, splat(BINS)) + TWO_TO_52
-        store_pack(bins + i * WIDTH, from_bits(bits_of(value) & MANTISSA_BITS))
-    return every_lane(fits)
+        greatest = greatest_of(value, greatest)
+        value = least_of(value, splat(BINS))
+        rounded = greatest_of(value, splat(0)) + TWO_TO_52
+        are_whole &= is_equal(rounded - TWO_TO_52, value)
+        store_pack(bins + i * WIDTH, from_bits(bits_of(rounded) & MANTISSA_BITS))
+    return not any_lane(~(are_whole & is_below(greatest, splat(BINS))))
 
 
-cdef bint count_tile(
+cdef bint count_floats(const double* x, Py_ssize_t n, uint32_t* counts) noexcept nogil:
+    cdef int64_t[BINNED] bins
+    cdef Py_ssize_t start, i, j
+    for start from 0 <= start <= n - BINNED by BINNED:
+        if not bin_floats(x + start, BINNED, bins):
+            return False
+        for i in range(BINNED // COPIES):
+            for j in range(COPIES):
+                counts[bins[i * COPIES + j] * COPIES + j] += 1
+    start = n - n % BINNED
+    return bin_floats(x + start, n - start, bins) and count_tile(bins, n - start, BINS + 1, counts)
+
+
+cdef inline bint count_tile(
     const int64_t* bins, Py_ssize_t n, uint64_t limit, uint32_t* counts
 ) noexcept nogil:
     cdef Py_ssize_t i, j
@@ -41,17 +57,30 @@ cdef bint count_tile(
     return True
 
 
-cdef bint weigh_tile(
+cdef inline bint weigh_one(uint64_t bin, double w, uint64_t limit, double* totals) noexcept nogil:
+    """A missing value is counted, not weighed."""
+    if bin < BINS:
+        totals[bin * COPIES] += w
+    elif bin < limit:
+        totals[bin * COPIES] += 1.0 if w > 0 else 0.0
+    else:
+        return False
+    return True
+
+
+cdef inline bint weigh_tile(
     const int64_t* bins, const double* w, Py_ssize_t n, uint64_t limit, double* totals
 ) noexcept nogil:
-    """A missing value is counted, not weighed."""
-    cdef Py_ssize_t i
-    cdef uint64_t bin
-    for i in range(n):
-        bin = bins[i]
-        if bin >= limit:
+    cdef Py_ssize_t i, j
+    for i in range(n // 8):
+        prefetch(bins + i * 8, LOOK_AHEAD)
+        prefetch(w + i * 8, LOOK_AHEAD)
+        for j in range(8):
+            if not weigh_one(bins[i * 8 + j], w[i * 8 + j], limit, totals + j % COPIES):
+                return False
+    for i in range(n - n % 8, n):
+        if not weigh_one(bins[i], w[i], limit, totals):
             return False
-        totals[bin * COPIES + i % COPIES] += w[i] if bin < BINS else (1.0 if w[i] > 0 else 0.0)
     return True
 
 
@@ -75,6 +104,10 @@ def count_small(cnp.ndarray values not None, cnp.ndarray weights):
     with nogil:
         while small and start < view.rows:
             n = min(<Py_ssize_t>TILE, view.rows - start)
+            if view.kind == b"f" and weighing.data == NULL:
+                small = count_floats(load_rows(&view, start, n, &buffer[0]), n, counts)
+                start += n
+                continue
             if view.kind == b"f":
                 small = bin_floats(load_rows(&view, start, n, &buffer[0]), n, bin_buffer)
             else:

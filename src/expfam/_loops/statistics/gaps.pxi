@@ -5,6 +5,7 @@ cdef enum:
     # A first guess, the plain mean, a zoom and two refinements; ordinary data need one pass.
     MAX_PASSES = 6
     GUESS_ROWS = 2  # for each group, on average, from which its first centre is taken
+    CACHED_GROUPS = 4096  # whose sums stay in the second cache, and so need no asking for
 
 
 cdef struct GapJob:
@@ -201,16 +202,22 @@ cdef void add_groups(
 
 
 cdef bint multiply_groups(const GapJob* job, Sums* sums) noexcept nogil:
-    """The shortcut of `sum_logs` for rows with codes. It declines values near float64's limits."""
+    """`multiply_logs` for rows with codes. It declines values near float64's limits."""
     cdef Tile tile
+    cdef Support usual = job.rows.support
     cdef Py_ssize_t i, start = 0, stop = job.rows.values.rows
+    cdef bint are_far_apart = job.rows.n_groups > CACHED_GROUPS
+    usual.low, usual.high = greater(usual.low, 1 / FURTHEST_FACTOR), FURTHEST_FACTOR
+    usual.high = lesser(usual.high, job.rows.support.high)
     while start < stop:
         read_tile(&job.rows, start, stop, &tile)
-        clean_tile(job, &tile, sums)
-        if not all_inside(tile.x, tile.size, Support(1e-290, 1e290, False)):
-            return False
+        if job.kind != LOG or not all_inside(tile.x, tile.size, usual):
+            clean_tile(job, &tile, sums)
+            if not all_inside(tile.x, tile.size, Support(1 / FURTHEST_FACTOR, FURTHEST_FACTOR, 0)):
+                return False
         for i in range(tile.size):
-            prefetch(sums + job.rows.codes[min(start + i + 48, stop - 1)], 0)
+            if are_far_apart:
+                prefetch(sums + job.rows.codes[min(start + i + 48, stop - 1)], 0)
             multiply_in(sums + tile.g[i], tile.x[i])
         start += TILE
     return True
