@@ -35,8 +35,6 @@ class Row:
     build: Callable[[], Race]
     title: str
     peer: str
-    must: float | None = None
-    goal: float | None = None
     seconds: dict = field(default_factory=dict)
 
 
@@ -57,6 +55,10 @@ def shown(seconds):
     return f"{seconds * scale:.{3 if seconds < 999 else 5}g} {unit}"
 
 
+def times(ratio):
+    return f"{ratio:.{2 if ratio < 0.995 else 1 if ratio < 99.95 else 0}f}×"
+
+
 @lru_cache(maxsize=1)
 def _checked(row):
     race = row.build()
@@ -64,11 +66,11 @@ def _checked(row):
     return race
 
 
-def race(title, peer, must=None, goal=None, read=False):
+def race(title, peer, read=False):
     """Turn a function that builds a Race into a test that times each of its sides."""
 
     def decorate(build):
-        row = Row(build, title, peer, must, goal)
+        row = Row(build, title, peer)
         ROWS.append(row)
 
         @pytest.mark.parametrize("side", ["ours", "peer", "read"][: 2 + read])

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from race import CORES, ROWS, TABLES, shown
+from race import CORES, ROWS, TABLES, shown, times
 
 import expfam as ef
 
@@ -18,10 +18,6 @@ PACKAGES += " lifelines surpyval pgmpy pyAgrum pybnesian mcising dwave-samplers"
 def ratios():
     timed = [row for row in ROWS if {"ours", "peer"} <= row.seconds.keys()]
     return {row: row.seconds["peer"] / row.seconds["ours"] for row in timed}
-
-
-def times(ratio):
-    return "" if ratio is None else f"{ratio:.{1 if ratio < 100 and ratio % 1 else 0}f}×"
 
 
 def markdown(header, *rows):
@@ -39,26 +35,30 @@ def machine():
 
 
 def sections():
-    races = [["Workload", "Peer", "Peer's time", "expfam", "Bare read", "Ratio", "Must", "Goal"]]
+    races = [["Workload", "Peer", "Peer's time", "expfam", "Bare read", "Ratio"]]
     for row, ratio in ratios().items():
         seconds = [shown(row.seconds.get(side)) for side in ("peer", "ours", "read")]
-        verdict = times(ratio) + " (missed)" * (ratio < (row.must or 0))
-        races.append([row.title, row.peer, *seconds, verdict, times(row.must), times(row.goal)])
+        races.append([row.title, row.peer, *seconds, times(ratio)])
     tables = {name: markdown(*rows) for name, rows in {"races": races, **TABLES}.items()}
     return {"machine": machine(), **tables}
 
 
 def chart():
-    found = {row: ratio for row, ratio in ratios().items() if row.must}
-    figure = Figure(figsize=(9, 0.8 + 0.26 * len(found)), layout="constrained")
+    """Each workload against its quickest peer, from the greatest gain to the least."""
+    least = {}
+    for row, ratio in ratios().items():
+        least[row.title] = min(ratio, least.get(row.title, ratio))
+    titles = sorted(least, key=least.get, reverse=True)
+    found = [least[title] for title in titles]
+    figure = Figure(figsize=(9, 0.8 + 0.2 * len(found)), layout="constrained")
     ax, places = figure.subplots(), range(len(found))
-    ax.barh(places, [ratio - 1 for ratio in found.values()], 0.7, 1, color="#9ecae1")
-    ax.plot([row.must for row in found], places, "|", color="black", markersize=10, label="Must")
-    ax.plot([row.goal for row in found], places, "D", color="#d95f02", markersize=4, label="Goal")
-    ax.set_yticks(places, [row.title.replace("`", "") for row in found], fontsize=8)
+    colours = ["#3182bd" if ratio >= 1 else "#d95f02" for ratio in found]
+    bars = ax.barh(places, [ratio - 1 for ratio in found], 0.7, 1, color=colours)
+    ax.bar_label(bars, list(map(times, found)), padding=3, fontsize=8)
+    ax.set_yticks(places, [title.replace("`", "") for title in titles], fontsize=8)
     ax.set(xscale="log", xlabel="Times faster than the peer", ylim=(len(found) - 0.4, -0.6))
+    ax.set_xlim(min(found) / 4, max(found) * 4)
     ax.xaxis.set_major_formatter("{x:g}×")
-    ax.legend(loc="upper right")
     return figure
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from hmmlearn.hmm import GaussianHMM
-from race import random, record, shared, shown
+from race import Race, random, record, shared, shown, times
 from scipy import stats
 from sklearn.mixture import GaussianMixture
 
@@ -44,19 +44,17 @@ def layouts(x):
 
 def variations(title, fit, x, others=(), weights=True):
     plain = best(lambda: fit(x))
-    times = {name: best(lambda rows=rows: fit(rows)) for name, rows in others or layouts(x)}
+    taken = {name: best(lambda rows=rows: fit(rows)) for name, rows in others or layouts(x)}
     if weights:
         w = random().uniform(0.5, 2, len(x))
-        times["weights"] = best(lambda: fit(x, sample_weight=w))
-    cells = ", ".join(f"{name} {seconds / plain:.1f}" for name, seconds in times.items())
+        taken["weights"] = best(lambda: fit(x, sample_weight=w))
+    cells = ", ".join(f"{name} {seconds / plain:.1f}" for name, seconds in taken.items())
     record("cliffs", Fit=title, Plain=shown(plain), Time_over_the_plain_case=cells)
 
 
 def beside(title, ours, peer, theirs):
     a, b = best(ours), best(theirs)
-    record(
-        "queries", Call=title, Peer=peer, Its_time=shown(b), expfam=shown(a), Ratio=f"{b / a:.1f}×"
-    )
+    record("queries", Call=title, Peer=peer, Its_time=shown(b), expfam=shown(a), Ratio=times(b / a))
 
 
 N = 10_000_000
@@ -77,6 +75,23 @@ def test_family(model):
     beside(f"{name} `logpdf`, 1e7", lambda: model.logpdf(x), "SciPy", lambda: score(x))
     draw = lambda: peer.rvs(N, random_state=random())  # noqa: E731
     beside(f"{name} `sample`, 1e7", lambda: model.sample(N, rng=0), "SciPy", draw)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [*FAMILIES[:3], FAMILIES[4], ef.Categorical(probs=np.full(20, 0.05))],
+    ids=lambda model: type(model).__name__,
+)
+def test_beside_the_bare_read(model):
+    rng, family, x = random(), model.unset(), np.asarray(model.sample(2 * N, rng=0))
+    weights = rng.uniform(0.5, 2, len(x))
+    gapped = np.where(rng.random(len(x)) < 0.01, np.nan, x)
+    cells = {}
+    for name, values, w in [("Plain", x, None), ("Weights", x, weights), ("1% NaN", gapped, None)]:
+        read = Race(None, None, None, (values,) if w is None else (values, w)).read
+        seconds = best(lambda values=values, w=w: family.fit(values, sample_weight=w))
+        cells[name] = f"{times(best(read) / seconds)} ({shown(seconds)})"
+    record("bare read", Family=type(model).__name__, **cells)
 
 
 def labelled(codes):
@@ -107,9 +122,6 @@ def test_keys():
         return ef.Gamma().fit(x, by=by, **options)
 
     variations("Gamma, 1e7 by 1000 keys", fit, keys, labelled(keys))
-    frame = pl.DataFrame({"key": dict(labelled(keys))["Polars strings"], "x": x})
-    means = frame.lazy().with_columns(log=pl.col("x").log()).group_by("key").mean()
-    beside("Gamma `fit`, 1e7 by 1000 strings", lambda: fit(frame["key"]), "Polars", means.collect)
 
 
 def test_multivariate_normal():

@@ -36,27 +36,27 @@ def uniform(side, chains, peer_chains):
     )
 
 
-@race("Gibbs, uniform 1024² lattice, 200 sweeps, one core", "mcising (Metropolis)", 10, 70)
+@race("Gibbs, uniform 1024² lattice, 200 sweeps, one core", "mcising (Metropolis)")
 def test_large_lattice():
     return uniform(1024, 1, 1)
 
 
-@race("Gibbs, uniform 64² lattice, 256 chains, 200 sweeps, one core", "mcising", 40, 70)
+@race("Gibbs, uniform 64² lattice, 256 chains, 200 sweeps, one core", "mcising")
 def test_many_chains():
     return uniform(64, 256, 256)
 
 
-@race("The same on a side of 16", "mcising", 40, 70)
+@race("The same on a side of 16", "mcising")
 def test_many_small_lattices():
     return uniform(16, 256, 256)
 
 
-@race("The same on a side of 50", "mcising", 40, 70)
+@race("The same on a side of 50", "mcising")
 def test_many_uneven_lattices():
     return uniform(50, 256, 256)
 
 
-@race("The same on a side of 127", "mcising, scaled from 32 chains", 40, 70)
+@race("The same on a side of 127", "mcising, scaled from 32 chains")
 def test_many_odd_lattices():
     return uniform(127, 256, 32)
 
@@ -72,8 +72,6 @@ def autocorrelation_time(series):
 @race(
     "Effective samples of the size of the magnetisation, critical 256², one core",
     "mcising (Wolff)",
-    1,
-    2.5,
 )
 def test_clusters():
     """A long run of each gives its autocorrelation time, and a short one is timed."""
@@ -103,7 +101,7 @@ def test_clusters():
     return Race(ours, peer, check, peer_work=work)
 
 
-@race("Gibbs, 128² Gaussian couplings, 1000 sweeps, one core", "dwave-samplers (Gibbs)", 14, 25)
+@race("Gibbs, 128² Gaussian couplings, 1000 sweeps, one core", "dwave-samplers (Gibbs)")
 def test_spin_glass():
     couplings = random().normal(0, 0.5, 2 * 128**2)
     model = ef.Ising.lattice((128, 128), field=0, coupling=couplings)

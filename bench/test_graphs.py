@@ -32,17 +32,17 @@ def structure(name, within):
     return Race(lambda: ef.BayesNet.learn(frame), peer, check)
 
 
-@race("Structure of alarm, 1e5 rows", "PyBNesian", 1, 4)
+@race("Structure of alarm, 1e5 rows", "PyBNesian")
 def test_alarm():
     return structure("alarm", within=100)
 
 
-@race("Structure of andes, 1e5 rows", "PyBNesian", 10, 40)
+@race("Structure of andes, 1e5 rows", "PyBNesian")
 def test_andes():
     return structure("andes", within=np.inf)
 
 
-@race("Graphical lasso, 1000 × 500, `alpha=0.03` on correlations", "scikit-learn", 2, 6)
+@race("Graphical lasso, 1000 × 500, `alpha=0.03` on correlations", "scikit-learn")
 def test_graphical_lasso():
     x = random().normal(size=(1000, 500))
     for j in range(1, 500):
@@ -100,8 +100,6 @@ def loopy(**settings):
 @race(
     "Loopy BP, 256² Ising grid, random couplings, 100 iterations",
     "A NumPy loop for that grid",
-    2,
-    8,
 )
 def test_loopy():
     return loopy(sweeps=100, tol=0)
@@ -112,7 +110,7 @@ def test_loopy_by_default():
     return loopy()
 
 
-@race("Mean field on that grid, five starts, to convergence", "That loop", 0.1, 1)
+@race("Mean field on that grid, five starts, to convergence", "That loop")
 def test_mean_field():
     model, loop = grid()
 

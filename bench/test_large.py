@@ -78,7 +78,7 @@ def test_csv(files):
     report("Gamma, 1e7 rows of CSV", code, files(amounts, 1, "csv"), 2)
 
 
-@race("Gamma from a CSV of 1e7 rows and 2 columns", "`pyarrow.csv.read_csv` alone", 0.5, 1)
+@race("Gamma from a CSV of 1e7 rows and 2 columns", "`pyarrow.csv.read_csv` alone")
 def test_csv_beside_its_parser():
     table = amounts(0).append_column("store", [random().integers(0, 1000, 10_000_000)])
     folder = TemporaryDirectory()

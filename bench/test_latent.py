@@ -55,12 +55,12 @@ def steps(n, d, covariance):
     )
 
 
-@race("Gaussian mixture, 5e5 × 8, k = 8, full, 10 EM steps", "scikit-learn", 12, 30)
+@race("Gaussian mixture, 5e5 × 8, k = 8, full, 10 EM steps", "scikit-learn")
 def test_full():
     return steps(500_000, 8, "full")
 
 
-@race("Gaussian mixture, 5e5 × 8, k = 8, diagonal, 10 EM steps", "scikit-learn", 7, 20)
+@race("Gaussian mixture, 5e5 × 8, k = 8, diagonal, 10 EM steps", "scikit-learn")
 def test_diagonal():
     return steps(500_000, 8, "diag")
 
@@ -70,7 +70,7 @@ def test_one_column():
     return steps(500_000, 1, "diag")
 
 
-@race("Gaussian mixture, 5e4 × 64, full, 10 EM steps", "scikit-learn", 5, 10)
+@race("Gaussian mixture, 5e4 × 64, full, 10 EM steps", "scikit-learn")
 def test_wide():
     return steps(50_000, 64, "full")
 
@@ -91,7 +91,7 @@ def test_to_the_optimum():
     )
 
 
-@race("Gaussian HMM, 1e6 steps, k = 8, 5 EM steps", "hmmlearn, scaling", 6, 20)
+@race("Gaussian HMM, 1e6 steps, k = 8, 5 EM steps", "hmmlearn, scaling")
 def test_hmm():
     initial, transition = np.full(K, 1 / K), 0.9 * np.eye(K) + 0.1 / K
     parts = [ef.Normal(mean=2 * j, sd=1) for j in range(K)]

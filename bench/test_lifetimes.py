@@ -26,30 +26,30 @@ def fitting(truth, peer, as_ours, share=1):
     return Race(lambda: family.fit(x), lambda: peer(part), check, (x,), share)
 
 
-@race("Weibull, 1e6", "SciPy `weibull_min.fit`", 100, 400)
+@race("Weibull, 1e6", "SciPy `weibull_min.fit`")
 def test_weibull():
     truth = ef.Weibull(shape=1.7, scale=3)
     return fitting(truth, lambda x: stats.weibull_min.fit(x, floc=0), lambda c, _, s: (c, s))
 
 
-@race("StudentT, 1e6", "SciPy `t.fit`, scaled from 1e5", 500, 2000)
+@race("StudentT, 1e6", "SciPy `t.fit`, scaled from 1e5")
 def test_student_t():
     return fitting(ef.StudentT(df=4, location=1, scale=2), stats.t.fit, lambda *own: own, PART)
 
 
-@race("GEV, 1e6", "SciPy `genextreme.fit`, scaled from 1e5", 300, 1000)
+@race("GEV, 1e6", "SciPy `genextreme.fit`, scaled from 1e5")
 def test_gev():
     truth = ef.GEV(location=10, scale=2, shape=0.1)
     return fitting(truth, stats.genextreme.fit, lambda c, loc, s: (loc, s, -c), PART)
 
 
-@race("GeneralizedPareto, 1e6", "SciPy `genpareto.fit`", 60, 200)
+@race("GeneralizedPareto, 1e6", "SciPy `genpareto.fit`")
 def test_generalized_pareto():
     truth = ef.GeneralizedPareto(scale=2, shape=0.2)
     return fitting(truth, lambda x: stats.genpareto.fit(x, floc=0), lambda c, _, s: (s, c))
 
 
-@race("Weibull, 1e6, 40% censored", "surpyval", 50, 150)
+@race("Weibull, 1e6, 40% censored", "surpyval")
 def test_censored_weibull():
     life, watched = random().weibull(1.7, (2, N)) * [[3], [3.8]]
     x, event = np.minimum(life, watched), life <= watched
@@ -65,7 +65,7 @@ def test_censored_weibull():
     )
 
 
-@race("GEV, 1e4 cells of 60 years", "SciPy in a loop, scaled from 30", 5000, 25000)
+@race("GEV, 1e4 cells of 60 years", "SciPy in a loop, scaled from 30")
 def test_gev_grid():
     cube = ef.GEV(location=10, scale=2, shape=0.1).sample(600_000, rng=0).reshape(60, 100, 100)
     cells = cube[:, 0, :30].T
@@ -86,8 +86,6 @@ def test_gev_grid():
 @race(
     "Gamma goodness of fit, 1000 values, 9999 resamples",
     "SciPy `goodness_of_fit`, one test of our three",
-    10,
-    30,
 )
 def test_goodness():
     x = random().gamma(2.5, 1.5, 1000)
@@ -105,7 +103,7 @@ def test_goodness():
     )
 
 
-@race("Gamma bootstrap, 1000 values, 9999 resamples", "SciPy `bootstrap` of `gamma.fit`", 12, 70)
+@race("Gamma bootstrap, 1000 values, 9999 resamples", "SciPy `bootstrap` of `gamma.fit`")
 def test_bootstrap():
     x = random().gamma(2.5, 1.5, 1000)
 

@@ -15,7 +15,7 @@ def path_of(name):
     return str(shared() / "bif" / f"{name}.bif")
 
 
-@race("BayesNet counts, alarm, 1e6 rows", "pgmpy", 20, 60)
+@race("BayesNet counts, alarm, 1e6 rows", "pgmpy")
 def test_counts():
     truth = ef.read_bif(path_of("alarm"))
     frame = truth.sample(1_000_000, rng=0)
@@ -34,7 +34,7 @@ def test_counts():
     return Race(lambda: ef.BayesNet(truth.edges).fit(frame), peer, check)
 
 
-@race("BayesNet EM, alarm, 2e5 rows, 20% missing, 3 steps", "pyAgrum, scaled from 300", 300, 2000)
+@race("BayesNet EM, alarm, 2e5 rows, 20% missing, 3 steps", "pyAgrum, scaled from 300")
 def test_em():
     truth, network = ef.read_bif(path_of("alarm")), gum.loadBN(path_of("alarm"))
     frame = truth.sample(200_000, rng=0)
@@ -87,16 +87,16 @@ def marginals(name):
     return Race(ours, peer, check)
 
 
-@race("All marginals of pigs, with compilation", "pyAgrum `LazyPropagation`", 1, 5)
+@race("All marginals of pigs, with compilation", "pyAgrum `LazyPropagation`")
 def test_pigs():
     return marginals("pigs")
 
 
-@race("All marginals of andes", "pyAgrum", 1, 5)
+@race("All marginals of andes", "pyAgrum")
 def test_andes():
     return marginals("andes")
 
 
-@race("All marginals of water", "pyAgrum", 1, 5)
+@race("All marginals of water", "pyAgrum")
 def test_water():
     return marginals("water")

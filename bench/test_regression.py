@@ -64,7 +64,7 @@ def by_glum(family):
     return GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=TOL, drop_first=True)
 
 
-@race("Logistic regression, 1e6 × 20", "scikit-learn, L-BFGS", 5, 14)
+@race("Logistic regression, 1e6 × 20", "scikit-learn, L-BFGS")
 def test_logistic_beside_lbfgs():
     return regression(ef.Bernoulli(), by_estimator(LogisticRegression(C=np.inf, tol=TOL)))
 
@@ -95,7 +95,7 @@ def test_few_rows_beside_statsmodels():
     return regression(ef.Bernoulli(), by_statsmodels(sm.Logit), n_rows=100, width=3)
 
 
-@race("Poisson regression, 1e6 × 20", "scikit-learn, L-BFGS", 5, 14)
+@race("Poisson regression, 1e6 × 20", "scikit-learn, L-BFGS")
 def test_poisson_beside_lbfgs():
     return regression(ef.Poisson(), by_estimator(PoissonRegressor(alpha=0, tol=1e-5)))  # enough
 
@@ -105,7 +105,7 @@ def test_poisson_beside_glum():
     return regression(ef.Poisson(), by_estimator(by_glum("poisson")))
 
 
-@race("Poisson regression, 1e6 rows, factors of 10, 100 and 1000 levels, 4 numbers", "glum", 6, 20)
+@race("Poisson regression, 1e6 rows, factors of 10, 100 and 1000 levels, 4 numbers", "glum")
 def test_factors():
     rng = random()
     numbers = rng.normal(size=(ROWS, 4))
@@ -128,7 +128,7 @@ def test_factors():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:lifelines")
-@race("Weibull regression, 1e6 × 20, a third censored", "lifelines", 40, 150)
+@race("Weibull regression, 1e6 × 20, a third censored", "lifelines")
 def test_censored():
     _, frame, truth = simulated(ef.Weibull(shape=1.5))
     on, limits = list(truth.on), np.random.default_rng(1).exponential(3, ROWS)

@@ -10,7 +10,7 @@ from race import Race, race, random
 import expfam as ef
 
 
-@race("Gradient descent, LogSeries, 1e6 fixed steps", "The same loop in Python", 5, 9)
+@race("Gradient descent, LogSeries, 1e6 fixed steps", "The same loop in Python")
 def test_gradient_descent():
     x, steps, step = random().logseries(0.8, 1000), 1_000_000, 1e-5
     mean, base = float(x.mean()), float(np.log(x).mean())

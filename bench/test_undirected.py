@@ -14,7 +14,7 @@ def twenty(name):
     return np.loadtxt(shared() / "twenty" / f"{name}.train.data.gz", np.int8, delimiter=",")
 
 
-@race("Ising pseudolikelihood, plants, `l2=1`", "scikit-learn for each node, one thread", 5, 25)
+@race("Ising pseudolikelihood, plants, `l2=1`", "scikit-learn for each node, one thread")
 def test_pseudolikelihood():
     x = twenty("plants")
     x = x[:, x.std(axis=0) > 0]

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from expfam._build import kernels
 from expfam._types import Codes, Floats, Strings, Values
 from expfam.core.model import Model
 from expfam.solvers.base import Solver
@@ -57,6 +58,8 @@ class Options(NamedTuple):
         self, kernel: Kernel, first: Floats, *others: Floats | float, event_ndim: int = 0
     ) -> tuple[Floats, Codes]:
         """A compiled solve, within these limits on threads and steps."""
+        if type(first) is np.float64:
+            return kernels.one_root(kernel, first, *others, self.max_steps)
         return find_roots(
             kernel,
             first,

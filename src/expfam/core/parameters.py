@@ -28,6 +28,8 @@ def frozen(value: A) -> A: ...
 def frozen(value: float) -> Floats: ...
 def frozen(value: np.ndarray | float | None) -> np.ndarray | np.float64 | None:
     """A float or a read-only array. NumPy's floats, unlike Python's, can divide by zero."""
+    if type(value) is np.float64:
+        return value
     if isinstance(value, np.ndarray) and value.ndim:
         value = value.view()
         value.flags.writeable = False
@@ -73,7 +75,7 @@ class Parameterised:
     column_names: tuple[Hashable, ...] | None = None  # the frame's columns that make up a row
     batch_groups: Groups | None = None  # what the batch axis stands for, after a fit with by=
     declared_axes: Axes | None = None  # and the batch's axes, after a fit with axis=
-    _cached_names: ClassVar[tuple[str, ...]]
+    _cached_names: ClassVar[frozenset[str]]
     _sealed = False
 
     def __init_subclass__(cls, model_name: str | None = None) -> None:
@@ -83,7 +85,8 @@ class Parameterised:
         # In the order of the declarations, though a parameter may take the name of a property.
         names = dict.fromkeys(name for name, value in declared if isinstance(value, Domain))
         cls.domains = {name: members[name] for name in names if isinstance(members[name], Domain)}
-        cls._cached_names = tuple(n for n, v in members.items() if isinstance(v, cached_property))
+        cached = (name for name, value in members.items() if isinstance(value, cached_property))
+        cls._cached_names = frozenset(cached)
         cls.model_name = model_name or cls.__name__
 
     @property
@@ -138,8 +141,11 @@ class Parameterised:
 
     def parameter_values(self) -> Values:
         """Every parameter by name. One that is free is None, so first see that none is."""
-        state = self.__dict__
-        return {name: state[name] for name in self.domains}
+        # Here and below, a loop takes half as long as a comprehension, which shows in a small fit.
+        state, values = self.__dict__, {}
+        for name in self.domains:
+            values[name] = state[name]
+        return values
 
     def set_values(self) -> Values:
         """The parameters that have a value."""
@@ -147,7 +153,11 @@ class Parameterised:
 
     def free_parameters(self) -> tuple[str, ...]:
         """The names of those that have none."""
-        return tuple([name for name, value in self.parameter_values().items() if value is None])
+        free = []
+        for name, value in self.parameter_values().items():
+            if value is None:
+                free.append(name)
+        return tuple(free)
 
     def support_bounds(self) -> tuple[str, ...]:
         """The parameters that bound the support, and so have no gradient."""
@@ -158,15 +168,20 @@ class Parameterised:
         copy = object.__new__(type(self))
         state = copy.__dict__
         state.update(self.__dict__)
-        for name in self._cached_names:
-            if name in state:
+        if not self._cached_names.isdisjoint(state):
+            for name in self._cached_names.intersection(state):
                 del state[name]
-        state.update(changes)
+        if changes:
+            state.update(changes)
         return copy
 
     def with_values(self, values: Mapping[str, Floats | float | None]) -> Self:
         """A copy with these parameters, unchecked."""
-        return self._replace(**{name: frozen(value) for name, value in values.items()})
+        copy = self._replace()
+        state = copy.__dict__
+        for name, value in values.items():
+            state[name] = frozen(value)
+        return copy
 
     def with_columns(self, names: tuple[Hashable, ...] | None) -> Self:
         """A copy whose rows are made of these columns of a frame."""

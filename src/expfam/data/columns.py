@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_polars_series
 
 from expfam._build import kernels
 from expfam._types import Array, Bools, Floats, Ints, Shape
@@ -439,16 +440,18 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
     return _from_other_library(data)
 
 
-def plain_column(data: Any) -> Array | None:
-    """The values of an array, a list or a series, if they are numbers that the kernels can read."""
+def plain_column(data: Any, most: int) -> Array | None:
+    """The values of an array, a list or a series, if they are from 1 to `most` plain numbers."""
     if type(data) is not np.ndarray:
         if is_pandas(data):
             data = data.values if data.ndim == 1 else None  # which is quicker than to_numpy
-        elif type(data) is list and set(map(type, data)) <= {int, float}:
+        elif is_polars_series(data) and str(data.dtype) in ("Float64", "Float32", "Int64"):
+            data = None if data.has_nulls() or data.n_chunks() > 1 else data.to_numpy()
+        elif type(data) is list and len(data) <= most and set(map(type, data)) <= {int, float}:
             data = np.array(data)
         if type(data) is not np.ndarray:
             return None
-    return data if data.ndim == 1 and kernels.readable(data) else None
+    return data if data.ndim == 1 and 0 < len(data) <= most and kernels.readable(data) else None
 
 
 def only_columns(data: Any, names: Collection[Hashable]) -> Any:

@@ -194,14 +194,19 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         {'scale': array([1.5, 6. ])}
         """
         are_exact = event is upper is entry is None
-        options = self.checked_options(method, ddof, solver, start, workers)
-        is_plain = are_exact and sample_weight is by is axis is workers is max_memory is None
-        if is_plain and not progress and (fit := self.fit_at_once(data, options)) is not None:
+        has_no_options = (
+            are_exact
+            and sample_weight is by is axis is solver is start is None
+            and workers is progress is max_memory is None
+            and (type(method) is str and method == "mle")
+            and (type(ddof) is int and ddof == 0)
+        )
+        if has_no_options and (fit := self.fit_at_once(data)) is not None:
             return fit
         ends = {} if are_exact else {"event": event, "upper": upper, "entry": entry}
         return self.fit_data(
             data,
-            options,
+            self.checked_options(method, ddof, solver, start, workers),
             sample_weight=sample_weight,
             by=by,
             axis=axis,
@@ -243,8 +248,8 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         if self.as_sufficient() is None:
             raise ValueError(f"{self!r} has no sufficient statistics: fit it to the data")
 
-    def fit_at_once(self, data: Any, options: Options) -> Fit | None:
-        """A short cut past the reader, for data that come alone. None where there is none."""
+    def fit_at_once(self, data: Any) -> Fit | None:
+        """A short cut past the reader, for a call with no options. None where there is none."""
         return None
 
     def fit_data(self, data: Any, options: Options, **reading: Any) -> Fit:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from expfam.core.options import Options
 from expfam.core.protocols import CONSTANT, M, Sufficient
 from expfam.data.block import Block
 from expfam.data.columns import plain_column
@@ -20,9 +19,10 @@ class ClosedFormFamily(BuiltInFamily[M], Sufficient[M]):
 
     no_mle_reason = CONSTANT
 
-    def fit_at_once(self, data: Any, options: Options) -> Fit | None:
-        values = plain_column(data) if self.row_spec.in_place else None
-        return None if values is None else fit_few_values(self, values, options)
+    def fit_at_once(self, data: Any) -> Fit | None:
+        spec = self.row_spec
+        values = None if spec.has_labels else plain_column(data, most=spec.block_cells)
+        return None if values is None else fit_few_values(self, values)
 
     def summarise_spread(self, block: Block) -> Summary:
         """The mean and the standard deviation, for a family that can match moments."""

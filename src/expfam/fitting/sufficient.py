@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -27,8 +27,6 @@ from expfam.results.fit import Fit
 from expfam.results.history import Replay
 from expfam.summaries.base import Summary
 from expfam.summaries.joint import Joint
-
-FEW_VALUES = 2**17  # which the reader would not cut into blocks
 
 
 def needs_spread(family: Summariser, method: str) -> bool:
@@ -131,21 +129,32 @@ def fit_statistics(family: Summarised, stats: Stats, options: Options) -> Fit:
 
 
 @np.errstate(all="ignore")
-def fit_few_values(family: Summarised, values: Array, options: Options) -> Fit | None:
-    """The same from one block of numbers, on which the reader would take longer than the fit.
+def fit_few_values(family: Summarised, values: Array) -> Fit | None:
+    """The default fit of one block of numbers, on which the engine would take longer than the work.
 
-    None unless the fit is of the plainest kind, and every value is in the support.
+    None if there is anything to report, which is left to the engine.
     """
-    is_usual = options.method == "mle" and options.solver is options.start is None
-    if not (is_usual and 0 < len(values) <= FEW_VALUES):
-        return None
-    if len(options.free) < len(family.domains) and family.batch_shape:
+    free = family.require_free()
+    if len(free) < len(family.domains) and family.batch_shape:
         return None
     summary = family.summarise(Block(ArrayData(values), None, MAX_MEMORY, int)).take(0)
     n, _, n_bad = summary.tally.tolist()
-    if n_bad or not n:
+    if n_bad or not n or ((contradiction := family.contradiction(summary)) and contradiction.where):
         return None
-    return _fit_one(*family.adopt(summary), None, options)
+    options = _default_options(free)
+    found, steps, status, _ = family.estimate(summary, options)
+    estimates, steps = {}, int(steps)
+    for name in free:
+        estimates[name] = found[name]
+        if not family.domains[name].contains(found[name]):
+            return None
+    if status is not None or steps >= options.max_steps:
+        return None
+    history = Replay(family, summary, None, options, steps)
+    return Fit(family.with_values(estimates), summary, free, "mle", steps, history=history)
+
+
+_default_options = cache(Options)
 
 
 def _fit(family: Summarised, stats: Stats, options: Options) -> Fit:
@@ -174,10 +183,9 @@ def _fit_one(family: Summarised, summary: Summary, spread: Summary | None, optio
             raise _no_estimate(family, name, summary, options, by_moments=spread is not None)
     if options.solver is not None:
         solution = _by_solver(family, solution, summary, options)
-    values, steps, status, history = solution
-    if history is None:
-        again = partial(_capped, family, summary, spread, options)
-        solution = Solution(values, steps, status, Replay(again, int(steps), summary, options.free))
+    if solution.history is None:
+        replay = Replay(family, summary, spread, options, int(solution.steps))
+        solution = solution._replace(history=replay)
     return single_fit(family, solution, summary, options, has_stderr=spread is None)
 
 
@@ -191,14 +199,6 @@ def _no_estimate(
     kind = "method-of-moments" if by_moments else "maximum-likelihood"
     cause = family.why_no_mle(summary, options)
     return NoMLEError(f"{family.model_name} has no {kind} estimate of {name}: {cause}.")
-
-
-def _capped(
-    family: Summarised, summary: Summary, spread: Summary | None, options: Options, cap: int
-) -> Summarised:
-    """The model after so many steps of the family's own solve."""
-    capped = options._replace(max_steps=cap)
-    return family.with_values(solve(family, summary, capped, spread).values)
 
 
 def _by_solver(family: Summarised, exact: Solution, summary: Summary, options: Options) -> Solution:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,10 @@ import numpy as np
 from expfam._types import Floats, Values
 from expfam.core.chart import Chart
 from expfam.core.model import Model
+from expfam.core.options import Options
+from expfam.core.protocols import Summarised, solve
 from expfam.solvers.base import Minimum
-from expfam.summaries.base import Tallied
+from expfam.summaries.base import Summary
 
 
 def stacked(models: Sequence[Model], free: tuple[str, ...]) -> Values:
@@ -58,19 +60,23 @@ class Walk:
         return self.chart.values_at(self.found.path)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Replay:
     """A compiled solve is repeated with each cap on its steps, so that it need not record them."""
 
-    solve: Callable[[int], Model]
+    family: Summarised
+    summary: Summary
+    spread: Summary | None  # for the method of moments
+    options: Options
     steps: int
-    summary: Tallied
-    free: tuple[str, ...]
+
+    def _models(self) -> list[Summarised]:
+        capped = (self.options._replace(max_steps=cap) for cap in range(self.steps + 1))
+        solutions = (solve(self.family, self.summary, each, self.spread) for each in capped)
+        return [self.family.with_values(solution.values) for solution in solutions]
 
     def trace(self) -> Floats:
-        return np.array(
-            [self.solve(cap).log_likelihood(self.summary) for cap in range(self.steps + 1)]
-        )
+        return np.array([model.log_likelihood(self.summary) for model in self._models()])
 
     def path(self) -> Values:
-        return stacked([self.solve(cap) for cap in range(self.steps + 1)], self.free)
+        return stacked(self._models(), self.options.free)

@@ -13,6 +13,7 @@ from expfam.data.support import Support
 from expfam.summaries.base import Summary
 
 Gap = kernels.Gap
+EVERY_ROW = (slice(None),)
 
 
 class Gaps(Summary):
@@ -101,4 +102,4 @@ class Gaps(Summary):
         return Gaps(self.kind, table.reshape(rows, n_groups, width), by_column=True)
 
     def take(self, *index: AxisIndex) -> Gaps:
-        return Gaps(self.kind, self.table[:, *index], self.by_column)
+        return Gaps(self.kind, self.table[EVERY_ROW + index], self.by_column)

@@ -3,6 +3,9 @@
 
 cdef enum:
     INNER_STEPS = 100
+    MOST_CONSTANTS = 4  # of an equation, with the cap on its steps
+
+cdef object FLOAT64 = np.float64
 
 
 cdef struct Residual:
@@ -246,3 +249,22 @@ def solve_size(
                 root = newton(size_equation, &data, starts[g], max_steps)
                 roots[g], counts[g] = root.x, root.steps
     return sizes, steps
+
+
+def one_root(cnp.ufunc solver not None, *constants):
+    """What one of these ufuncs gives for single numbers, in a third of the time of NumPy's call."""
+    cdef double[MOST_CONSTANTS + 1] numbers  # and then the root
+    cdef (char*)[MOST_CONSTANTS + 2] places
+    cdef cnp.npy_intp[MOST_CONSTANTS + 2] strides
+    cdef cnp.npy_intp count = 1
+    cdef int i, steps, n = len(constants)
+    if not (n == solver.nin <= MOST_CONSTANTS and solver.nout == 2 and solver.ntypes == 1):
+        raise TypeError("not a solver of these constants")
+    for i in range(n + 2):
+        if solver.types[i] != (cnp.NPY_DOUBLE if i <= n else cnp.NPY_INT):
+            raise TypeError("not a solver of these constants")
+        places[i], strides[i] = <char*>&numbers[i] if i <= n else <char*>&steps, 0
+    for i in range(n):
+        numbers[i] = constants[i]
+    solver.functions[0](places, &count, strides, solver.data[0])
+    return FLOAT64(numbers[n]), steps
