@@ -70,8 +70,7 @@ def autocorrelation_time(series):
 
 
 @race(
-    "Effective samples of the size of the magnetisation, critical 256², one core",
-    "mcising (Wolff)",
+    "Effective samples of the size of the magnetisation, critical 256², one core", "mcising (Wolff)"
 )
 def test_clusters():
     """A long run of each gives its autocorrelation time, and a short one is timed."""

@@ -97,10 +97,7 @@ def loopy(**settings):
     return Race(ours, loop, lambda found, theirs: assert_allclose(found, theirs, atol=1e-4))
 
 
-@race(
-    "Loopy BP, 256² Ising grid, random couplings, 100 iterations",
-    "A NumPy loop for that grid",
-)
+@race("Loopy BP, 256² Ising grid, random couplings, 100 iterations", "A NumPy loop for that grid")
 def test_loopy():
     return loopy(sweeps=100, tol=0)
 

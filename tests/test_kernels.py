@@ -61,12 +61,18 @@ def test_log(rng):
     assert ulps(kernels.vector_math(x)[1], mp.log, x) < 2.5
 
 
+def test_the_quick_log(rng):
+    x = np.concatenate([np.exp(rng.uniform(-700, 700, 1000)), rng.uniform(0.5, 2, 1000)])
+    x = np.append(x, 1 + rng.normal(size=200) * 1e-9)
+    assert_allclose(kernels.vector_math(x)[4], [float(mp.log(value)) for value in x], rtol=1.5e-15)
+
+
 def test_sine_and_versine(rng):
     x = np.concatenate([rng.uniform(-1.5, 1.5, 1000), 10 ** rng.uniform(-20, 0, 200)])
-    _, _, sine, versine = kernels.vector_math(x)
+    sine, versine = kernels.vector_math(x)[2:4]
     assert ulps(sine, mp.sin, x) < 3 and ulps(versine, lambda t: 1 - mp.cos(t), x) < 4
     x = rng.uniform(-3000, 3000, 5000)
-    assert_allclose(kernels.vector_math(x)[2:], [np.sin(x), 1 - np.cos(x)], atol=1.5e-15, rtol=0)
+    assert_allclose(kernels.vector_math(x)[2:4], [np.sin(x), 1 - np.cos(x)], atol=1.5e-15, rtol=0)
 
 
 def test_divergences(rng):

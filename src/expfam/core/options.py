@@ -58,7 +58,7 @@ class Options(NamedTuple):
         self, kernel: Kernel, first: Floats, *others: Floats | float, event_ndim: int = 0
     ) -> tuple[Floats, Codes]:
         """A compiled solve, within these limits on threads and steps."""
-        if type(first) is np.float64:
+        if not first.ndim:
             return kernels.one_root(kernel, first, *others, self.max_steps)
         return find_roots(
             kernel,

@@ -153,7 +153,7 @@ class Parameterised:
 
     def free_parameters(self) -> tuple[str, ...]:
         """The names of those that have none."""
-        free = []
+        free: list[str] = []
         for name, value in self.parameter_values().items():
             if value is None:
                 free.append(name)

@@ -9,7 +9,7 @@ from copy import copy
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -29,6 +29,9 @@ from expfam.data.labels import (
 )
 from expfam.data.series import Series, as_narwhals, dictionary_of, labels_of, values_of
 from expfam.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A slice for each leading axis. The first may instead be an array of the numbers of rows.
 Box: TypeAlias = tuple[slice | Ints, ...]
@@ -369,24 +372,31 @@ def is_chunked(data: object) -> bool:
 
 
 def _from_series(series: Series) -> Data:
+    """A column of Polars, Arrow or the like."""
     native = series.to_native()
     if series.implementation.is_pyarrow() and native.type == "string_view":
         # Polars exports its text so, and Arrow can select no rows from it.
         return SeriesData(as_narwhals(native.cast("large_string")).alias(series.name))
-    if not series.implementation.is_pandas():
-        return SeriesData(series)
-    if native.dtype == "category":
-        labels = narrowed(object_array(native.array.categories.tolist()))
-        return CodedData(Encoded(labels, native.array.codes), tuple(as_list(labels)), native.name)
-    if not isinstance(native.dtype, np.dtype):
-        return SeriesData(series)
-    return _from_numpy_series(native)
+    return _from_pandas_series(native) if is_pandas(native) else SeriesData(series)
 
 
-def _from_numpy_series(native: Any) -> Data:
-    data = ArrayData(native.to_numpy())
-    data.name = native.name
-    return data
+def _from_pandas_series(series: pd.Series) -> Data:
+    """The usual types are read directly, since narwhals takes longer than a small fit."""
+    if isinstance(series.dtype, np.dtype):
+        data = ArrayData(series.to_numpy())
+        data.name = series.name
+        return data
+    if series.dtype == "category":
+        labels = narrowed(object_array(series.array.categories.tolist()))
+        return CodedData(Encoded(labels, series.array.codes), tuple(as_list(labels)), series.name)
+    return SeriesData(as_narwhals(series))
+
+
+def _is_plain_pandas_frame(data: Any) -> bool:
+    """Whether it is one whose columns have distinct names, on one level."""
+    return (
+        is_pandas(data) and data.ndim == 2 and data.columns.nlevels == 1 and data.columns.is_unique
+    )
 
 
 def _from_sequence(items: Sequence[Any], tuples_are_labels: bool) -> Data:
@@ -422,8 +432,13 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
     if isinstance(data, list | tuple | range):
         return _from_sequence(data, tuples_are_labels)
     if isinstance(data, Mapping):
-        columns = lined_up_columns(data).values()
-        return FrameData(list(data), [as_data(part, tuples_are_labels=True) for part in columns])
+        parts = lined_up_columns(data).values()
+        return FrameData(list(data), [as_data(part, tuples_are_labels=True) for part in parts])
+    if _is_plain_pandas_frame(data):
+        columns = [_from_pandas_series(column) for _, column in data.items()]
+        return FrameData(data.columns.tolist(), columns)
+    if is_pandas(data) and data.ndim == 1:
+        return _from_pandas_series(data)
     if getattr(type(data), "set_levels", None):  # a pandas MultiIndex
         levels = map(data.get_level_values, range(data.nlevels))
         return FrameData(data.names, list(map(as_data, levels)))
@@ -458,22 +473,17 @@ def only_columns(data: Any, names: Collection[Hashable]) -> Any:
     """A frame as these of its columns, since each takes time to wrap."""
     if isinstance(data, Data | Mapping | np.ndarray):
         return data
-    frame = as_narwhals(data)
-    if not isinstance(frame, nw.DataFrame):
+    if _is_plain_pandas_frame(data):
+        present = [name for name in data.columns.tolist() if name in names]
+        columns = (_from_pandas_series(data[name]) for name in present)
+    elif isinstance(frame := as_narwhals(data), nw.DataFrame):
+        present = [name for name in frame.columns if name in names]
+        columns = (_from_series(frame.get_column(name)) for name in present)
+    else:
         return data
-    present = [name for name in frame.columns if name in names]
     if len(present) < len(names):
-        return as_data(frame.to_native())  # so that an error can list them all
-    return FrameData(present, [_column_of(frame, name) for name in present])
-
-
-def _column_of(frame: nw.DataFrame[Any], name: str) -> Data:
-    """A plain pandas column is read directly, in a quarter of the time."""
-    if frame.implementation.is_pandas() and isinstance(
-        (own := frame.to_native()[name]).dtype, np.dtype
-    ):
-        return _from_numpy_series(own)
-    return _from_series(frame.get_column(name))
+        return as_data(data)  # so that an error can list them all
+    return FrameData(present, list(columns))
 
 
 def _from_other_library(data: Any) -> Data:

@@ -196,7 +196,9 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         are_exact = event is upper is entry is None
         has_no_options = (
             are_exact
-            and sample_weight is by is axis is solver is start is None
+            and sample_weight is by is axis is None
+            and solver is None
+            and start is None
             and workers is progress is max_memory is None
             and (type(method) is str and method == "mle")
             and (type(ddof) is int and ddof == 0)
