@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
@@ -65,6 +65,21 @@ class DataError(ValueError):
 
 class IncompleteRows(DataError):
     """Rows that are partly missing, where whole ones are needed."""
+
+
+class NotANumber(DataError):
+    """A value that is no real number, where those are needed. Its `args` are the value alone."""
+
+    def __str__(self) -> str:
+        return f"Expected real numbers, but found {self.args[0]!r} ({type(self.args[0]).__name__})"
+
+    def told_by(self, model_name: str, column: Hashable) -> DataError:
+        """With the model, the column if it has a name, and a way out."""
+        where = "" if column is None else f" in column {column!r}"
+        advice = "Convert the values to numbers"
+        if isinstance(self.args[0], str):
+            advice += ", with NaN for those that are missing. For labels, use Categorical()"
+        return DataError(f"{model_name} cannot take these data. {self}{where}. {advice}.")
 
 
 class WrongShape(DataError):

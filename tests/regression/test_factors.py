@@ -79,7 +79,7 @@ def test_names_that_python_could_not_hold():
         ("y ~ (x", "Cannot read"),
         ("y ~ x +* z", "Cannot read"),
         ("y + x ~ z", "one target"),
-        ("~ x", "names of columns"),
+        ("~ x", "needs a target"),
         ("y ~ y", "distinct"),
         ("y ~ I(2)", "names no column"),
         ("cbind(y, k) ~ x", "trials"),

@@ -14,6 +14,7 @@ from expfam._types import Array, Floats, Seed, Shape, Values
 from expfam.core.draws import Sample, drawn
 from expfam.core.parameters import Parameterised
 from expfam.core.reading import READING_OPTIONS, Reader
+from expfam.core.unknown_options import unknown_option
 from expfam.data.alignment import Given, line_up, with_columns
 from expfam.data.columns import Data
 from expfam.data.limits import MAX_MEMORY, checked_count, require_memory
@@ -69,10 +70,7 @@ class Model(Parameterised, ABC, Generic[S]):
     def open_rows(self, data: Any, **options: Any) -> Reader:
         """The data, with `fit`'s options on how to read them, ready for any number of passes."""
         if not READING_OPTIONS.issuperset(options):
-            unknown = min(options.keys() - READING_OPTIONS)
-            advice = ". Pass it to the solver=" * (unknown in ("restarts", "tol", "max_iter"))
-            advice += ". For frequencies, pass sample_weight=" * (unknown in ("weight", "weights"))
-            raise TypeError(f"{self.model_name} has no option {unknown!r}{advice}")
+            raise unknown_option(self.model_name, options.keys() - READING_OPTIONS)
         try:
             return Reader(self.row_spec, data, **options)
         except WrongShape as error:

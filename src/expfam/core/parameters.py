@@ -213,7 +213,7 @@ class Parameterised:
         if free := self.free_parameters():
             raise ValueError(
                 f"{purpose} needs every parameter, but {self.model_name} has no value for "
-                f"{listed(free)}. Give one, or use fit(data).model."
+                f"{listed(free)}. Give {'them' if free[1:] else 'one'}, or use fit(data).model."
             )
 
     def require_free(self) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ from expfam.data.indexed import (
     row_labels,
     taken,
 )
-from expfam.data.labels import narrowed, object_array
+from expfam.data.labels import narrowed, no_column, object_array
 from expfam.data.partly_known import given_ends
 from expfam.data.sequence_keys import lined_up_sequences
 from expfam.data.source import checked_axes
@@ -162,7 +162,10 @@ def _one_row(row: pd.Series, columns: Sequence[Hashable]) -> Array:
         return np.asarray(row[list(columns)])
     if counts_from_zero(row.index):
         return np.asarray(row)
-    raise DataError(f"This row has no column {absent[0]!r}, only {row.index[:20].tolist()}")
+    raise DataError(
+        f"A series is read as one row, and this row has no column {absent[0]!r}, only "
+        f"{row.index[:20].tolist()}. For one row of a frame, pass frame.iloc[[i]]."
+    )
 
 
 def _line_up_rows(given: Given, wanted: RowLabels | None, event_ndim: int) -> None:
@@ -259,5 +262,5 @@ def with_columns(given: Given, wanted: Sequence[Hashable] | None) -> Any:
     if data.ndim == 2 and not is_chunked(data):
         return dict(zip(labels, data.T, strict=True))
     if absent := [name for name in wanted if name not in labels]:
-        raise DataError(f"The data have no column {absent[0]!r}, only {list(labels[:20])}")
+        raise no_column(absent[0], labels)
     return data[..., [labels.index(name) for name in wanted]]

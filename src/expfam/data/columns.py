@@ -25,10 +25,11 @@ from expfam.data.labels import (
     concatenated,
     encode,
     narrowed,
+    no_column,
     object_array,
 )
 from expfam.data.series import Series, as_narwhals, dictionary_of, labels_of, values_of
-from expfam.errors import DataError
+from expfam.errors import DataError, NotANumber
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -207,7 +208,7 @@ def _as_float(value: object) -> float:
             return float(value)
         except OverflowError:
             return np.inf
-    raise DataError(f"Expected real numbers, but found {value!r} ({type(value).__name__})")
+    raise NotANumber(value)
 
 
 class SeriesData(Data):
@@ -248,7 +249,10 @@ class FrameData(Data):
         shapes = {column.shape for column in columns}
         if len(shapes) != 1 or len(next(iter(shapes))) != 1:
             found = {name: column.shape for name, column in zip(names, columns, strict=True)}
-            raise DataError(f"Expected columns of one length, but found {found or 'no columns'}")
+            advice = ". For one row, put each value in a list" * (shapes == {()})
+            raise DataError(
+                f"Expected columns of one length, but found {found or 'no columns'}{advice}"
+            )
         self.names: tuple[Hashable, ...] = tuple(names)
         self._columns = tuple(columns)
         self.shape = (shapes.pop()[0], len(columns))
@@ -278,6 +282,11 @@ class FrameData(Data):
         """One column, which must be present."""
         return self.select([name]).columns[0]
 
+    def require_column(self, name: Hashable, option: str) -> None:
+        """Raise DataError unless it has the column that this option names."""
+        if name not in self.places:
+            raise DataError(f"{option}=: {no_column(name, self.names)}")
+
     def prepared(self) -> FrameData:
         return FrameData(self.names, [column.prepared() for column in self.columns])
 
@@ -288,7 +297,7 @@ class FrameData(Data):
         """These columns, in this order."""
         for name in names:
             if name not in self.places:
-                raise DataError(f"The data have no column {name!r}, only {list(self.names)}")
+                raise no_column(name, self.names)
         return FrameData(names, [self.column(self.places[name]) for name in names])
 
     def followed_by(self, others: Sequence[Data]) -> FrameData:
@@ -450,7 +459,8 @@ def as_data(data: Any, *, tuples_are_labels: bool = False) -> Data:
         raise DataError(
             "This needs data in memory, or the names of columns, or one Dask series or frame"
         )
-    if isinstance(data, str | os.PathLike) and os.path.isfile(data) and not tuples_are_labels:
+    is_text = isinstance(data, str) and not tuples_are_labels
+    if isinstance(data, os.PathLike) or (is_text and os.path.isfile(data)):
         raise DataError(f"To read the file, pass scan({os.fspath(data)!r})")
     return _from_other_library(data)
 
@@ -495,7 +505,7 @@ def _from_other_library(data: Any) -> Data:
         return FrameData(wrapped.columns, [_from_series(part) for part in wrapped.iter_columns()])
     if isinstance(wrapped, Iterator | Set | nw.LazyFrame) or hasattr(data, "toarray"):
         raise DataError(
-            f"Cannot read a {type(data).__name__}: pass a list, a dense array, a column, a frame "
-            "or a stream() of those"
+            f"Cannot read data of the type {type(data).__name__}: pass a list, a dense array, a "
+            "column, a frame or a stream() of those"
         )
     return ArrayData(np.asarray(data))

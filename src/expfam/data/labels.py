@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Hashable, Iterable, Sequence
+from difflib import get_close_matches
 from itertools import count, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -82,6 +83,14 @@ def as_list(labels: Array) -> list[Hashable]:
 def shortened(labels: Sequence[object]) -> str:
     """The first of some labels, for a message."""
     return f"{list(labels[:12])}{' ...' if len(labels) > 12 else ''}"
+
+
+def no_column(name: Hashable, names: Sequence[Hashable]) -> DataError:
+    """The error for a column that the data lack, with the one that was most likely meant."""
+    by_spelling = {str(each).strip().casefold(): each for each in names}
+    nearest = get_close_matches(str(name).strip().casefold(), by_spelling, 1, cutoff=0.8)
+    guess = f". Is it {by_spelling[nearest[0]]!r}?" if nearest else ""
+    return DataError(f"The data have no column {name!r}, only {shortened(names)}{guess}")
 
 
 def stray_among_numbers(labels: Sequence[Hashable]) -> Hashable | None:

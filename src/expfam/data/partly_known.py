@@ -238,6 +238,8 @@ def split_ends(
         return data, dict(given)
     if not isinstance(data, FrameData):
         raise DataError(f"{min(names)}= can name a column only where the data are a frame")
+    for option, name in names.items():
+        data.require_column(name, option)
     columns = {option: data.column_named(name) for option, name in names.items()}
     if set(data.names) <= set(names.values()):
         raise DataError(f"The data have no column to fit beside {list(data.names)}")

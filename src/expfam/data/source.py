@@ -40,15 +40,20 @@ def split_named(
 ) -> tuple[Data, Any, Any]:
     """Take the columns that `by` and `weights` name out of a frame, but for the `shared` ones."""
     if not isinstance(data, FrameData):
-        if isinstance(by, str) or isinstance(weights, str):
-            raise DataError(
-                "by= and sample_weight= can name a column only where the data are a frame"
-            )
+        for option, given in (("by", by), ("sample_weight", weights)):
+            if isinstance(given, str):
+                raise DataError(
+                    f"{option}= can name a column only where the data are a frame. Pass the "
+                    f"column itself, as in {option}=frame[{given!r}]."
+                )
         return data, by, weights
     taken = _named_keys(data, by)
+    for name in taken:
+        data.require_column(name, "by")
     if taken:
         by = data.select(taken)
     if isinstance(weights, str | int):
+        data.require_column(weights, "sample_weight")
         taken.append(weights)
         weights = data.column_named(weights)
     return data.without([name for name in taken if name not in shared]), by, weights

@@ -28,7 +28,9 @@ def default_workers() -> int:
 def check_workers(workers: int | None) -> None:
     """Refuse a bad value of the user's workers=."""
     if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
-        raise ValueError(f"workers must be a whole number from 1, or None, not {workers!r}")
+        raise ValueError(
+            f"workers must be a whole number from 1, or None for every core, not {workers!r}"
+        )
 
 
 @cache

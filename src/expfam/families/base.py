@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, TypeVar, cast
+from typing import Any, Never, TypeVar, cast
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from expfam.core.protocols import M, Summarised
 from expfam.core.reading import Reader
 from expfam.core.rows import BlockRows, Rows
 from expfam.core.stats import Fault, Stats
+from expfam.core.unknown_options import unknown_option
 from expfam.data.block import Block
 from expfam.data.columns import Data
 from expfam.data.labels import as_list
+from expfam.errors import NotANumber
 from expfam.fitting.estimable import Estimable
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.partly_known import fit_partly_known
@@ -138,6 +140,7 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         workers: int | None = None,
         progress: bool | None = None,
         max_memory: float | None = None,
+        **unknown: Never,
     ) -> Fit:
         """Estimate the parameters that were left out.
 
@@ -174,6 +177,8 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
             Show a bar. By default, only for a slow fit on a terminal.
         max_memory : float, optional
             The bytes that the statistics may take; 4 GiB by default.
+        **unknown
+            Any other option is a TypeError, which says what to pass for those of other libraries.
 
         Returns
         -------
@@ -193,6 +198,8 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         >>> ef.Exponential().fit([1, 2, 6], by=["a", "a", "b"]).params
         {'scale': array([1.5, 6. ])}
         """
+        if unknown:
+            raise unknown_option(self.model_name, unknown)
         are_exact = event is upper is entry is None
         has_no_options = (
             are_exact
@@ -239,9 +246,12 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
         return Options(free, method, ddof, workers, start=start, solver=solver)
 
     def _check_ddof(self, ddof: object) -> None:
-        largest = np.inf if "ddof" in self.special_options() else 0
-        if not (isinstance(ddof, Real) and (ddof == 0 or 0 < float(ddof) < largest)):
-            raise ValueError("ddof must be at least 0, and applies only to the Normal families")
+        if not (isinstance(ddof, Real) and 0 <= float(ddof) < np.inf):
+            raise ValueError(f"ddof must be a number from 0, not {ddof!r}")
+        if ddof and "ddof" not in self.special_options():
+            raise ValueError(
+                f"{self.model_name} takes no ddof, which applies only to the Normal families"
+            )
 
     def _checked_solver(self, solver: Solver | EM) -> Solver | EM:
         return checked_solver(solver)
@@ -257,7 +267,12 @@ class BaseFamily(Summarised[M], Estimable[M], WithMoments[M], Refittable):
     def fit_data(self, data: Any, options: Options, **reading: Any) -> Fit:
         """`fit`, once its options are checked. `reading` has those of `open_rows`."""
         if not isinstance(data, Stats):
-            return self.fit_any_rows(self.open_rows(data, **reading), options)
+            rows = self.open_rows(data, **reading)
+            try:
+                return self.fit_any_rows(rows, options)
+            except NotANumber as error:
+                column = None if rows.head is None else rows.head.name
+                raise error.told_by(self.model_name, column) from None
         method = options.method if options.free else "mle"
         return fit_statistics(self, checked_statistics(self, data, method, **reading), options)
 

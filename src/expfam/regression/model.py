@@ -67,6 +67,8 @@ class RegressionModel(Predicted, model_name="Regression"):
             terms = checked_terms(on, "on")
         elif isinstance(target, str) and is_formula(target):
             formula = read_formula(target)
+            if formula.target is None:
+                raise TypeError(f'The formula needs a target before its ~, as in "y {target}"')
             if formula.offset is not None and offset is not None:
                 raise ValueError("Give the offset in the formula or as offset=, not both")
             if not formula.has_intercept and intercept is not None:

@@ -16,6 +16,7 @@ from expfam.core.model import Model
 from expfam.core.options import Options, Solution
 from expfam.core.rows import BlockRows, Rows
 from expfam.core.stats import Fault, Part, Stats
+from expfam.core.unknown_options import unknown_option
 from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
 from expfam.data.partly_known import PartlyKnown
@@ -139,7 +140,7 @@ class Predicted(HasPredictors, BaseFamily):
 
     def fit_samples(self, samples: Block, like: Figures, options: Mapping[str, Any]) -> Fit:
         if unknown := options.keys() - {"ddof", *PENALTIES}:
-            raise TypeError(f"{self.model_name} has no option {min(unknown)!r}")
+            raise unknown_option(self.model_name, unknown)
         blank, start = self.unset(*like.free), self if like.status == "converged" else None
         own = blank.checked_options("mle", options.get("ddof", 0), None, start, 1)
         l1, l2 = (checked_penalty(name, options.get(name, 0)) for name in PENALTIES)

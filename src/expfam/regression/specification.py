@@ -31,6 +31,8 @@ def linking_of(family: Any) -> Linking:
     """The parameters by which a regression knows the user's family, if it can take that."""
     if isinstance(family, Categorical):
         return Linking({"probs": family.domains["probs"]}, RowLaw.SOFTMAX_ROWS)
+    if isinstance(family, type):
+        raise TypeError(f"Regression needs a family and not its class: write {family.__name__}()")
     if not (isinstance(family, Univariate) and isinstance(family, BaseFamily)):
         raise TypeError(
             f"Regression needs a family of single values, such as Poisson(), not {family!r}"
@@ -82,9 +84,12 @@ class Specification:
     ) -> Specification:
         """From the constructor's arguments."""
         linking, name = linking_of(family), family.model_name
-        are_names = all(isinstance(each, Hashable) for each in (target, offset, exposure))
-        if target is None or not are_names:
-            raise TypeError("target, offset and exposure must be the names of columns")
+        for option, column in (("target", target), ("offset", offset), ("exposure", exposure)):
+            if not isinstance(column, Hashable) or (column is None and option == "target"):
+                raise TypeError(
+                    f"{option} must be the name of a column, not a {type(column).__name__}. Put "
+                    "its values in the frame that is passed to fit."
+                )
         if not isinstance(varying, Mapping) or not isinstance(levels, Mapping):
             raise TypeError("varying= and levels= must be dicts")
         others = list(linking.domains)[1:]

@@ -81,7 +81,12 @@ class RegressionRows(RowSpec):
 def as_frame(data: Data) -> FrameData:
     """The data, if they have named columns."""
     if not isinstance(data, FrameData):
-        raise DataError("Regression needs a data frame, or a dict of columns")
+        advice = (
+            "For one row of a frame, pass frame.iloc[[i]]"
+            if len(data.shape) == 1
+            else "Name an array's columns, as by dict(zip(names, array.T))"
+        )
+        raise DataError(f"Regression needs a data frame, or a dict of columns. {advice}.")
     return data
 
 
@@ -279,6 +284,8 @@ class Reading:
         flaw = next(flaw for flaw in self._flaws if flaw.rows[row])
         is_target = flaw.variable in (self.spec.response, self.spec.target)
         needer = f"{self.spec.family_name} regression" if is_target else "Regression"
+        if not is_target and flaw.variable == self.spec.exposure:
+            needer = "exposure="
         value, rule = float(flaw.values[row]), f"{needer} needs {flaw.rule}"
         if flaw.support is None:
             remedy = "The trials must count the successes and the failures together."

@@ -82,6 +82,12 @@ def refusal(outcome: Outcome, target: Hashable) -> ValueError:
     opening = f"Regression of {target!r} has no maximum-likelihood estimate"
     if status == search.OVERFLOWED:
         return DataError("The data are too large or too small for float64. Change their units.")
+    n_rows, n_free = problem.passes.counts[0], (problem.moves & layout.are_leading[order]).sum()
+    if status == search.COLLINEAR and n_rows < n_free:
+        return NoMLEError(
+            f"{opening}: it has {n_free} coefficients for {n_rows} rows, so its columns are "
+            "collinear. Drop columns, such as any that has a label for each row, or pass l2=."
+        )
     if status == search.COLLINEAR:
         return NoMLEError(f"{opening}: {why_collinear(layout, order, blame)}.")
     if status == verdicts.SEPARATED:
@@ -95,7 +101,7 @@ def refusal(outcome: Outcome, target: Hashable) -> ValueError:
     if status == verdicts.EXACT:
         return NoMLEError(
             f"{opening}: the columns predict the target exactly, in all the rows or in some that "
-            "have a spread of their own. Hold the dispersion fixed."
+            "have a spread of their own. Hold the dispersion fixed, as in Normal(sd=1)."
         )
     if status in (verdicts.LEVEL, verdicts.SINGULAR):
         return NoMLEError(
