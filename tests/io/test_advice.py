@@ -61,6 +61,22 @@ def test_advice_leads_to_the_fit(path, options, advice, followed):
     assert followed() == 3
 
 
+@pytest.mark.parametrize("line", ['{"x": 2,}', "// a note", "{", "7"])
+def test_a_line_that_is_no_json_object_is_named(line):
+    Path("a.jsonl").write_text(f'{{"x": 1}}\n\n{line}\n{{"x": 5}}\n')
+    with pytest.raises(ef.DataError, match=r"a\.jsonl, line 3: .*remove the line"):
+        mean("a.jsonl")
+
+
+def test_the_nan_that_python_writes_is_missing():
+    keys, values = ["NaN", 'a "NaN" \\'], [1, float("nan"), 5]
+    objects = [{"k": key, "x": value} for key in keys for value in values]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, objects)))
+    fit = ef.Normal().fit(ef.scan("a.jsonl", "x"), by="k")
+    assert fit.groups.tolist() == keys
+    assert (fit.params["mean"].tolist(), fit.n_missing.tolist()) == ([3, 3], [1, 1])
+
+
 def test_a_misspelt_term_is_shown_every_column():
     with pytest.raises(ef.DataError, match=r"no column 'xx', only \['y', 'x', 'note'\]"):
         ef.Regression(ef.Normal(), "y", "xx").fit(ef.scan("a.csv"))

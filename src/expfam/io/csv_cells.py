@@ -83,6 +83,9 @@ class Column:
             _as_float(text) for text in self.blanks if re.fullmatch(r"-?\d+[.,]?\d*", text)
         ]
 
+    def _name(self, batch: Batch) -> Hashable:
+        return batch.layout.header[self.place]
+
     def _holds(self, cell: str) -> Callable[[Row], bool]:
         return lambda row: row[self.place] == cell
 
@@ -128,7 +131,7 @@ class Column:
         while len(cells) > 1:
             first_half = cells[: len(cells) // 2]
             cells = first_half if self._floats(first_half) is None else cells[len(first_half) :]
-        cell, name = cells[0].as_py(), batch.layout.header[self.place]
+        cell, name = cells[0].as_py(), self._name(batch)
         advice = _advice_on_number(re.sub(r"\s", " ", cell))
         fault = f"cannot read {cell[:60]!r}, in column {name!r}, as a number."
         return batch.error(
@@ -186,5 +189,6 @@ class Column:
         for text in texts.filter(is_blank).to_pylist():
             if text in refused:
                 advice = 'If it is a label, pass missing="".' if text else "Fill it in."
-                raise batch.error(self._holds(text), f"the key {text!r} means none. {advice}")
+                fault = f"the key {text!r} means none, in column {self._name(batch)!r}."
+                raise batch.error(self._holds(text), f"{fault} {advice}")
         return compute.if_else(is_blank, None, texts), np.asarray(coded.indices)

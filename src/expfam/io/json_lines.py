@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,27 +18,52 @@ from expfam.io.text_blocks import Lines, blocks
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# Python's json module writes NaN, which JSON lacks. The first group is any text in quotes.
+TEXT_OR_NAN = re.compile(r'("(?:[^"\\\n]|\\.)*+")|\bNaN\b')
+
 
 def _parsed(lines: Lines) -> pa.Table:
     """Each block finds its own types, so whole numbers may be followed by fractions."""
-    arrow, json = needs("pyarrow", "files"), needs("pyarrow.json", "files")
-    data = arrow.py_buffer(lines.text.encode())
-    in_one_piece = json.ReadOptions(use_threads=False, block_size=data.size + 1)
+    arrow, arrow_json = needs("pyarrow", "files"), needs("pyarrow.json", "files")
+    text = lines.text
+    if "NaN" in text:
+        text = TEXT_OR_NAN.sub(lambda found: found[1] or "null", text)
+    data = arrow.py_buffer(text.encode())
+    in_one_piece = arrow_json.ReadOptions(use_threads=False, block_size=data.size + 1)
     try:
-        table = json.read_json(data, in_one_piece)
+        table = arrow_json.read_json(data, in_one_piece)
         # Text that looks like a date in one block must be the same label as in the next.
         if dates := [field.name for field in table.schema if arrow.types.is_timestamp(field.type)]:
-            as_text = json.ParseOptions(arrow.schema(dict.fromkeys(dates, arrow.string())))
-            return json.read_json(data, in_one_piece, as_text).select(table.column_names)
+            as_text = arrow_json.ParseOptions(arrow.schema(dict.fromkeys(dates, arrow.string())))
+            return arrow_json.read_json(data, in_one_piece, as_text).select(table.column_names)
         return table
     except arrow.ArrowException as error:
-        if lines.text.lstrip().startswith("["):
-            raise DataError(
-                f"{lines.source} holds an array, not an object on each line. Read it with "
-                "pandas.read_json, or save it with one object a line."
-            ) from None
-        where = f"{lines.source}, where row 0 is line {lines.first_line()}"
-        raise DataError(f"{where}: {error}") from None
+        raise _explained(error, lines) from None
+
+
+def _explained(error: Exception, lines: Lines) -> DataError:
+    """pyarrow says neither which line is no JSON, nor what to do."""
+    first_line = lines.first_line()
+    for number, line in enumerate(lines.text.split("\n"), first_line):
+        if line.strip() and (fault := _fault_of(line.strip())):
+            return DataError(f"{lines.source}, line {number}: {fault}")
+    return DataError(f"{lines.source}, where row 0 is line {first_line}: {error}")
+
+
+def _fault_of(line: str) -> str | None:
+    """Why a line is no JSON object; None if it is one."""
+    if line.startswith("["):
+        return "this is an array. Read it with pandas.read_json, or save one object a line."
+    constants: list[str] = []
+    try:
+        is_object = isinstance(json.loads(line, parse_constant=constants.append), dict)
+    except (ValueError, RecursionError):
+        is_object = False
+    if not is_object:
+        return f"expected one whole JSON object, but found {line[:60]!r}. Mend or remove the line."
+    if {"Infinity", "-Infinity"}.intersection(constants):
+        return "JSON has no Infinity. Save such data as CSV or as Parquet."
+    return None
 
 
 class JsonLines(Files):
