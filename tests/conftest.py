@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,13 @@ import pytest
 from consistency import _fits_agree_with_their_densities, _watch_fits  # noqa: F401
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    # With a process on every core, the peers' spinning threads would make their calls far slower.
+    if config.getoption("numprocesses", None):
+        for limit in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+            os.environ.setdefault(limit, "1")
 
 
 @pytest.fixture

@@ -306,7 +306,7 @@ def test_definitions():
         type("Empty", (ef.Family,), {"a": ef.Real(), "support": own.LINE})()
 
 
-@pytest.mark.parametrize("unit", [1e-2, 1, 1e3])
+@pytest.mark.parametrize("unit", [pytest.param(1e-2, marks=pytest.mark.sweep), 1, 1e3])
 @pytest.mark.parametrize("shape", [-1.5, 1])
 def test_an_inflection_on_a_ridge_is_crossed(shape, unit):
     x = unit * stats.skewnorm.rvs(shape, 3, 2, size=(4, 1500), random_state=0)

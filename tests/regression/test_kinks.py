@@ -47,6 +47,7 @@ def test_groups_in_different_units(rng):
     assert_allclose(fit.loglik, expected, rtol=0, atol=1e-5)
 
 
+@pytest.mark.sweep  # the search runs to its limit first
 def test_an_exact_fit_is_refused(rng):
     rows = simulated(rng, 30)
     with pytest.raises(ef.NoMLEError, match="exactly"):

@@ -13,6 +13,12 @@ from scipy import optimize, special
 import expfam as ef
 
 pytestmark = pytest.mark.kernels
+
+
+def seeds(count, quick):
+    return [pytest.param(s, marks=() if s < quick else pytest.mark.sweep) for s in range(count)]
+
+
 LINKS = sm.families.links
 MODELS = [
     (ef.Normal(sd=0.3), "identity", sm.families.Gaussian(), 1),
@@ -43,7 +49,7 @@ TERMS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", seeds(300, quick=40))
 def test_it_agrees_with_statsmodels(seed):
     rng = np.random.default_rng(seed)
     family, link, peer, level = MODELS[seed % len(MODELS)]
@@ -109,7 +115,7 @@ EDGES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", seeds(120, quick=18))
 def test_it_agrees_with_a_constrained_optimiser(seed):
     rng = np.random.default_rng(seed)
     (family, link, (low, high)), n, width = EDGES[seed % 6], int(rng.integers(25, 80)), 1 + seed % 5
@@ -151,7 +157,10 @@ def is_separated(design, y):
     return found.fun < -1e-7
 
 
-@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize(
+    "link",
+    ["logit", *(pytest.param(link, marks=pytest.mark.sweep) for link in ("probit", "cloglog"))],
+)
 def test_separation_agrees_with_linear_programming(link, rng):
     verdicts = []
     for trial in range(150):

@@ -23,12 +23,11 @@ T = TypeVar("T", bound=Tallied)
 
 def checked_start(model: M, start: Any) -> M:
     """The user's `start`, if it is a model like this one with every parameter set."""
-    if not isinstance(start, type(model)) or (
-        type(start) is not type(model) or start.domains.keys() != model.domains.keys()
-    ):
+    if type(start) is not type(model) or start.domains.keys() != model.domains.keys():
         raise TypeError(f"start must be a model like {model!r}, not {start!r}")
-    start.require_set("start=")
-    return start
+    checked: M = start
+    checked.require_set("start=")
+    return checked
 
 
 def origin_for(best: M, start: Model, free: tuple[str, ...]) -> M:

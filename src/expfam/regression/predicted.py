@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from expfam._types import Floats, Seed, Shape, Values
 from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.core.options import Options, Solution
+from expfam.core.penalties import is_penalty
 from expfam.core.rows import BlockRows, Rows
 from expfam.core.stats import Fault, Part, Stats
 from expfam.core.unknown_options import unknown_option
@@ -43,9 +43,9 @@ from expfam.summaries.base import Summary
 PENALTIES = ("l1", "l2")
 
 
-def checked_penalty(name: str, weight: object) -> float:
+def checked_penalty(name: str, weight: Any) -> float:
     """The user's l1= or l2=."""
-    if not (isinstance(weight, Real) and 0 <= float(weight) < 1e300):
+    if not is_penalty(weight) or weight >= 1e300:
         raise ValueError(f"{name} must be a finite number from 0, not {weight!r}")
     return float(weight)
 
