@@ -202,3 +202,21 @@ def test_inverse_gaussian_tails(shape):
         assert_allclose([[model.cdf(x), model.sf(x)], [q, 1 - q]], [exact] * 2, rtol=1e-10)
     assert model.sf([-1, 0, 1e10, np.inf]).tolist() == [1, 1, 0, 0]
     assert model.ppf([0, 1]).tolist() == [0, np.inf]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ef.Poisson(rate=3.7),
+        ef.Binomial(trials=12, p=0.35),
+        ef.NegativeBinomial(size=2.5, mean=6.0),
+        ef.BetaBinomial(trials=12, a=2.0, b=3.0),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("odd", [3, -1, 13, 2.5, 1e9, np.inf, -np.inf, np.nan])
+def test_many_counts_score_as_each_does_alone(model, odd):
+    x = np.append(model.sample(3000, rng=0), odd)
+    scores = model.logpdf(x)
+    assert_allclose(scores[:-1], model.to_scipy().logpmf(x[:-1]), rtol=1e-12)
+    assert scores[-1] == model.logpdf(odd)

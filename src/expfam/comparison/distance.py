@@ -15,6 +15,7 @@ from expfam.families.univariate import Univariate
 from expfam.results.fit import Fit
 
 STRIDE = 32  # each round of the search looks this much more closely
+FEW_ROWS = 512  # which cost less to take all at once than a search would
 
 
 class SortedSample:
@@ -118,6 +119,8 @@ def ks_distance(model: Univariate, sample: SortedSample) -> Floats:
     share_before, largest = sample.share_before, np.zeros(prod(sample.batch_shape))
     # Each row of knots cuts one span into pieces. At first, the spans are the whole groups.
     knots = np.column_stack([sample.starts, sample.ends - 1])
+    if len(knots) == 1 and len(sample.values) <= FEW_ROWS:
+        knots = np.arange(len(sample.values))[None]
     while True:
         rows = knots.reshape(-1)
         cdf = _cdf_at(model, sample, rows)

@@ -35,6 +35,11 @@ def bisect(
         high = np.where(is_open & there, middle, high)
 
 
+def by_upper_tail(q: Floats, upper: bool) -> Bools:
+    """Which quantiles lie so high that the cdf would lose their digits."""
+    return (1 - q if upper else q) > 0.999
+
+
 def inverted(
     cdf: Callable[[Floats], Floats],
     sf: Callable[[Floats], Floats],
@@ -48,11 +53,14 @@ def inverted(
     With `upper`, q is the probability above the quantile.
     """
     below, above = (1 - q, q) if upper else (q, 1 - q)
-    by_sf = below > 0.999
+    by_sf = by_upper_tail(q, upper)
+    needs_sf, needs_cdf = np.any(by_sf), not np.all(by_sf)
 
     def reached(x: Floats) -> Bools:
-        by_cdf = cdf(x) >= below
-        return np.where(by_sf, sf(x) <= above, by_cdf) & (above > 0) if np.any(by_sf) else by_cdf
+        if not needs_sf:
+            return cdf(x) >= below
+        is_beyond = (sf(x) <= above) & (above > 0)
+        return np.where(by_sf, is_beyond, cdf(x) >= below) if needs_cdf else is_beyond
 
     high = np.where(np.isnan(q), np.nan, np.where(below == 0, low, high))
     return bisect(reached, np.nextafter(low, -np.inf), high)

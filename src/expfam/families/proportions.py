@@ -145,9 +145,8 @@ class Proportions(SimpleExponentialFamily[M], SimpleFamily[M], TakesPseudocount[
         return self._n_trials() * np.logaddexp(0, logsumexp(eta, axis=-1))
 
     def _extended_log_partition(self, eta: Floats) -> Floats:
-        return self.unchecked_log_partition(
-            eta
-        )  # every η is in the domain, and NaN carries through
+        """Every η is in the domain, and NaN carries through."""
+        return self.unchecked_log_partition(eta)
 
     def _moments(self) -> Floats:
         return self._n_trials() * self.probs[..., :-1]

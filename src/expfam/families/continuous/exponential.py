@@ -64,6 +64,12 @@ class Exponential(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps]):
     def log_tail(self, x: Floats, upper: bool) -> Floats:
         return from_log_sf(-np.maximum(x, 0) / self.scale, upper)
 
+    def _cdf(self, x: Floats) -> Floats:
+        return -np.expm1(-np.maximum(x, 0) / self.scale) + 0.0  # not -0.0
+
+    def _sf(self, x: Floats) -> Floats:
+        return np.exp(-np.maximum(x, 0) / self.scale)
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return rng.exponential(self.scale, size)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from expfam._types import Bools, Floats, Shape, Values
 from expfam.core.domains import Positive, Real
@@ -74,9 +75,18 @@ class LogNormal(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], MatchesMo
         log = np.log(x)
         return mean_log_density(log - self.meanlog, 0, self.sdlog) - log
 
+    def _z(self, x: Floats) -> Floats:
+        z: Floats = (np.log(np.maximum(x, 0)) - self.meanlog) / self.sdlog
+        return z
+
     def log_tail(self, x: Floats, upper: bool) -> Floats:
-        z = (np.log(np.maximum(x, 0)) - self.meanlog) / self.sdlog
-        return standard_log_tail(z, upper)
+        return standard_log_tail(self._z(x), upper)
+
+    def _cdf(self, x: Floats) -> Floats:
+        return special.ndtr(self._z(x))
+
+    def _sf(self, x: Floats) -> Floats:
+        return special.ndtr(-self._z(x))
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return np.clip(rng.lognormal(self.meanlog, self.sdlog, size), SMALLEST, LARGEST)

@@ -93,6 +93,12 @@ class Normal(
     def log_tail(self, x: Floats, upper: bool) -> Floats:
         return standard_log_tail((x - self.mean) / self.sd, upper)
 
+    def _cdf(self, x: Floats) -> Floats:
+        return special.ndtr((x - self.mean) / self.sd)
+
+    def _sf(self, x: Floats) -> Floats:
+        return special.ndtr((self.mean - x) / self.sd)
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
         return rng.normal(self.mean, self.sd, size)
 

@@ -12,7 +12,7 @@ from expfam.core.forms import Form, Law, Role
 from expfam.core.linking import Dispersion, Linking, RowLaw
 from expfam.data.row_spec import RowSpec, measure_with_atoms
 from expfam.data.support import NON_NEGATIVE, SMALLEST
-from expfam.families.bisection import inverted
+from expfam.families.bisection import by_upper_tail, inverted
 from expfam.families.built_in import LEAST_TRUSTED_TAIL
 from expfam.families.compiled import CompiledFamily
 from expfam.families.discrete.counting import poisson_draws, poisson_log_mass
@@ -140,13 +140,18 @@ class Tweedie(CompiledFamily):
         zero = np.zeros(np.broadcast_shapes(np.shape(p), self.batch_shape))
         is_zero = self._sf(zero) <= p if upper else self._cdf(zero) >= p
         high = np.where(is_zero, 0, np.inf)
-        return inverted(self._cdf, self._sf, p + zero, zero, high, upper)
+        p = p + zero
+        if self.batch_shape or not p.ndim:
+            return inverted(self._cdf, self._sf, p, zero, high, upper)
+        # A tail is a long sum, so zeros ask for none, and each other quantile for just one.
+        x, is_far = zero.copy(), by_upper_tail(p, upper)
+        for chosen in (is_far & ~is_zero, ~is_far & ~is_zero):
+            x[chosen] = inverted(self._cdf, self._sf, p[chosen], zero[chosen], high[chosen], upper)
+        return x
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Floats:
-        counts, (shape, scale) = (
-            poisson_draws(rng, self._count_at(self.mean), size),
-            self._amounts(),
-        )
+        counts = poisson_draws(rng, self._count_at(self.mean), size)
+        shape, scale = self._amounts()
         return np.where(counts > 0, np.maximum(rng.gamma(counts * shape, scale), SMALLEST), 0)
 
     def _var(self) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,7 @@ from expfam.families.natural import SimpleExponentialFamily
 from expfam.solvers.objective import Loss, Term, term
 from expfam.summaries.gaps import Gap, Gaps
 
+TERMS_AT_ONCE = 2**13
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 
 
@@ -112,10 +114,16 @@ class VonMises(ClosedFormFamily[Gaps], SimpleExponentialFamily[Gaps], Circular):
         # Beyond `stop` the density has fallen by a factor of exp(45).
         stop = 2 * np.arcsin(np.sqrt(np.minimum((_versine(start) + 45 / self.kappa) / 2, 1)))
         half = np.maximum(stop - start, 0) / 2
+        shape = np.broadcast_shapes(np.shape(half), np.shape(lift))
+        # The nodes lie along a first axis: all at once for few values, and singly for many.
+        at_once = max(1, TERMS_AT_ONCE // max(1, prod(shape)))
         total: Floats = np.zeros(())
-        for node, weight in zip(_NODES, _WEIGHTS, strict=True):
-            t = start + half * (1 + node)
-            total = total + weight * t**power * np.exp(lift - self.kappa * _versine(t))
+        for first in range(0, len(_NODES), at_once):
+            some = (slice(first, first + at_once), *[None] * len(shape))
+            t = start + half * (1 + _NODES[some])
+            terms = _WEIGHTS[some] * t**power * np.exp(lift - self.kappa * _versine(t))
+            terms[0] += total
+            total = terms.cumsum(axis=0)[-1] if at_once > 1 else terms[0]  # always in one order
         peak: Floats = np.exp(kernels.sphere_peak(self.kappa, 2))
         integral: Floats = total * half
         return integral * peak

@@ -12,6 +12,7 @@ from expfam.core.forms import Form, Law, Role
 from expfam.core.linking import BY_MEAN_SHARE, Linking
 from expfam.data.row_spec import COUNT_ROWS
 from expfam.families.compiled import CompiledFamily
+from expfam.families.discrete.counting import by_table
 from expfam.families.discrete.trials import WithTrials, trials_or_column
 from expfam.summaries.derivatives import Derivatives
 
@@ -73,6 +74,7 @@ class BetaBinomial(WithTrials[Derivatives], CompiledFamily):
 
     # Distribution
 
+    @by_table
     def log_density(self, x: Floats) -> Floats:
         return kernels.beta_binomial_log_mass(x, 1.0 * self.trials, self.a, self.b)
 

@@ -19,6 +19,7 @@ from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import BELOW_ONE
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import (
+    by_table,
     mean_poisson_log_mass,
     poisson_log_mass,
     summed_entropy,
@@ -85,6 +86,7 @@ class Binomial(
 
     # Distribution
 
+    @by_table
     def log_density(self, x: Floats) -> Floats:
         # Two Poisson counts, given their total.
         n = 1.0 * self.trials

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from numbers import Real
 from typing import TypeVar, cast
 
@@ -11,15 +12,18 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Array, Floats, Shape
+from expfam.core.model import Model
 from expfam.data.support import Support
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.summaries.gaps import Gaps
 
+C = TypeVar("C", bound=Model)
 F = TypeVar("F", bound=ClosedFormFamily)
 
 MORE_THAN_TRIALS = (
     'Raise trials=. If each row has its own, name their column in a Regression: trials="n".'
 )
+FEWEST_FOR_TABLE = 1024  # rows
 EXACT_TERMS = 4096  # those that a long sum adds one by one
 PANELS = 256  # in each of two spacings, for the integral that stands for the rest
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
@@ -40,6 +44,24 @@ def counts_up_to(trials: int) -> Support:
     """The support of a number of successes."""
     counts = Support(f"whole numbers from 0 to {trials}", 0.0, float(trials), whole=True)
     return counts.advising(if_above=MORE_THAN_TRIALS)
+
+
+def by_table(log_mass: Callable[[C, Floats], Floats]) -> Callable[[C, Floats], Floats]:
+    """Make a family's `log_density` work out each count once, where many rows share few counts."""
+
+    @wraps(log_mass)
+    def looked_up(model: C, x: Floats) -> Floats:
+        if np.size(x) < FEWEST_FOR_TABLE or model.batch_shape:
+            return log_mass(model, x)
+        greatest = np.fmax.reduce(x, axis=None)
+        if not 0 <= greatest < x.size / 4:
+            return log_mass(model, x)
+        counts = np.fmax(x, 0).astype(np.intp)  # any value will do outside the support
+        if (counts < x).any():  # an integral that stands for a sum asks between the counts
+            return log_mass(model, x)
+        return log_mass(model, np.arange(greatest + 1, dtype=np.float64)).take(counts)
+
+    return looked_up
 
 
 def poisson_log_mass(x: Floats, rate: Floats) -> Floats:

@@ -19,6 +19,7 @@ from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import COUNTS, LARGEST
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import (
+    by_table,
     expectation,
     poisson_draws,
     poisson_log_mass,
@@ -92,6 +93,7 @@ class NegativeBinomial(
 
     # Distribution
 
+    @by_table
     def log_density(self, x: Floats) -> Floats:
         # A Poisson mass at the posterior mean rate, with corrections that vanish as size grows.
         size, mean = self.size, self.mean

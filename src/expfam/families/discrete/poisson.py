@@ -19,6 +19,7 @@ from expfam.data.row_spec import COUNT_ROWS
 from expfam.data.support import COUNTS
 from expfam.families.closed_form import ClosedFormFamily
 from expfam.families.discrete.counting import (
+    by_table,
     mean_poisson_log_mass,
     poisson_draws,
     poisson_log_mass,
@@ -76,6 +77,7 @@ class Poisson(
 
     # Distribution
 
+    @by_table
     def log_density(self, x: Floats) -> Floats:
         return poisson_log_mass(x, self.rate)
 
