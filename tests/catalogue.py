@@ -77,8 +77,15 @@ UNIVARIATE = [model for model in MODELS if hasattr(model, "cdf")]
 HELD = {ef.Pareto: ("scale",), ef.NegativeBinomial: ("size",)}
 
 
-def each(models):
-    return pytest.mark.parametrize("model", models, ids=repr)
+def in_sweep(*values):
+    """A case of a test that only `make sweeps` runs."""
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+def each(models, quick=object):
+    """A test for each model. Those that are not of the `quick` type, or types, are a sweep."""
+    cases = [model if isinstance(model, quick) else in_sweep(model) for model in models]
+    return pytest.mark.parametrize("model", cases, ids=repr)
 
 
 def parameters(model):

@@ -19,6 +19,7 @@ from numpy.polynomial.legendre import Legendre
 
 import expfam as ef
 from expfam.core.model import Model
+from expfam.families.built_in import BuiltInFamily
 
 MAX_CELLS = 50_000  # of the data of a fit that is checked
 MAX_STATES = 4096  # of a network that is summed over
@@ -50,8 +51,10 @@ def check_loglik(case):
     totals, sizes = (_by_group(values, case) for values in (terms, np.abs(terms)))
     fitted = ~np.isnan(loglik) if loglik.ndim else np.True_
     assert totals.shape == loglik.shape, f"logpdf has the groups {totals.shape}: {options}"
-    allowed = 1e-7 * (sizes + fit.n) + _rounding(fit.model, fit.n) + TINY
-    agree = (totals == loglik) | (np.abs(totals - loglik) <= allowed)
+    excess = np.abs(totals - loglik) - 1e-7 * (sizes + fit.n) - TINY
+    agree = (totals == loglik) | (excess <= 0)
+    if not agree[fitted].all():  # only then, since it is slow for a Custom
+        agree |= excess <= _rounding(fit.model, fit.n)
     assert agree[fitted].all(), f"loglik is {loglik}, but logpdf sums to {totals}: {fit.model!r}"
 
 
@@ -143,7 +146,15 @@ def total_mass(model, data=()):
         return None if None in masses else np.prod(masses)
     if not hasattr(model, "ppf"):
         return None
+    if isinstance(model, BuiltInFamily) and type(model).__module__.startswith("expfam."):
+        return _of_built_in(model)
     return _of_univariate(model, _leaves(model), data)
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_built_in(model):
+    """Many tests come to the very same model, whose parameters are all that decide its mass."""
+    return _of_univariate(model, [model], ())
 
 
 def _leaves(model):
@@ -282,8 +293,8 @@ def check_mass(case):
     checked = False
     for model in (each.model for each in fits):
         if (mass := total_mass(model, case.data)) is not None:
-            allowed = 1e-5 + _rounding(model, 1)
-            assert abs(mass - 1) < allowed, f"The density integrates to {mass}: {model!r}"
+            is_one = abs(mass - 1) < 1e-5 or abs(mass - 1) < 1e-5 + _rounding(model, 1)
+            assert is_one, f"The density integrates to {mass}: {model!r}"
             checked = True
     return checked
 

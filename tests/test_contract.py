@@ -5,7 +5,7 @@ import pickle
 import dask.array as da
 import numpy as np
 import pytest
-from catalogue import BUILT_IN, SMOOTH, TRUNCATED, each
+from catalogue import BUILT_IN, SMOOTH, TRUNCATED, each, in_sweep
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from own_families import GeneralisedPoisson, Lomax
@@ -19,6 +19,8 @@ UNIVARIATE = [model for model in FAMILIES if hasattr(model, "cdf")]
 # Those that EM and Curved can move: none of their parameters is an end of the support.
 MOVABLE = [model for model in UNIVARIATE if not model.support_bounds()]
 SCALAR = [model for model in MOVABLE if not isinstance(model, ef.Categorical)]
+# For slow tests, one of each way of being fitted: by statistics, compiled, and by a user's formula.
+OF_EACH_KIND = (ef.Gamma, ef.Poisson, ef.Categorical, ef.Weibull, GeneralisedPoisson)
 
 
 def assert_same_estimates(ours, theirs, rtol=1e-7):
@@ -84,7 +86,7 @@ def test_streams_and_dask(model):
     assert_array_equal(family.fit(x, workers=1).loglik, family.fit(x, workers=2).loglik)
 
 
-@each(FAMILIES)
+@each(FAMILIES, quick=OF_EACH_KIND)
 @pytest.mark.parametrize("solver", [ef.Newton(), ef.LBFGS(), ef.GradientDescent()], ids=repr)
 def test_solvers(model, solver):
     x, family = model.sample(300, rng=1), model.unset()
@@ -94,7 +96,7 @@ def test_solvers(model, solver):
         assert_allclose(fit.params[name], value, rtol=1e-5)
 
 
-@each(SCALAR)
+@each(SCALAR, quick=OF_EACH_KIND)
 def test_a_profile_ends_where_the_likelihood_has_fallen_enough(model):
     x = model.sample(400, rng=1)
     fit = model.unset().fit(x)
@@ -119,7 +121,7 @@ def test_tails_quantiles_and_draws_agree(model):
     assert abs((draws <= low[2]).mean() - share) <= 4 * np.sqrt(share * (1 - share) / n)
 
 
-@each(UNIVARIATE)
+@each(UNIVARIATE, quick=OF_EACH_KIND)
 def test_pictures(model):
     x = model.sample(200, rng=1)
     fit = model.unset().fit(x)
@@ -137,7 +139,7 @@ def test_compare(model):
     assert by_size[max(by_size)] == pytest.approx(model.unset().fit(x).loglik)
 
 
-@each(UNIVARIATE)
+@each(UNIVARIATE, quick=OF_EACH_KIND)
 @pytest.mark.parametrize("by", [None, "key"])
 def test_a_column_of_independent(model, by, rng):
     x = model.sample(400, rng=1).astype(float)
@@ -152,7 +154,7 @@ def test_a_column_of_independent(model, by, rng):
             assert_allclose(fit.stderr[f"x.{name}"], alone.stderr[name], rtol=1e-4)
 
 
-@each(SCALAR)
+@each(SCALAR, quick=OF_EACH_KIND)
 def test_the_family_of_a_curve(model):
     name, value = next(iter(model.parameter_values().items()))
 
@@ -186,7 +188,7 @@ def apart(model):
     return [model, model.with_values({name: value})]
 
 
-@each(MOVABLE)
+@each(MOVABLE, quick=OF_EACH_KIND)
 @pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore::expfam.RedundancyWarning")
 def test_a_component_of_a_mixture_and_an_emission(model):
@@ -222,7 +224,7 @@ MIXTURES = [
 ]
 
 
-@each(MIXTURES)
+@each([in_sweep(MIXTURES[0]), MIXTURES[1]])
 def test_a_mixture_reaches_the_optimum_of_direct_maximisation(model):
     x, kind = model.sample(2000, rng=3), type(model.components[0])
     names = list(kind.domains)

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from catalogue import in_sweep
 from numpy.testing import assert_allclose
 from sklearn.covariance import graphical_lasso
 
@@ -55,7 +56,7 @@ def test_it_is_never_ill_conditioned(kind, alpha, rng):
     assert_optimal(ef.MultivariateNormal().fit(x, l1=alpha * len(x)), np.cov(x.T, ddof=0), alpha)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, in_sweep(1), in_sweep(2)])
 def test_ebic_matches_all_the_graphs_of_five_nodes(seed):
     x = chain(np.random.default_rng(seed), 150, 5, 0.35)
     stats, pairs = ef.MultivariateNormal().stats(x), list(combinations(range(5), 2))

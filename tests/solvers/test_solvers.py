@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from catalogue import MODELS, assert_same_fit, each, free_subsets
+from catalogue import MODELS, assert_same_fit, each, free_subsets, in_sweep
 from numpy.testing import assert_allclose
 from scipy import optimize
 
@@ -20,9 +20,15 @@ def elsewhere(model):
     return model.unset().fit(model.sample(25, rng=11)).model
 
 
+def slow_as_a_sweep(model):
+    """Each value of a Custom's likelihood is an integral. One that is a sum stands for them."""
+    is_slow = isinstance(model, ef.Custom) and not model.support.whole
+    return in_sweep(model) if is_slow else model
+
+
 @pytest.mark.kernels
 @every_solver
-@each(MODELS)
+@each(map(slow_as_a_sweep, MODELS))
 def test_every_solver_reaches_the_exact_fit(model, solver):
     x = model.sample(400, rng=1)
     for free in free_subsets(model):
