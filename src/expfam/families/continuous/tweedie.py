@@ -17,7 +17,7 @@ from expfam.families.built_in import LEAST_TRUSTED_TAIL
 from expfam.families.compiled import CompiledFamily
 from expfam.families.discrete.counting import poisson_draws, poisson_log_mass
 from expfam.families.gamma_tails import gamma_tail
-from expfam.families.tails.densities import ragged_range
+from expfam.families.ragged import ragged_range
 
 REACH = 9.5  # standard deviations of the count, beyond which the terms of a tail are negligible
 TERMS_AT_ONCE = 2**16

@@ -99,12 +99,6 @@ class Densities(NamedTuple):
         return spacing
 
 
-def ragged_range(counts: Ints) -> tuple[Ints, Ints]:
-    """For runs of these lengths laid end to end: each entry's run, and its place in the run."""
-    run = np.repeat(np.arange(len(counts)), counts)
-    return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
-
-
 def largest_by_owner(owner: Ints, values: Floats, size: int) -> Floats:
     """The greatest of each owner's values, or -inf."""
     largest = np.full(size, -np.inf)

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints
-from expfam.families.tails.densities import Densities, largest_by_owner, ragged_range
+from expfam.families.ragged import ragged_range
+from expfam.families.tails.densities import Densities, largest_by_owner
 from expfam.families.tails.landmarks import NEAREST, Kind, Landmarks
 from expfam.families.tails.pieces import (
     SHORTEST_PANEL,

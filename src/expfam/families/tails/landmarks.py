@@ -14,7 +14,8 @@ import numpy as np
 
 from expfam._types import Bools, Floats, Ints
 from expfam.data.support import ends_of
-from expfam.families.tails.densities import Densities, ragged_range
+from expfam.families.ragged import ragged_range
+from expfam.families.tails.densities import Densities
 from expfam.families.tails.records import Records
 
 FARTHEST = 2.0**996

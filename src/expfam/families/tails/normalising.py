@@ -8,7 +8,8 @@ import numpy as np
 
 from expfam._types import Bools, Floats, Ints
 from expfam.data.support import ends_of
-from expfam.families.tails.densities import Densities, ragged_range
+from expfam.families.ragged import ragged_range
+from expfam.families.tails.densities import Densities
 from expfam.families.tails.integration import Goal, edge_width, partition
 from expfam.families.tails.landmarks import (
     FARTHEST,

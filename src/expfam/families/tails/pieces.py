@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from expfam._types import Floats, Ints
+from expfam.families.ragged import ragged_range
 from expfam.families.tails import polynomials
-from expfam.families.tails.densities import Densities, log_sum_by_owner, ragged_range
+from expfam.families.tails.densities import Densities, log_sum_by_owner
 from expfam.families.tails.polynomials import NODES
 from expfam.families.tails.records import Records
 

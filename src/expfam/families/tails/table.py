@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 
 from expfam._types import Array, Bools, Floats, Ints
+from expfam.families.ragged import ragged_range
 from expfam.families.tails import polynomials
-from expfam.families.tails.densities import ragged_range
 from expfam.families.tails.normalising import Integrated
 
 ONE = 2.0**500  # the unit of mass, so that a tail at the end of the floats' range is not rounded

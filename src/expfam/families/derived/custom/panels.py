@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from expfam._types import Bools, Floats, Ints
+from expfam._types import Bools, Floats
 from expfam.families.derived.custom.points import Points
+from expfam.families.ragged import ragged_range
 from expfam.families.supports import Interval
 
 NODES = 33  # in a panel
@@ -322,12 +323,6 @@ def _shortened(panels: Panels, chosen: Bools | bool = False) -> Panels:
     low, high = panels
     by_terms = (chosen | (high - low < SMOOTH_LENGTH)) & _has_every_integer(panels)
     counts = np.where(by_terms, np.ceil((high - low) / NODES), 1).astype(np.intp)
-    owner, place = pieces_of(counts)
+    owner, place = ragged_range(counts)
     starts = low[owner] + NODES * place
     return Panels(starts, np.where(place == counts[owner] - 1, high[owner], starts + NODES))
-
-
-def pieces_of(counts: Ints) -> tuple[Ints, Ints]:
-    """For panels with so many pieces each: the panel of every piece, and its place in that."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]

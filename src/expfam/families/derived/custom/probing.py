@@ -12,8 +12,9 @@ from functools import partial
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints
-from expfam.families.derived.custom.panels import CHEBYSHEV_NODES, NODES, TO_SERIES, pieces_of
+from expfam.families.derived.custom.panels import CHEBYSHEV_NODES, NODES, TO_SERIES
 from expfam.families.derived.custom.quadrature import Grid
+from expfam.families.ragged import ragged_range
 
 PROBES = 2**13  # over the panels that matter
 MORE_PROBES = 2**17  # once they have found something, since there may be more of its kind
@@ -111,7 +112,7 @@ def constant_columns(grid: Grid) -> Bools:
 def _probe(grid: Grid, counts: Floats, test: Callable[[Ints, Floats], Bools]) -> Floats:
     """Where test(panels, x) comes true, among about this many even probes in each panel."""
     n_runs = np.ceil(counts / RUN).astype(np.intp)
-    owners, within = pieces_of(n_runs)
+    owners, within = ragged_range(n_runs)
     found, widths = [np.empty(0)], grid.high - grid.low
     for first in range(0, len(owners), _RUNS_AT_ONCE):
         runs = slice(first, first + _RUNS_AT_ONCE)
