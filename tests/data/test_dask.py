@@ -81,7 +81,8 @@ def test_a_worker_is_killed_during_a_fit(cluster, tmp_path):
             file.write(".")
         if calls.stat().st_size >= 20 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            # On Windows, SIGTERM is as sudden.
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         return block
 
     before = set(cluster.run(os.getpid).values())
