@@ -179,7 +179,7 @@ CASES = [
     (
         ef.Mixture(ef.Gamma(), 1),
         ROWS,
-        "as its component",
+        "each component Independent([Gamma()] * 3)",
         [(ef.Mixture(ef.Independent([ef.Gamma()] * 3), 1), None)],
     ),
     (ef.MultivariateNormal(), AMOUNTS, "Normal()", [(ef.Normal(), None)]),

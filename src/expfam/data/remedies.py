@@ -80,7 +80,6 @@ def remedy_for_shape(data: Data, row_ndim: int) -> str:
         return "Pass axis= to name the axes to fit along."
     columns = f"the columns {list(data.names[:20])}" if data.names else "the columns"
     return (
-        "Pass axis=0 to fit a plain family to each column, make one family of them all with "
-        "Independent([Normal(), Gamma(), ...]), which a Mixture or an HMM can take as its "
-        f"component, or pick one of {columns}."
+        "Pass axis=0 to fit each column on its own, model them together with "
+        f"Independent([Normal(), Gamma(), ...]), or pick one of {columns}."
     )
