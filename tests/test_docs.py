@@ -16,7 +16,12 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 steps_of = runpy.run_path(str(DOCS / "site" / "pictures.py"))["steps_of"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def as_case(page):
+    is_slow = page.name in ("custom.md", "plots.md")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.sweep] * is_slow)
+
+
+@pytest.mark.parametrize("page", [as_case(page) for page in PAGES])
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")

@@ -69,12 +69,14 @@ def test_titanic(run):
     assert_allclose(women.marginals["Survived"], [4 / 144, 140 / 144])
 
 
+@pytest.mark.sweep  # a fit for each penalty
 def test_personality(run):
     model = run("personality")["fit"].model
     strongest = np.argsort(-np.abs(model.coupling))[:10]
     assert all(first[:-1] == second[:-1] for first, second in np.array(model.edges)[strongest])
 
 
+@pytest.mark.sweep  # 999 refits
 def test_claims(run):
     found = run("claims")
     by_name = {fit.model.model_name: fit for fit in found["ranking"].fits}
@@ -89,5 +91,6 @@ def test_lifetimes(run):
     assert found["fit"].loglik == pytest.approx(-135.15272, abs=6e-6) and found["wear"].pvalue > 0.5
 
 
+@pytest.mark.sweep  # 1998 refits
 def test_floods(run):
     assert_allclose(run("floods")["century"], [4.68840, 4.49044, 5.26070], atol=6e-6)

@@ -28,7 +28,8 @@ def members_for_users(kind: type) -> dict[str, str]:
         documented = (b for b in kind.__mro__ if name in vars(b) and getattr(b, name).__doc__)
         base = next(documented, None)
         if base and base.__module__.startswith("expfam") and ">>>" in getattr(base, name).__doc__:
-            found[name] = f"{base.__module__}.{base.__qualname__}.{name}"
+            defined_as = getattr(vars(base)[name], "__name__", name)  # another, for an alias
+            found[name] = f"{base.__module__}.{base.__qualname__}.{defined_as}"
     return found
 
 
@@ -47,7 +48,8 @@ def _entry(path: str, anchors: dict[str, str]) -> list[str]:
     paragraphs = [f"### `{spelled}` {{#{anchor}}}"]
     if is_imported and (inspect.isfunction(thing) or "Parameters\n" in thing.__doc__):
         paragraphs.append(_call(spelled, thing))
-    paragraphs.append(f"::: {thing.__module__}.{name}")
+    if ">>>" in thing.__doc__:  # the type of a result may be for users only through its members
+        paragraphs.append(f"::: {thing.__module__}.{name}")
     if not inspect.isclass(thing):
         return paragraphs
 
@@ -62,7 +64,9 @@ def _entry(path: str, anchors: dict[str, str]) -> list[str]:
     if links:
         paragraphs.append(f"It also has {', '.join(links)}.")
     for member, source in members.items():
-        if member not in shown_above:
+        if source in anchors and member not in shown_above:
+            paragraphs.append(f"#### `{name}.{member}`\n\nThe same as `{anchors[source]}`.")
+        elif source not in anchors:
             anchors[source] = f"{anchor}.{member}"
             paragraphs.append(f"#### `{name}.{member}` {{#{anchor}.{member}}}")
             if inspect.isfunction(value := getattr(kind, member)) or inspect.ismethod(value):
@@ -74,3 +78,8 @@ def _entry(path: str, anchors: dict[str, str]) -> list[str]:
 def on_page_markdown(markdown: str, **context: object) -> str:
     anchors: dict[str, str] = {}
     return ENTRY.sub(lambda found: "\n\n".join(_entry(found[1], anchors)), markdown)
+
+
+def on_page_content(html: str, **context: object) -> str:
+    """Mend what mkdocstrings makes of numpydoc: its `::`, and a default that it cuts at a comma."""
+    return re.sub(r", default:\s*<code>\([^)<]*</code>", "", html).replace("::</p>", ":</p>")

@@ -28,7 +28,10 @@ def assert_ticks_apart(ax):
     return [label.get_text() for label in labels]
 
 
-@pytest.mark.parametrize(("n_spins", "inches"), [(5, None), (30, 3), (90, None)])
+@pytest.mark.parametrize(
+    ("n_spins", "inches"),
+    [(30, 3), *(pytest.param(n, None, marks=pytest.mark.sweep) for n in (5, 90))],
+)
 def test_the_names_of_couplings(n_spins, inches, rng):
     spins = {
         f"a question of some length, number {j}": rng.choice([-1, 1], 400) for j in range(n_spins)

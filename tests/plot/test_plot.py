@@ -28,7 +28,7 @@ def each_of(cases, quick):
     return [pytest.param(case, id=name, marks=marks[name]) for name, case in cases.items()]
 
 
-@pytest.mark.parametrize("workload", each_of(WORKLOADS, {"grouped", "labels", "gaps", "ising"}))
+@pytest.mark.parametrize("workload", each_of(WORKLOADS, {"grouped", "labels", "regression"}))
 def test_every_kind_of_every_model(workload):
     model, columns, options = workload
     data = ROWS[columns or ROWS.columns]
@@ -133,7 +133,7 @@ def test_counts_with_different_totals():
     assert len(ef.Multinomial().fit(rows).plot(rows).collections[0].get_offsets()) == 3
 
 
-@pytest.mark.parametrize("k", [1, 2])
+@pytest.mark.parametrize("k", [1, pytest.param(2, marks=pytest.mark.sweep)])
 def test_a_mixture_of_angles_has_a_density_and_no_quantiles(k, rng):
     angles = np.append(rng.vonmises(-2, 9, 50), rng.vonmises(1, 9, 50))
     ax = ef.Mixture(ef.VonMises(), k).fit(angles, rng=0).plot(angles)

@@ -11,6 +11,8 @@ PAIRS = np.column_stack([X, [3, 1, 4, 1]])
 PLAIN, GROUPED = ef.Gamma().fit(X), ef.Gamma().fit(X, by=[0, 0, 1, 1])
 CENSORED = ef.Weibull().fit(X, event=X < 7)
 LINE = ef.Regression(ef.Normal(), "y", "x").fit({"x": X, "y": X**2})
+LABELS = {"x": X, "y": [*"abab"]}
+SOFTMAX = ef.Regression(ef.Categorical(), "y", "x").fit(LABELS)
 RANKING = ef.compare([ef.MultivariateNormal()], PAIRS)
 # The fit, what is wrong, the message, and what it advises.
 CASES = [
@@ -20,6 +22,7 @@ CASES = [
     (PLAIN, {"colour": "red"}, "no option 'colour'. It takes columns", {"log": True}),
     (PLAIN, {"data": X, "columns": 0}, "this Gamma has one. Leave it out", {"data": X}),
     (CENSORED, {"data": X}, "Weibull was fitted to censored", {"data": X, "event": X < 7}),
+    (SOFTMAX, {"data": {"x": [np.nan], "y": ["a"]}}, "no rows.*all of", {"data": LABELS}),
     (LINE, {"kind": "predictions"}, "Regression.*data=", {"data": {"x": X, "y": X**2}}),
 ]
 

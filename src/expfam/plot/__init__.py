@@ -140,7 +140,10 @@ def _refusal(subject: Subject, kinds: list[str]) -> ValueError:
     if not possible:
         message = f"This {name} has no picture"
     if "contours" in kinds and subject.fit.has_local_summary:
-        message += ". Contours need sufficient statistics: sum logpdf(data) over a grid instead"
+        message += (
+            ". Contours need sufficient statistics, and are not drawn for networks or mixtures: "
+            "sum logpdf(data) over a grid instead"
+        )
     elif "images" in kinds and "profiles" in possible and "images" not in possible:
         message += ". Images need columns of numbers, and shape=(height, width)"
     elif subject.data is None and set(kinds) <= KINDS.keys():

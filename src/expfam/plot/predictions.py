@@ -9,6 +9,7 @@ import numpy as np
 
 from expfam._types import Floats, Ints
 from expfam.data.columns import FrameData
+from expfam.errors import DataError
 from expfam.plot.names import short_text, text
 from expfam.plot.style import (
     MAX_BINNED,
@@ -105,6 +106,8 @@ def _chances_of_labels(subject: Subject, ax: Axes, model: Predicted) -> None:
     chances, codes = model.predict_rows(rows), Reading(spec, rows).targets().low
     column = _lone_column([spec], rows)
     is_whole = (codes >= 0) & ~np.isnan(chances[:, 0])
+    if not is_whole.any():
+        raise DataError(f"There are no rows to plot that have all of {list(spec.columns or ())}")
     chances, codes, weights = chances[is_whole], codes[is_whole], block.row_weights()[is_whole]
     likeliest = np.sort(np.argsort(-weights @ chances, kind="stable")[:MAX_NAMED])
     for rank, code in enumerate(likeliest):
