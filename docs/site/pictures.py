@@ -13,10 +13,11 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from matplotlib import pyplot
-from PIL import Image
+from PIL import Image, ImageChops
 
 DOCS = Path(__file__).resolve().parents[1]
 DPI, COLOURS = 90, 256  # which keep a file to some tens of kB
+UNSEEN = 32  # a change of colour, out of 255
 STEP = re.compile(
     r"^(?:```python\n(?P<code>.*?)^```|\[examples/\w+\.py\]\((?P<script>[\w./]+)\))\n"
     r"(?:\n```text\n(?P<printed>.*?)^```\n)?"
@@ -48,15 +49,16 @@ def steps_of(page: Path) -> list[Step]:
     return [Step(**found.groupdict()) for found in STEP.finditer(page.read_text(encoding="utf-8"))]
 
 
-def _pixels(image: Image.Image) -> bytes:
-    return image.convert("RGB").tobytes()
+def _look_alike(first: Image.Image, second: Image.Image) -> bool:
+    difference = ImageChops.difference(first.convert("RGB"), second.convert("RGB"))
+    return first.size == second.size and max(high for _, high in difference.getextrema()) < UNSEEN
 
 
 def save_figure(path: Path) -> None:
-    """Only if it has changed, so that another version of zlib alters no file."""
+    """Only if it has changed, so that rounding alters no file."""
     pyplot.savefig(drawn := io.BytesIO(), dpi=DPI)
     image = Image.open(drawn).convert("RGB").quantize(COLOURS, Image.Quantize.MAXCOVERAGE)
-    if not path.exists() or _pixels(Image.open(path)) != _pixels(image):
+    if not path.exists() or not _look_alike(Image.open(path), image):
         image.save(path, optimize=True)
 
 
