@@ -16,8 +16,8 @@ from expfam.graphs.inference.answers import Answers
 from expfam.graphs.inference.diagnostics import BATCHES
 from expfam.graphs.inference.factor_samplers import FactorSampler
 from expfam.graphs.inference.graph import States
+from expfam.graphs.inference.iteration import Limits
 from expfam.graphs.inference.loopy import Loopy
-from expfam.graphs.inference.mean_field import Limits
 from expfam.graphs.inference.sampled import Sampled, mirror_last
 from expfam.graphs.inference.samplers import Sampler
 from expfam.graphs.inference.support import Support

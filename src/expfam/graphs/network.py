@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +13,10 @@ from expfam._types import Codes, Floats, Seed, Shape
 from expfam.core.model import S
 from expfam.core.stats import Fault
 from expfam.data.block import Block
-from expfam.data.columns import ArrayData, Data, as_data
+from expfam.data.columns import Data
 from expfam.data.labels import ABSENT
 from expfam.data.limits import MAX_MEMORY, checked_count, checked_limit, require_memory
 from expfam.data.networkx_graphs import HasLinks
-from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.data.threads import check_workers
 from expfam.errors import DataError
 from expfam.fitting.estimable import Estimable
@@ -31,39 +29,10 @@ from expfam.graphs.inference.sampled import MIN_CHAINS
 from expfam.graphs.inference.samplers import Sampler, dispersed
 from expfam.graphs.methods import METHODS, Query
 from expfam.graphs.posterior import Leaves, Posterior
+from expfam.graphs.reading import NetworkRows
 from expfam.graphs.rows import clear_unknown, log_weights
 from expfam.graphs.tables import discover
 from expfam.graphs.variables import UNKNOWN, Labels, Variables
-
-_READING_OPTIONS = frozenset({"sample_weight", "workers", "progress", "max_memory", "by", "axis"})
-
-
-@dataclass(frozen=True, kw_only=True)
-class NetworkRows(RowSpec):
-    """A row has a state, or a gap, for each variable."""
-
-    variables: Variables
-    ndim: int = 1
-    measure: str = "mass"
-    block_cells: int = COMPILED_CELLS
-
-    def read(self, data: Any) -> Data:
-        if isinstance(data, list | tuple) and len(data) and not isinstance(data[0], np.ndarray):
-            return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
-        return as_data(data)
-
-    @property
-    def wanted(self) -> Sequence[Hashable] | None:
-        return None if isinstance(self.variables.names[0], int) else self.variables.names
-
-    def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
-        variable = self.variables.find(name)
-        if variable is None and self.wanted is None:
-            variable = self.variables.find(place)
-        return None if variable is None else self.variables.states_of(variable)
-
-    def aligned(self, data: Data) -> Data:
-        return self.variables.aligned(data)
 
 
 class Network(Estimable[S], Factorised, HasLinks):
@@ -336,7 +305,8 @@ class Network(Estimable[S], Factorised, HasLinks):
             raise ValueError(
                 "clusters=True needs an Ising or a Potts model: variables with the same number of "
                 "states, tables of one or two of them with no zeros and, past two states, pairs "
-                "whose weight depends only on whether they agree"
+                "whose weight depends only on whether they agree. An infinite field is such a "
+                "zero. Leave clusters= out."
             )
         return ClusterSampler(agreements, codes, rng)
 
@@ -375,11 +345,3 @@ class Network(Estimable[S], Factorised, HasLinks):
         own, *others = (self._log_weights(np.asfortranarray(each, np.int32)) for each in images)
         gain: Floats = np.max(others, axis=0) - own
         return gain
-
-
-def refuse_batches(options: Mapping[str, object]) -> None:
-    """Raise unless these are options on how to read the rows of one group."""
-    if unknown := options.keys() - _READING_OPTIONS:
-        raise TypeError(f"A network has no option {min(unknown)!r}")
-    if options.get("by") is not None or options.get("axis") is not None:
-        raise ValueError("A network takes neither by= nor axis=. Fit each group's rows in turn.")

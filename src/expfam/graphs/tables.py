@@ -107,8 +107,8 @@ def _states_seen(name: Hashable, column: Encoded, block: Block) -> Labels | None
     if seen.dtype.kind == "f":
         if (fractions := ~np.isfinite(seen) | (seen != np.floor(seen))).any():
             raise DataError(
-                f"Column {name!r} holds {seen[fractions][0]}, which is "
-                "no label. Give it a continuous family, bin it, or declare its states."
+                f"Column {name!r} holds {seen[fractions][0]}, which is no label. Bin it, list its "
+                "states in states= or, in a BayesNet, give it a family such as Normal() in nodes=."
             )
         seen = object_array(map(int, seen))
     return _ordered(as_list(seen))

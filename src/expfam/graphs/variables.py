@@ -28,7 +28,7 @@ from expfam.data.labels import (
 from expfam.errors import DataError
 from expfam.families.discrete.categorical import checked_states
 from expfam.graphs.factors import Factor
-from expfam.graphs.inference.graph import States
+from expfam.graphs.inference.graph import States, state_edges
 
 UNKNOWN = -2  # the code of a label that is not a state
 MAX_LISTED = 10_000  # variables, past which a mapping makes its values on demand
@@ -129,7 +129,7 @@ class Variables:
         labels = [self.states_of(v) or found.states_if_known(v) for v in range(len(self))]
         if None in labels:
             name = self.names[labels.index(None)]
-            raise DataError(f"Column {name!r} is all missing: declare its states")
+            raise DataError(f"Column {name!r} is all missing: declare its states in states=")
         return Variables(self.names, labels)
 
     @cached_property
@@ -143,7 +143,7 @@ class Variables:
     @cached_property
     def state_edges(self) -> Ints:
         """Where each variable's states lie in a flat array of marginals."""
-        return np.append(0, np.cumsum(self.cards, dtype=np.int64))
+        return state_edges(self.cards)
 
     # Names
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -10,6 +9,7 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from expfam._types import Codes, Floats, Ints, Shape
 from expfam.core.composite import Composite
@@ -28,8 +28,9 @@ from expfam.graphs.directed.declared import key_shape, scopes_of, shaped_nodes
 from expfam.graphs.directed.node import Node
 from expfam.graphs.directed.rows import BayesRows, as_frame, labelled_columns
 from expfam.graphs.directed.summaries import Counted, NetworkSummary, Statistics
-from expfam.graphs.inference.graph import FactorGraph, States
+from expfam.graphs.inference.graph import FactorGraph, States, T
 from expfam.graphs.network import Network
+from expfam.graphs.reading import digest
 from expfam.graphs.tables import graph_of
 from expfam.graphs.variables import Labels, Variables
 from expfam.summaries.scatter import Scatter
@@ -172,8 +173,8 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
 
     def statistic_name(self) -> str:
         """Equal for two networks that can use each other's counts. It is saved."""
-        digest = hashlib.sha256(repr(self.dag.parents).encode()).hexdigest()[:8]
-        return f"BayesNet({len(self.nodes)} nodes, {len(self.dag.edges)} edges {digest})"
+        name = digest(self.dag.parents)
+        return f"BayesNet({len(self.nodes)} nodes, {len(self.dag.edges)} edges {name})"
 
     # The combinations of a node's keys, which are numbered in row-major order
 
@@ -237,7 +238,7 @@ class Directed(Composite[Node, NetworkSummary], Network[NetworkSummary]):
     def log_total(self) -> float:
         return 0.0
 
-    def split_cells(self, cells: Floats) -> dict[Hashable, Floats]:
+    def split_cells(self, cells: NDArray[T]) -> dict[Hashable, NDArray[T]]:
         """A value for each cell of the factor graph, as a table for each labelled node."""
         # Not strict, since the placeholder's table is no node's.
         return dict(zip(self.dag.labelled, self.graph.split(cells), strict=False))

@@ -18,7 +18,6 @@ from expfam.data.columns import Data
 from expfam.data.frames import labelled_frame, with_gaps_filled
 from expfam.data.limits import checked_count
 from expfam.data.networkx_graphs import directed_edges, is_networkx
-from expfam.errors import DataError
 from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import checked_em
@@ -36,8 +35,8 @@ from expfam.graphs.directed.summaries import Counted, NetworkSummary
 from expfam.graphs.directed.survey import survey
 from expfam.graphs.factors import Factor
 from expfam.graphs.inference.graph import States
-from expfam.graphs.network import refuse_batches
 from expfam.graphs.posterior import Leaves
+from expfam.graphs.reading import of_whole_rows, refuse_batches
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM
 
@@ -370,10 +369,7 @@ class BayesNet(Directed):
         """
         refuse_batches(options)
         require_countable(self)
-        stats = count_cells(self, self.open_rows(data, **options))
-        if stats.n_missing:
-            raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
-        return stats
+        return of_whole_rows(count_cells(self, self.open_rows(data, **options)))
 
     def fit(
         self,

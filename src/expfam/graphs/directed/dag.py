@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
@@ -94,9 +95,14 @@ class Dag:
             _require_settled(name, regression)
         keys = tuple(parent for parent in self.parents[name] if parent not in inputs)
         if numeric := [key for key in keys if key not in self.place]:
+            advice = f"Make {name!r} a Regression on it in nodes=."
+            if name in self.place:
+                advice = (
+                    f"If {name!r} holds labels, reverse the edge or bin the parent; if numbers, "
+                )
+                advice += "make it a Regression on that in nodes=."
             raise ValueError(
-                f"{name!r} has the parent {numeric[0]!r}, which is not Categorical. Make {name!r} "
-                "a Regression on it."
+                f"{name!r} has the parent {numeric[0]!r}, which is not Categorical. {advice}"
             )
         return keys
 
@@ -134,8 +140,10 @@ def is_linear_gaussian(family: BaseFamily) -> bool:
 def checked_edges(edges: Iterable[Any]) -> tuple[Edge, ...]:
     """The user's pairs, with plain names."""
     pairs = [(edge,) if isinstance(edge, str) else tuple(map(plain, edge)) for edge in edges]
-    if any(len(pair) != 2 for pair in pairs) or len(set(pairs)) < len(pairs):
-        raise ValueError("edges must be distinct pairs of (parent, child)")
+    for pair, count in Counter(pairs).items():
+        if len(pair) != 2 or count > 1:
+            fault = "is no pair" if len(pair) != 2 else "is listed twice"
+            raise ValueError(f"edges must be distinct pairs of (parent, child), but {pair} {fault}")
     return tuple((pair[0], pair[1]) for pair in pairs)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from expfam._types import Floats, Seed
 from expfam.core.reading import Reader
 from expfam.core.stats import Stats
+from expfam.data.labels import shortened
 from expfam.errors import NOTHING, DataError, NoMLEError
 from expfam.fitting.latent import em_fit
 from expfam.graphs.directed.base import Directed
@@ -141,7 +142,12 @@ def _fit_whole_rows(
     summary = Counted(tally, counts, {name: own.fit for name, own in fits.items()}, pooled_loglik)
     loglik = float(model.log_likelihood(summary))
     if loglik == -np.inf and free:
-        raise DataError("Some rows are impossible under the tables that are held fixed")
+        is_impossible = model.split_cells((counts > 0) & np.isneginf(model.log_tables))
+        fixed = [name for name, cells in is_impossible.items() if cells.any()] or list(fits)
+        raise DataError(
+            f"Some rows are impossible under the tables that are held fixed: see "
+            f"{shortened(fixed)}. Drop those rows, or let the fit estimate those nodes."
+        )
     return Fit(
         model,
         summary,
@@ -192,7 +198,9 @@ def _fit_by_em(
     if not free:
         return Fit(blank, ascent.expect(blank), (), "fixed", 0)
     if bounds := [name for name in blank.support_bounds() if name in free]:
-        raise ValueError(f"EM cannot move a bound of the support: give a value for {bounds[0]}")
+        raise ValueError(
+            f"EM cannot move a bound of the support: give a value for {bounds[0]} in nodes="
+        )
     if settings.start is None:
         rng = np.random.default_rng(settings.rng)
         starts = RandomStarts(blank, reader, counts, fits, rng).draw(found.gapped, solver.restarts)

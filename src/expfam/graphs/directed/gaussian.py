@@ -19,9 +19,11 @@ from expfam.summaries.scatter import Scatter
 def joint_normal(dag: Dag, nodes: Mapping[Hashable, Node]) -> MultivariateNormal:
     """The distribution of all the nodes together, but for any that `do` has made constant."""
     varying = [name for name in dag.names if type(dag.families[name]) is not PointMass]
-    if not (varying and all(is_linear_gaussian(dag.families[name]) for name in varying)):
+    others = [name for name in varying if not is_linear_gaussian(dag.families[name])]
+    if others or not varying:
         raise ValueError(
-            "This needs every node to be a Normal, or a Normal Regression with the identity link"
+            "This needs every node to be a Normal, or a Normal Regression with the identity link, "
+            f"and {(others or dag.names)[0]!r} is not"
         )
     place, n = {name: i for i, name in enumerate(dag.names)}, len(dag.names)
     # Row i of the root has node i's dependence on each node's own standard noise.

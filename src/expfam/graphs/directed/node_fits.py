@@ -108,7 +108,10 @@ def _fit_node(model: Directed, name: Hashable, rows: Reader, pools: bool) -> Nod
         unfitted = np.flatnonzero(fit.failed & (fit.status != "no_data")).tolist()
         if unfitted and not pools:
             where = model.combinations_in_words(name, unfitted)
-            raise NoMLEError(f"its rows with {where} have no finite estimate")
+            raise NoMLEError(
+                f"its rows with {where} have no finite estimate of its {family.model_name}. Merge "
+                "those states with others, drop their rows, or hold a parameter fixed."
+            )
         if unfitted:
             of_block = partial(_loglik_within, pooled.model, unfitted)
             pooled_loglik = sum(NodeRows(rows, model, name, grouped=True).collect(of_block))

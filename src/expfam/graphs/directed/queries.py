@@ -49,7 +49,10 @@ def _require_possible(model: Directed, block: Block, log_probabilities: Floats) 
     if impossible.any():
         _require_known_labels(model, block)
         position = block.position(int(impossible.argmax()))
-        raise DataError(f"The row at index {position} is impossible")
+        raise DataError(
+            f"The row at index {position} is impossible: the network gives it a probability of 0. "
+            "A fit with pseudocount=1 has no such cells in its tables."
+        )
 
 
 def logpdf_rows(model: Directed, data: Data) -> Floats:
@@ -80,7 +83,9 @@ def predict_proba(model: Directed, data: Any, target: Hashable, workers: int | N
     """The probability of each of the target's states, given the other cells of each row."""
     dag = model.dag
     if dag.checked_node(target) not in dag.place:
-        raise ValueError(f"predict_proba needs a Categorical target, and {target!r} is not")
+        raise ValueError(
+            f"predict_proba needs a Categorical target, and {target!r} is not. Use predict."
+        )
     if users := [name for name in dag.others if target in dag.inputs(name)]:
         raise ValueError(f"{target!r} cannot be the target: {users[0]!r} regresses on its value")
     place = dag.place[target]
@@ -131,7 +136,8 @@ def filled_columns(
     gapped = [name for name in dag.others if rows.column_named(name).missing().any()]
     if refused := [name for name in gapped if not is_linear_gaussian(dag.families[name])]:
         raise DataError(
-            f"impute fills Categorical nodes and linear Normal ones, but {refused[0]!r} has gaps"
+            f"impute fills Categorical nodes and linear Normal ones, but {refused[0]!r} has gaps. "
+            "Fill those first, as by predict, or drop their rows."
         )
 
     def of_block(block: Block) -> Floats:

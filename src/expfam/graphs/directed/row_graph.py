@@ -12,7 +12,8 @@ from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.linked import Linked, linked_groups
 from expfam.graphs.directed.rows import own_columns, with_constants
 from expfam.graphs.inference.exact import Sweep, each_row
-from expfam.graphs.inference.graph import FactorGraph, Words
+from expfam.graphs.inference.graph import FactorGraph
+from expfam.graphs.inference.streams import Words
 from expfam.graphs.rows import clear_unknown, log_weights
 
 

@@ -14,7 +14,7 @@ from expfam.data.labels import ABSENT, Encoded
 from expfam.errors import DataError
 from expfam.families.discrete.point_mass import PointMass
 from expfam.graphs.directed.dag import Dag, Names
-from expfam.graphs.network import NetworkRows
+from expfam.graphs.reading import NetworkRows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from expfam.data.threads import run_all
 from expfam.families.base import BaseFamily
 from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.dag import as_regression
-from expfam.graphs.inference.exact import streams
+from expfam.graphs.inference.streams import streams
 
 DRAWS = 2**16  # rows from one random stream
 

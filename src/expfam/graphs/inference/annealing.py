@@ -19,7 +19,7 @@ from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.logsumexp import logsumexp
 from expfam.errors import DataError
 from expfam.graphs.inference.answers import Answers, joint_shape
-from expfam.graphs.inference.graph import States
+from expfam.graphs.inference.graph import States, state_edges
 from expfam.graphs.inference.samplers import Sampler, with_evidence
 
 STAGES = 16  # of a schedule, each of which has the same number of sweeps
@@ -215,7 +215,7 @@ class Annealed(Answers):
     @cached_property
     def _of_states(self) -> tuple[Floats, Floats]:
         cards = self._cards
-        starts = np.cumsum(cards, dtype=np.int64) - cards
+        starts = state_edges(cards)[:-1]
         mean, stderr = self._frequencies(lambda codes: codes + starts, int(cards.sum()))
         return mean, np.where(np.repeat(self._evidence == ABSENT, cards), stderr, 0)
 

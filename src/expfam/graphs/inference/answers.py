@@ -61,7 +61,9 @@ class Answers(ABC):
 
     def sample(self, n: int, rng: np.random.Generator) -> Codes:
         """Exact, independent draws, a row each."""
-        raise ValueError('sample needs method="exact"')
+        raise ValueError(
+            'sample needs infer(method="exact"). With no evidence, gibbs() gives draws too.'
+        )
 
 
 class Tabled(Protocol):

@@ -205,12 +205,18 @@ class Chains:
             read = series
         given = series if read is None else read(self)
         if given is None or np.ndim(given) != 2 or not np.shape(given)[0]:
-            raise ValueError(f"{series!r} is not a recorded series. Run gibbs(..., record=True).")
+            raise ValueError(f"{series!r} is not a recorded series. {self._series_advice()}")
         what = f"the {series}" if isinstance(series, str) else "this series"
         found = self._estimate(np.asarray(given, dtype=np.float64), read, what, burn_in)
         if found.reason:
             warn_of_no_error(found.reason)
         return found
+
+    def _series_advice(self) -> str:
+        if self.energy is None:
+            return "Run gibbs(..., record=True)."
+        names = '"energy"' if self.magnetisation is None else '"energy", "magnetisation"'
+        return f"Give {names}, or an array of shape (chains, sweeps) or a function that gives one."
 
     def _estimate(
         self, values: Floats, read: Reader[Chains] | None, what: str, burn_in: int | None

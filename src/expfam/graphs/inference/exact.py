@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from math import prod
 from typing import TypeAlias
@@ -15,7 +15,8 @@ from expfam._types import Codes, Floats
 from expfam.data.limits import in_units
 from expfam.errors import TooLargeError
 from expfam.graphs.inference.answers import Answers, joint_shape
-from expfam.graphs.inference.graph import FactorGraph, Words
+from expfam.graphs.inference.graph import FactorGraph
+from expfam.graphs.inference.streams import Words, streams
 from expfam.graphs.inference.summing_out import summed_out
 
 Sweep: TypeAlias = kernels.Sweep
@@ -25,17 +26,22 @@ IMPOSSIBLE = "The evidence is impossible: no state that agrees with it has any w
 OTHERWISE = 'Use method="gibbs" or "loopy", give more evidence, or raise max_memory=.'
 
 
-def streams(rng: np.random.Generator, *shape: int) -> Words:
-    """The seeds of independent generators for the kernels."""
-    return rng.integers(0, 2**64, (*shape, kernels.STREAM_WORDS), np.uint64)
-
-
 def _too_large(tree: kernels.Tree, limit: float, what: str, alternatives: str) -> TooLargeError:
     more = "over " if tree.n_messages > 1e15 else ""
     return TooLargeError(
         f"Exact inference {what}would need {more}{in_units(16 * tree.n_messages)} for its junction "
         f"tree, and the limit is {in_units(limit)}. {alternatives}"
     )
+
+
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """Gives a TooLargeError other advice, where the user's call has none of infer's options."""
+    try:
+        yield
+    except TooLargeError as error:
+        size, _, _ = str(error).partition(". ")
+        raise TooLargeError(f"{size}. {advice}") from None
 
 
 def tree_entries(graph: FactorGraph, evidence: Codes) -> float:
@@ -139,34 +145,24 @@ def each_row(
     *,
     weights: Floats | None = None,
     counts: Floats | None = None,
-    marginals: Floats | None = None,
     seeds: Words | None = None,
 ) -> Floats:
     """The log total of each row over its missing states, at a cost that follows those alone.
 
-    With Sweep.SPREAD, it adds the cells' expected counts to `counts`, and writes each row's
-    marginals to `marginals`. Sweep.MAXIMISE fills the gaps, and so does Sweep.SUM with `seeds`.
+    With Sweep.SPREAD, it adds the cells' expected counts to `counts`. Sweep.MAXIMISE fills the
+    gaps, and so does Sweep.SUM with `seeds`.
     """
     tree = kernels.Tree(graph.compiled, graph.order(graph.nothing_seen()), tables)
     totals, done = np.empty(len(rows)), 0
     while done < len(rows):
         part = slice(done, done + ROWS_AT_ONCE)
         own_weights = None if weights is None else weights[part]
-        own_marginals = None if marginals is None else marginals[part]
         taken = tree.each_row(
-            rows[part],
-            own_weights,
-            sweep,
-            totals[part],
-            counts,
-            own_marginals,
-            max_memory,
-            BUDGET,
-            seeds,
+            rows[part], own_weights, sweep, totals[part], counts, None, max_memory, BUDGET, seeds
         )
         if taken < 0:  # the row at -1 - taken in this part does not fit
             missing = np.count_nonzero(rows[done - 1 - taken] < 0)
-            advice = "Drop or fill such rows, or raise max_memory=."
+            advice = "Drop or fill such rows or, in a fit, raise max_memory=."
             raise _too_large(tree, max_memory, f"of a row with {missing} gaps ", advice)
         done += taken
     return totals

@@ -10,8 +10,9 @@ from expfam.data.labels import ABSENT
 from expfam.errors import DataError, TooLargeError
 from expfam.graphs.inference.blocks import Blocks
 from expfam.graphs.inference.exact import IMPOSSIBLE, Exact
-from expfam.graphs.inference.graph import FactorGraph, States, Words
+from expfam.graphs.inference.graph import FactorGraph, States
 from expfam.graphs.inference.samplers import Piece, Sampler, opposite
+from expfam.graphs.inference.streams import Words
 
 
 class FactorSampler(Sampler):
@@ -53,7 +54,10 @@ class FactorSampler(Sampler):
             self.states[stuck] = self._annealed(self.states[stuck], rng)
             stuck = self.stuck()
             if stuck.all():
-                raise DataError("Found no state with a weight above 0 to start from") from None
+                raise DataError(
+                    "Found no state with a weight above 0 to start from. There may be none; or "
+                    'else give gibbs a start=, or use infer(method="loopy").'
+                ) from None
             self.states[stuck] = self.states[rng.choice(np.flatnonzero(~stuck), stuck.sum())]
             return
         if exact.log_partition == -np.inf:

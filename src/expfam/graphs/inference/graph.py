@@ -17,8 +17,12 @@ from expfam.graphs.inference.ordering import elimination_order
 
 # The numbers of variables' states, with the variables along the last axis. Spins take one byte.
 States: TypeAlias = NDArray[np.signedinteger]
-Words: TypeAlias = NDArray[np.uint64]  # the states of the kernels' random generators
 T = TypeVar("T", bound=np.generic)
+
+
+def state_edges(cards: Codes) -> Ints:
+    """Where each variable's states begin in a flat array of marginals, and where the last end."""
+    return np.append(0, np.cumsum(cards, dtype=np.int64))
 
 
 class FactorGraph:
@@ -66,7 +70,7 @@ class FactorGraph:
     @cached_property
     def state_edges(self) -> Ints:
         """Where each variable's states lie in a flat array of marginals."""
-        return np.append(0, np.cumsum(self.cards, dtype=np.int64))
+        return state_edges(self.cards)
 
     @cached_property
     def cell_edges(self) -> Ints:

@@ -12,7 +12,8 @@ from expfam.data.labels import ABSENT
 from expfam.errors import ConvergenceWarning, DataError, TooLargeError, warn
 from expfam.graphs.inference.answers import Answers, Tabled, joint_shape
 from expfam.graphs.inference.factor_samplers import FactorSampler
-from expfam.graphs.inference.mean_field import Limits
+from expfam.graphs.inference.graph import state_edges
+from expfam.graphs.inference.iteration import Limits
 from expfam.graphs.inference.messages import Messages, OnFactors, OnSpins
 from expfam.graphs.inference.spins import Spins
 
@@ -78,7 +79,11 @@ class Loopy(Answers):
         with np.errstate(all="ignore"):
             table = self._joint_given(self._evidence, self._marginals, variables, unsettled)
         if unsettled and self.converged:
-            warn("Belief propagation did not converge for this joint table", ConvergenceWarning)
+            warn(
+                "Belief propagation did not converge for this joint table. Raise damping= or "
+                "sweeps= of infer.",
+                ConvergenceWarning,
+            )
         total: float = table.sum()
         return table / total
 
@@ -121,7 +126,7 @@ class Loopy(Answers):
         if not is_settled:
             warn(
                 "Belief propagation did not converge on a likeliest state. No single change "
-                "improves this one, but others may be likelier.",
+                "improves this one, but others may be likelier. Raise damping= or sweeps=.",
                 ConvergenceWarning,
             )
         likeliest: Codes = found[log_weights.argmax()]
@@ -130,7 +135,7 @@ class Loopy(Answers):
     def _modes(self) -> Codes:
         """Each variable's own likeliest state."""
         cards = self._cards
-        starts = np.cumsum(cards) - cards
+        starts = state_edges(cards)[:-1]
         tops = np.repeat(np.maximum.reduceat(self._marginals, starts), cards)
         places = np.where(self._marginals == tops, np.arange(len(tops)), len(tops))
         modes = np.minimum.reduceat(places, starts) - starts

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -15,24 +15,13 @@ from expfam.data.labels import ABSENT
 from expfam.data.threads import reduce_all
 from expfam.graphs.inference.answers import Answers, Tabled, joint_shape
 from expfam.graphs.inference.factor_samplers import FactorSampler
-from expfam.graphs.inference.graph import FactorGraph
+from expfam.graphs.inference.graph import FactorGraph, state_edges
+from expfam.graphs.inference.iteration import Limits
 from expfam.graphs.inference.packing import Packing
-from expfam.graphs.inference.samplers import CALL, dispersed
+from expfam.graphs.inference.samplers import dispersed
 from expfam.graphs.inference.spins import Spins, spin_marginals
 
 STARTS = 4  # besides the uniform one
-
-
-class Limits(NamedTuple):
-    """When an iteration stops."""
-
-    sweeps: int
-    tol: float
-
-    def settles(self, run: Callable[[int], bool], cost: float) -> bool:
-        """Call run(sweeps) in pieces that let Ctrl-C in. `cost` is of a sweep, in nanoseconds."""
-        stride = max(1, int(CALL / cost))
-        return any(run(min(stride, self.sweeps - done)) for done in range(0, self.sweeps, stride))
 
 
 class Peak(NamedTuple):
@@ -50,14 +39,14 @@ class MeanField(Answers):
         self._cards, self._marginals = cards, peak.marginals
         self.log_partition, self.converged = peak.bound, peak.is_settled
         if not self.converged:
-            self.reason = f"mean field was still moving after {limits.sweeps} sweeps"
+            self.reason = f"mean field was still moving after {limits.sweeps} sweeps. Raise sweeps="
 
     @property
     def marginals(self) -> Floats:
         return self._marginals
 
     def _each(self, variables: Sequence[int]) -> list[Floats]:
-        edges = np.append(0, np.cumsum(self._cards))
+        edges = state_edges(self._cards)
         return [self._marginals[edges[v] : edges[v + 1]] for v in variables]
 
     def joint(self, variables: Sequence[int]) -> Floats:

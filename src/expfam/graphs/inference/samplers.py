@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from expfam._types import Codes, Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.data.threads import progress_bar, run_all
-from expfam.graphs.inference.exact import streams
-from expfam.graphs.inference.graph import States, Words
+from expfam.graphs.inference.graph import States
+from expfam.graphs.inference.streams import Words, streams
 
 CALL = 2e7  # nanoseconds in one compiled call, roughly
 PIECE = 2e5  # and the least that is worth a thread

@@ -74,7 +74,7 @@ class GraphSampler(Sampler):
 
     def _unpacked(self, packed: NDArray[np.float32 | np.int8]) -> States:
         """Spins of shape (units, sweeps, lanes) as codes of shape (chains, sweeps, spins)."""
-        by_chain = (packed[..., self.packing.columns] > 0).view(np.int8).swapaxes(1, 2)
+        by_chain = (packed.take(self.packing.columns, axis=-1) > 0).view(np.int8).swapaxes(1, 2)
         return by_chain.reshape(-1, packed.shape[1], self.n_spins)[: self.n_chains]
 
 

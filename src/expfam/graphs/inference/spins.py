@@ -12,7 +12,7 @@ from expfam._build import kernels
 from expfam._types import Codes, Floats, Ints
 from expfam.data.labels import ABSENT
 from expfam.data.logsumexp import logsumexp
-from expfam.graphs.inference.answers import Answers
+from expfam.graphs.inference.answers import Answers, joint_shape
 from expfam.graphs.inference.graph import FactorGraph
 
 
@@ -144,7 +144,7 @@ class Enumerated(Answers):
         axes = self.hidden[::-1].tolist()
         kept = [v for v in variables if v in axes]
         grid = np.flip(self.probabilities.reshape((2,) * len(axes)))
-        table = np.zeros((2,) * len(variables))
+        table = np.zeros(joint_shape(np.full(len(self.evidence), 2, np.int32), variables))
         index = tuple(slice(None) if v in axes else self.evidence[v] for v in variables)
         table[index] = np.einsum(grid, range(len(axes)), [axes.index(v) for v in kept])
         return table

@@ -11,15 +11,16 @@ from expfam.core.model import Model
 from expfam.core.protocols import M
 from expfam.core.stats import Stats
 from expfam.data.blas import blas_for
-from expfam.errors import DataError
 from expfam.families.base import WithMoments
 from expfam.fitting.iterative import checked_start
 from expfam.fitting.sufficient import gather
-from expfam.graphs.network import refuse_batches
+from expfam.graphs.inference.exact import advising
+from expfam.graphs.reading import of_whole_rows, refuse_batches
 from expfam.graphs.undirected.learning.driver import run
 from expfam.graphs.undirected.learning.problem import Learnable
 from expfam.graphs.undirected.learning.result import UndirectedFit
 from expfam.graphs.undirected.learning.setup import prepare
+from expfam.graphs.undirected.log_linear import APPROXIMATIONS
 from expfam.graphs.undirected.outcome import Outcome
 from expfam.results.fit import Fit
 from expfam.solvers.base import Solver
@@ -126,10 +127,9 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
         array([0.693])
         """
         refuse_batches(options)
-        stats = gather(self, self.open_rows(data, sample_weight=sample_weight, **options))
-        if stats.n_missing:
-            raise DataError("Rows with missing cells have no sufficient statistics: fit the data")
-        return stats
+        return of_whole_rows(
+            gather(self, self.open_rows(data, sample_weight=sample_weight, **options))
+        )
 
     def score_fixed(self, data: Any, **reading: Any) -> Fit:
         refuse_batches(reading)
@@ -143,7 +143,8 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
         return 0
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
-        rows: Array = self.infer().sample(size[0], rng=rng)
+        with advising(APPROXIMATIONS):
+            rows: Array = self.infer().sample(size[0], rng=rng)
         return rows
 
     def _numeric_marginals(self) -> tuple[Floats, Floats] | None:
@@ -151,7 +152,8 @@ class Undirected(Learnable[M], WithMoments[Outcome[M]]):
         labels = [states or () for states in self.variables.labels]
         if not all(isinstance(state, int | float) for states in labels for state in states):
             return None
-        probabilities = self.infer().to_array()
+        with advising(APPROXIMATIONS):
+            probabilities = self.infer().to_array()
         values = np.zeros((len(labels), probabilities.shape[1]))
         for row, states in zip(values, labels, strict=True):
             row[: len(states)] = np.array(states)

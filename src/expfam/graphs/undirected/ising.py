@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,6 +23,7 @@ from expfam.graphs.inference.samplers import Sampler
 from expfam.graphs.inference.spin_samplers import GraphSampler, LatticeSampler
 from expfam.graphs.inference.spins import Enumerated, Spins
 from expfam.graphs.inference.support import NEAR_ZERO
+from expfam.graphs.reading import digest
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.undirected.base import Undirected
 from expfam.graphs.undirected.layouts import (
@@ -261,9 +261,9 @@ class Ising(SpinModel, Undirected[Totals]):
 
     def statistic_name(self) -> str:
         ties = self.is_tied("field"), self.is_tied("coupling")
-        digest = hashlib.sha256(repr((self.layout.identity(), ties)).encode()).hexdigest()[:8]
+        name = digest((self.layout.identity(), ties))
         size = f"{len(self.nodes)} nodes, {self.layout.n_edges} edges"
-        return f"Ising({size} {digest}, spins={self.spins})"
+        return f"Ising({size} {name}, spins={self.spins})"
 
     def __repr__(self) -> str:
         given = [f"{name}={short(value)}" for name, value in self.set_values().items()]

@@ -116,7 +116,8 @@ class Lattice(Layout):
 
     @cached_property
     def pairs(self) -> Ints:
-        require_memory(64 * self.n_edges, MAX_MEMORY, "This lattice's edge list", "Use gibbs().")
+        advice = "Use a smaller one; only gibbs() with one field and one coupling needs no list."
+        require_memory(64 * self.n_edges, MAX_MEMORY, "This lattice's edge list", advice)
         n_sites = len(self.names)
         sites, keys = np.arange(n_sites).reshape(self.shape), []  # the edge (i, j) has i n + j
         for axis, wraps in enumerate(self.wraps):

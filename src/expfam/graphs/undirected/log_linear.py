@@ -20,9 +20,10 @@ from expfam.errors import DataError, NoMLEError
 from expfam.families.natural import ExponentialFamily
 from expfam.fitting.sufficient import gather
 from expfam.graphs.factors import ExactAnswers
-from expfam.graphs.inference.exact import Exact
+from expfam.graphs.inference.exact import Exact, advising
 from expfam.graphs.inference.graph import States
-from expfam.graphs.network import Network, NetworkRows
+from expfam.graphs.network import Network
+from expfam.graphs.reading import NetworkRows
 from expfam.graphs.rows import CodedRows, expected_counts
 from expfam.graphs.undirected.outcome import Outcome
 from expfam.graphs.variables import UNKNOWN
@@ -31,6 +32,10 @@ from expfam.solvers.newton import Newton
 
 MAX_SCORED = 2.0**27  # table entries, past which a fit has no likelihood
 MAX_COVARIED = 5000  # parameters, past which it has no standard errors
+APPROXIMATIONS = (
+    'Use gibbs() for draws, infer(method="gibbs") or "loopy" for marginals, and '
+    'infer(method="annealing") for log Z.'
+)
 STEP = 1e-4  # in η, for the differences that give the Fisher information
 
 
@@ -182,7 +187,12 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
 
     def unconditioned(self) -> ExactAnswers:
         """Exact inference with no evidence."""
-        return self.exact_inference(self.variables.nothing_seen(), MAX_MEMORY)
+        with advising(APPROXIMATIONS):
+            return self.exact_inference(self.variables.nothing_seen(), MAX_MEMORY)
+
+    def _summed(self, log_tables: Floats) -> Exact:
+        """The same by the junction tree, for any tables on its graph."""
+        return Exact(self.graph, log_tables, self.graph.nothing_seen(), MAX_MEMORY, APPROXIMATIONS)
 
     @cached_property
     def _log_total(self) -> float:
@@ -212,7 +222,7 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
             return np.inf  # a spin of -1 turns that weight into +inf
         finite_tables = self.at_natural(np.where(is_limit, 0, eta)).log_tables
         tables = np.where(totals > 0, -np.inf, finite_tables)
-        return Exact(self.graph, tables, self.graph.nothing_seen(), MAX_MEMORY).log_partition
+        return self._summed(tables).log_partition
 
     def moments_of(self, inferred: ExactAnswers) -> Floats:
         """E T, from what `exact_inference` gave with no evidence."""
@@ -247,7 +257,7 @@ class LogLinear(Network[Outcome[M]], ExponentialFamily[Outcome[M]], Summariser[O
 
     def _mean_log_weight(self, other: Self) -> float:
         """Of the other model's tables, under this one."""
-        cells = Exact(self.graph, self.log_tables, self.graph.nothing_seen(), MAX_MEMORY).cells
+        cells = self._summed(self.log_tables).cells
         return float(cells[cells > 0] @ other.log_tables[cells > 0])
 
     def _entropy(self) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations, product
 from typing import Any, TypeAlias
@@ -14,6 +13,7 @@ from expfam.core.domains import Positive, RealVector
 from expfam.core.parameters import frozen
 from expfam.data.labels import plain
 from expfam.data.networkx_graphs import Links, is_networkx, undirected_edges
+from expfam.graphs.reading import digest
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.tables import Tables
 from expfam.graphs.undirected.base import Undirected
@@ -228,8 +228,8 @@ class MarkovNet(CliqueModel, Undirected[Tables]):
 
     def statistic_name(self) -> str:
         cliques = tuple(self.cliques)
-        digest = hashlib.sha256(repr((self.nodes, cliques)).encode()).hexdigest()[:8]
-        return f"MarkovNet({len(self.nodes)} variables, {len(cliques)} cliques {digest})"
+        name = digest((self.nodes, cliques))
+        return f"MarkovNet({len(self.nodes)} variables, {len(cliques)} cliques {name})"
 
     def __repr__(self) -> str:
         cliques = self.cliques
@@ -245,8 +245,11 @@ def _as_clique(given: Any) -> Clique:
 
 def _checked_cliques(given: Sequence[Sequence[Hashable]]) -> list[Clique]:
     cliques = [_as_clique(clique) for clique in given]
-    if not cliques or any(not 0 < len(set(clique)) == len(clique) <= 60 for clique in cliques):
-        raise ValueError("cliques must be one or more lists of 1 to 60 distinct variables")
+    faulty = [clique for clique in cliques if not 0 < len(set(clique)) == len(clique) <= 60]
+    if faulty or not cliques:
+        raise ValueError(
+            f"cliques must be one or more lists of 1 to 60 distinct variables, not {faulty[:1]}"
+        )
     return cliques
 
 

@@ -15,7 +15,7 @@ from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.networkx_graphs import Links
 from expfam.graphs.inference.clusters import Agreements
 from expfam.graphs.inference.graph import FactorGraph
-from expfam.graphs.network import NetworkRows
+from expfam.graphs.reading import NetworkRows
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.tables import Scopes, Tables
 from expfam.graphs.undirected.clique_model import CliqueStructure
@@ -48,7 +48,8 @@ class PottsStructure(CliqueStructure):
     @cached_property
     def graph(self) -> FactorGraph:
         size = 24 * self.n_states**2 * self.lattice.n_edges
-        require_memory(size, MAX_MEMORY, "The tables of this lattice", "Use gibbs(clusters=True).")
+        advice = "Use a smaller one; only gibbs(clusters=True) needs no tables."
+        require_memory(size, MAX_MEMORY, "The tables of this lattice", advice)
         return self.lattice.graph_of(self.n_states)
 
     @cached_property

@@ -16,7 +16,7 @@ from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData
 from expfam.graphs.inference.graph import FactorGraph, States
-from expfam.graphs.network import NetworkRows
+from expfam.graphs.reading import NetworkRows
 from expfam.graphs.tables import screen
 from expfam.graphs.undirected.layouts import Lattice, Layout
 from expfam.graphs.undirected.log_linear import LogLinear

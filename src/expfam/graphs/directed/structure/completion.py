@@ -14,7 +14,7 @@ from expfam.graphs.directed.base import Directed
 from expfam.graphs.directed.gaussian import rows_with_moments
 from expfam.graphs.directed.row_graph import RowGraph
 from expfam.graphs.directed.structure.table import Table
-from expfam.graphs.inference.exact import streams
+from expfam.graphs.inference.streams import streams
 
 ROWS = 100_000  # that the copies of a small table come to
 CELLS = 2**23  # or fewer, if it is wide: the copies only lessen the noise of the draws

@@ -96,7 +96,7 @@ class Learner:
             if parents and scores.family(node, members(parents)) == -inf:
                 raise DataError(
                     f"{table.names[node]!r} cannot be fitted with the parents that are required: "
-                    "they have too many combinations for the rows"
+                    "they have too many combinations for the rows. Put fewer in require=."
                 )
         if not rules.most_parents:
             return rules.required

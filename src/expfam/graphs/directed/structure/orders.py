@@ -21,7 +21,7 @@ from expfam.graphs.directed.structure.rules import MOST_CANDIDATES, Rules
 from expfam.graphs.directed.structure.scores import Scores
 from expfam.graphs.directed.structure.screening import Screen
 from expfam.graphs.directed.structure.sets import members
-from expfam.graphs.inference.exact import streams
+from expfam.graphs.inference.streams import streams
 
 Pair = tuple[int, int]  # a parent and its child
 

@@ -54,7 +54,8 @@ def checked_rules(table: Table, max_parents: Any, require: Any, forbid: Any, sta
     names = table.names
     if not (max_parents is None or (isinstance(max_parents, Integral) and int(max_parents) >= 0)):
         raise ValueError(f"max_parents must be a whole number from 0, or None; not {max_parents!r}")
-    most_parents = len(names) if max_parents is None else int(max_parents)
+    limit = MOST_CANDIDATES if max_parents is None else min(int(max_parents), MOST_CANDIDATES)
+    most_parents = len(names)
     if not table.is_labelled.all():
         # With more columns than rows, some parents would explain any column by chance.
         most_parents = min(most_parents, max(1, int(table.n / np.log(table.n + 2) / 2)))
@@ -63,10 +64,9 @@ def checked_rules(table: Table, max_parents: Any, require: Any, forbid: Any, sta
     required, started = _as_sets(required_edges, names), _as_sets(start_edges, names)
     for edges in filter(None, (required_edges, start_edges)):
         Dag(edges, names, ())  # which refuses a cycle
-    if max_parents is None:
-        most_parents = max(most_parents, *(own.bit_count() for own in required))
+    most_parents = max(most_parents, *(own.bit_count() for own in required))
 
-    most_parents = min(most_parents, MOST_CANDIDATES)
+    most_parents = min(most_parents, limit)
 
     labels = sum(1 << int(column) for column in np.flatnonzero(table.is_labelled))
     anyone = (1 << len(names)) - 1
@@ -81,7 +81,9 @@ def checked_rules(table: Table, max_parents: Any, require: Any, forbid: Any, sta
                 why = "numbers can be a parent only of numbers"
             raise ValueError(f"The edge {(names[parent], name)} cannot be required: {why}")
         if required[node].bit_count() > most_parents:
-            raise ValueError(f"require gives {name!r} more than the {most_parents} parents allowed")
+            raise ValueError(
+                f"require gives {name!r} more than the {limit} parents that max_parents allows"
+            )
     started = [own & may for own, may in zip(started, allowed, strict=True)]
     return Rules(required, allowed, started, most_parents)
 

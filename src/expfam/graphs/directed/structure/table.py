@@ -12,14 +12,15 @@ import numpy as np
 from expfam._types import Array, Bools, Floats
 from expfam.core.reading import Reader
 from expfam.data.block import Block
-from expfam.data.columns import ArrayData, CodedData, Data, FrameData, as_data, joined
+from expfam.data.columns import ArrayData, CodedData, Data, FrameData, joined
 from expfam.data.labels import ABSENT, Encoded, narrowed, object_array, shortened
 from expfam.data.limits import require_memory
-from expfam.data.row_spec import NUMBERS_OR_LABELS, RowSpec
+from expfam.data.row_spec import NUMBERS_OR_LABELS
 from expfam.errors import NOTHING, DataError, NoMLEError
 from expfam.families.continuous.normal import Normal
 from expfam.families.discrete.categorical import Categorical
 from expfam.graphs.inference.graph import States
+from expfam.graphs.reading import LabelRows
 from expfam.graphs.tables import discover
 from expfam.graphs.variables import UNKNOWN, Labels, Variables, declared_states
 
@@ -96,17 +97,11 @@ class Table:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _AnyRows(RowSpec):
+class _AnyRows(LabelRows):
     """Every column is read, as what it was declared to be or else as what its cells show."""
 
     declared: Mapping[Hashable, Sequence[Hashable] | None]  # as `states_in` gives them
-    ndim: int = 1
     block_cells: int = 2**40
-
-    def read(self, data: Any) -> Data:
-        if isinstance(data, list | tuple) and len(data) and not isinstance(data[0], np.ndarray):
-            return ArrayData(np.array(data, dtype=object))  # so that each label keeps its type
-        return as_data(data)
 
     def states_in(self, name: Hashable, place: int) -> Sequence[Hashable] | None:
         return self.declared.get(name, NUMBERS_OR_LABELS)
@@ -196,7 +191,9 @@ def _read_column(
     if declared is None or (declared is NUMBERS_OR_LABELS and _holds_amounts(column)):
         values = column.floats()
         if np.isinf(values).any():
-            raise DataError(f"Column {name!r} holds an infinite value")
+            raise DataError(
+                f"Column {name!r} holds an infinite value: drop its rows, or make it NaN"
+            )
         return None, values
     frame = block.holding(FrameData([name], [column]))
     variables, codes, _ = discover(Variables((name,), [tuple(declared) or None]), frame)

@@ -8,7 +8,7 @@ from expfam._build import kernels
 from expfam._types import Bools, Codes, Floats, Ints
 from expfam.data.limits import require_memory
 from expfam.data.threads import run_all
-from expfam.graphs.inference.exact import streams
+from expfam.graphs.inference.streams import streams
 from expfam.graphs.rows import CodedRows, WeightedCodes
 from expfam.graphs.undirected.log_linear import LogLinear
 
@@ -65,11 +65,8 @@ class Completions:
 
     def redraw(self, model: LogLinear) -> None:
         """By Gibbs sweeps of their gaps, from where they are."""
-        drawn, graph, tables = (
-            np.ascontiguousarray(self.codes[self._is_drawn]),
-            model.graph,
-            model.log_tables,
-        )
+        graph, tables = model.graph, model.log_tables
+        drawn = np.ascontiguousarray(self.codes[self._is_drawn])
         step = max(1, CELLS_AT_ONCE // drawn.shape[1])
         seeds = streams(self._rng, -(-len(drawn) // step), 1)
 

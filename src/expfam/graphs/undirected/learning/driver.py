@@ -39,7 +39,7 @@ def run(
     method.require_estimable(problem)
     if fitting.gamma is not None:
         if solver is not None:
-            raise ValueError('l1="ebic" chooses its own solvers')
+            raise ValueError('l1="ebic" chooses its own solvers, so leave solver= out')
         if not isinstance(method, Maximiser):
             raise ValueError('l1="ebic" needs method="exact" or "pseudolikelihood"')
         problem, found, path = select_graph(method, problem, theta, fitting.gamma)
@@ -81,7 +81,8 @@ def _as_fit(fitting: Fitting, problem: Problem, estimate: Estimate) -> Undirecte
     n_identified = model.count_parameters(free) - n_not_chosen - problem.n_held_at_zero
     if n_identified < problem.size:
         warn(
-            "The features are redundant: other weights give the same distribution.",
+            "The features are redundant: other weights give the same distribution, so these have "
+            "no standard errors. Drop any feature that is a constant or a sum of others.",
             RedundancyWarning,
         )
         outcome.cov = None

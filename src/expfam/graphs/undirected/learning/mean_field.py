@@ -20,7 +20,8 @@ class LinearResponse:
         model = space.model
         if model.is_tied("field") or model.is_tied("coupling") or model.set_values():
             raise ValueError(
-                'method="mean_field" needs every field and coupling free, and none tied'
+                'method="mean_field" needs every field and coupling free, and none tied. Use '
+                'method="pseudolikelihood".'
             )
         n, (low, high) = len(model.nodes), model.spins
         self._space, self._n_spins, self._pairs = space, n, model.layout.pairs

@@ -11,7 +11,8 @@ import numpy as np
 from expfam._types import Floats, Seed
 from expfam.core.reading import Reader
 from expfam.data.threads import progress_bar
-from expfam.errors import ConvergenceWarning, DataError, TooLargeError, resumable, warn
+from expfam.errors import ConvergenceWarning, DataError, resumable, warn
+from expfam.graphs.inference.exact import advising
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.undirected.learning import stochastic
 from expfam.graphs.undirected.learning.likelihood import exact_objective
@@ -123,7 +124,9 @@ class Method(ABC):
         if not problem.size:
             return staying_at(theta, first_value)
         if not np.isfinite(first_value):
-            raise ValueError("The data are impossible under the start")
+            raise ValueError(
+                "Some rows are impossible under start=, which has a potential of 0. Leave it out."
+            )
         has_l1 = problem.lasso.any()
         # With gaps the loss is not convex, as Newton's method here needs it to be.
         if solver is None and not (has_l1 or self.data.has_gaps):
@@ -178,11 +181,8 @@ class ExactLikelihood(Maximiser):
     times_counted = 1
 
     def objective(self, problem: Problem) -> Convex:
-        try:
+        with advising('Fit the rows by method="pseudolikelihood".'):
             return exact_objective(problem, self.rows_with_gaps, self.data.max_memory)
-        except TooLargeError as error:
-            size = str(error).split(". ")[0]
-            raise TooLargeError(f'{size}. Use method="pseudolikelihood".') from None
 
     def estimate(self, problem: Problem, theta: Floats, search: Search) -> Estimate:
         minimise = partial(self.minimise, problem, solver=search.solver)

@@ -33,7 +33,7 @@ class Problem(Space[L]):
 
     def linear_response(self) -> LinearResponse:
         """The mean-field approximation of the likelihood."""
-        raise ValueError('method="mean_field" is for Ising models only')
+        raise ValueError('method="mean_field" is for Ising models only. Leave method= out.')
 
     def keep_limits_of(self, model: LogLinear) -> None:
         """From now on, give no weight to the states that this model rules out."""

@@ -72,6 +72,10 @@ class Conditionals(ABC, Generic[L]):
         """The loss with its l2 penalty."""
         return self.space.with_ridge(self.loss)
 
+    def hessian(self, theta: Floats) -> Floats:
+        """That of `objective`, for standard errors."""
+        return self.objective().hessian(theta)
+
     def row_scores(self, theta: Floats, codes: States, weights: Floats) -> Floats:
         """Each row's score in θ, times its weight."""
         _, scores = self._terms(self.space.model_at(theta), codes, weights, by_row=True)

@@ -84,7 +84,8 @@ class UndirectedFit(Fit):
             return self
         if np.isnan(self.statistics.log_weight or 0):
             raise TooLargeError(
-                "The rows have too many gaps to sum out, so they have no likelihood"
+                "The rows have too many gaps to sum out, so they have no likelihood. Fit those "
+                "with fewer gaps."
             )
         found = self.model.infer(method="annealing", rng=rng, **options)
         twin = copy(self)

@@ -21,11 +21,16 @@ SIMULATED_CELLS = 2**22  # in those rows, which decides between the two
 SWEEPS = 20  # of each simulated chain, after half as many of burn-in
 
 
+def require_room_for_errors(size: int) -> None:
+    """Raise TooLargeError unless the matrices of a sandwich of this many parameters would fit."""
+    work = f"The standard errors of {size} parameters"
+    require_memory(64 * size**2, MAX_MEMORY, work, "Fit fewer edges, or share their weights.")
+
+
 def sandwich(conditionals: Conditionals, theta: Floats, budget: float) -> Floats | None:
     """The covariance of θ; None where it would take more operations than the budget."""
     space = conditionals.space
-    size = space.size
-    require_memory(64 * size**2, MAX_MEMORY, f"The standard errors of {size} parameters", "")
+    require_room_for_errors(space.size)
     # With a weight of its own for everything, and no penalty, few rows have no estimate at all.
     if conditionals.rows.are_few(space.n) and (space.shares_weights or space.l2):
         meat = _between_sites(conditionals, theta)
@@ -35,7 +40,7 @@ def sandwich(conditionals: Conditionals, theta: Floats, budget: float) -> Floats
             return None
     else:
         meat = _between_rows(conditionals, theta)
-    bread = np.linalg.pinv(conditionals.objective().hessian(theta), 1e-10, hermitian=True)
+    bread = np.linalg.pinv(conditionals.hessian(theta), 1e-10, hermitian=True)
     cov: Floats = bread @ meat @ bread / space.n
     return cov
 

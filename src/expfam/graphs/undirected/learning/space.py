@@ -137,11 +137,17 @@ class Space(ABC, Generic[L]):
 
     def no_maximum(self, entries: Ints, cause: str) -> NoMLEError:
         """The error for entries of η that go to infinity."""
-        advice = "Hold them fixed" if self.is_penalised else "Add a penalty, such as l2=1"
+        advice = "Leave those out of the model, or hold their parameter fixed"
+        if not self.is_penalised and self._penalty_helps(entries):
+            advice = "Add a penalty, such as l2=1, or leave those out of the model"
         return NoMLEError(
             f"{self.model.model_name} has no finite estimate of {self.in_words(entries)}: "
-            f"{cause}. {advice}, or leave those out of the model."
+            f"{cause}. {advice}."
         )
+
+    def _penalty_helps(self, entries: Ints) -> bool:
+        """Whether a fit with a penalty has an answer for these entries of η."""
+        return bool(self.coupled[entries].any())
 
 
 def first_of(labels: Sequence[object], total: int) -> str:

@@ -63,6 +63,31 @@ class OnSparseSpins(Conditionals[SpinModel]):
         scores = model.tie(slopes, slopes[:, i] * x[:, j] + slopes[:, j] * x[:, i])
         return weights @ losses.sum(axis=1), scores if by_row else scores.sum(axis=0)
 
+    def hessian(self, theta: Floats) -> Floats:
+        """The sum of the regressions' own, since differences would take two passes a parameter."""
+        space, model = self.space, self.space.model_at(theta)
+        if model.is_tied("field") or model.is_tied("coupling"):
+            return super().hessian(theta)
+        n_spins, size, (low, high) = len(model.nodes), space.size, model.spins
+        ends = model.layout.pairs.reshape(-1)  # edge e has the ends 2e and 2e + 1
+        by_spin, starts = kernels.group_order(ends.astype(np.int32), n_spins)
+        place_in_theta = np.cumsum(space.free) - 1
+
+        def of_rows(codes: States, weights: Floats) -> Floats:
+            x = model.decode_rows(codes).astype(np.float64)
+            chances = special.expit((high - low) * self._local_fields(model, x))
+            variances = (high - low) ** 2 * chances * (1 - chances) * weights[:, None]
+            total = np.zeros((size, size))
+            for spin, own_ends in enumerate(np.split(by_spin, starts[1:-1])):
+                entries = np.append(spin, n_spins + own_ends // 2)
+                inputs = np.column_stack([np.ones(len(x)), x[:, ends[own_ends ^ 1]]])
+                inputs, own = inputs[:, space.free[entries]], entries[space.free[entries]]
+                block = np.ix_(place_in_theta[own], place_in_theta[own])
+                total[block] += inputs.T @ (inputs * variances[:, spin, None])
+            return total.reshape(-1)
+
+        return self.rows.total(of_rows).reshape(size, size) / space.n + np.diag(space.ridge)
+
     def site_scores(self, model: SpinModel, row: States) -> Floats:
         x = np.array(model.spins, np.float64)[row]
         _, slopes = _logistic(model, x, self._local_fields(model, x))
@@ -170,12 +195,8 @@ class OnDenseSpins(OnSparseSpins):
 
         Each regression is a column, in which the intercept comes last.
         """
-        n, eta, jump, usual_codes = (
-            self._n_spins,
-            self.space.eta(theta),
-            self._jump,
-            self._usual_codes,
-        )
+        n, eta = self._n_spins, self.space.eta(theta)
+        jump, usual_codes = self._jump, self._usual_codes
         couplings = self._layout.symmetric_matrix(eta[n:])
         width = -(-n // kernels.PACK) * kernels.PACK
         coefficients = np.zeros((n + 1, width))
@@ -262,6 +283,11 @@ class OnDenseSpins(OnSparseSpins):
             )
         pulls = (means * self._layout.symmetric_matrix(couplings)).sum(axis=1)
         return np.append(-slopes[:n] / weight - pulls, couplings)[space.free]
+
+    def hessian(self, theta: Floats) -> Floats:
+        if self._n_spins > MAX_CURVED:
+            return super().hessian(theta)
+        return self.objective().hessian(theta)
 
     def objective(self) -> Convex:
         if self._n_spins > MAX_CURVED:

@@ -185,6 +185,10 @@ class SpinProblem(Problem[SpinModel]):
         named = [(nodes[i], nodes[j]) for i, j in model.layout.pairs[edges[:MAX_NAMED]]]
         return f"the coupling on {first_of(named, len(edges))}"
 
+    def _penalty_helps(self, entries: Ints) -> bool:
+        # A penalised fit gives a constant spin its infinite field.
+        return super()._penalty_helps(entries) or bool(self._limits[entries].all())
+
     def conditionals(self, rows: CodedRows) -> Conditionals:
         return spin_conditionals(self, rows)
 

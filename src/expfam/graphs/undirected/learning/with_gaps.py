@@ -12,12 +12,12 @@ from functools import cached_property
 import numpy as np
 
 from expfam._types import Floats
-from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.threads import progress_bar
 from expfam.errors import DataError
 from expfam.graphs.undirected.learning.completions import Completions
 from expfam.graphs.undirected.learning.methods import Estimate, Maximiser, Pseudolikelihood, Search
 from expfam.graphs.undirected.learning.problem import Problem
+from expfam.graphs.undirected.learning.sandwich import require_room_for_errors
 from expfam.graphs.undirected.outcome import Covariance
 from expfam.solvers.base import Minimum, Solver
 from expfam.solvers.newton import Newton
@@ -102,23 +102,20 @@ class PseudolikelihoodWithGaps(Pseudolikelihood):
         completions, size, model = self._completions, problem.size, problem.model_at(theta)
         if self.rows.are_few(problem.n) or 2 * len(completions.owners) * size**2 > 10 * budget:
             return None
-        require_memory(64 * size**2, MAX_MEMORY, f"The standard errors of {size} parameters", "")
+        require_room_for_errors(size)
         if completions.has_draws:
             completions.redraw(model)
             completions.redraw(model)
         conditionals = problem.conditionals(completions.under(model))
         shares, weights = completions.shares(model), completions.row_weights / problem.n
-        bread, meat = conditionals.objective().hessian(theta), np.zeros((size, size))
+        bread, meat = conditionals.hessian(theta), np.zeros((size, size))
         inflated = weights[completions.owners] * completions.inflations(shares)
         ends = np.append(completions.starts, len(shares))
         n_pieces = min(len(weights), 1 + len(shares) * len(problem.base) // SCORES_AT_ONCE)
         for rows in np.array_split(np.arange(len(weights)), n_pieces):
             own = slice(ends[rows[0]], ends[rows[-1] + 1])
-            codes, owners, firsts = (
-                completions.codes[own],
-                completions.owners[own],
-                ends[rows] - own.start,
-            )
+            codes, owners = completions.codes[own], completions.owners[own]
+            firsts = ends[rows] - own.start
             scores = conditionals.row_scores(theta, codes, shares[own])
             features = model.features_of(codes)[:, problem.free]
             mean_scores = np.add.reduceat(scores, firsts)
