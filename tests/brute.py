@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pytest
 from scipy import special
 
 import expfam as ef
@@ -96,3 +97,9 @@ def assert_drawn_from(model, rows, table):
     counts = np.bincount(np.ravel_multi_index(codes, table.shape), minlength=table.size)
     draws = stats.binom(len(rows), np.minimum(table.reshape(-1), 1))
     assert np.minimum(draws.cdf(counts), draws.sf(counts - 1)).min() > 3e-7
+
+
+def quick_first(count, cases):
+    """Parameters of a test, of which all but the first few are left to the sweeps."""
+    later = [case if isinstance(case, tuple) else (case,) for case in list(cases)[count:]]
+    return [*list(cases)[:count], *(pytest.param(*case, marks=pytest.mark.sweep) for case in later)]

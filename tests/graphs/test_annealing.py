@@ -11,6 +11,7 @@ from brute import (
     kaufman,
     log_weights,
     marginal,
+    quick_first,
     random_ising,
     random_network,
 )
@@ -83,13 +84,14 @@ def test_a_cooling_that_is_too_quick_has_no_error():
 
 @pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")
 @pytest.mark.parametrize("rare", [0, 1e-9])
-def test_chains_that_are_held_up_do_not_raise_the_estimate(rare):
+@pytest.mark.parametrize("first_seed", quick_first(1, [0, 4, 8]))
+def test_chains_that_are_held_up_do_not_raise_the_estimate(rare, first_seed):
     """Each child is the AND of its parents, and so the log weights have a long lower tail."""
     both = np.array([[[1, rare], [1, rare]], [[1, rare], [rare, 1]]]) / (1 + rare)
     edges = [(parent, child) for child in range(10, 30) for parent in (child - 10, child - 9)]
     tables = {node: both if node >= 10 else [0.2, 0.8] for node in range(30)}
     model = ef.BayesNet(edges, states=dict.fromkeys(range(30), 2), tables=tables)
-    for seed, sweeps in enumerate([128, 256, 512, 1024] * 3):
+    for seed, sweeps in enumerate([128, 256, 512, 1024], first_seed):
         found = model.infer(method="annealing", sweeps=sweeps, rng=seed)
         assert not abs(found.log_partition) > 4 * found.log_partition_stderr
 
@@ -129,7 +131,7 @@ CLUSTERED = [
 ]
 
 
-@pytest.mark.parametrize("model", CLUSTERED, ids=range(len(CLUSTERED)))
+@pytest.mark.parametrize("model", quick_first(8, CLUSTERED), ids=range(len(CLUSTERED)))
 def test_cluster_moves_reach_the_exact_distribution(model):
     chains = model.gibbs(30, 12_000, clusters=True, record=True, rng=1)
     assert_drawn_from(model, chains.state, joint(model)[1])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from brute import all_rows, marginal
+from brute import all_rows, marginal, quick_first
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -204,9 +204,10 @@ def test_real_networks(shared):
     assert abs(fit.model.precision[0, 4]) < 1e-15 and np.isfinite(fit.stderr["cov"]).all()
 
 
-def test_em_recovers_alarm(shared, rng):
+@pytest.mark.parametrize("n_rows", quick_first(1, [20_000, 1_000_000]))
+def test_em_recovers_alarm(n_rows, shared, rng):
     truth = ef.read_bif(shared / "bif" / "alarm.bif")
-    whole = truth.sample(1_000_000, rng=rng)
+    whole = truth.sample(n_rows, rng=rng)
     fit = truth.unset().fit(whole.mask(rng.random(whole.shape) < 0.2), solver=ef.EM(tol=1e-6))
     errors = truth.unset().fit(whole).stderr
     for name, table in fit.params.items():

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from brute import assert_drawn_from, joint, random_network
+from brute import assert_drawn_from, joint, quick_first, random_network
 from numpy.testing import assert_array_equal
 
 import expfam as ef
@@ -84,7 +84,7 @@ def test_a_copy_in_a_bayesian_network_and_between_spins():
 
 
 @pytest.mark.parametrize("whole", [True, False])
-@pytest.mark.parametrize("floor", [0, 1e-6])
+@pytest.mark.parametrize("floor", quick_first(1, [0, 1e-6]))
 def test_errors_cover_the_truth_on_random_networks(whole, floor, request):
     if not whole:
         request.getfixturevalue("no_whole_components")
@@ -119,7 +119,8 @@ def test_copies_on_a_lattice_too_wide_for_exact_inference():
 
 
 @pytest.mark.parametrize(
-    ("table", "share"), [(HARD_CORE, 0.22657), (HARD_CORE + 1e-9, 0.22657), (1 - np.eye(6), 1 / 6)]
+    ("table", "share"),
+    quick_first(1, [(HARD_CORE, 0.22657), (HARD_CORE + 1e-9, 0.22657), (1 - np.eye(6), 1 / 6)]),
 )
 def test_zeros_that_cut_nothing_off_need_no_block(table, share):
     posterior = grid(30, table).infer(method="gibbs", sweeps=600, rng=0)

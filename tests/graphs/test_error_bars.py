@@ -5,6 +5,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from brute import quick_first
 from numpy.testing import assert_array_equal
 from scipy import signal
 
@@ -57,7 +58,7 @@ def test_the_critical_point(start):
 
 
 @quiet
-@pytest.mark.parametrize("start", [None, 1, -1])
+@pytest.mark.parametrize("start", quick_first(1, [None, 1, -1]))
 @pytest.mark.parametrize(
     ("side", "field", "coupling"), [(8, 0.05, 0.55), (4, 0.2, 0.7), (4, 0.25, 1), (6, 0.3, -0.8)]
 )
@@ -90,7 +91,7 @@ def test_marginals_of_cold_lattices(rng):
     assert given > 10
 
 
-@pytest.mark.parametrize("options", [{}, {"start": 1}, {"chains": 4}], ids=str)
+@pytest.mark.parametrize("options", quick_first(1, [{}, {"start": 1}, {"chains": 4}]), ids=str)
 def test_easy_cases_have_errors_of_the_right_size(options):
     model = lattice((6, 6), field=0.05, coupling=0.2)
     for series, truth in truths(model).items():
@@ -151,7 +152,9 @@ def test_one_potts_image():
     assert heavy.stderr["weights"] == pytest.approx(errors[0] / 20)
 
 
-@pytest.mark.parametrize(("side", "free"), [(20, "field"), (20, "coupling"), (8, "coupling")])
+@pytest.mark.parametrize(
+    ("side", "free"), quick_first(2, [(20, "field"), (20, "coupling"), (8, "coupling")])
+)
 def test_one_image_with_one_shared_parameter(side, free, rng):
     held = {"field": rng.normal(0, 0.3, side**2), "coupling": rng.normal(0, 0.3, 2 * side**2)}
     del held[free]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from brute import assert_drawn_from, joint, log_weights, random_ising, random_network
+from brute import assert_drawn_from, joint, log_weights, quick_first, random_ising, random_network
 from numpy.testing import assert_allclose, assert_array_equal
 
 import expfam as ef
@@ -79,7 +79,9 @@ def test_rare_flips_have_their_exact_chance():
 
 
 @pytest.mark.parametrize("kernel", ["lattice", "graph", "stripes", "tiles", "general"])
-@pytest.mark.parametrize(("coupling", "correlation"), [(0.3, 0.3522495), (0.5, 0.8727823)])
+@pytest.mark.parametrize(
+    ("coupling", "correlation"), quick_first(1, [(0.5, 0.8727823), (0.3, 0.3522495)])
+)
 def test_onsager(kernel, coupling, correlation, rng, monkeypatch):
     side = 40 if kernel == "general" else 97
     field = 1e-12 * rng.normal(size=side**2) if kernel in ("graph", "tiles") else 0

@@ -10,6 +10,7 @@ from brute import (
     joint,
     log_weights,
     marginal,
+    quick_first,
     random_ising,
     random_network,
 )
@@ -34,7 +35,7 @@ def models(seed):
     yield ef.Ising.lattice((2, 7), False, field=rng.normal(size=14), coupling=0.4), rng
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", quick_first(3, range(12)))
 def test_exact_inference(seed):
     for model, rng in models(seed):
         for evidence in some_evidence(model, rng):
@@ -49,7 +50,7 @@ def test_exact_inference(seed):
         assert_drawn_from(model, posterior.sample(20_000, rng=rng), table)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", quick_first(2, range(5)))
 def test_logpdf_marginalises_gaps(seed):
     for model, rng in models(seed):
         rows, (total, _) = all_rows(model), joint(model)
@@ -60,7 +61,7 @@ def test_logpdf_marginalises_gaps(seed):
         assert model.logpdf([9] * rows.shape[1]) == -np.inf
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", quick_first(1, range(3)))
 @pytest.mark.filterwarnings("ignore::expfam.ConvergenceWarning")
 def test_gibbs_marginals_and_mean_field(seed):
     for model, rng in models(seed):

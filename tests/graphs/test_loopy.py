@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from brute import all_rows, joint, log_weights, marginal, random_ising, random_network, random_tree
+from brute import (
+    all_rows,
+    joint,
+    log_weights,
+    marginal,
+    quick_first,
+    random_ising,
+    random_network,
+    random_tree,
+)
 from numpy.testing import assert_allclose
 
 import expfam as ef
@@ -70,7 +79,7 @@ def test_ties_on_a_tree_are_broken_together():
     assert list(model.infer(method="loopy").most_probable().values()) in ([0, 1] * 2, [1, 0] * 2)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", quick_first(2, range(6)))
 @pytest.mark.parametrize("kind", ["tables", "spins", "bits"])
 def test_loops_reach_the_plain_fixed_point(kind, seed):
     rng = np.random.default_rng(seed)

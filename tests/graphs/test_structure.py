@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from brute import quick_first
 from scipy import special
 
 import expfam as ef
@@ -81,7 +82,7 @@ def equivalence_class(edges):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", quick_first(4, range(8)))
 @pytest.mark.parametrize(("n_labelled", "score"), [(5, "bic"), (5, "bdeu"), (0, "bic"), (2, "bic")])
 def test_every_search_matches_all_the_graphs_of_five_nodes(n_labelled, score, seed, monkeypatch):
     rng = np.random.default_rng(seed)
@@ -130,7 +131,7 @@ def test_the_published_network(shared):
     assert fit.loglik == pytest.approx(ef.BayesNet(fit.model.edges).fit(holed).loglik)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", quick_first(1, range(4)))
 def test_alarm_reaches_the_true_graphs_score(seed, shared):
     truth = ef.read_bif(shared / "bif" / "alarm.bif")
     frame = truth.sample(100_000, rng=seed)
@@ -194,7 +195,7 @@ def test_a_rare_label_or_a_constant_cell_hides_no_edge(rare, missing, rng, tmp_p
     assert str(ef.load(tmp_path / "fit.json")) == str(fit)
 
 
-@pytest.mark.parametrize("n_labelled", [0, 1, 4])
+@pytest.mark.parametrize("n_labelled", quick_first(2, [4, 1, 0]))
 def test_columns_that_few_rows_have_together(n_labelled, rng):
     first, second = rng.normal(size=(2, 3000))
     x = np.column_stack([first, first, second, second]) + 0.3 * rng.normal(size=(3000, 4))

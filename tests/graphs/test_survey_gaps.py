@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from brute import all_rows, joint, random_ising
+from brute import all_rows, joint, quick_first, random_ising
 from numpy.testing import assert_allclose
 
 import expfam as ef
@@ -29,7 +29,7 @@ def test_it_is_the_fit_of_the_rows_that_it_expects(kind, rng):
     assert fit.loglik == pytest.approx(weights @ fit.model.logpdf(x))
 
 
-@pytest.mark.parametrize(("n_spins", "most"), [(6, 64), (6, 8), (11, 8)])
+@pytest.mark.parametrize(("n_spins", "most"), quick_first(2, [(6, 64), (6, 8), (11, 8)]))
 def test_errors_cover_where_gaps_depend_on_what_is_seen(n_spins, most, monkeypatch):
     monkeypatch.setattr(completions, "MOST", most)  # with 8, rows of four gaps are drawn
     truth, errors = random_ising(np.random.default_rng(0), n_spins, scale=0.2), []
@@ -42,6 +42,7 @@ def test_errors_cover_where_gaps_depend_on_what_is_seen(n_spins, most, monkeypat
     assert 0.8 < np.std(errors) < 1.2 and np.abs(np.mean(errors, axis=0)).max() < 1.2
 
 
+@pytest.mark.sweep
 def test_a_survey_of_25_items(rng):
     edges = [(i, i + 1) for i in range(24)]
     truth = ef.Ising(25, edges, field=rng.normal(0, 0.2, 25), coupling=0.35)

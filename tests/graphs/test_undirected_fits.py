@@ -6,12 +6,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from brute import all_rows, random_ising
+from brute import all_rows, quick_first, random_ising
 from numpy.testing import assert_allclose
 from scipy import special
 from test_undirected import MODELS
 
 import expfam as ef
+from expfam.graphs.undirected.learning import spin_conditionals
 
 PAIRS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
 each_model = pytest.mark.parametrize("model", MODELS, ids=range(len(MODELS)))
@@ -144,7 +145,7 @@ def test_empty_cells_are_a_boundary(method):
         cycle.fit(all_rows(cycle)[1:-1], method=method)
 
 
-@pytest.mark.parametrize("method", ["exact", "pseudolikelihood"])
+@pytest.mark.parametrize("method", quick_first(1, ["pseudolikelihood", "exact"]))
 def test_standard_errors_are_the_spread_of_the_estimates(method, rng):
     model = random_ising(rng, 4)
     fits = [
@@ -173,16 +174,17 @@ def test_gibbs_comes_within_sampling_error(model):
     assert fit.status == "converged" and 0 <= exact.loglik - fit.loglik < 1 + fit.n_params / 2
 
 
-def test_ebic_recovers_a_sparse_graph(rng):
-    edges = sorted({tuple(sorted(rng.choice(50, 2, replace=False))) for _ in range(70)})
+@pytest.mark.parametrize(("n", "n_edges"), quick_first(1, [(13, 18), (50, 70)]))
+def test_ebic_recovers_a_sparse_graph(n, n_edges, rng):
+    edges = sorted({tuple(sorted(rng.choice(n, 2, replace=False))) for _ in range(n_edges)})
     truth = ef.Ising(
-        50, edges, field=rng.normal(0, 0.1, 50), coupling=rng.choice([-0.3, 0.2, 0.4], len(edges))
+        n, edges, field=rng.normal(0, 0.1, n), coupling=rng.choice([-0.3, 0.2, 0.4], len(edges))
     )
-    fit = ef.Ising(50).fit(truth.sample(20_000, rng=6), l1="ebic")
+    fit = ef.Ising(n).fit(truth.sample(20_000, rng=6), l1="ebic")
     assert np.array_equal(fit.model.coupling_matrix() != 0, truth.coupling_matrix() != 0)
     assert_allclose(fit.model.coupling_matrix(), truth.coupling_matrix(), atol=0.04)
     assert (
-        fit.n_params == 50 + len(edges) and fit.l1 == fit.penalties.l1[fit.penalties.ebic.argmin()]
+        fit.n_params == n + len(edges) and fit.l1 == fit.penalties.l1[fit.penalties.ebic.argmin()]
     )
 
 
@@ -239,6 +241,7 @@ def test_real_ising_data(shared):
             ef.Ising(x.shape[1], spins=(0, 1)).fit(x)
 
 
+@pytest.mark.sweep
 def test_gibbs_reproduces_the_moments_of_fifty_neurons(shared):
     x = digits(shared / "ising" / "spikes50.txt.gz").astype(float)
     fit = ef.Ising(50, spins=(0, 1)).fit(x, method="gibbs", l2=1, rng=0)
@@ -267,6 +270,7 @@ def test_a_hidden_spin_is_no_saddle_and_split_tables_are_refused():
             ef.MarkovNet([(0, 1)]).fit([[0, 0]] * 9 + [[1, 1]], method=method)
 
 
+@pytest.mark.sweep
 def test_gibbs_errors_on_an_ordered_lattice():
     truth = ef.Ising.lattice((32, 32), field=0, coupling=0.5)
     chains = truth.gibbs(1500, 20, start=1, record=True, rng=0)
@@ -282,3 +286,15 @@ def test_hidden_spins_get_several_starts():
     x[:, :2] = np.nan
     one_start = truth.unset().fit(x, l2=0.1, start=truth.from_natural(np.full(17, 0.05)))
     assert truth.unset().fit(x, l2=0.1).loglik > one_start.loglik + 1
+
+
+@pytest.mark.parametrize("spins", [(-1, 1), (0, 1)])
+@pytest.mark.parametrize("held", [(), ("field",)])
+def test_the_sandwich_of_a_large_graph_is_that_of_a_small_one(spins, held, rng, monkeypatch):
+    truth = random_ising(rng, 7, spins)
+    x, weights = truth.sample(600, rng=rng), rng.uniform(0.5, 2, 600)
+    model = truth.unset("coupling") if held else truth.unset()
+    options = {"method": "pseudolikelihood", "sample_weight": weights, "l2": 0.5}
+    by_kernel = model.fit(x, **options).cov
+    monkeypatch.setattr(spin_conditionals, "MAX_CURVED", 0)
+    assert_allclose(model.fit(x, **options).cov, by_kernel, rtol=1e-5, atol=1e-9)
