@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam._build import kernels
+from expfam._build import kernels
 from expfam._types import Array, AxisIndex, Codes, Floats, Ints
-from expfam.data.block import Block
+from expfam.data.block import FEWEST_TO_COLLAPSE, Block
 from expfam.data.labels import ABSENT, as_list, concatenated, encode, object_array, positions
 from expfam.data.limits import require_memory
 from expfam.summaries.base import Summary, join_tallies, pool_tally
@@ -22,6 +23,20 @@ def _require_table(n_groups: int, n_labels: int, max_memory: float) -> None:
         f"Counting {n_labels} labels in {n_groups} groups",
         "Merge rare labels, fit fewer groups at a time, or raise max_memory=.",
     )
+
+
+def _count(block: Block, codes: Codes, n_labels: int) -> Floats:
+    """The weight of each code in each group. Rows whose code is ABSENT are left out."""
+    width = n_labels + 1  # one more cell in each group catches those rows
+    _require_table(block.n_groups, width, block.max_memory)
+    cells: Codes | Ints = np.add(codes, 1, dtype=np.int32)
+    if block.n_groups > 1:
+        cells = cells + block.row_codes() * np.int64(width)
+    sums = np.zeros(block.n_groups * width)
+    few = kernels.count_small(cells, block.weights) if len(cells) >= FEWEST_TO_COLLAPSE else None
+    counted = np.bincount(cells, block.weights) if few is None else few[0]
+    sums[: len(counted)] = counted
+    return sums.reshape(block.n_groups, width)[:, 1:].copy()
 
 
 @dataclass(eq=False)
@@ -39,19 +54,12 @@ class Counts(Summary):
         """Where `states` are given, any other label is bad."""
         found = block.data.labels() if states is None else block.data.numbered()
         labels, codes = found
-        missing = codes == ABSENT
         if states is not None:
             labels, codes = object_array(states), found.recoded(positions(as_list(labels), states))
-        # One more cell in each group catches the rows that are left out.
-        width = len(labels) + 1
-        _require_table(block.n_groups, width, block.max_memory)
-        cells: Codes | Ints = np.add(codes, 1, dtype=np.int32)
-        if block.n_groups > 1:
-            cells = cells + block.row_codes() * np.int64(width)
-        sums = np.bincount(cells, block.weights, block.n_groups * width)
-        counts = sums.reshape(block.n_groups, -1)[:, 1:].astype(np.float64)
+        counts = _count(block, codes, len(labels))
         tally = np.zeros((3, block.n_groups))
         if codes.min(initial=0) == ABSENT:
+            missing = found.codes == ABSENT
             tally = block.tally(missing, (codes == ABSENT) & ~missing)
         tally[0] = counts.sum(axis=1)
         return cls(tally, labels, counts, states is not None)

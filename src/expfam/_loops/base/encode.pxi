@@ -10,6 +10,7 @@ cdef extern from *:
 
 cdef enum:
     REMEMBERED_BITS = 10
+    CACHED_BITS = 14  # of a table of slots that stays in the second cache
 
 
 cdef struct Slot:
@@ -25,6 +26,7 @@ cdef inline uint64_t mixed(uint64_t word) noexcept nogil:
 
 cdef inline uint64_t record_hash(const char* record, Py_ssize_t size) noexcept nogil:
     cdef uint64_t word, state = 0
+    cdef uint32_t half
     cdef Py_ssize_t i
     for i in range(size // 8):
         memcpy(&word, record + 8 * i, 8)
@@ -32,7 +34,10 @@ cdef inline uint64_t record_hash(const char* record, Py_ssize_t size) noexcept n
     if size % 8 == 0:
         return state
     word = 0
-    for i in range(size - size % 8, size):
+    if size % 8 >= 4:
+        memcpy(&half, record + size - size % 8, 4)
+        word = half
+    for i in range(size - size % 4, size):
         word = (word << 8) | <uint8_t>record[i]
     return mixed(state ^ word)
 
@@ -59,39 +64,66 @@ cdef tuple new_encoding(cnp.ndarray values):
     return np.empty(len(values), np.int32), np.empty(len(values), np.int32)
 
 
+cdef struct RecordTable:
+    Slot* slots
+    int bits         # of a slot's number
+    int32_t* firsts  # the row in which each code first appears
+    Py_ssize_t found
+
+
+cdef inline Py_ssize_t number_records(
+    const char* data, Py_ssize_t size, Py_ssize_t step, Py_ssize_t row, Py_ssize_t rows,
+    RecordTable* table, int32_t* codes,
+) noexcept nogil:
+    """From this row until the table is full. Gives the row at which it stopped."""
+    cdef Slot* slots = table.slots
+    cdef int shift = 64 - table.bits
+    cdef uint64_t at, hash, mask = (<uint64_t>1 << table.bits) - 1
+    cdef bint is_far = size <= 8 and table.bits > CACHED_BITS
+    # A small table is kept sparse, since a second probe is a branch that cannot be predicted.
+    cdef Py_ssize_t room = mask // (3 if table.bits > CACHED_BITS else 16)
+    while row < rows:
+        if is_far and row + 16 < rows:
+            prefetch(slots + (record_hash(data + (row + 16) * step, size) >> shift), 0)
+        hash = record_hash(data + row * step, size)
+        at = hash >> shift
+        while slots[at].code_plus_one and (slots[at].hash != hash or (size > 8 and memcmp(
+            data + row * step, data + table.firsts[slots[at].code_plus_one - 1] * step, size
+        ))):
+            at = (at + 1) & mask
+        if not slots[at].code_plus_one:
+            if table.found >= room:
+                break
+            table.firsts[table.found] = row
+            table.found += 1
+            slots[at] = Slot(hash, table.found)
+        codes[row] = slots[at].code_plus_one - 1
+        row += 1
+    return row
+
+
 def encode_records(cnp.ndarray values not None):
     """For any type of fixed width whose values are equal when their bytes are."""
     first_rows, codes = new_encoding(values)
-    cdef int32_t[::1] firsts = first_rows
-    cdef int32_t[::1] out = codes
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
     cdef const char* data = cnp.PyArray_BYTES(values)
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(values), step = cnp.PyArray_STRIDE(values, 0)
-    cdef Py_ssize_t i = 0, found = 0, rows = len(values)
-    cdef cnp.ndarray table = np.zeros((0, 2), np.int64)
-    cdef Slot* slots
-    cdef uint64_t at, hash, mask
-    cdef int bits = 6
-    while i < rows:
-        bits += 2
-        table = rehashed(table, bits)
-        slots, mask = <Slot*>cnp.PyArray_DATA(table), (<uint64_t>1 << bits) - 1
+    cdef Py_ssize_t row = 0, rows = len(values)
+    cdef cnp.ndarray slots = np.zeros((0, 2), np.int64)
+    cdef RecordTable table = RecordTable(NULL, 8, <int32_t*>cnp.PyArray_DATA(first_rows), 0)
+    while row < rows:
+        table.bits += 2
+        slots = rehashed(slots, table.bits)
+        table.slots = <Slot*>cnp.PyArray_DATA(slots)
         with nogil:
-            while i < rows and <uint64_t>found < mask // 3:
-                if size <= 8 and i + 16 < rows:
-                    prefetch(slots + (record_hash(data + (i + 16) * step, size) >> (64 - bits)), 0)
-                hash = record_hash(data + i * step, size)
-                at = hash >> (64 - bits)
-                while slots[at].code_plus_one and (slots[at].hash != hash or (size > 8 and memcmp(
-                    data + i * step, data + firsts[slots[at].code_plus_one - 1] * step, size
-                ))):
-                    at = (at + 1) & mask
-                if not slots[at].code_plus_one:
-                    firsts[found] = i
-                    found += 1
-                    slots[at] = Slot(hash, found)
-                out[i] = slots[at].code_plus_one - 1
-                i += 1
-    return first_rows[:found], codes
+            # A constant size in a call gives it a loop of its own, with no other loop inside.
+            if size == 8:
+                row = number_records(data, 8, step, row, rows, &table, out)
+            elif size == 4:
+                row = number_records(data, 4, step, row, rows, &table, out)
+            else:
+                row = number_records(data, size, step, row, rows, &table, out)
+    return first_rows[:table.found], codes
 
 
 def rank_dense(cnp.ndarray values not None, int64_t least, Py_ssize_t span):

@@ -80,11 +80,10 @@ cdef inline Terms terms_of(
 
 
 cdef inline Terms terms_of_part(
-    Gap kind, const double* part, Py_ssize_t step, double centre, double zoom
+    Gap kind, const double* part, Py_ssize_t step, Terms terms, double centre, double zoom
 ) noexcept nogil:
-    """What a column of a table adds: the terms of its mean, and its own gaps."""
+    """What a column of a table adds: the `terms` of its mean, and its own gaps."""
     cdef double gap = part[GAP * step], extra = part[EXTRA * step]
-    cdef Terms terms = terms_of(kind, part[CENTRE * step], part[OFFSET * step], centre, zoom)
     if kind == SQUARE:
         gap = (gap * zoom) * (gap * zoom)
     elif kind == RECIPROCAL:

@@ -239,22 +239,38 @@ cdef bint settle_by_products(const GapJob* job, Sums* sums, double* out) noexcep
 
 
 cdef void add_parts(const GapJob* job, Sums* sums) noexcept nogil:
-    cdef Py_ssize_t i, n = job.rows.values.rows
+    """The terms of a pack of parts are worked out together, whether or not each is needed."""
+    cdef Py_ssize_t first, i, n = job.rows.values.rows
+    cdef const int32_t* codes = job.rows.codes
     cdef const double* part
+    cdef double[WIDTH] centres, zooms
+    cdef PackTerms of_means
+    cdef Terms terms
     cdef Sums* group
-    for i in range(n):
-        if i + 16 < n:
-            prefetch(sums + job.rows.codes[i + 16], 0)
-        if not job.unsettled[job.rows.codes[i]]:
-            continue
-        part = job.parts + i
-        group = sums + job.rows.codes[i]
-        group.missing += part[MISSING * n]
-        group.bad += part[BAD * n]
-        if part[WEIGHT * n] > 0:
-            add_terms(
-                group, part[WEIGHT * n], terms_of_part(job.kind, part, n, group.centre, group.zoom)
-            )
+    cdef int j
+    for first from 0 <= first < n by WIDTH:
+        for j in range(WIDTH):
+            prefetch(sums + codes[min(first + j + 32, n - 1)], 0)
+            group = sums + codes[min(first + j, n - 1)]
+            centres[j], zooms[j] = group.centre, group.zoom
+        of_means = pack_terms(
+            job.kind, load_upto(job.parts + CENTRE * n + first, n - first),
+            load_upto(job.parts + OFFSET * n + first, n - first), load_upto(centres, WIDTH),
+            load_upto(zooms, WIDTH),
+        )
+        for i in range(first, min(first + WIDTH, n)):
+            if not job.unsettled[codes[i]]:
+                continue
+            part, group, j = job.parts + i, sums + codes[i], i - first
+            group.missing += part[MISSING * n]
+            group.bad += part[BAD * n]
+            if part[WEIGHT * n] > 0:
+                terms = Terms(
+                    lane(of_means.deviation, j), lane(of_means.divergence, j),
+                    lane(of_means.extra, j),
+                )
+                terms = terms_of_part(job.kind, part, n, terms, group.centre, group.zoom)
+                add_terms(group, part[WEIGHT * n], terms)
 
 
 cdef void converge(
