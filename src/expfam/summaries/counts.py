@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from expfam._build import kernels
-from expfam._build import kernels
 from expfam._types import Array, AxisIndex, Codes, Floats, Ints
 from expfam.data.block import FEWEST_TO_COLLAPSE, Block
 from expfam.data.labels import ABSENT, as_list, concatenated, encode, object_array, positions
