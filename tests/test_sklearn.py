@@ -112,6 +112,8 @@ def test_weights_of_sequences(rng):
     chain = Estimator(ef.HMM(ef.Normal(), 2), random_state=0)
     assert chain.fit_predict(X, **options).sum() == pytest.approx(50, abs=2)
     assert chain.score(X, **options) == pytest.approx(chain.fit_.loglik / 240)
+    with pytest.raises(ef.DataError, match="sample_weight must be"):
+        chain.score(X, lengths=[60, 90], sample_weight=[1, -2])
 
 
 @pytest.mark.parametrize("width", [1, 2])

@@ -14,6 +14,8 @@ from expfam.core.model import Model
 from expfam.data.columns import ArrayData, Data, FrameData, as_data
 from expfam.data.indexed import BY_POSITION, is_pandas
 from expfam.data.labels import as_list, positions, sort_order
+from expfam.data.sequences import edges_of
+from expfam.data.source import Weights
 from expfam.errors import DataError, NoMLEError, needs
 from expfam.families.base import BaseFamily
 from expfam.families.derived.independent import Independent
@@ -114,6 +116,13 @@ def _require_plain_target(model: Model) -> None:
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _frequencies(sample_weight: Any, count: int) -> Floats:
+    """So many weights, checked as `fit` checks them."""
+    if sample_weight is None:
+        return np.ones(count)
+    return Weights(sample_weight, (count,), (0,)).read((slice(None),)).floats()
 
 
 def _as_frame(rows: Data, names: Sequence[Hashable]) -> FrameData:
@@ -386,18 +395,22 @@ class Estimator(DensityMixin, BaseEstimator):  # type: ignore[misc]  # scikit-le
                 raise DataError(f"sample_weight={sample_weight!r} needs X to be a frame")
             option_columns.append(sample_weight)
             sample_weight = rows.column_named(sample_weight).floats()
-        elif sample_weight is not None and np.ndim(options.get("lengths", 0)):
-            sample_weight = np.repeat(sample_weight, options["lengths"])
+            frequencies = _frequencies(sample_weight, rows.shape[0])
+        elif sample_weight is not None and np.ndim(lengths := options.get("lengths", 0)):
+            counts = np.diff(edges_of(lengths, rows.shape[0]))
+            frequencies = np.repeat(_frequencies(sample_weight, len(counts)), counts)
+        else:
+            _require_same_index(X, "sample_weight", sample_weight)
+            frequencies = _frequencies(sample_weight, rows.shape[0])
         if isinstance(rows, FrameData):
             rows = rows.without([name for name in rows.names if name in option_columns])
-        _require_same_index(X, "sample_weight", sample_weight)
-        frequencies = 1.0 if sample_weight is None else np.asarray(sample_weight)
         weights = self._scored_rows(rows) * frequencies
         if not weights.any():
             raise DataError("No row can be scored: each has a gap in X or y, or no weight")
         if np.any(self.fit_.collapsed):
             return -np.inf
-        return float(np.average(np.where(weights > 0, scores, 0), weights=weights))
+        weights /= weights.max()  # or their sum might overflow
+        return float(np.where(weights > 0, scores, 0) @ (weights / weights.sum()))
 
     def _scored_rows(self, rows: Data) -> Bools:
         """Which rows count. It depends on the data alone, so that all models meet the same."""

@@ -16,6 +16,7 @@ KEYS, LABELS = np.tile(["u", "v"], 40), np.repeat([0, -1, 1, -1], 20)
 RAIN = np.where(np.arange(80) % 4, X, 0)
 AGES = pd.DataFrame({"x": X, "age": X + 9 * _rng.normal(size=80)})
 TWO, CHAIN = Mixture(Normal(), 2), HMM(Normal(), 2)
+CLOUDS = Mixture(ef.MultivariateNormal(), 2)
 GATED = Mixture(Normal(), 2, weights_on="age")
 INFLATED = [PointMass(value=0), ef.Regression(Gamma(), "y", [])]
 COLOURS = HMM(ef.Categorical(states=["r", "g", "b"]), 2)
@@ -97,6 +98,11 @@ CASES = {
         r"Gamma needs .* but 20 values are not.* Add PointMass\(value=0\)",
         lambda: HMM([PointMass(value=0), Gamma()]).fit(RAIN),
     ),
+    "a start of another width": (
+        lambda: CLOUDS.fit(FRAME.to_numpy()[:, :1], start=CLOUDS.fit(FRAME.to_numpy()).model),
+        "2 .* 1",
+        lambda: CLOUDS.fit(FRAME.to_numpy()[:, :1]),
+    ),
     "min_sd": (
         lambda: Mixture(Gamma(), 2).fit(X, min_sd=1),
         "not to Gamma.* hold the parameter",
@@ -158,6 +164,11 @@ CASES = {
     "a gate with no columns": (
         lambda: GATED.fit(X),
         r"the columns \['age'\], so pass a frame",
+        lambda: GATED.fit(AGES),
+    ),
+    "a gate of huge numbers": (
+        lambda: GATED.fit(AGES.assign(age=1e300 * AGES.age)),
+        r"\['age'\].* Rescale them",
         lambda: GATED.fit(AGES),
     ),
     "a count of draws": (

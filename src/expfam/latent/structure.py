@@ -42,6 +42,8 @@ def _component_with_structure(
     spec = component.row_spec
     if spec.ndim and spec.target is None:
         component.checked_width(sample.data)
+        if start is not None:
+            start.checked_width(sample.data)
     names = component.column_names or (start and start.column_names) or reader.names
     if start is None:
         component = component.settled_by(reader)

@@ -104,6 +104,10 @@ def draw(
             ax = _new_axes([KINDS[name].size(subject) for name in kinds])
         if np.size(ax) != len(kinds):
             raise ValueError(f"ax must hold one Axes for each of {kinds}, but has {np.size(ax)}")
+        if not all(
+            isinstance(each, needs("matplotlib.axes", "plot").Axes) for each in np.ravel(ax)
+        ):
+            raise TypeError(f"ax must be an Axes of Matplotlib, or a list of them, not {ax!r}")
         for name, panel in zip(kinds, np.ravel(ax), strict=True):
             KINDS[name].draw(subject, panel)
             simplify_log_ticks(panel)

@@ -278,7 +278,9 @@ class Subject:
         is_one = not np.iterable(columns) or isinstance(columns, str)
         is_one = is_one or (isinstance(columns, tuple) and columns in self._names)
         wanted = [columns] if is_one else list(columns)
-        places = positions(wanted, self._names)
+        places = positions(
+            [each if isinstance(each, Hashable) else None for each in wanted], self._names
+        )
         if not wanted or (places == ABSENT).any():
             raise ValueError(
                 f"columns= must name some of {shortened(self._names)}, not {shortened(wanted)}"

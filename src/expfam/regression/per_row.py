@@ -73,7 +73,9 @@ def in_range(specification: Specification, inputs: Inputs) -> Bools:
     for name, domain in specification.linking.domains.items():
         inside = inside & domain.contains(values[name])
     if inputs.trials is not None:
-        inside = inside & (inputs.trials >= 0) & (inputs.trials % 1 == 0)
+        inside = (
+            inside & (inputs.trials >= 0) & (inputs.trials < 2.0**63) & (inputs.trials % 1 == 0)
+        )
     return inside
 
 
@@ -104,7 +106,14 @@ def checked_member(specification: Specification, inputs: Inputs) -> Ordered:
 def means_of(specification: Specification, inputs: Inputs) -> Floats:
     """For labels, the probability of each state along a last axis."""
     if specification.states is not None:
-        return np.moveaxis(np.exp(log_probabilities(inputs.eta)), 0, -1)
+        if (np.count_nonzero(inputs.eta == np.inf, axis=0) > 1).any():
+            raise DataError(
+                "A row's columns are so large that the odds of several states are infinite. "
+                "Rescale them, or make such values NaN."
+            )
+        # A state whose odds alone are infinite is certain.
+        eta = np.minimum(inputs.eta, np.finfo(float).max)
+        return np.moveaxis(np.exp(log_probabilities(eta)), 0, -1)
     if specification.linking.law is not None:  # the linked parameter is the mean, for one trial
         trials = specification.row_spec.fixed_trials if inputs.trials is None else inputs.trials
         return trials * specification.first_link.inverse(inputs.eta[0])

@@ -544,9 +544,9 @@ class Figures(Generic[M_co]):
 
 def normal_quantile(level: float) -> float:
     """How many standard errors an interval at this confidence level reaches to each side."""
-    if not 0 < level < 1:
+    if np.ndim(level) or np.asarray(level).dtype.kind not in "fO" or not 0 < level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, as 0.95 does, not {level!r}")
-    return -float(special.ndtri((1 - level) / 2))
+    return -float(special.ndtri((1 - float(level)) / 2))
 
 
 def _along_batch(figure: Floats | float, entries: Floats) -> Floats:

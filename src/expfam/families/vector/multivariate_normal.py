@@ -120,7 +120,7 @@ class MultivariateNormal(
     def _check_together(self) -> None:
         super()._check_together()
         if self.graph is not None and self.cov is not None:
-            partial_correlations = correlation_of(inverse(self.cov))
+            partial_correlations = correlation_of(inverse(correlation_of(self.cov)))
             off_graph = ~self.allowed_precision(self.cov.shape[-1])
             if (np.abs(partial_correlations[..., off_graph]) > 1e-6).any():
                 raise ValueError(

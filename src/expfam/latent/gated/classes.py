@@ -127,11 +127,13 @@ class GatedClasses(Gated, Informative, model_name="Mixture"):
         """Each row's weights; and its own columns, with no weight where it lacks a covariate."""
         weights = self.gate.predict_rows(block.data)
         own = block.holding(self.own_columns(block.data).prepared())
-        if (is_lacking := np.isnan(weights[:, 0])).any():
+        # Only a gap or a value that is not finite needs a second look, and it shows in the weights.
+        if not (weights > 0).all():
             reading = Reading(self.gate.row_spec, block.data)
             self.gate.predictors_of(reading)
             if fault := reading.first_fault(block):
                 raise DataError(fault.describe(1))
+        if (is_lacking := np.isnan(weights[:, 0])).any():
             own = own.weighing(block.row_weights() * ~is_lacking)
             weights[is_lacking] = 1 / weights.shape[1]
         return weights, own

@@ -78,9 +78,13 @@ class GatedAscent(Ascent[GatedClasses, Joint]):
         statistics, gate = expected.statistics, self.blank.gate
         plain, notes = self._of_components.estimate(model.plain, statistics.part(0, Weighed))
         if free := names_in_part(GATE, gate, self.free):
-            gate = gate.with_values(
-                gate.estimate(statistics.part(1, Expansion), Options(free)).values
-            )
+            values = gate.estimate(statistics.part(1, Expansion), Options(free)).values
+            if not all(np.isfinite(value).all() for value in values.values()):
+                raise DataError(
+                    f"The squares of the columns {list(model.covariates)}, which the weights "
+                    "follow, are beyond float64. Rescale them, or sample_weight."
+                )
+            gate = gate.with_values(values)
         said = tuple(held.said_of(f"Component {held.component}") for held in notes)
         return model.with_parts([gate, *plain.components]), said
 

@@ -40,7 +40,7 @@ def separated_parameters(
 
 def _unsettled_columns(design: Floats, is_left: Bools) -> Bools:
     """Those whose coefficients can change, and leave the odds of the weights that are left."""
-    lengths = np.linalg.norm(design, axis=1, keepdims=True)
+    lengths = np.abs(design).max(axis=1, keepdims=True)
     axes, sizes, orthonormal = np.linalg.svd(design / np.where(lengths, lengths, 1), False)
     is_spanned = sizes > 1e-13 * sizes.max(initial=0)
     to_columns, basis = axes[:, is_spanned] / sizes[is_spanned], orthonormal[is_spanned]
