@@ -4,15 +4,19 @@ import inspect
 import traceback
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from public_calls import BUILT, RESAMPLED, calls_on, functions, rows_for
+import xarray as xr
+from public_calls import SUBJECTS, USUAL, further_options, is_for_users, named_options, rows_for
 
 import expfam as ef
 from expfam.data.columns import is_chunked
+from expfam.latent.mixture import InflatedMixture
+from expfam.sklearn import Estimator
 
 pytestmark = pytest.mark.kernels
 EXTREMES = [np.nan, np.inf, -np.inf, 0, -1, 1e308, -1e308, 5e-324, 2.0**63]
@@ -48,9 +52,20 @@ STRANGE = [
 ]
 # For impossible rows, and empty cells.
 MAY_BE_NAN = ("statistic", "predict_proba", "residuals", "to_frame", "table")
-ENDS = {"event": np.arange(60) % 2, "upper": np.full(60, 20.0), "entry": np.full(60, -9.0)}
-USUAL = {"sample_weight": np.ones(60), "by": np.ones(60), **ENDS}
+LABELLED = pd.DataFrame | pd.Series | xr.DataArray
 CLEAR = (ValueError, TypeError, KeyError, OSError, DeprecationWarning)
+
+
+def is_ragged(value):
+    return isinstance(value, list) and any(isinstance(each, tuple) for each in value)
+
+
+def labelled_like(value, array):
+    if isinstance(value, xr.DataArray):
+        return xr.DataArray(array, dims=value.dims)
+    if isinstance(value, pd.DataFrame):
+        return pd.DataFrame(array, columns=value.columns)
+    return pd.Series(array) if isinstance(value, pd.Series) else array
 
 
 def spoilt(value, rng):
@@ -59,11 +74,10 @@ def spoilt(value, rng):
     if isinstance(value, dict) and value:
         key = list(value)[rng.integers(len(value))]
         yield from ({**value, key: each} for each in spoilt(value[key], rng))
-    if not isinstance(value, pd.DataFrame | np.ndarray | list | float | int):
+    if not isinstance(value, LABELLED | np.ndarray | list | float | int):
         return
-    frame = isinstance(value, pd.DataFrame)
     with np.errstate(all="ignore"):
-        array = np.asarray(value)
+        array = np.asarray(value, object if is_ragged(value) else None)
         if array.dtype.kind not in "fiub":
             return
         arrays = [array.astype(kind) for kind in ("f2", ">f8", "g", "u1", "?", "O", "U8")]
@@ -73,22 +87,30 @@ def spoilt(value, rng):
             arrays[-1].flat[rng.integers(array.size)] = extreme
     if array.ndim:
         arrays += [array[:0], array[:1], array[::-1], np.ma.masked_all_like(array)]
-    yield from (pd.DataFrame(a, columns=value.columns) if frame else a for a in arrays)
+    yield from (labelled_like(value, each) for each in arrays)
     yield from [array[None], array[..., None], array.T, np.atleast_1d(array)[..., :-1]]
 
 
 def has_nan(value):
     if isinstance(value, ef.Fit):
         ordinary = np.all(np.isin(value.status, ["converged", "boundary"]))
-        return ordinary and has_nan([value.params, value.loglik])
+        # In a group that is all at point masses, the density has no weight and no parameters.
+        params = value.params
+        if (
+            np.ndim(value.status)
+            and isinstance(value.model, InflatedMixture)
+            and not np.all(params["weights"])
+        ):
+            params = params["weights"]
+        return ordinary and has_nan([params, value.loglik])
     if isinstance(value, ef.Posterior):
         return has_nan(value.marginals)
     if isinstance(value, Mapping | list | tuple):
         return any(map(has_nan, value.values() if isinstance(value, Mapping) else value))
     if isinstance(value, np.ndarray) and value.dtype == object:
         return has_nan(value.tolist())
-    if isinstance(value, float | np.ndarray | np.floating | pd.DataFrame):
-        return bool(np.any(pd.isna(value)))
+    if isinstance(value, float | np.ndarray | np.floating | LABELLED):
+        return bool(np.any(pd.isna(np.asarray(value))))
     return False
 
 
@@ -107,29 +129,19 @@ def fault_of(call, arguments, odd, then):
             stray = has_nan(answer) and not is_missing(odd) and call.__name__ not in MAY_BE_NAN
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
-        ours = "expfam" in Path(place.filename).parts and place.line.startswith("raise")
+        # An Estimator leaves the checks of X and y to scikit-learn.
+        is_checked = {"expfam", "sklearn"} & set(Path(place.filename).parts)
+        ours = is_checked and place.line.startswith("raise")
         # Python's own words for an object of the wrong kind are clear enough.
         strange = any(odd is each for each in STRANGE) or isinstance(odd, dict)
         if not (isinstance(error, CLEAR) and (ours or strange)):
             return f"{type(error).__name__}: {error} at {Path(place.filename).name}:{place.lineno}"
         return None
-    if foreign := [w for w in caught if not w.category.__module__.startswith("expfam")]:
+    if foreign := [
+        w for w in caught if not w.category.__module__.startswith(("expfam", "sklearn"))
+    ]:
         return f"warns {foreign[0].message} at {Path(foreign[0].filename).name}:{foreign[0].lineno}"
     return "a silent NaN" if stray and not caught else None
-
-
-def faults(calls, rng, then=None):
-    for call, valid in calls:
-        asked = inspect.signature(call).parameters.values()
-        for name in dict.fromkeys([*(p.name for p in asked if p.kind in (1, 3)), *valid]):
-            usual = USUAL.get(name, valid.get(name))
-            if name in ENDS and not isinstance(getattr(call, "__self__", None), RESAMPLED):
-                continue
-            for odd in spoilt(usual, rng):
-                if name in ("sweeps", "restarts") and odd is ENDLESS:
-                    continue
-                if fault := fault_of(call, valid | {name: odd}, odd, then):
-                    yield f"{call.__name__}({name}={odd!r:.60}): {fault}"
 
 
 def used(made):
@@ -139,20 +151,68 @@ def used(made):
     return ef.Normal().fit(made) if is_chunked(made) else made
 
 
-@pytest.mark.parametrize(("build", "arguments"), BUILT, ids=[build.__name__ for build, _ in BUILT])
-def test_models(build, arguments, rng):
-    found = [*faults([(build, arguments)], rng, used)]
-    assert not [*found, *faults(calls_on(build(**arguments)), rng)]
+def faults(uses, rng, most):
+    """With at `most` so many odd values of each argument, or with all."""
+    picker = np.random.default_rng(0)
+    for call, valid, names, makes in uses:
+        for name in names:
+            odds = list(
+                spoilt(valid[name] if valid.get(name) is not None else USUAL.get(name), rng)
+            )
+            for place in sorted(picker.permutation(len(odds))[:most]):
+                if name in ("sweeps", "restarts") and odds[place] is ENDLESS:
+                    continue
+                odd = odds[place]
+                if fault := fault_of(call, valid | {name: odd}, odd, used if makes else None):
+                    yield f"{call.__name__}({name}={odd!r:.60}): {fault}"
 
 
-def test_functions(tmp_path, monkeypatch, rng):
+@pytest.mark.parametrize("subject", SUBJECTS)
+@pytest.mark.parametrize("most", [1, pytest.param(None, marks=pytest.mark.sweep, id="all")])
+def test_odd_arguments(subject, most, tmp_path, monkeypatch, rng):
     monkeypatch.chdir(tmp_path)
-    assert not [*faults(functions(tmp_path), rng, used)]
+    assert not [*faults(SUBJECTS[subject](tmp_path), rng, most)]
 
 
-def test_no_public_call_is_left_out(tmp_path):
-    covered = {call.__name__ for call, _ in [*BUILT, *functions(tmp_path)]}
+def with_subclasses(kind):
+    yield kind
+    for subclass in kind.__subclasses__():
+        if subclass.__module__.startswith("expfam."):
+            yield from with_subclasses(subclass)
+
+
+def public_calls():
+    """The functions and constructors, and every method of a public class or of its subclasses."""
     # Users get these from calls, or subclass them.
     results = {"Chains", "Comparison", "Family", "Fit", "Model", "Posterior", "Stats"}
-    calls = {name for name in ef.__all__ if not name.endswith(("Error", "Warning"))}
-    assert calls - covered == results
+    names = [name for name in ef.__all__ if not name.endswith(("Error", "Warning"))]
+    yield from (getattr(ef, name) for name in names if name not in results)
+    for root in (Estimator, *(getattr(ef, name) for name in names)):
+        for kind in with_subclasses(root) if isinstance(root, type) else ():
+            for name in dir(kind):
+                method = function_of(getattr(kind, name, None))
+                if name[0] != "_" and is_for_users(method) and "expfam" in method.__module__:
+                    yield method
+
+
+def function_of(call):
+    call = getattr(call, "__func__", call)
+    return inspect.unwrap(call) if inspect.isfunction(call) else call
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_public_call_or_option_is_left_out(tmp_path):
+    """Only a use that works as it stands counts, since any other may never reach an option."""
+    left_out = {
+        call: {"()", *named_options(call), *further_options(call)} for call in public_calls()
+    }
+    for subject in SUBJECTS.values():
+        for call, valid, names, _ in subject(tmp_path):
+            wanted = left_out.get(function_of(call), set())
+            if wanted & {"()", *names}:
+                with suppress(*CLEAR):
+                    call(**valid)
+                    wanted -= {"()", *names}
+    unused = {call.__qualname__: names for call, names in left_out.items() if names}
+    # These only ever refuse.
+    assert unused.keys() == {"Custom.to_scipy", "Density.to_scipy", "Mixture.stats"}, unused
