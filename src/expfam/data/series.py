@@ -73,6 +73,9 @@ def labels_of(series: Series, dtype: DType) -> Encoded:
     if dtype in _WIDE_NUMBERS:
         return _labels_of_wide_numbers(series, dtype)
     if _has_time_zone(dtype):
+        if series.implementation.is_pyarrow():
+            # It stores UTC. On Windows it may have no table of zones, which a conversion needs.
+            return _labels_by_proxy(series, series.cast(nw.Int64))
         in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return _labels_by_proxy(series, in_utc)
     if dtype in _TEXT:
