@@ -3,10 +3,20 @@
 A NumPy scalar counts as an array with no axes, so that one formula serves a model and a batch.
 """
 
-from typing import TypeAlias
+import typing
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar as TypeVar
+else:
+
+    def TypeVar(name: str, *, default: object = None, **limits: object) -> typing.TypeVar:
+        """Only a type checker needs the `default`, which Python takes from 3.13."""
+        return typing.TypeVar(name, **limits)
+
 
 Floats: TypeAlias = NDArray[np.float64]
 Bools: TypeAlias = NDArray[np.bool_]

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from expfam._types import Bools, Floats, Shape, Values
+from expfam._types import Bools, Floats, Shape, TypeVar, Values
 from expfam.core.model import Model
 from expfam.summaries.base import Tallied
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    M = TypeVar("M", bound=Model, default=Model, covariant=True)
-else:
-    from typing import TypeVar
-
-    M = TypeVar("M", bound=Model, covariant=True)
+M = TypeVar("M", bound=Model, default=Model, covariant=True)
 
 
 class _Span(NamedTuple):

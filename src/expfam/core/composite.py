@@ -4,24 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import Any, Generic, Self
 
 import numpy as np
 
-from expfam._types import Bools, Floats, Shape, Values
+from expfam._types import Bools, Floats, Shape, TypeVar, Values
 from expfam.core.model import Model, S
 from expfam.core.parameters import frozen
 from expfam.data.axes import Axes
 from expfam.data.groups import Groups
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    P = TypeVar("P", bound=Model, default=Model)
-else:
-    from typing import TypeVar
-
-    P = TypeVar("P", bound=Model)
+P = TypeVar("P", bound=Model, default=Model)
 
 
 def prefixed(key: Hashable, values: Values) -> Values:

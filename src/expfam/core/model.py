@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from math import prod
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import Any, Generic, Self
 
 import numpy as np
 
-from expfam._types import Array, Floats, Seed, Shape, Values
+from expfam._types import Array, Floats, Seed, Shape, TypeVar, Values
 from expfam.core.draws import Sample, drawn
 from expfam.core.parameters import Parameterised
 from expfam.core.reading import READING_OPTIONS, Reader
@@ -26,14 +26,7 @@ from expfam.summaries.base import Summary, Tallied
 
 # What a fit keeps of the data. Each model has its own kind, which engines hand back unopened: so a
 # bare `Model` is one with any kind.
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    S = TypeVar("S", bound=Tallied, default=Any)
-else:
-    from typing import TypeVar
-
-    S = TypeVar("S", bound=Tallied)
+S = TypeVar("S", bound=Tallied, default=Any)
 
 
 class Model(Parameterised, ABC, Generic[S]):

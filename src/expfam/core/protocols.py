@@ -11,12 +11,12 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from expfam._types import Array, Bools, Floats, Shape, Values
+from expfam._types import Array, Bools, Floats, Shape, TypeVar, Values
 from expfam.core.forms import Form
 from expfam.core.linking import Linking
 from expfam.core.model import Model, S
@@ -30,14 +30,7 @@ from expfam.errors import DataError, NoMLEError
 from expfam.summaries.base import Summary
 
 # As `core.model.S`, for a summary that merges.
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    M = TypeVar("M", bound=Summary, default=Any)
-else:
-    from typing import TypeVar
-
-    M = TypeVar("M", bound=Summary)
+M = TypeVar("M", bound=Summary, default=Any)
 
 
 CONSTANT = (

@@ -44,10 +44,12 @@ def require_order(spec: RowSpec, purpose: str) -> None:
     spec = spec.of_ordered_value
     if spec.target is not None:
         raise ValueError(f"{purpose} takes one regression, and not a mixture that holds any")
-    if spec.ndim or spec.has_labels or spec.period or spec.in_sequences:
+    kinds = {"labels": spec.has_labels, "angles": spec.period, "sequences": spec.in_sequences}
+    kinds["several columns"] = bool(spec.ndim)
+    if unordered := [kind for kind, holds in kinds.items() if holds]:
         raise ValueError(
-            f"{purpose} needs a model of single numbers on a line, and not of vectors, labels, "
-            "angles or sequences"
+            f"{purpose} needs a model of single numbers on a line, or one Regression of those. "
+            f"This is a model of {unordered[0]}."
         )
 
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self
+from typing import Any, Generic, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from expfam._types import Floats, Values
+from expfam._types import Floats, TypeVar, Values
 from expfam.core.chart import Chart
 from expfam.core.model import Model
 from expfam.core.reading import Reader
@@ -26,14 +26,7 @@ from expfam.results.fit import Fit
 from expfam.summaries.base import Tallied
 
 # T is the statistics of an E-step. As in `core.model`, a bare class has any.
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    T = TypeVar("T", default=Any)
-else:
-    from typing import TypeVar
-
-    T = TypeVar("T")
+T = TypeVar("T", default=Any)
 T_contra = TypeVar("T_contra", contravariant=True)
 
 MOST_CELLS = 2**16  # of the rows that a fit keeps

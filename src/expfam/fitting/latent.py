@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from expfam._types import Floats
+from expfam._types import Floats, TypeVar
 from expfam.core.chart import Chart
 from expfam.core.domains import Probability, Simplex
 from expfam.core.model import Model
@@ -20,16 +20,8 @@ from expfam.solvers.em import EM, Coordinates, Ending, Held, Problem, Run
 from expfam.solvers.race import Race
 
 # M is a model, and T the statistics of its E-step. As in `core.model`, a bare class has any.
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    M = TypeVar("M", bound=Model, default=Model)
-    T = TypeVar("T", default=Any)
-else:
-    from typing import TypeVar
-
-    M = TypeVar("M", bound=Model)
-    T = TypeVar("T")
+M = TypeVar("M", bound=Model, default=Model)
+T = TypeVar("T", default=Any)
 
 IMPOSSIBLE = "Some rows are impossible under the start, or under the fixed parameters"
 

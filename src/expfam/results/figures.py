@@ -12,12 +12,12 @@ from contextlib import AbstractContextManager, suppress
 from copy import copy
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 from scipy import special
 
-from expfam._types import Array, Bools, Codes, Floats, Shape, Strings, Values
+from expfam._types import Array, Bools, Codes, Floats, Shape, Strings, TypeVar, Values
 from expfam.core.domains import correlation_of
 from expfam.core.model import Model
 from expfam.core.options import History
@@ -28,14 +28,7 @@ from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.summaries.base import Summary, Tallied
 
 # A bare `Fit` is of any model, so that users can read the parameters off `fit.model`.
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    M_co = TypeVar("M_co", bound=Model, covariant=True, default=Any)
-else:
-    from typing import TypeVar
-
-    M_co = TypeVar("M_co", bound=Model, covariant=True)
+M_co = TypeVar("M_co", bound=Model, covariant=True, default=Any)
 
 FAILURES = ("no_mle", "bad_data", "no_data")  # the statuses of a group that has no estimate
 UNFINISHED = ("max_iter", "diverged", "stalled")  # and of one that stopped short of it

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
 import numpy as np
 
-from expfam._types import Floats
+from expfam._types import Floats, TypeVar
 from expfam.graphs.inference.graph import States
 from expfam.graphs.rows import CodedRows
 from expfam.graphs.undirected.learning.space import Space
@@ -16,14 +16,7 @@ from expfam.graphs.undirected.log_linear import LogLinear
 from expfam.solvers.convex import Convex
 
 # The kind of model. A bare `Conditionals` is of any kind, and takes only its space's models.
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    L = TypeVar("L", bound=LogLinear, default=Any)
-else:
-    from typing import TypeVar
-
-    L = TypeVar("L", bound=LogLinear)
+L = TypeVar("L", bound=LogLinear, default=Any)
 
 CHUNK = 2**18  # numbers in one NumPy temporary
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Generic, Self
+from typing import Generic, Self
 
 import numpy as np
 
-from expfam._types import Bools, Floats, Ints
+from expfam._types import Bools, Floats, Ints, TypeVar
 from expfam.errors import NoMLEError
 from expfam.graphs.inference.graph import States
 from expfam.graphs.inference.samplers import Sampler
@@ -18,14 +18,7 @@ from expfam.solvers.convex import Convex, Operator
 from expfam.solvers.objective import ValueAndGradient
 from expfam.summaries.base import Summary
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    L = TypeVar("L", bound=LogLinear, default=LogLinear, covariant=True)
-else:
-    from typing import TypeVar
-
-    L = TypeVar("L", bound=LogLinear, covariant=True)
+L = TypeVar("L", bound=LogLinear, default=LogLinear, covariant=True)
 
 MAX_NAMED = 8  # entries that an error lists
 
