@@ -65,6 +65,9 @@ def _terms(model, data, options):
     if isinstance(weights, str):
         is_shared = weights in model.row_spec.shared_columns
         weights, rows = data[weights], data if is_shared else _without(data, weights)
+    is_one_column = isinstance(rows, np.ndarray) and rows.shape[1:] == (1,)
+    if is_one_column and not model.row_spec.ndim and options.get("axis") is None:
+        rows = rows[:, 0]  # as a fit takes it
     terms = np.asarray(model.logpdf(rows, **beside), float)
     if weights is None:
         return terms, np.ones(terms.shape)

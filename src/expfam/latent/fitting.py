@@ -31,7 +31,7 @@ from expfam.latent.known import KnownReader, naming_note
 from expfam.latent.order import arranged
 from expfam.latent.problem import HiddenProblem, Settings
 from expfam.latent.sample import Sample, rows_for_starts
-from expfam.latent.scales import completed, numeric_columns, scales_in
+from expfam.latent.scales import Scales, completed, numeric_columns, scales_in
 from expfam.latent.search.rounds import Search
 from expfam.latent.structure import checked_hidden_start, with_structure
 from expfam.results.fit import Fit
@@ -61,12 +61,16 @@ def fit_hidden(
         # From a start, the sample gives only the floors, so its seed is fixed.
         generator = np.random.default_rng(rng if begin is None else 0)
         blank, sample = _sampled(model, reader, begin, generator)
-        if min_sd is not None:
-            min_sd = checked_min_sd(min_sd, reader.width, blank.column_names)
-        k = len(list(families_in(blank)))
-        floors = Floors.of(sample.scales, min_sd, k, blank.covariance == "spherical")
+        floors = floors_of(blank, sample.scales, min_sd)
         settings = Settings(blank, floors, float(pseudocount), begin)
         return _Fitting(settings, reader, sample, em, generator).fit()
+
+
+def floors_of(model: Hidden, scales: Scales, min_sd: object) -> Floors:
+    """On columns with these scales, and with the user's `min_sd`."""
+    width, k = len(scales.centres), len(list(families_in(model)))
+    asked = None if min_sd is None else checked_min_sd(min_sd, width, model.column_names)
+    return Floors.of(scales, asked, k, model.covariance == "spherical")
 
 
 def _sampled(

@@ -47,7 +47,7 @@ def principal_axes(residuals: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The weighted squares of some points about 0, ascending, and the axis of each as a column."""
     scatter = (residuals * weights) @ residuals.T
     scatter[~np.isfinite(scatter)] = 0
-    squares, axes = np.linalg.eigh(scatter)
+    squares, axes = np.linalg.eigh(scatter) if len(scatter) > 1 else (scatter[0], np.ones((1, 1)))
     return squares, axes
 
 

@@ -22,8 +22,7 @@ from expfam.fitting.iterative import checked_start
 from expfam.fitting.latent import Ascent, checked_em, em_fit
 from expfam.latent.ascent import HiddenAscent
 from expfam.latent.emissions import Weighed
-from expfam.latent.fitting import require_fittable
-from expfam.latent.floors import Floors, checked_min_sd
+from expfam.latent.fitting import floors_of, require_fittable
 from expfam.latent.gated.base import GATE
 from expfam.latent.gated.classes import GatedClasses
 from expfam.latent.gated.separation import separated_parameters
@@ -167,12 +166,9 @@ def _fitted(
     )
     blank = model.with_structure(gate, plain, reader.names)
 
-    families = list(families_in(plain))
     of_sample = Reader(plain.row_spec, sample.data, sample.weights)
-    scales = scales_in(sample, numeric_columns(families[0], sample.data))
-    if min_sd is not None:
-        min_sd = checked_min_sd(min_sd, of_sample.width, plain.column_names)
-    floors = Floors.of(scales, min_sd, len(families), plain.covariance == "spherical")
+    scales = scales_in(sample, numeric_columns(next(families_in(plain)), sample.data))
+    floors = floors_of(plain, scales, min_sd)
     ascent = GatedAscent(
         blank, reader, whole_sample, HiddenAscent(Settings(plain, floors), of_sample)
     )
