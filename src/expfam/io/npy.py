@@ -18,8 +18,10 @@ from expfam.io.files import CHUNK_CELLS, Files
 def _memory_mapped(path: Path) -> Array:
     try:
         array: Array = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
-        raise DataError(f"Cannot read {path} as a .npy file of numbers or text: {error}") from None
+    except (ValueError, OSError) as error:  # on Windows, a file that is cut short gives the second
+        raise DataError(
+            f"Cannot read {path} as a whole .npy file of numbers or text: {error}"
+        ) from None
     return array
 
 
