@@ -14,7 +14,7 @@ import xarray as xr
 from public_calls import SUBJECTS, USUAL, further_options, is_for_users, named_options, rows_for
 
 import expfam as ef
-from expfam.data.columns import is_chunked
+from expfam.data.containers import is_chunked
 from expfam.latent.mixture import InflatedMixture
 from expfam.sklearn import Estimator
 

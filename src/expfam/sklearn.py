@@ -11,11 +11,12 @@ from expfam._types import Array, Bools, Floats, Seed
 from expfam.comparison.comparable import latent_nodes, scored_columns, target_of
 from expfam.core.composite import Composite
 from expfam.core.model import Model
-from expfam.data.columns import ArrayData, Data, FrameData, as_data
+from expfam.data.columns import ArrayData, Data, FrameData
+from expfam.data.containers import as_data
 from expfam.data.indexed import BY_POSITION, is_pandas
 from expfam.data.labels import as_list, positions, sort_order
 from expfam.data.sequences import edges_of
-from expfam.data.source import Weights
+from expfam.data.weights import Weights
 from expfam.errors import DataError, NoMLEError, needs
 from expfam.families.base import BaseFamily
 from expfam.families.derived.independent import Independent

@@ -8,7 +8,7 @@ import pytest
 
 import expfam as ef
 from expfam._build import kernels
-from expfam.data.columns import as_data
+from expfam.data.containers import as_data
 
 pytestmark = pytest.mark.kernels
 

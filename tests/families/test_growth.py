@@ -13,7 +13,8 @@ from scipy import stats
 import expfam as ef
 from expfam.core import draws
 from expfam.data import pointwise
-from expfam.data.columns import ArrayData, as_data
+from expfam.data.columns import ArrayData
+from expfam.data.containers import as_data
 from expfam.families.derived import independent_rows
 
 

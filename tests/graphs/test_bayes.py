@@ -242,6 +242,9 @@ def test_em_reports_collapse_and_separation():
     }
     fit = ef.BayesNet([("g", "x"), ("g", "y"), ("x", "y")], nodes).fit(rows)
     assert fit.status == "boundary" and "y.coef grows without limit" in fit.summary()
+    rows["x"] = 1000 * (np.array(rows["x"]) - 2.5)  # in which no coefficient is large
+    fit = ef.BayesNet([("g", "x"), ("g", "y"), ("x", "y")], nodes).fit(rows)
+    assert fit.status == "boundary" and "level in coef" in fit.summary()
 
 
 @pytest.mark.parametrize("form", [list, iter, "bools", "ints", "frame"])

@@ -15,7 +15,8 @@ from expfam.data.alignment import Given, line_up, rows_first, with_columns
 from expfam.data.axes import Axes
 from expfam.data.block import Block
 from expfam.data.chunks import Chunks, Need, T, named_columns, open_chunks
-from expfam.data.columns import Data, FrameData, is_chunked
+from expfam.data.columns import Data, FrameData
+from expfam.data.containers import is_chunked
 from expfam.data.cutting import Cutter
 from expfam.data.limits import checked_limit
 from expfam.data.partly_known import END_OPTIONS, given_ends, require_order

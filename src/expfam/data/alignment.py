@@ -15,18 +15,19 @@ import numpy as np
 from expfam._types import Array
 from expfam.data import data_arrays
 from expfam.data.axes import Axes, Axis
-from expfam.data.columns import Data, is_chunked, lined_up_columns
+from expfam.data.columns import Data
+from expfam.data.containers import is_chunked, lined_up_columns
 from expfam.data.indexed import (
     BY_POSITION,
     MOST_KEYS,
     RowLabels,
     counts_from_zero,
+    entries_of,
     following,
     in_one_order,
     is_data_array,
     is_pandas,
     labelled_keys,
-    listed,
     order_of,
     row_labels,
     taken,
@@ -144,7 +145,7 @@ def _dict_in_one_order(given: Given, in_sequences: bool) -> dict[Hashable, Any]:
         return ordered
     keys = labelled_keys(given.by).values() or [given.by]
     for option in (*keys, *given.numbers_beside().values(), given.labels):
-        entries = listed(option)[:MOST_KEYS]
+        entries = entries_of(option)[:MOST_KEYS]
         names_columns = all(isinstance(name, Hashable) and name in ordered for name in entries)
         is_of_rows = not (option is None or isinstance(option, float))
         if is_of_rows and row_labels(option) is None and not names_columns:
@@ -216,7 +217,9 @@ def _from_data_array(
     given.axes = rows = data_arrays.axes_of(array, max(array.ndim - event_ndim, 0))
     given.data = array.data
     if reduced:
-        given.axis = tuple(array.dims.index(a) if a in reduced else a for a in listed(given.axis))
+        given.axis = tuple(
+            array.dims.index(a) if a in reduced else a for a in entries_of(given.axis)
+        )
     if rows.each and not in_sequences:
         given.by = data_arrays.coordinate(array, given.by)
         for name, option in (given.numbers_beside() | {"labels": given.labels}).items():

@@ -15,9 +15,10 @@ from expfam._types import Array, Ints
 from expfam.data.axes import Axes
 from expfam.data.blas import serial_blas
 from expfam.data.block import Position
-from expfam.data.columns import Chunked, Data, FrameData, as_data, is_chunked, joined
+from expfam.data.columns import Data, FrameData, joined
+from expfam.data.containers import Chunked, as_data, is_chunked
 from expfam.data.groups import is_list_of_columns
-from expfam.data.indexed import BY_POSITION, MOST_KEYS, labelled_keys, listed, row_index
+from expfam.data.indexed import BY_POSITION, MOST_KEYS, entries_of, labelled_keys, row_index
 from expfam.data.partitions import (
     Collection,
     Pieces,
@@ -200,7 +201,7 @@ class Chunks(ABC):
 
     def numbered(self, axis: Any) -> Any:
         """The user's axis= with numbers for any names. It must include the first axis."""
-        entries = listed(axis)
+        entries = entries_of(axis)
         if any(isinstance(entry, str) for entry in entries) and (first := self.axes()) is not None:
             names = first.names
             entries = axis = tuple(names.index(a) if a in names else a for a in entries)

@@ -10,7 +10,8 @@ from typing import Any
 from expfam.data.alignment import Given, line_up
 from expfam.data.block import Block
 from expfam.data.chunks import Chunk, T, named_columns
-from expfam.data.columns import Data, only_columns
+from expfam.data.columns import Data
+from expfam.data.containers import only_columns
 from expfam.data.partly_known import PartlyKnown, split_ends, with_known_target
 from expfam.data.row_spec import COMPILED_CELLS, NUMPY_CELLS, RowSpec
 from expfam.data.sequences import SequenceSource, runs_of, weights_of_sequences

@@ -9,7 +9,7 @@ import numpy as np
 
 from expfam._types import Array
 from expfam.data.axes import Axes, Axis, Coordinate
-from expfam.data.indexed import BY_POSITION, is_data_array, listed, order_of
+from expfam.data.indexed import BY_POSITION, entries_of, is_data_array, order_of
 from expfam.errors import DataError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def axes_of(array: DataArray, ndim: int) -> Axes:
 def named_dimensions(array: DataArray, axis: object) -> list[Hashable]:
     """The dimensions that axis= gives by name."""
     dims = []
-    for each in listed(axis):
+    for each in entries_of(axis):
         if each in array.dims:
             dims.append(each)
         elif isinstance(each, str):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from expfam._types import Array, Bools, Codes, Ints
-from expfam.data.columns import Data, as_data
+from expfam.data.columns import Data
+from expfam.data.containers import as_data
 from expfam.data.indexed import BY_POSITION
 from expfam.data.labels import (
     ABSENT,

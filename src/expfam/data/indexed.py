@@ -34,7 +34,7 @@ def is_data_array(value: object) -> bool:
     return xarray is not None and isinstance(value, xarray.DataArray)
 
 
-def listed(option: Any) -> Sequence[Any]:
+def entries_of(option: Any) -> Sequence[Any]:
     """The entries of a user's option that may be one value, or a list or tuple of them."""
     return option if isinstance(option, list | tuple) else [option]
 

@@ -9,7 +9,8 @@ import numpy as np
 from expfam._build import kernels
 from expfam._types import Floats
 from expfam.data.boxes import Boxes, side_by_side
-from expfam.data.columns import ArrayData, as_data
+from expfam.data.columns import ArrayData
+from expfam.data.containers import as_data
 from expfam.data.source import checked_axes
 from expfam.data.threads import check_workers, run_all
 

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from expfam.data.columns import is_dask
+from expfam.data.containers import is_dask
 from expfam.data.indexed import MOST_KEYS
 from expfam.data.threads import FAN_IN, merge_present
 from expfam.errors import DataError

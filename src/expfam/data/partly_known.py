@@ -11,7 +11,8 @@ import numpy as np
 from expfam._build import kernels
 from expfam._types import Array, Bools, Floats, Ints, Shape
 from expfam.data.block import Block, Position
-from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
+from expfam.data.columns import ArrayData, Box, Data, FrameData
+from expfam.data.containers import as_data
 from expfam.data.labels import as_list
 from expfam.data.row_spec import RowSpec
 from expfam.data.support import Support

@@ -14,7 +14,8 @@ from expfam._types import Array, Index, Shape, Values
 from expfam.data.alignment import Given, line_up, with_columns
 from expfam.data.axes import Axes, Axis
 from expfam.data.chunks import Chunk, Need, chained, open_chunks
-from expfam.data.columns import Data, FrameData, is_chunked
+from expfam.data.columns import Data, FrameData
+from expfam.data.containers import is_chunked
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.partly_known import PartlyKnown, given_ends, split_ends, with_known_target

@@ -11,7 +11,8 @@ import numpy as np
 
 from expfam._types import Bools, Floats
 from expfam.data.blas import blas_for
-from expfam.data.columns import Data, FrameData, as_data
+from expfam.data.columns import Data, FrameData
+from expfam.data.containers import as_data
 
 NUMPY_CELLS = 2**17  # values in a block that NumPy works on, and so copies
 COMPILED_CELLS = 2**20  # values in a block that kernels read where it lies

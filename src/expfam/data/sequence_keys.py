@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from expfam._types import Ints
-from expfam.data.columns import ArrayData, as_data, is_chunked
+from expfam.data.columns import ArrayData
+from expfam.data.containers import as_data, is_chunked
 from expfam.data.indexed import (
     BY_POSITION,
     Labelled,

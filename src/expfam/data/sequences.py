@@ -10,10 +10,12 @@ import numpy as np
 
 from expfam._types import Array, Floats, Ints
 from expfam.data.block import Block
-from expfam.data.columns import Data, as_data
+from expfam.data.columns import Data
+from expfam.data.containers import as_data
 from expfam.data.labels import as_list, concatenated, encode
-from expfam.data.source import Source, Weights
+from expfam.data.source import Source
 from expfam.data.support import COUNTS
+from expfam.data.weights import Weights
 from expfam.errors import DataError
 
 ROWS = 2**15  # in a block of short sequences

@@ -13,23 +13,20 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from expfam._build import kernels
 from expfam._types import Array, Codes, Shape
 from expfam.data.block import Block, Position, Scratch
 from expfam.data.boxes import Boxes, side_by_side
-from expfam.data.columns import ArrayData, Box, Data, FrameData, as_data
+from expfam.data.columns import Data, FrameData
 from expfam.data.groups import Groups, Keys
 from expfam.data.limits import require_memory
-from expfam.data.partly_known import spread_over
 from expfam.data.remedies import remedy_for_shape
-from expfam.data.support import Support
 from expfam.data.threads import default_workers
+from expfam.data.weights import Weights
 from expfam.errors import DataError, WrongShape
 
 SCRATCH = 48 * 2**20  # bytes of copies that all the workers may hold together
 COPIES = 6  # of its block, as float64, that a worker may hold at once
 GROUP_BYTES = 128  # the least that a group costs while it is summed
-WEIGHTS = Support("from 0 to 1e300", 0.0, 1e300)  # so that sums of them do not overflow
 KEY_SAMPLE = 2**16  # rows that are read to estimate the number of groups
 GROUPED_CELLS = 3 * 2**20  # the most in a block that is made longer for its many groups
 FEWEST_ROWS = 16  # in a block, however wide they are
@@ -226,41 +223,6 @@ class AxisSource(Source):
         weights = None if self.weights is None else self.weights.read(box).map(as_runs).numbers()
         groups = Groups((np.arange(places.start, places.stop),), ("index",)) if self.shape else None
         return Block(data, weights, self.max_memory, position, len(places), None, groups)
-
-
-class Weights:
-    """A weight for each row, or for each place along the reduced axes."""
-
-    def __init__(self, weights: Any, rows_shape: Shape, reduced: tuple[int, ...]) -> None:
-        self.given = as_data(weights)
-        self.data = spread_over("sample_weight", self.given, rows_shape, reduced)
-
-    def read(self, box: Box) -> ArrayData:
-        """The weights of these rows, checked."""
-        try:
-            weights = self.data.box(box).numbers()
-        except DataError as error:
-            raise DataError(f"sample_weight: {error}") from None
-        if not kernels.all_within(weights.reshape(-1), WEIGHTS.bounds):
-            raise self._refusal()
-        return ArrayData(weights)
-
-    def _refusal(self) -> DataError:
-        """The error that counts all the bad weights, and shows the first."""
-        boxes = Boxes(self.given.shape, 2**18)
-        count, first = 0, ""
-        for number in range(boxes.count):
-            box, covered = boxes[number]
-            weights = self.given.box(box).floats().reshape(-1)
-            bad = np.flatnonzero(~WEIGHTS.contains(weights))
-            if len(bad) and not count:
-                index = tuple(map(int, np.unravel_index(covered[bad[0]], self.given.shape)))
-                first = f"at index {index[0] if len(index) == 1 else index} ({weights[bad[0]]})"
-            count += len(bad)
-        return DataError(
-            f"sample_weight must be {WEIGHTS.text}: {count} "
-            f"{'weight is' if count == 1 else 'weights are'} not, the first {first}"
-        )
 
 
 def open_source(

@@ -74,6 +74,10 @@ def run_all(
     The caller's thread takes its share, so Ctrl-C arrives between two pieces, and a busy pool
     can only slow a call down. Of several errors, that of the earliest piece is raised.
     """
+    if count == 1 and not progress:
+        with np.errstate(all="ignore"):
+            work(0)
+        return
     pieces = iter(range(count))
     lock, stop = threading.Lock(), threading.Event()
     errors: dict[int, Exception] = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from expfam.core.protocols import CONSTANT, M, Sufficient
 from expfam.data.block import Block
-from expfam.data.columns import plain_column
+from expfam.data.containers import plain_column
 from expfam.families.built_in import BuiltInFamily
 from expfam.fitting.sufficient import fit_few_values
 from expfam.results.fit import Fit

@@ -12,7 +12,8 @@ import numpy as np
 from expfam._types import Array, Bools, Floats, Values
 from expfam.core.model import Model, S
 from expfam.core.parameters import listed
-from expfam.data.columns import Data, as_data
+from expfam.data.columns import Data
+from expfam.data.containers import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import DataError, NoMLEError
 from expfam.families.base import Screened, per_model

@@ -10,10 +10,10 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Floats, Values
+from expfam.core.array_domains import Simplex
 from expfam.core.components import TakesPseudocount
-from expfam.core.domains import Simplex
 from expfam.core.protocols import M
-from expfam.data.columns import as_data
+from expfam.data.containers import as_data
 from expfam.data.logsumexp import logsumexp
 from expfam.families.base import SimpleFamily
 from expfam.families.matrices import diagonal, outer

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Bools
-from expfam.data.columns import as_data
+from expfam.data.containers import as_data
 from expfam.data.support import LARGEST, Support, ends_of
 
 

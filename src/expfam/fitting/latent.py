@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from expfam._types import Floats, TypeVar
+from expfam.core.array_domains import Simplex
 from expfam.core.chart import Chart
-from expfam.core.domains import Probability, Simplex
+from expfam.core.domains import Probability
 from expfam.core.model import Model
 from expfam.data.threads import progress_bar
 from expfam.errors import DataError, resumable

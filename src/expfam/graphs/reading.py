@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from expfam.core.stats import Stats
-from expfam.data.columns import ArrayData, Data, as_data
+from expfam.data.columns import ArrayData, Data
+from expfam.data.containers import as_data
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.errors import DataError
 from expfam.graphs.variables import Variables

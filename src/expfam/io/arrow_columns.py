@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
-from expfam.data.columns import ArrayData, CodedData, Data, as_data
+from expfam.data.columns import ArrayData, CodedData, Data
+from expfam.data.containers import as_data
 from expfam.data.labels import (
     ABSENT,
     Encoded,

@@ -13,7 +13,8 @@ from expfam._build import kernels
 from expfam._types import Array, Floats, Ints
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
-from expfam.data.columns import Data, as_data
+from expfam.data.columns import Data
+from expfam.data.containers import as_data
 from expfam.data.limits import checked_count, require_memory
 from expfam.errors import DataError
 from expfam.latent.components import on_a_line

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Ints, Seed, Shape, Values
-from expfam.core.domains import Simplex
+from expfam.core.array_domains import Simplex
 from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.core.parameters import frozen, short

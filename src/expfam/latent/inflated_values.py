@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from expfam._types import Array, Bools, Floats, Shape
+from expfam.core.array_domains import Simplex
 from expfam.core.components import Atom
 from expfam.core.composite import Composite
-from expfam.core.domains import Simplex
 from expfam.core.draws import Sample
 from expfam.core.protocols import Smooth
 from expfam.data.columns import Data

@@ -16,7 +16,8 @@ from expfam.core.reading import Reader
 from expfam.data.alignment import Given, line_up
 from expfam.data.block import Block
 from expfam.data.chunks import T
-from expfam.data.columns import Data, FrameData, as_data, is_chunked
+from expfam.data.columns import Data, FrameData
+from expfam.data.containers import as_data, is_chunked
 from expfam.data.indexed import is_data_array
 from expfam.data.labels import ABSENT, as_list, sort_order
 from expfam.data.row_spec import RowSpec

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Array, Floats, Ints, Seed, Shape, Values
+from expfam.core.array_domains import Simplex
 from expfam.core.components import Atom
-from expfam.core.domains import Simplex
 from expfam.core.draws import Sample, drawn, each_column
 from expfam.core.model import Model
 from expfam.core.options import Options

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from expfam._types import Bools, Floats, Shape
-from expfam.core.domains import Simplex
+from expfam.core.array_domains import Simplex
 from expfam.core.parameters import frozen
 
 

@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from expfam._types import Floats
-from expfam.core.domains import Real, RealVector
+from expfam.core.array_domains import RealVector
+from expfam.core.domains import Real
 from expfam.core.linking import RowLaw
 from expfam.core.options import Options, Solution
 from expfam.core.parameters import short

@@ -30,9 +30,11 @@ from expfam.regression.design.sheets import Sheet
 from expfam.regression.design.terms import Levels
 from expfam.regression.engine.driver import HasPredictors, fit_predictors
 from expfam.regression.engine.expansion import Expansion, Spread
+from expfam.regression.engine.information import dot
 from expfam.regression.engine.refusals import naming_empty_columns
 from expfam.regression.engine.steps import Quadratic
 from expfam.regression.engine.sums import Basis, Sums, likelihood_sums, require_room
+from expfam.regression.engine.verdicts import LEVEL_GAIN, LONG_MOVE
 from expfam.regression.result import as_regression_fit
 from expfam.results.figures import Figures
 from expfam.results.fit import Fit
@@ -259,6 +261,18 @@ class Predicted(HasPredictors, BaseFamily):
         else:
             step = quadratic.shortened(step, layout.are_logarithmic[own.order], only_whole=False)
         return own.stepped(forced + step).reshape(summary.at.shape)
+
+    def level_parameters(self, summary: Summary, free: tuple[str, ...]) -> list[str]:
+        """Separation, judged in no units: a last step that still moves the rows that are left."""
+        first = self.layout.predictors[0]
+        leading = tuple(name for name in (first.coef, first.intercept) if name in free)
+        if first.link.has_units or not (leading and isinstance(summary, Expansion) and summary.n):
+            return []
+        step = summary.step_to(self.stepped(summary, leading))
+        squares = dot(step, summary.information.times(step))
+        # The intercept's information is the total of the rows', so this is a mean square move.
+        is_long = squares > LONG_MOVE**2 * summary.matrix[0, 0]
+        return [str(leading[0])] if is_long and squares < LEVEL_GAIN * summary.n else []
 
     def diverging_parameters(self, following: Self) -> list[str]:
         first = self.layout.predictors[0]

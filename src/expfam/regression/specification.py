@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-from expfam.core.domains import Domain, Real, RealMatrix, RealVector
+from expfam.core.array_domains import RealMatrix, RealVector
+from expfam.core.domains import Domain, Real
 from expfam.core.linking import Linking, RowLaw
 from expfam.core.parameters import listed
 from expfam.core.protocols import Ordered

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from expfam._types import Floats
-from expfam.core.domains import correlation_of
+from expfam.core.array_domains import correlation_of
 from expfam.core.model import Model
 from expfam.results.figures import Figures
 

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import special
 
 from expfam._types import Array, Bools, Codes, Floats, Shape, Strings, TypeVar, Values
-from expfam.core.domains import correlation_of
+from expfam.core.array_domains import correlation_of
 from expfam.core.model import Model
 from expfam.core.options import History
 from expfam.core.parameters import frozen

@@ -19,7 +19,7 @@ from expfam.core.model import Model
 from expfam.core.options import Options
 from expfam.core.protocols import Smooth, Summarised, solve
 from expfam.core.reading import Reader
-from expfam.data.columns import as_data
+from expfam.data.containers import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.errors import NoMLEError
 from expfam.results.figures import Figures

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from expfam._types import Floats
-from expfam.data.columns import as_data
+from expfam.data.containers import as_data
 from expfam.solvers.base import Minimum, Solver, checked_solver, complain
 from expfam.solvers.lbfgs import LBFGS
 from expfam.solvers.objective import Objective

@@ -13,7 +13,8 @@ import numpy as np
 from expfam._types import Floats
 from expfam.core import draws
 from expfam.core.components import Product
-from expfam.data.columns import ArrayData, Data, as_data
+from expfam.data.columns import ArrayData, Data
+from expfam.data.containers import as_data
 from expfam.data.pointwise import ROWS_PER_CALL
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec
 from expfam.families.base import BaseFamily

@@ -8,7 +8,7 @@ from scipy import special
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.domains import Concentrations
+from expfam.core.array_domains import Concentrations
 from expfam.core.options import Options, Solution
 from expfam.core.protocols import MatchesMoments
 from expfam.data.block import Block

@@ -8,7 +8,7 @@ import numpy as np
 
 from expfam._build import kernels
 from expfam._types import Floats, Ints
-from expfam.core.domains import correlation_of
+from expfam.core.array_domains import correlation_of
 
 TOLERANCE = 1e-7  # of a change in a correlation, over its column's residual variance
 MOST_SWEEPS = 2000

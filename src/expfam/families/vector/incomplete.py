@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from expfam._types import Bools, Floats
+from expfam.core.array_domains import correlation_of
 from expfam.core.components import FillsGaps
-from expfam.core.domains import correlation_of
 from expfam.core.options import Options
 from expfam.core.protocols import solve
 from expfam.core.reading import Reader

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
+from expfam.core.array_domains import Covariance, RealVector, cholesky, correlation_of
 from expfam.core.components import (
     LOW,
     Entries,
@@ -23,14 +24,14 @@ from expfam.core.components import (
     Whitened,
     pooled,
 )
-from expfam.core.domains import Covariance, RealVector, cholesky, correlation_of
 from expfam.core.options import Options, Solution
 from expfam.core.penalties import ebic_gamma
 from expfam.core.rows import Rows
 from expfam.core.stats import Stats
 from expfam.data.blas import blas_for
 from expfam.data.block import Block
-from expfam.data.columns import Data, as_data
+from expfam.data.columns import Data
+from expfam.data.containers import as_data
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.networkx_graphs import HasLinks, Links
 from expfam.data.row_spec import COMPILED_CELLS, RowSpec

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Floats, Ints
-from expfam.core.domains import Covariance, correlation_of
+from expfam.core.array_domains import Covariance, correlation_of
 from expfam.data.blas import blas_for
 from expfam.families.matrices import side_by_side
 

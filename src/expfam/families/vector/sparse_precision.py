@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from expfam._types import Bools, Floats
-from expfam.core.domains import correlation_of
+from expfam.core.array_domains import correlation_of
 from expfam.data.labels import plain
 from expfam.data.networkx_graphs import is_networkx, undirected_edges
 from expfam.errors import DataError

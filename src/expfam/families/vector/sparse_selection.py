@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from expfam._types import Bools, Floats
-from expfam.core.domains import correlation_of
+from expfam.core.array_domains import correlation_of
 from expfam.core.penalties import HOPELESS, PenaltyPath, edge_price
 from expfam.families.vector.graphical_lasso import TOLERANCE
 from expfam.families.vector.sparse_rows import LEAST_PENALTY, Point, Rows, finite

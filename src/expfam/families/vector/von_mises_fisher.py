@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.domains import Positive, UnitVector
+from expfam.core.array_domains import UnitVector
+from expfam.core.domains import Positive
 from expfam.core.options import Options, Solution
 from expfam.data.block import Block
 from expfam.data.row_spec import RowSpec

@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.domains import Domain, Probability, Simplex
+from expfam.core.array_domains import Simplex
+from expfam.core.domains import Domain, Probability
 from expfam.data.support import LARGEST
 
 

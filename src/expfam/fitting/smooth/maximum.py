@@ -22,7 +22,7 @@ from dataclasses import replace
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints, Shape
-from expfam.core.domains import correlation_of
+from expfam.core.array_domains import correlation_of
 from expfam.core.model import Model
 from expfam.core.options import Solution
 from expfam.core.parameters import listed

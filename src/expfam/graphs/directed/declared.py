@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from expfam._types import Floats, Shape
-from expfam.core.domains import Simplex
+from expfam.core.array_domains import Simplex
 from expfam.data.limits import MAX_MEMORY
 from expfam.families.base import BaseFamily
 from expfam.families.discrete.categorical import Categorical

@@ -7,8 +7,9 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from expfam._types import Floats
-from expfam.core.domains import correlation_of
-from expfam.data.columns import Data, as_data
+from expfam.core.array_domains import correlation_of
+from expfam.data.columns import Data
+from expfam.data.containers import as_data
 from expfam.families.discrete.point_mass import PointMass
 from expfam.families.vector.multivariate_normal import MultivariateNormal
 from expfam.graphs.directed.dag import Dag, Names, as_regression, is_linear_gaussian

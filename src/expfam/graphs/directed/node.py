@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.domains import Domain, Simplex
+from expfam.core.array_domains import Simplex
+from expfam.core.domains import Domain
 from expfam.core.draws import Sample
 from expfam.core.model import Model
 from expfam.data.columns import Data

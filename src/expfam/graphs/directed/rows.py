@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from expfam._types import Array
-from expfam.data.columns import ArrayData, CodedData, Data, FrameData, as_data
+from expfam.data.columns import ArrayData, CodedData, Data, FrameData
+from expfam.data.containers import as_data
 from expfam.data.labels import ABSENT, Encoded
 from expfam.errors import DataError
 from expfam.families.discrete.point_mass import PointMass

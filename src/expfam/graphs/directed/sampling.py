@@ -9,7 +9,8 @@ import numpy as np
 from expfam._build import kernels
 from expfam._types import Array, Codes
 from expfam.core.protocols import Ordered
-from expfam.data.columns import Data, as_data
+from expfam.data.columns import Data
+from expfam.data.containers import as_data
 from expfam.data.labels import Encoded
 from expfam.data.threads import run_all
 from expfam.families.base import BaseFamily

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from expfam._types import Bools, Floats
-from expfam.core.domains import Positive, RealVector
+from expfam.core.array_domains import RealVector
+from expfam.core.domains import Positive
 from expfam.core.parameters import frozen
 from expfam.data.labels import plain
 from expfam.data.networkx_graphs import Links, is_networkx, undirected_edges

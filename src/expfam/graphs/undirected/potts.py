@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints, Shape, Values
-from expfam.core.domains import Domain, Real, RealMatrix, RealVector
+from expfam.core.array_domains import RealMatrix, RealVector
+from expfam.core.domains import Domain, Real
 from expfam.core.parameters import short
 from expfam.data.limits import MAX_MEMORY, require_memory
 from expfam.data.networkx_graphs import Links

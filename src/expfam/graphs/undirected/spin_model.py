@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from expfam._build import kernels
 from expfam._types import Bools, Floats, Shape, Values
-from expfam.core.domains import RealVector
+from expfam.core.array_domains import RealVector
 from expfam.core.stats import Fault
 from expfam.data.block import Block
 from expfam.data.columns import Data, FrameData

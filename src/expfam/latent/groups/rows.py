@@ -19,7 +19,8 @@ from expfam._types import Codes, Floats, Ints
 from expfam.core.reading import Reader
 from expfam.data.alignment import Given, line_up, with_columns
 from expfam.data.chunks import Chunk, Need, chained, open_chunks
-from expfam.data.columns import ArrayData, Data, FrameData, as_data, is_chunked, joined
+from expfam.data.columns import ArrayData, Data, FrameData, joined
+from expfam.data.containers import as_data, is_chunked
 from expfam.data.cutting import Cutter
 from expfam.data.groups import Groups, unite
 from expfam.data.indexed import is_data_array
@@ -29,8 +30,8 @@ from expfam.data.row_spec import RowSpec
 from expfam.data.sequence_keys import lined_up_sequences
 from expfam.data.sequences import edges_of, runs_of, weights_of_sequences
 from expfam.data.shared_rows import SharedRows
-from expfam.data.source import Weights
 from expfam.data.threads import check_workers, default_workers
+from expfam.data.weights import Weights
 from expfam.errors import DataError
 from expfam.latent.known import states_of
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints
+from expfam.core.array_domains import RealVector
 from expfam.core.chart import Chart
-from expfam.core.domains import Between, Domain, Real, RealVector
+from expfam.core.domains import Between, Domain, Real
 from expfam.core.model import Model
 from expfam.data.columns import Data
 from expfam.fitting.smooth.local import NEGLIGIBLE

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from expfam._types import Floats, Ints
-from expfam.core.domains import Simplex
+from expfam.core.array_domains import Simplex
 from expfam.data.columns import Data
 from expfam.families.discrete.binomial import Binomial
 from expfam.families.discrete.poisson import Poisson

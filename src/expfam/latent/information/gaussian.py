@@ -7,7 +7,7 @@ from collections.abc import Container
 import numpy as np
 
 from expfam._types import Bools, Floats, Ints
-from expfam.core.domains import correlation_of
+from expfam.core.array_domains import correlation_of
 from expfam.data.columns import Data
 from expfam.families.vector.incomplete import NormalWithGaps
 from expfam.families.vector.normal_algebra import inverse, pair_covariance, whitening

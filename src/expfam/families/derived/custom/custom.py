@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from expfam._types import Floats
 from expfam.core.parameters import short
-from expfam.data.columns import as_data
+from expfam.data.containers import as_data
 from expfam.families.derived.custom.bases import independent_part
 from expfam.families.derived.custom.fitting import CustomFitting
 from expfam.families.derived.custom.form import Form

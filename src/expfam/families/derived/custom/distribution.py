@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Array, Bools, Codes, Floats, Shape
-from expfam.core.domains import RealVector
+from expfam.core.array_domains import RealVector
 from expfam.data.blas import serial_blas
 from expfam.data.columns import Data
 from expfam.data.labels import distinct

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expfam._types import Bools, Floats
-from expfam.data.columns import as_data
+from expfam.data.containers import as_data
 from expfam.data.support import Support
 
 MAX_POINTS = 2**22
