@@ -29,10 +29,10 @@ for call in sys.argv[1:]:
 """
 WITHIN = [
     "ef.Gamma().fit(x, workers=2)",
-    "ef.Normal().fit(x, by=x[::-1], sample_weight=x, workers=2)",
     "chain.unset().fit(x[:8_000_000], start=chain, solver=once, workers=2)",
 ]
 SLOWER_WITHIN = [
+    "ef.Normal().fit(x, by=x[::-1], sample_weight=x, workers=2)",
     "ef.MultivariateNormal().fit(x.reshape(10, -1).T, workers=2)",
     "ef.Regression(ef.Normal(), 'y', 'x').fit({'x': x, 'y': x[::-1]}, workers=2)",
     "mixture.unset().fit(x, start=mixture, solver=once, workers=2)",
@@ -56,16 +56,12 @@ BEYOND = [
 
 
 @pytest.mark.parametrize(
-    ("calls", "outcome"),
-    [
-        (WITHIN, "Fit"),
-        pytest.param(SLOWER_WITHIN, "Fit", marks=pytest.mark.sweep),
-        (BEYOND, "TooLargeError"),
-    ],
+    ("within", "beyond"),
+    [(WITHIN, BEYOND), pytest.param(SLOWER_WITHIN, [], marks=pytest.mark.sweep)],
 )
-def test_under_a_cap(calls, outcome):
-    command = [sys.executable, "-W", "ignore", "-c", CAPPED, *calls]
+def test_under_a_cap(within, beyond):
+    expected = dict.fromkeys(within, "Fit") | dict.fromkeys(beyond, "TooLargeError")
+    command = [sys.executable, "-W", "ignore", "-c", CAPPED, *expected]
     found = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert {
-        call: name for call, name in zip(calls, found, strict=True) if outcome not in name
-    } == {}
+    outcomes = dict(zip(expected, found, strict=True))
+    assert {call: name for call, name in outcomes.items() if expected[call] not in name} == {}

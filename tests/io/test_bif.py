@@ -107,7 +107,8 @@ def test_pgmpy_reads_what_we_write_and_counts_alike(shared, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["bif", "uai"])
-def test_damaged_files_give_a_model_or_a_line(kind, tmp_path, rng):
+@pytest.mark.parametrize("count", [300, pytest.param(1500, marks=pytest.mark.sweep)])
+def test_damaged_files_give_a_model_or_a_line(kind, count, tmp_path, rng):
     path = tmp_path / f"net.{kind}"
     ef.write_uai(random_network(rng), path)
     words = re.split(r"(\W)", TEXT if kind == "bif" else path.read_text())
@@ -128,7 +129,7 @@ def test_damaged_files_give_a_model_or_a_line(kind, tmp_path, rng):
         "\0",
     ]
     refused = []
-    for _ in range(1500):
+    for _ in range(count):
         damaged = words[: rng.integers(len(words)) if rng.random() < 0.1 else None] or [""]
         for place in rng.integers(len(damaged), size=rng.integers(1, 4)):
             damaged[place] = str(rng.choice([*junk, words[rng.integers(len(words))]]))
@@ -139,4 +140,4 @@ def test_damaged_files_give_a_model_or_a_line(kind, tmp_path, rng):
             refused.append(str(error))
         else:
             assert np.isfinite(model.log_tables).any()
-    assert len(refused) > 500 and all(", line " in message for message in refused)
+    assert len(refused) > count / 3 and all(", line " in message for message in refused)

@@ -39,7 +39,9 @@ def scan(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("pattern", ["*.parquet", "*.csv.gz"])
+@pytest.mark.parametrize(
+    "pattern", [pytest.param("*.parquet", marks=pytest.mark.sweep), "*.csv.gz"]
+)
 @every_workload
 def test_every_model(folder, pattern, model, columns, options, monkeypatch):
     monkeypatch.chdir(folder)
