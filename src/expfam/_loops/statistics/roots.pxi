@@ -261,7 +261,10 @@ def one_root(cnp.ufunc solver not None, *constants):
     if not (n == solver.nin <= MOST_CONSTANTS and solver.nout == 2 and solver.ntypes == 1):
         raise TypeError("not a solver of these constants")
     for i in range(n + 2):
-        if solver.types[i] != (cnp.NPY_DOUBLE if i <= n else cnp.NPY_INT):
+        # On Windows an int is listed as a long, which has the same size there.
+        if not cnp.PyArray_EquivTypenums(
+            solver.types[i], cnp.NPY_DOUBLE if i <= n else cnp.NPY_INT
+        ):
             raise TypeError("not a solver of these constants")
         places[i], strides[i] = <char*>&numbers[i] if i <= n else <char*>&steps, 0
     for i in range(n):
