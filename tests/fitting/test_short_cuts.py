@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath as mp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -56,8 +57,10 @@ def test_the_fit_matches_the_mean_statistic(model, share_missing, is_weighted, n
 @pytest.mark.parametrize("shape", [0.3, 30, 1500, 1e5])
 def test_weights_cost_the_shape_few_digits(shape, rng):
     x, counts = rng.gamma(shape, 3, 4096), rng.integers(1, 4, 4096)
-    wide = x.astype(np.longdouble) / np.average(x, weights=counts) - 1
-    gap = np.average(wide - np.log1p(wide), weights=counts)
+    with mp.workdps(40):  # a long double is only a double on Windows and Apple Silicon
+        values, weights, total = x.tolist(), counts.tolist(), int(counts.sum())
+        mean = mp.fdot(values, weights) / total
+        gap = mp.log(mean) - mp.fdot(map(mp.log, values), weights) / total
     found = ef.Gamma().fit(x, sample_weight=counts).statistics.gap
     assert found == pytest.approx(float(gap), rel=1e-12, abs=0)
 
