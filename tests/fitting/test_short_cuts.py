@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import expfam as ef
+from expfam._build import kernels
 from expfam.families.closed_form import ClosedFormFamily
 
 pytestmark = pytest.mark.kernels
@@ -84,6 +85,24 @@ def test_no_bad_value_slips_through(family, bad, has_gaps, is_weighted, rng):
         x[5::50] = np.nan
     with pytest.raises(ef.DataError, match=r"2 values are not\. The first, at index 3333"):
         family().fit(x, sample_weight=rng.uniform(1, 2, 6000) if is_weighted else None)
+
+
+@pytest.mark.parametrize("kind", [kernels.Gap[name] for name in kernels.Gap.__members__], ids=repr)
+@pytest.mark.parametrize("bounds", [(0.2, np.finfo(float).max), (5e-324, 0.6), (0.2, 0.6)])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_every_statistic_keeps_to_any_support(kind, bounds, is_weighted, rng):
+    x, weights = rng.beta(2, 3, 5120), rng.uniform(1, 2, 5120) if is_weighted else None
+    is_inside = (x >= bounds[0]) & (x <= bounds[1])
+    found = kernels.gaps(kind, x, weights, None, 1, (*bounds, False))
+    kept = None if weights is None else weights[is_inside]
+    expected = kernels.gaps(kind, x[is_inside], kept, None, 1, (*bounds, False))
+    assert found[2, 0] == (~is_inside).sum()
+    assert_allclose(found[[0, 3, 5, 6]], expected[[0, 3, 5, 6]], rtol=1e-12)
+
+
+def test_values_below_a_paretos_scale_are_refused():
+    with pytest.raises(ef.DataError, match="1 value is not"):
+        ef.Pareto(scale=1).fit([0.5] + [2.0] * 127)
 
 
 def test_counts_at_the_last_bin_are_not_taken_for_gaps():

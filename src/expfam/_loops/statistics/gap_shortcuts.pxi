@@ -17,7 +17,7 @@ cdef struct Stream:
     const double* x
     const double* w
     Py_ssize_t size
-    double centre
+    double centre, low  # `low` is that of the support
     # What has been read so far
     Pack weight, least_weight
     Bits missing
@@ -65,7 +65,7 @@ cdef inline double mirrored_deviation(const Sums* total, double centre) noexcept
 
 
 cdef inline bint sum_squares(
-    Stream stream, double low, bint has_weights, bint has_gaps, Sums* total
+    Stream stream, bint has_weights, bint has_gaps, Sums* total
 ) noexcept nogil:
     cdef Pack[CHAINS] deviations, squares, least
     cdef Weighted values
@@ -84,7 +84,7 @@ cdef inline bint sum_squares(
     total.deviation = chain_sum(deviations)
     total.divergence = chain_sum(squares)
     return (tally_stream(&stream, has_weights, total) and isfinite(total.divergence)
-            and chain_least(least) >= low)
+            and chain_least(least) >= stream.low)
 
 
 # Without weights, one logarithm serves a tile: multiply the mantissas, and add the exponents.
@@ -174,8 +174,9 @@ cdef inline bint multiply_logs(
         total.extra = divergence_of_product(
             &mirrored, stream.size, total.weight, 1 - centre, mirrored_deviation(total, centre)
         )
-    # Above this bound no product underflowed.
-    return chain_least(least) * product.scale > 1e-36 and not isnan(total.deviation)
+    cdef double lowest = chain_least(least)
+    cdef bint may_have_underflowed = not lowest * product.scale > 1e-36
+    return lowest >= stream.low and not (may_have_underflowed or isnan(total.deviation))
 
 
 # With weights, each value needs a logarithm of its own.
@@ -209,7 +210,8 @@ cdef inline bint weigh_logs(
                 others += weights[j] * half_log_of(mirrored[j])
     cdef bint is_sound = tally_stream(&stream, has_weights, total)
     total.deviation = lane_sum(deviations)
-    is_sound &= isfinite(total.deviation) and every_lane(is_at_most(splat(DBL_MIN), least))
+    is_sound &= isfinite(total.deviation)
+    is_sound &= every_lane(is_at_most(splat(greater(stream.low, DBL_MIN)), least))
     if kind == LOG_SQUARE:
         total.deviation, total.divergence = 2 * lane_sum(logs), 4 * lane_sum(others)
     else:
@@ -220,10 +222,10 @@ cdef inline bint weigh_logs(
 
 
 cdef inline bint sum_as_kind(
-    Gap kind, Stream stream, double low, bint has_weights, bint has_gaps, Sums* total
+    Gap kind, Stream stream, bint has_weights, bint has_gaps, Sums* total
 ) noexcept nogil:
     if kind == SQUARE:
-        return sum_squares(stream, low, has_weights, has_gaps, total)
+        return sum_squares(stream, has_weights, has_gaps, total)
     if kind == LOG_SQUARE:
         return weigh_logs(stream, LOG_SQUARE, has_weights, has_gaps, total)
     if has_weights and kind == LOG:
@@ -235,16 +237,14 @@ cdef inline bint sum_as_kind(
     return multiply_logs(stream, True, has_gaps, total)
 
 
-cdef bint sum_stream(
-    Gap kind, const Stream* stream, double low, bint has_gaps, Sums* total
-) noexcept nogil:
+cdef bint sum_stream(Gap kind, const Stream* stream, bint has_gaps, Sums* total) noexcept nogil:
     if stream.w == NULL and has_gaps:
-        return sum_as_kind(kind, stream[0], low, False, True, total)
+        return sum_as_kind(kind, stream[0], False, True, total)
     if stream.w == NULL:
-        return sum_as_kind(kind, stream[0], low, False, False, total)
+        return sum_as_kind(kind, stream[0], False, False, total)
     if has_gaps:
-        return sum_as_kind(kind, stream[0], low, True, True, total)
-    return sum_as_kind(kind, stream[0], low, True, False, total)
+        return sum_as_kind(kind, stream[0], True, True, total)
+    return sum_as_kind(kind, stream[0], True, False, total)
 
 
 cdef void take_shortcut(Gap kind, Tile* tile, Support support, Sums* sums) noexcept nogil:
@@ -252,17 +252,19 @@ cdef void take_shortcut(Gap kind, Tile* tile, Support support, Sums* sums) noexc
     cdef Py_ssize_t n = tile.size - tile.size % STRETCH
     if n == 0 or tile.g != NULL or support.whole or kind not in (SQUARE, LOG, LOG_BOTH, LOG_SQUARE):
         return
-    if kind == SQUARE and (sums.zoom != 1 or support.high != DBL_MAX):
+    # The loops check the lower bound, and the upper only where their formulas end.
+    cdef double highest = 1 - DBL_EPSILON / 2 if kind == LOG_BOTH else DBL_MAX
+    if sums.zoom != 1 or (support.high < highest and not all_inside(tile.x, n, support)):
         return
     cdef Stream stream = Stream(
-        tile.x, tile.w, n, sums.centre, splat(0), splat(0), bits_of(splat(0))
+        tile.x, tile.w, n, sums.centre, support.low, splat(0), splat(0), bits_of(splat(0))
     )
     cdef Sums total
     total.extra = 0
     # Gaps cost a little to look for, so that starts with the first one.
-    cdef bint is_summed = sum_stream(kind, &stream, support.low, sums.missing > 0, &total)
+    cdef bint is_summed = sum_stream(kind, &stream, sums.missing > 0, &total)
     if not is_summed and sums.missing == 0:
-        is_summed = sum_stream(kind, &stream, support.low, True, &total)
+        is_summed = sum_stream(kind, &stream, True, &total)
     cdef double least_divergence = total.weight * LEAST_PRODUCT_GAP
     if kind == LOG or kind == LOG_BOTH:
         is_summed &= total.divergence > least_divergence
