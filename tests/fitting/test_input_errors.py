@@ -75,6 +75,15 @@ CASES = {
         lambda: LINE.unset().fit(FRAME, sample_weight="claim"),
         lambda: LINE.unset().fit(FRAME, sample_weight="claims"),
     ),
+    "as in frame[['Dose', key]]": (
+        lambda: ef.Normal().fit(FRAME, by="arm"),
+        lambda: ef.Normal().fit(FRAME[["Dose", "arm"]], by="arm"),
+    ),
+    "their keys as by=": (
+        lambda: GAMMA.fit(FRAME.groupby("arm")["cost"]),
+        lambda: GAMMA.fit(COST, by=FRAME["arm"]),
+    ),
+    "use fit.model.pdf": (lambda: GAMMA.fit(COST).pdf(1), lambda: GAMMA.fit(COST).model.pdf(1)),
     "Is it 'Dose'?": (
         lambda: fitted(ef.Normal(), "cost ~ dose"),
         lambda: fitted(ef.Normal(), "cost ~ Dose"),
@@ -123,7 +132,7 @@ CASES = {
 @pytest.mark.parametrize("message", CASES, ids=lambda message: message[:40])
 def test_the_advice_works(message):
     wrong, advised = CASES[message]
-    with pytest.raises((TypeError, ValueError), match=re.escape(message)) as caught:
+    with pytest.raises((TypeError, ValueError, AttributeError), match=re.escape(message)) as caught:
         wrong()
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     assert advised() is not None

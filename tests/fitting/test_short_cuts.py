@@ -100,6 +100,17 @@ def test_every_statistic_keeps_to_any_support(kind, bounds, is_weighted, rng):
     assert_allclose(found[[0, 3, 5, 6]], expected[[0, 3, 5, 6]], rtol=1e-12)
 
 
+@pytest.mark.parametrize("family", [ef.Normal, ef.Exponential, ef.Gamma, ef.MultivariateNormal])
+@pytest.mark.parametrize(("unit", "weight"), [(1e-12, 1e-300), (1e-100, 1e-300), (1e-140, 1e-40)])
+def test_tiny_weights_on_tiny_values_underflow_nothing(family, unit, weight, rng):
+    x = unit * rng.gamma(3, size=(200, 2) if family is ef.MultivariateNormal else 200)
+    halves = (family().stats(half, sample_weight=np.full(100, weight)) for half in np.split(x, 2))
+    fit, expected = family().fit(sum(halves)), family().fit(x)
+    assert fit.n == pytest.approx(200 * weight, rel=1e-13, abs=0)
+    for name, value in expected.params.items():
+        assert_allclose(fit.params[name], value, rtol=1e-11)
+
+
 def test_values_below_a_paretos_scale_are_refused():
     with pytest.raises(ef.DataError, match="1 value is not"):
         ef.Pareto(scale=1).fit([0.5] + [2.0] * 127)

@@ -105,3 +105,9 @@ def nearest(boxes, point):
         return np.hypot(*(point - np.clip(point, boxes[name].min, boxes[name].max)))
 
     return min(boxes, key=distance)
+
+
+@pytest.mark.parametrize("unit", [1, 25_000, -1e-4])
+def test_long_numbers_stay_apart(unit, rng):
+    x = unit * rng.uniform(0, 8, 50)
+    assert len(assert_ticks_apart(ef.Normal().fit(x).plot(x, kind="density"))) >= 2

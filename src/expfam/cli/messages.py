@@ -14,12 +14,14 @@ RESPELLINGS = {
     r"\bheader=False": "--no-header",
     _OPTION + r'(?=["\d])': r"--\1 ",
     _OPTION: r"--\1",
+    ", with data=": "",  # the command has the rows
     'method="profile" or "bootstrap"': "--interval profile or bootstrap",
     'method="bootstrap"': "--interval bootstrap",
     "sample_weight": "--weight",
     "columns=": "--column",
     r"\bstates=(?=\.)": "--fix states=[...]",
     "Pass axis=.*, or pick": "Pass --column with",
+    r"Pass one column beside its keys, as in frame\[\[(.*), key.*": r"Pass --column, such as \1.",
 }
 OUTSIDE_NAMES = r"(?<!['/\\])"  # so that a column's name or a path stays as it is
 KEYWORD = re.compile(rf"{OUTSIDE_NAMES}\b[a-z_]+=(?=[ ,;]|\.?$|\. )")  # one given with no value

@@ -154,6 +154,8 @@ def only_columns(data: Any, names: Collection[Hashable]) -> Any:
 
 def _from_other_library(data: Any) -> Data:
     """A column or a frame that narwhals knows, or else whatever NumPy can make an array of."""
+    if type(data).__name__.endswith("GroupBy"):
+        raise DataError("In place of a groupby, pass the rows themselves, and their keys as by=")
     wrapped = as_narwhals(data)
     if isinstance(wrapped, nw.Series):
         return _from_series(wrapped)

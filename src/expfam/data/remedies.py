@@ -66,7 +66,7 @@ def _for_proportions(value: float, model: str) -> str:
     return "For values between other bounds, fit (x - low) / (high - low)."
 
 
-def remedy_for_shape(data: Data, row_ndim: int) -> str:
+def remedy_for_shape(data: Data, row_ndim: int, is_keyed: bool = False) -> str:
     """What to do about data that are not one axis of rows, each with `row_ndim` axes of its own."""
     extra_axes = len(data.shape) - 1 - row_ndim
     if row_ndim and len(data.shape) == 1:
@@ -76,6 +76,11 @@ def remedy_for_shape(data: Data, row_ndim: int) -> str:
         )
     if extra_axes < 0:
         return "Pass a list or an array of rows."
+    if is_keyed and not row_ndim and data.names:
+        return (
+            f"Pass one column beside its keys, as in frame[[{data.names[0]!r}, key]], or model the "
+            "columns together with Independent([Normal(), Gamma(), ...])."
+        )
     if row_ndim or extra_axes > 1:
         return "Pass axis= to name the axes to fit along."
     columns = f"the columns {list(data.names[:20])}" if data.names else "the columns"

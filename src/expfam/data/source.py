@@ -240,5 +240,5 @@ def open_source(
     expected = (
         "one value a row, shape (n,)" if event_ndim == 0 else "one vector a row, shape (n, d)"
     )
-    remedy = remedy_for_shape(data, event_ndim)
+    remedy = remedy_for_shape(data, event_ndim, is_keyed=by is not None)
     raise WrongShape(f"Expected {expected}, but the data have shape {data.shape}. {remedy}")

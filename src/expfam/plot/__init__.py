@@ -22,7 +22,7 @@ from expfam.plot import (
     tails,
 )
 from expfam.plot.names import keep_names_apart
-from expfam.plot.style import PANEL, simplify_log_ticks
+from expfam.plot.style import PANEL, simplify_log_ticks, thin_long_ticks
 from expfam.plot.subject import Subject
 from expfam.results.fit import Fit
 
@@ -111,6 +111,7 @@ def draw(
         for name, panel in zip(kinds, np.ravel(ax), strict=True):
             KINDS[name].draw(subject, panel)
             simplify_log_ticks(panel)
+            thin_long_ticks(panel)
         keep_names_apart(list(np.ravel(ax)))
     return ax
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 PANEL = 5.2, 3.9  # inches, unless a picture needs more
 POINTS_PER_INCH = 72
+DIGIT_EMS = 0.64  # the width of a digit
 MAX_BINNED = 200_000  # rows in a histogram
 MAX_POINTS = 4000  # markers
 MAX_NAMED = 10  # components in a legend
@@ -75,6 +76,19 @@ def simplify_log_ticks(ax: Axes) -> None:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if decades > 0.8 else MaxNLocator(4))
             axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
+
+
+def thin_long_ticks(ax: Axes) -> None:
+    """Matplotlib allows three ems for a number along the bottom, which 125000 overflows."""
+    from matplotlib.ticker import AutoLocator
+
+    if type(locator := ax.xaxis.get_major_locator()) is not AutoLocator:
+        return
+    labels = ax.get_xticklabels()
+    if ems := max((DIGIT_EMS * len(label.get_text()) for label in labels), default=0):
+        width = (ems + 1) * float(labels[0].get_fontsize())
+        if width * len(labels) > room_in(ax)[0]:
+            locator.set_params(nbins=max(int(room_in(ax)[0] / width), 2))
 
 
 def room_in(ax: Axes) -> Floats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -85,6 +85,17 @@ class Fit(Figures[M_co]):
     """
 
     __iter__ = None  # indexing picks a group, and must not make a Fit look like a sequence
+
+    if not TYPE_CHECKING:  # or mypy would allow any name
+
+        def __getattr__(self, name: str) -> object:
+            model = self.__dict__.get("model")
+            is_models = model is not None and (name in model.domains or hasattr(type(model), name))
+            if is_models and not (name.startswith("_") or hasattr(type(self), name)):
+                raise AttributeError(
+                    f"A Fit has no {name!r}, but its model has: use fit.model.{name}"
+                )
+            return object.__getattribute__(self, name)  # for Python's own error
 
     def with_stderr(
         self, data: Any, kind: str | None = None, cluster: Any = None, **options: Any

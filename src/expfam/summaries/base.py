@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from math import frexp
 from typing import Self, TypeVar
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from expfam._build import kernels
 from expfam._types import AxisIndex, Bools, Codes, Floats
 from expfam.data.block import Block
+
+TINY_WEIGHT = 1e-8  # in all
 
 
 class Tallied:
@@ -79,6 +82,12 @@ def join_tallies(parts: Sequence[Summary]) -> Floats:
 def pool_tally(tally: Floats, codes: Codes, n_groups: int) -> Floats:
     """The sums of the tallies of the groups that share a code."""
     return kernels.group_sums(tally.T, None, codes, n_groups).T
+
+
+def shift_for_weights(totals: Floats) -> int:
+    """The power of two by which to sum again, where weights so small could underflow a product."""
+    largest = float(totals.max(initial=0))
+    return -frexp(largest)[1] if largest < TINY_WEIGHT else 0
 
 
 def collapsing(summarise: Callable[[Block], S], block: Block) -> S:

@@ -10,10 +10,36 @@ from expfam._build import kernels
 from expfam._types import Array, AxisIndex, Bools, Codes, Floats
 from expfam.data.block import Block
 from expfam.data.support import Support
-from expfam.summaries.base import Summary
+from expfam.summaries.base import Summary, shift_for_weights
 
 Gap = kernels.Gap
 EVERY_ROW = (slice(None),)
+
+
+def _summed(
+    kind: int,
+    values: Array,
+    weights: Array | None,
+    codes: Codes | None,
+    n_groups: int,
+    support: Support,
+) -> Floats:
+    table = kernels.gaps(kind, values, weights, codes, n_groups, support.bounds)
+    if weights is not None and (shift := shift_for_weights(table[0])):
+        larger = np.ldexp(weights.astype(np.float64), shift)
+        table = kernels.gaps(kind, values, larger, codes, n_groups, support.bounds)
+        table[0] = np.ldexp(table[0], -shift)
+    return table
+
+
+def _pooled(kind: int, parts: Floats, codes: Codes, n_groups: int) -> Floats:
+    if not (shift := shift_for_weights(parts[0])):
+        return kernels.pool_gaps(kind, parts, codes, n_groups)
+    table = kernels.pool_gaps(
+        kind, np.vstack([np.ldexp(parts[0], shift), parts[1:]]), codes, n_groups
+    )
+    table[0] = np.ldexp(table[0], -shift)
+    return table
 
 
 class Gaps(Summary):
@@ -36,10 +62,7 @@ class Gaps(Summary):
     def of(cls, kind: int, block: Block, support: Support, values: Array | None = None) -> Gaps:
         """Of the block's values, or of others in their place."""
         values = block.data.numbers() if values is None else values
-        table = kernels.gaps(
-            kind, values, block.weights, block.codes, block.n_groups, support.bounds
-        )
-        return cls(kind, table)
+        return cls(kind, _summed(kind, values, block.weights, block.codes, block.n_groups, support))
 
     @classmethod
     def of_columns(cls, kind: int, block: Block, support: Support, columns: Array) -> Gaps:
@@ -49,9 +72,7 @@ class Gaps(Summary):
         codes = block.codes
         if codes is not None:
             codes = (np.arange(width, dtype=np.int32)[:, None] * n_groups + codes).reshape(-1)
-        table = kernels.gaps(
-            kind, columns.reshape(-1), weights, codes, width * n_groups, support.bounds
-        )
+        table = _summed(kind, columns.reshape(-1), weights, codes, width * n_groups, support)
         return cls(kind, table.reshape(-1, width, n_groups).swapaxes(1, 2), by_column=True)
 
     @property
@@ -95,10 +116,10 @@ class Gaps(Summary):
 
     def pool(self, codes: Codes, n_groups: int) -> Gaps:
         if not self.by_column:
-            return Gaps(self.kind, kernels.pool_gaps(self.kind, self.table, codes, n_groups))
+            return Gaps(self.kind, _pooled(self.kind, self.table, codes, n_groups))
         rows, _, width = self.table.shape
         codes = (codes[:, None] * width + np.arange(width, dtype=np.int32)).reshape(-1)
-        table = kernels.pool_gaps(self.kind, self.table.reshape(rows, -1), codes, n_groups * width)
+        table = _pooled(self.kind, self.table.reshape(rows, -1), codes, n_groups * width)
         return Gaps(self.kind, table.reshape(rows, n_groups, width), by_column=True)
 
     def take(self, *index: AxisIndex) -> Gaps:

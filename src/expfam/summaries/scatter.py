@@ -13,7 +13,7 @@ from expfam._types import Array, AxisIndex, Bools, Codes, Floats
 from expfam.data.blas import serial_blas
 from expfam.data.block import Block
 from expfam.data.limits import require_memory
-from expfam.summaries.base import Summary, join_tallies, pool_tally
+from expfam.summaries.base import Summary, join_tallies, pool_tally, shift_for_weights
 
 
 @dataclass(eq=False)
@@ -55,7 +55,12 @@ class Scatter(Summary):
             weights = None if weights is None else weights.take(order, axis=0)
             offsets = None if offsets is None else offsets.take(order, axis=0)
         with serial_blas if rows.shape[1] > kernels.WIDEST_WITHOUT_BLAS else nullcontext():
-            return cls(*kernels.scatter(rows, weights, edges, offsets))
+            summary = cls(*kernels.scatter(rows, weights, edges, offsets))
+            if weights is not None and (shift := shift_for_weights(summary.n)):
+                larger = np.ldexp(weights.astype(np.float64), shift)
+                summary = cls(*kernels.scatter(rows, larger, edges, offsets))
+                summary.tally[0] = np.ldexp(summary.n, -shift)
+        return summary
 
     @property
     def overflowed(self) -> Bools:
