@@ -72,6 +72,7 @@ TRUNCATED = [
 ]
 EXPONENTIAL = [model for model in MODELS if hasattr(model, "natural")]
 BUILT_IN = [model for model in MODELS if not isinstance(model, ef.Custom | ef.Curved)]
+QUICKLY_FITTED = tuple({type(model) for model in BUILT_IN})
 UNIVARIATE = [model for model in MODELS if hasattr(model, "cdf")]
 # What must be held for the estimate to be regular, and for the family to be exponential.
 HELD = {ef.Pareto: ("scale",), ef.NegativeBinomial: ("size",)}

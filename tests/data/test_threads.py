@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import MODELS, each
+from catalogue import MODELS, QUICKLY_FITTED, each
 
 import expfam as ef
 
@@ -22,7 +22,7 @@ def bits(fit):
     return [np.asarray(value).tobytes() for value in (*fit.params.values(), fit.loglik)]
 
 
-@each(MODELS)
+@each(MODELS, quick=QUICKLY_FITTED)
 def test_workers_change_no_bit(model, rng):
     x = model.sample(100_000, rng=1)[rng.integers(0, 100_000, 2_400_000 // np.size(model.mean))]
     keys, weights = rng.integers(0, 50, len(x)), rng.random(len(x))

@@ -64,6 +64,7 @@ def test_it_recovers_the_built_in_families(custom, twin):
     assert_allclose(custom.from_natural(member.natural).moments, member.moments, rtol=1e-7)
 
 
+@pytest.mark.sweep
 def test_far_data_fit_until_the_statistic_rounds_their_spread_away(rng):
     z = rng.normal(size=1000)
     model = ef.Custom(QUADRATIC, LINE).fit(1e6 + z).model
@@ -205,6 +206,7 @@ def test_rough_statistics_are_summed_term_by_term():
     assert spike.model.logpdf(50_000) == pytest.approx(np.log(0.5))
 
 
+@pytest.mark.sweep
 def test_a_hard_group_spoils_no_other(rng):
     with pytest.warns(ef.GroupWarning):
         fit = ef.Custom(QUADRATIC, LINE).fit(rng.normal([[0], [1e9]], size=(2, 50)), axis=1)

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from catalogue import MODELS, assert_same_fit, each
+from catalogue import MODELS, QUICKLY_FITTED, assert_same_fit, each
 from numpy.testing import assert_allclose, assert_array_equal
 
 import expfam as ef
@@ -30,7 +30,7 @@ def test_groups_equal_separate_fits(model, rng):
     assert len(fit.to_frame()) == 3 and "3 groups" in fit.summary()
 
 
-@each(MODELS)
+@each(MODELS, quick=QUICKLY_FITTED)
 @pytest.mark.parametrize("axis", [0, -1, (0, 2), (0, 1, 2)])
 def test_axes_equal_separate_fits(model, axis, rng):
     x = model.sample(60 * 2 * 50, rng=2)

@@ -8,6 +8,7 @@ from catalogue import (
     BUILT_IN,
     HELD,
     MODELS,
+    QUICKLY_FITTED,
     assert_same_fit,
     each,
     free_subsets,
@@ -105,7 +106,7 @@ def test_samples_recover_their_parameters(model):
         assert np.all(np.abs(estimate - value_of(model, name)) < margin), name
 
 
-@each(REGULAR)
+@each(REGULAR, quick=QUICKLY_FITTED)
 def test_intervals_cover_and_cov_is_the_spread_of_the_estimates(model):
     repeats, n = 1500 if model in BUILT_IN else 200, 400
     x = model.sample(repeats * n, rng=6)

@@ -111,6 +111,14 @@ def test_tiny_weights_on_tiny_values_underflow_nothing(family, unit, weight, rng
         assert_allclose(fit.params[name], value, rtol=1e-11)
 
 
+def test_a_mixture_refuses_weights_that_underflow(rng):
+    x, weights = rng.gamma(3, size=40), np.full(40, 1e-300)
+    mixture = ef.Mixture(ef.Normal(), 2)
+    assert mixture.fit(x, sample_weight=weights, rng=0).model.mean == pytest.approx(x.mean())
+    with pytest.raises(ef.DataError, match="Change their units"):
+        mixture.fit(1e-12 * x, sample_weight=weights, rng=0)
+
+
 def test_values_below_a_paretos_scale_are_refused():
     with pytest.raises(ef.DataError, match="1 value is not"):
         ef.Pareto(scale=1).fit([0.5] + [2.0] * 127)

@@ -85,6 +85,7 @@ def test_every_query(seed):
         assert_allclose(shares_of_b[i], special.softmax(logs).reshape(2, 3).sum(axis=0))
 
 
+@pytest.mark.sweep
 def test_em_reaches_the_maximum_and_has_its_curvature(rng):
     truth = random_model(rng)
     frame, weights = holed(truth, 1500, rng), rng.integers(0, 3, 1500)

@@ -140,6 +140,7 @@ def test_errors_are_those_of_the_built_in_family(rng):
     assert pickle.loads(pickle.dumps(ours)).loglik == ours.loglik
 
 
+@pytest.mark.sweep
 def test_columns_and_curves_of_them(rng):
     late = rng.random(500) < 0.4
     frame = {

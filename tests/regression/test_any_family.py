@@ -147,6 +147,7 @@ def test_other_parameters_can_follow_columns(family, name, intercept, own, rng):
     assert f"{name}.coef[x]" in fit.cov_labels
 
 
+@pytest.mark.sweep
 def test_limits_of_a_family(rng):
     rows = {"x": (x := rng.normal(size=400)), "y": rng.binomial(9, 1 / (1 + np.exp(-x / 3)))}
     wide, plain = (

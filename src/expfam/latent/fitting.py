@@ -21,6 +21,7 @@ from expfam.data.threads import progress_bar
 from expfam.errors import NOTHING, DataError, resumable
 from expfam.fitting.expected import MOST_CELLS, Expected, keeping_rows
 from expfam.fitting.latent import checked_em, em_fit
+from expfam.fitting.outcomes import OVERFLOW
 from expfam.latent.ascent import HiddenAscent
 from expfam.latent.covariances import obeys, spread_names
 from expfam.latent.flat.rows import NotFlat
@@ -36,6 +37,9 @@ from expfam.latent.search.rounds import Search
 from expfam.latent.structure import checked_hidden_start, with_structure
 from expfam.results.fit import Fit
 from expfam.solvers.em import EM, E, Ending, M, Run
+from expfam.summaries.base import TINY_WEIGHT
+
+LEAST_SUM = 1e-303  # of weighted squares
 
 
 @np.errstate(all="ignore")
@@ -158,6 +162,7 @@ class _Fitting:
             ending = self._ending(replace(settings, blank=relaxed), None)
             if relaxed is not blank:
                 ending = self._ending(settings, self._tied(ending.model))
+        self._require_sums_in_range(float(ending.expected.n))
         ending = self._in_order(ending)
         fit = em_fit(ending, blank.free_parameters(), self._n_params(ending.model))
         fit.notes += self._remarks()
@@ -165,6 +170,13 @@ class _Fitting:
             fit = fit.with_identification()
         block = self._all_rows_if_few()
         return fit if block is None else keeping_rows(fit, block)
+
+    def _require_sums_in_range(self, total_weight: float) -> None:
+        """Tiny weights times the squares of small deviations would have lost their digits."""
+        deviations = self.sample.scales.deviations
+        least = deviations[deviations > 0].min(initial=1)
+        if total_weight < TINY_WEIGHT and total_weight * least**2 < LEAST_SUM:
+            raise DataError(OVERFLOW)
 
     def _in_order(self, ending: Ending[Hidden, Expected]) -> Ending[Hidden, Expected]:
         """With the components in their final order, and named so in the notes."""
