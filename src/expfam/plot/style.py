@@ -82,7 +82,8 @@ def thin_long_ticks(ax: Axes) -> None:
     """Matplotlib allows three ems for a number along the bottom, which 125000 overflows."""
     from matplotlib.ticker import AutoLocator
 
-    if type(locator := ax.xaxis.get_major_locator()) is not AutoLocator:
+    is_in_range = np.abs(ax.get_xlim()).max() < 1e300  # beyond which finding the ticks overflows
+    if type(locator := ax.xaxis.get_major_locator()) is not AutoLocator or not is_in_range:
         return
     labels = ax.get_xticklabels()
     if ems := max((DIGIT_EMS * len(label.get_text()) for label in labels), default=0):

@@ -223,6 +223,7 @@ cdef int64_t number_rows(
 
 
 @cython.final
+@cython.internal
 cdef class ArrowChunk:
     """One array of a stream, whose memory lasts as long as this does."""
 
