@@ -17,5 +17,6 @@ def pytest_terminal_summary(terminalreporter, config):
     sections = report.sections()
     terminalreporter.write_line("\n\n".join(["", *sections.values()]))
     whole = [Path(path).name for path in config.args] == ["bench"]
+    whole &= "passed" in terminalreporter.stats
     if whole and not {"failed", "error", "skipped", "deselected"} & terminalreporter.stats.keys():
         report.write(sections)

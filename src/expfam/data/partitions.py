@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Set
+from copy import deepcopy
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
@@ -88,7 +89,8 @@ def compute_merged(tasks: list[Delayed], merge: Callable[[list[T]], T]) -> T | N
     join = partial(_merge_on_worker, merge)
     while len(tasks) > 1:
         tasks = [task("merge", join, *tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
-    result: T | None = tasks[0].compute()
+    # Arrays that come from another process may not be aligned, as the kernels need them to be.
+    result: T | None = deepcopy(tasks[0].compute())
     return result
 
 

@@ -67,7 +67,14 @@ cdef inline bint is_null(const uint8_t* validity, int64_t row) noexcept nogil:
 
 
 cdef inline int64_t offset_at(const void* offsets, TextLayout layout, int64_t row) noexcept nogil:
-    return (<const int32_t*>offsets)[row] if layout == OFFSETS else (<const int64_t*>offsets)[row]
+    """A buffer that has come from another process need not be aligned."""
+    cdef int32_t narrow
+    cdef int64_t large
+    if layout == OFFSETS:
+        memcpy(&narrow, <const char*>offsets + 4 * row, 4)
+        return narrow
+    memcpy(&large, <const char*>offsets + 8 * row, 8)
+    return large
 
 
 cdef inline int64_t end_of_text(const ArrowArray* array, TextLayout layout) noexcept nogil:
@@ -92,14 +99,15 @@ cdef inline Text text_at_offsets(
 cdef inline Text text_in_view(const ArrowArray* array, int64_t row) noexcept nogil:
     """The last buffer holds the sizes of those in which the long strings lie."""
     cdef const char* view = <const char*>array.buffers[1] + row * VIEW_BYTES
-    cdef const int64_t* buffer_sizes = <const int64_t*>array.buffers[array.n_buffers - 1]
+    cdef const void* buffer_sizes = array.buffers[array.n_buffers - 1]
     cdef uint32_t size, buffer, offset
     memcpy(&size, view, 4)
     if size <= INLINE_BYTES:
         return Text(view + 4, size)
     memcpy(&buffer, view + 8, 4)
     memcpy(&offset, view + 12, 4)
-    if buffer >= array.n_buffers - 3 or <int64_t>offset + size > buffer_sizes[buffer]:
+    if (buffer >= array.n_buffers - 3
+            or <int64_t>offset + size > offset_at(buffer_sizes, LARGE_OFFSETS, buffer)):
         return Text(NULL, -1)
     return Text(<const char*>array.buffers[2 + buffer] + offset, size)
 
