@@ -44,12 +44,11 @@ def sections():
 
 
 def chart():
-    """Each workload against its quickest peer, from the greatest gain to the least."""
+    """Each workload against its quickest peer, in the order of the table."""
     least = {}
     for row, ratio in ratios().items():
         least[row.title] = min(ratio, least.get(row.title, ratio))
-    titles = sorted(least, key=least.get, reverse=True)
-    found = [least[title] for title in titles]
+    titles, found = list(least), list(least.values())
     figure = Figure(figsize=(9, 0.8 + 0.2 * len(found)), layout="constrained")
     ax, places = figure.subplots(), range(len(found))
     colours = ["#3182bd" if ratio >= 1 else "#d95f02" for ratio in found]
