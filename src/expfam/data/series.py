@@ -104,9 +104,7 @@ def _arrow_column_of(native: pd.Series) -> pa.ChunkedArray | None:
 def _labels_of_text(series: Series, dtype: DType) -> Encoded:
     """Strings or categories are numbered with no Python object for each row."""
     native = series.to_native()
-    arrow = native
-    if series.implementation.is_pandas():
-        arrow = _arrow_column_of(native)
+    arrow = _arrow_column_of(native) if series.implementation.is_pandas() else native
     if dtype == nw.String and arrow is not None and (found := kernels.encode_text(arrow)):
         return Encoded(*found)
     if series.implementation.is_pandas():

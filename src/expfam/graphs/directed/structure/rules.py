@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from expfam._types import Bools
-from expfam.data.labels import shortened
+from expfam.data.labels import no_column
 from expfam.data.networkx_graphs import Edge, HasLinks, directed_edges, is_networkx
-from expfam.errors import DataError
 from expfam.graphs.directed.dag import Dag, checked_edges
 from expfam.graphs.directed.structure.sets import members
 from expfam.graphs.directed.structure.table import Table
@@ -108,6 +107,6 @@ def _as_sets(edges: list[Edge], names: tuple[Hashable, ...]) -> list[int]:
     places, parents = {name: place for place, name in enumerate(names)}, [0] * len(names)
     for edge in edges:
         if unknown := [name for name in edge if name not in places]:
-            raise DataError(f"The data have no column {unknown[0]!r}, only {shortened(names)}")
+            raise no_column(unknown[0], names)
         parents[places[edge[1]]] |= 1 << places[edge[0]]
     return parents

@@ -13,7 +13,7 @@ from expfam._types import Array, Bools, Floats
 from expfam.core.reading import Reader
 from expfam.data.block import Block
 from expfam.data.columns import ArrayData, CodedData, Data, FrameData, joined
-from expfam.data.labels import ABSENT, Encoded, narrowed, object_array, shortened
+from expfam.data.labels import ABSENT, Encoded, narrowed, no_column, object_array, shortened
 from expfam.data.limits import require_memory
 from expfam.data.row_spec import NUMBERS_OR_LABELS
 from expfam.errors import NOTHING, DataError, NoMLEError
@@ -115,7 +115,7 @@ def read_table(data: Any, nodes: Any, states: Any, reading: Mapping[str, Any]) -
     width = block.data.shape[1]
     names = reader.names or tuple(range(width))
     if unknown := declared.keys() - set(names):
-        raise DataError(f"The data have no column {unknown.pop()!r}, only {shortened(names)}")
+        raise no_column(unknown.pop(), names)
     columns = [block.data.column(place) for place in range(width)]
     found = [
         _read_column(name, block.holding(column), declared.get(name, NUMBERS_OR_LABELS))
